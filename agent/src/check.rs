@@ -1,0 +1,123 @@
+//! Doing one check, and judging it by its exit status and its report.
+
+use std::{io, os::unix::process::ExitStatusExt, time::Instant};
+
+use itertools::Itertools;
+use kernelyard_matrix::{
+    Check, CheckResult, Gpu, Measurement, Outcome, Step, TestOutcome, TestResult,
+};
+
+use crate::{
+    invocation::Invocation,
+    log::Log,
+    process::{self, Ending},
+    reports::Report,
+};
+
+pub(crate) async fn run(
+    mut result: CheckResult,
+    step: &Step,
+    invocation: &Invocation,
+    mut log: Log<'_>,
+    gpus: &[Gpu],
+) -> CheckResult {
+    log.write(format!("$ {invocation}\n").as_bytes());
+    let start = Instant::now();
+    let ending = async {
+        invocation.report.as_ref().map_or(Ok(()), |report| report.clear())?;
+        process::run(invocation, step.timeout, &mut log).await
+    };
+    let ending = ending.await;
+    result.seconds = start.elapsed().as_secs_f64();
+    log.close();
+
+    let program = &invocation.arguments[0];
+    let status = match ending {
+        Ok(Ending::Exited(status)) => status,
+        Ok(Ending::TimedOut) => {
+            let reason = format!("timed out after {}", humantime::format_duration(step.timeout));
+            return CheckResult { timed_out: true, ..result.ended(Outcome::Failed, reason) };
+        }
+        Ok(Ending::NotStarted(error)) => {
+            return result.ended(blame(&error), format!("cannot start `{program}`: {error}"));
+        }
+        Err(error) => {
+            return result.ended(Outcome::Error, format!("cannot run `{program}`: {error}"));
+        }
+    };
+    let complaint = match (status.code(), status.signal()) {
+        (Some(0), _) => None,
+        (Some(code), _) => Some(format!("`{program}` exited with status {code}")),
+        (None, signal) => Some(format!("`{program}` was killed by signal {}", signal.unwrap_or(0))),
+    };
+
+    let report = invocation.report.clone();
+    let report = tokio::task::spawn_blocking(|| report.map(|report| report.read()).transpose());
+    let report = report.await.expect("reading a report does not panic");
+    let mut result = judge(result, complaint, report);
+    for measurement in &mut result.measurements {
+        measurement.gpu = gpus.first().map(|gpu| gpu.id.clone());
+    }
+    result
+}
+
+/// A program that is absent or no program is the project's fault. Having no room for it is not.
+fn blame(error: &io::Error) -> Outcome {
+    use rustix::io::Errno;
+    match Errno::from_io_error(error) {
+        Some(Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE) => Outcome::Error,
+        _ => Outcome::Failed,
+    }
+}
+
+fn judge(
+    mut result: CheckResult,
+    complaint: Option<String>,
+    report: Result<Option<Report>, String>,
+) -> CheckResult {
+    let ending = match report {
+        Ok(Some(Report::Tests(tests))) => {
+            result.tests = tests;
+            judge_tests(&result.tests, complaint)
+        }
+        _ if complaint.is_some() => complaint.map(|reason| (Outcome::Failed, reason)),
+        Err(reason) => Some((Outcome::Failed, reason)),
+        Ok(Some(Report::Figures(figures))) => {
+            result.measurements = figures;
+            result
+                .measurements
+                .is_empty()
+                .then(|| (Outcome::Failed, "it gave no figure".to_owned()))
+        }
+        Ok(None) => {
+            if result.name == Check::Bench {
+                result.measurements.push(Measurement::new("wall time", result.seconds, "s"));
+            }
+            None
+        }
+    };
+    match ending {
+        Some((outcome, reason)) => result.ended(outcome, reason),
+        None => CheckResult { outcome: Some(Outcome::Passed), ..result },
+    }
+}
+
+/// Anything but a pass, with its reason. CTest can exit with 0 though no test ran.
+fn judge_tests(tests: &[TestResult], complaint: Option<String>) -> Option<(Outcome, String)> {
+    let failed = tests.iter().filter(|test| test.outcome == TestOutcome::Failed).collect_vec();
+    if !failed.is_empty() {
+        let names = failed.iter().take(3).map(|test| &test.name).join(", ");
+        let more = if failed.len() > 3 { ", …" } else { "" };
+        Some((
+            Outcome::Failed,
+            format!("{} of {} tests failed: {names}{more}", failed.len(), tests.len()),
+        ))
+    } else if tests.is_empty() {
+        Some((Outcome::Failed, "no tests were found".to_owned()))
+    } else if let Some(complaint) = complaint {
+        Some((Outcome::Failed, complaint))
+    } else {
+        let all_skipped = tests.iter().all(|test| test.outcome == TestOutcome::Skipped);
+        all_skipped.then(|| (Outcome::NotRun, "every test was skipped".to_owned()))
+    }
+}

@@ -1,0 +1,155 @@
+//! AMD's GPUs, from the topology that the kernel's KFD driver lays out in sysfs.
+
+use std::{
+    collections::HashMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use itertools::Itertools;
+use kernelyard_matrix::{Arch, Gpu, Vendor};
+use rustix::fs::{Access, access};
+
+use super::Probe;
+
+type Properties = HashMap<String, u64>;
+
+pub(super) fn probe(system: &Path) -> Probe {
+    let nodes = system.join("sys/class/kfd/kfd/topology/nodes");
+    if !nodes.exists() {
+        return Err("its driver is not loaded (no /sys/class/kfd)".to_owned());
+    }
+    let open = |device: &str| {
+        access(system.join("dev").join(device), Access::READ_OK | Access::WRITE_OK)
+            .map_err(|error| format!("cannot open /dev/{device}: {error}"))
+    };
+    open("kfd")?;
+
+    // A container sees the whole topology, but ROCm counts only the GPUs that it can open.
+    let gpus = numbered(&nodes).map(|node| (properties(&node), node));
+    let gpus = gpus.filter(|(node, _)| node.get("simd_count").is_some_and(|&count| count > 0));
+    let (usable, refusals): (Vec<_>, Vec<_>) = gpus
+        .map(|gpu| {
+            open(&format!("dri/renderD{}", gpu.0.get("drm_render_minor").unwrap_or(&0)))
+                .map(|()| gpu)
+        })
+        .partition_result();
+    if let (None, Some(refusal)) = (usable.first(), refusals.into_iter().next()) {
+        return Err(refusal);
+    }
+
+    let driver = fs::read_to_string(system.join("sys/module/amdgpu/version")).ok();
+    let driver = driver.and_then(|version| version.trim().parse().ok());
+    let sharers = usable.iter().filter_map(|(node, _)| node.get("unique_id")).counts();
+    let gpu = |(index, (node, folder)): (usize, &(Properties, PathBuf))| Gpu {
+        vendor: Vendor::Amd,
+        // The partitions of one card share its id, and only their order tells them apart.
+        id: match node.get("unique_id") {
+            Some(id) if *id != 0 && sharers[id] == 1 => format!("GPU-{id:016x}"),
+            _ => index.to_string(),
+        },
+        model: model(system, node),
+        arch: node.get("gfx_target_version").copied().and_then(arch),
+        memory_bytes: numbered(&folder.join("mem_banks"))
+            .filter_map(|bank| properties(&bank).remove("size_in_bytes"))
+            .sum(),
+        driver: driver.clone(),
+    };
+    Ok(usable.iter().enumerate().map(gpu).collect())
+}
+
+/// 90010 is gfx90a: the last two parts are printed in hex.
+fn arch(target: u64) -> Option<Arch> {
+    format!("gfx{}{:x}{:x}", target / 10_000, target / 100 % 100, target % 100).parse().ok()
+}
+
+/// Server cards state their name; for others there is the PCI id.
+fn model(system: &Path, node: &Properties) -> String {
+    let number = |key| node.get(key).copied().unwrap_or(0);
+    let path = format!("sys/class/drm/renderD{}/device/product_name", number("drm_render_minor"));
+    let name = fs::read_to_string(system.join(path)).unwrap_or_default();
+    match name.trim() {
+        "" => format!("AMD device {:04x}", number("device_id")),
+        name => name.to_owned(),
+    }
+}
+
+/// The entries `0`, `1`, ... of a folder, by number.
+fn numbered(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let numbers = entries
+        .filter_map(|entry| Some((entry.file_name().to_str()?.parse::<u32>().ok()?, entry.path())));
+    numbers.sorted().map(|(_, path)| path)
+}
+
+/// Empty for a GPU that a cgroup hides.
+fn properties(folder: &Path) -> Properties {
+    let text = fs::read_to_string(folder.join("properties")).unwrap_or_default();
+    let pairs = text.lines().filter_map(|line| line.split_once(' '));
+    pairs.filter_map(|(key, value)| Some((key.to_owned(), value.trim().parse().ok()?))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use tempfile::TempDir;
+
+    use super::*;
+
+    fn write(system: &TempDir, path: &str, text: &str) {
+        let path = system.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+
+    #[test]
+    fn lists_the_gpus_that_can_be_opened_and_says_what_is_in_the_way() {
+        let system = TempDir::new().unwrap();
+        let refusal = || probe(system.path()).unwrap_err();
+        assert!(refusal().contains("driver is not loaded"));
+
+        let nodes = "sys/class/kfd/kfd/topology/nodes";
+        write(&system, &format!("{nodes}/0/properties"), "simd_count 0\n");
+        for (node, minor) in [(2, 128), (10, 129)] {
+            let text = format!(
+                "simd_count 416\ngfx_target_version 90010\ndrm_render_minor {minor}\n\
+                 unique_id 18446744073709551{minor}\n"
+            );
+            write(&system, &format!("{nodes}/{node}/properties"), &text);
+        }
+        write(&system, &format!("{nodes}/10/mem_banks/0/properties"), "size_in_bytes 1024\n");
+        assert!(refusal().starts_with("cannot open /dev/kfd"));
+        write(&system, "dev/kfd", "");
+        assert!(refusal().starts_with("cannot open /dev/dri/renderD128"));
+
+        write(&system, "dev/dri/renderD129", "");
+        write(&system, "sys/class/drm/renderD129/device/product_name", "Instinct MI210\n");
+        let [gpu] = probe(system.path()).unwrap().try_into().unwrap();
+        assert_eq!(gpu.to_string(), "Instinct MI210 (gfx90a)");
+        assert_eq!((gpu.id.as_str(), gpu.memory_bytes), ("GPU-fffffffffffffe19", 1024));
+    }
+
+    #[test]
+    fn reads_real_topologies() {
+        let Some(samples) = std::env::var_os("KERNELYARD_SAMPLES") else {
+            return eprintln!("skipped: KERNELYARD_SAMPLES is not set");
+        };
+        for (sample, count, arch) in
+            [("mi210", 8, "gfx90a"), ("mi308", 32, "gfx942"), ("old-kernel", 2, "")]
+        {
+            let system = TempDir::new().unwrap();
+            write(&system, "dev/kfd", "");
+            (128..256).for_each(|minor| write(&system, &format!("dev/dri/renderD{minor}"), ""));
+            let kfd = system.path().join("sys/class/kfd/kfd");
+            fs::create_dir_all(&kfd).unwrap();
+            std::os::unix::fs::symlink(
+                Path::new(&samples).join("kfd").join(sample),
+                kfd.join("topology"),
+            )
+            .unwrap();
+
+            let gpus = probe(system.path()).unwrap();
+            assert_eq!(gpus.iter().map(|gpu| &gpu.id).unique().count(), count, "{sample}");
+            assert!(gpus.iter().all(|gpu| gpu.arch == arch.parse().ok()), "{sample}");
+        }
+    }
+}

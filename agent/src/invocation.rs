@@ -1,0 +1,121 @@
+//! From a step to the very command line and environment that do it.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use itertools::Itertools;
+use kernelyard_matrix::{Check, Format, Gpu, JobKind, JobSpec, Template, Variable, Vendor};
+use kernelyard_toolchains::Environment;
+
+use crate::{reports::ReportFile, workspace::Tree};
+
+pub(crate) struct Invocation {
+    /// Never empty.
+    pub arguments: Vec<String>,
+    /// All of it: nothing is inherited from the agent.
+    pub env: BTreeMap<String, String>,
+    pub folder: PathBuf,
+    /// Marks the processes that belong to this check.
+    pub tree: PathBuf,
+    pub report: Option<ReportFile>,
+    /// Where to copy standard output, if that is the report.
+    pub stdout: Option<PathBuf>,
+}
+
+impl Invocation {
+    pub(crate) fn new(
+        spec: &JobSpec,
+        position: usize,
+        tree: &Tree,
+        environment: &Environment,
+        gpus: &[Gpu],
+        parallelism: u32,
+    ) -> Self {
+        let step = &spec.steps[position];
+        let text = |path: &Path| path.display().to_string();
+        let output = tree.output(step.check, position);
+        let render = |template: &Template, env: &BTreeMap<String, String>| {
+            template.render(|variable| match variable {
+                Variable::Source => text(&tree.source()),
+                Variable::Build => text(&tree.build()),
+                Variable::Output => text(&output),
+                Variable::Env(name) => env.get(name).cloned().unwrap_or_default(),
+                Variable::Axis(_) => String::new(),
+            })
+        };
+
+        let mut env = environment.variables.clone();
+        env.extend([("HOME".into(), text(&tree.home())), ("TMPDIR".into(), text(&tree.tmp()))]);
+        if step.check == Check::Compile {
+            // CMake reads the second from 3.12 on.
+            env.insert("MAKEFLAGS".into(), format!("-j{parallelism}"));
+            env.insert("CMAKE_BUILD_PARALLEL_LEVEL".into(), parallelism.to_string());
+        }
+        if spec.kind == JobKind::Device {
+            env.extend(visibility(spec.setup.vendor, gpus));
+        }
+        for (name, value) in spec.env.iter().chain(&step.env) {
+            env.insert(name.clone(), render(value, &env));
+        }
+
+        let render_all =
+            |list: &[Template]| list.iter().map(|item| render(item, &env)).collect_vec();
+        let words = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect_vec();
+        let options = render_all(&step.options);
+        // Only what CMake 3.5 understands: no -S, -B, --parallel, --test-dir or --output-junit.
+        let arguments = match (&step.command, step.check) {
+            (Some(command), _) => [render_all(command), options].concat(),
+            (None, Check::Discover) => [
+                words(&["cmake"]),
+                environment.cmake_options.clone(),
+                options,
+                vec![text(&tree.source())],
+            ]
+            .concat(),
+            (None, Check::Compile) => [words(&["cmake", "--build", "."]), options].concat(),
+            (None, Check::Test | Check::Bench) => [
+                words(&["ctest", "-T", "Test", "--no-compress-output", "--output-on-failure"]),
+                options,
+            ]
+            .concat(),
+        };
+
+        let report = match step.format {
+            Some(Format::Junit) => Some(ReportFile::Junit(output.clone())),
+            Some(Format::Csv) => Some(ReportFile::Csv(output.clone())),
+            None if step.check == Check::Test && step.command.is_none() => {
+                let chosen = arguments.iter().skip_while(|&word| word != "--test-dir").nth(1);
+                Some(ReportFile::Ctest(tree.build().join(chosen.map_or("", String::as_str))))
+            }
+            None => None,
+        };
+        let stdout = (step.format.is_some() && !step.names_output()).then_some(output);
+        Self { arguments, env, folder: tree.build(), tree: tree.path().to_owned(), report, stdout }
+    }
+}
+
+/// On AMD, `HIP_VISIBLE_DEVICES` would index into what this leaves, so it stays unset.
+fn visibility(vendor: Vendor, gpus: &[Gpu]) -> Option<(String, String)> {
+    let name = match vendor {
+        Vendor::Nvidia => "CUDA_VISIBLE_DEVICES",
+        Vendor::Amd => "ROCR_VISIBLE_DEVICES",
+        Vendor::Cpu => return None,
+    };
+    Some((name.to_owned(), gpus.iter().map(|gpu| &gpu.id).join(",")))
+}
+
+/// One line, quoted as for a shell.
+impl fmt::Display for Invocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let quote = |word: &String| {
+            let plain = |c: char| c.is_alphanumeric() || "-_=./,:+".contains(c);
+            let quoted =
+                shlex::try_quote(word).ok().filter(|_| word.is_empty() || !word.chars().all(plain));
+            quoted.as_deref().unwrap_or(word).replace('\n', "\\n")
+        };
+        self.arguments.iter().map(quote).format(" ").fmt(f)
+    }
+}

@@ -1,0 +1,111 @@
+//! A node: it finds its GPUs, asks a coordinator for jobs, installs toolchains and runs checks.
+
+mod attempt;
+mod check;
+mod folders;
+mod gpus;
+mod invocation;
+mod link;
+mod log;
+mod outbox;
+mod process;
+pub mod program;
+mod reports;
+mod source;
+mod workspace;
+
+use std::{io, num::NonZeroU32, path::PathBuf, sync::Arc};
+
+use kernelyard_matrix::Node;
+use kernelyard_proto::Connection;
+use kernelyard_toolchains::{Cache, Host};
+
+pub use folders::Folders;
+pub use link::Link;
+
+use crate::{gpus::Inventory, source::Sources, workspace::Workspace};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot work in {}: {cause}", path.display())]
+    Workspace { path: PathBuf, cause: io::Error },
+    #[error("the coordinator refuses this agent: {0}")]
+    Refused(String),
+    #[error(transparent)]
+    Malformed(#[from] kernelyard_proto::Malformed),
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Options {
+    /// How many jobs to run at once [default: a quarter of the CPUs, from 2 to 8]
+    #[arg(long, value_name = "N")]
+    pub slots: Option<NonZeroU32>,
+    /// What to call this node [default: its host name]
+    #[arg(long)]
+    pub name: Option<String>,
+}
+
+/// Works for `coordinator` until the process is interrupted.
+pub async fn work(
+    coordinator: Connection,
+    folders: &Folders,
+    options: Options,
+) -> Result<(), Error> {
+    let interrupted = program::interruption();
+    Link::new(coordinator, folders, options).await?.run(interrupted.cancelled()).await
+}
+
+/// What all of an agent's attempts share.
+struct Agent {
+    id: String,
+    name: String,
+    slots: u32,
+    /// Each compile's share of the CPUs.
+    parallelism: u32,
+    host: Host,
+    inventory: Inventory,
+    cache: Cache,
+    workspace: Workspace,
+    sources: Sources,
+    coordinator: Connection,
+}
+
+impl Agent {
+    async fn new(
+        coordinator: Connection,
+        folders: &Folders,
+        options: Options,
+    ) -> Result<Arc<Self>, Error> {
+        let id = uuid::Uuid::new_v4().simple().to_string()[..12].to_owned();
+        let path = folders.home.join("work");
+        let workspace =
+            Workspace::create(&path, &id).map_err(|cause| Error::Workspace { path, cause })?;
+        let (host, inventory) = tokio::join!(Host::probe(), Inventory::probe());
+        let cpus = std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32);
+        let slots = options.slots.map_or((cpus / 4).clamp(2, 8), NonZeroU32::get);
+        let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        Ok(Arc::new(Self {
+            id,
+            name: options.name.unwrap_or_else(host_name),
+            slots,
+            parallelism: cpus.div_ceil(slots),
+            host,
+            inventory,
+            cache: Cache::new(folders.cache.clone()),
+            workspace,
+            sources: Sources::default(),
+            coordinator,
+        }))
+    }
+
+    fn node(&self) -> Node {
+        Node {
+            name: self.name.clone(),
+            slots: self.slots,
+            gpus: self.inventory.gpus.clone(),
+            cmake: self.host.cmake.clone(),
+            toolkits: self.host.toolkits.clone(),
+            installed: self.cache.installed(),
+        }
+    }
+}

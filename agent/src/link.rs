@@ -1,0 +1,145 @@
+//! The agent's side of the link: say what is running, and make it what should be.
+
+use std::{
+    collections::{HashMap, HashSet},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
+
+use kernelyard_matrix::{Assignment, AttemptId};
+use kernelyard_proto::{Connection, PROTOCOL, decode_all, describe, encode_all, is_passing, v1};
+use tokio::{
+    task::{AbortHandle, JoinSet},
+    time::{sleep, timeout},
+};
+use tonic::Status;
+
+use crate::{Agent, Error, Folders, Options, attempt, workspace::Tree};
+
+pub struct Link {
+    agent: Arc<Agent>,
+    tasks: JoinSet<()>,
+    running: HashMap<AttemptId, AbortHandle>,
+    /// Attempts that have been started, for as long as the coordinator lists them.
+    started: HashSet<AttemptId>,
+    trees: HashMap<AttemptId, Arc<Tree>>,
+}
+
+impl Link {
+    /// Looks the node over. Nothing is sent yet.
+    pub async fn new(
+        coordinator: Connection,
+        folders: &Folders,
+        options: Options,
+    ) -> Result<Self, Error> {
+        Ok(Self {
+            agent: Agent::new(coordinator, folders, options).await?,
+            tasks: JoinSet::new(),
+            running: HashMap::new(),
+            started: HashSet::new(),
+            trees: HashMap::new(),
+        })
+    }
+
+    /// Works until `stop`, and leaves no process and no build tree behind.
+    pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        let ending = self.follow_orders(stop).await;
+        self.tasks.shutdown().await;
+        let request = v1::LeaveRequest { agent: self.agent.id.clone() };
+        // Unheard, the lease runs out by itself.
+        let _ = timeout(Duration::from_secs(2), self.agent.coordinator.link().leave(request)).await;
+        ending
+    }
+
+    async fn follow_orders(&mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        let mut stop = pin!(stop);
+        let mut connected = None;
+        loop {
+            let (mut client, request) = (self.agent.coordinator.link(), self.report());
+            let call = async {
+                if connected == Some(false) {
+                    sleep(Duration::from_secs(1)).await;
+                }
+                client.sync(request).await
+            };
+            // An answer to a report from before an attempt ended is dropped with its call.
+            let answer = tokio::select! {
+                biased;
+                () = &mut stop => return Ok(()),
+                Some(ended) = self.tasks.join_next_with_id() => {
+                    let task = ended.map_or_else(|error| error.id(), |(task, ())| task);
+                    self.running.retain(|_, handle| handle.id() != task);
+                    continue;
+                }
+                answer = call => answer,
+            };
+            if connected.replace(answer.is_ok()) != Some(answer.is_ok()) {
+                self.note_change(answer.as_ref().err());
+            }
+            match answer {
+                Ok(orders) => self.obey(orders.into_inner())?,
+                Err(status) if is_passing(&status) => {}
+                Err(status) => return Err(Error::Refused(describe(&status))),
+            }
+        }
+    }
+
+    fn note_change(&self, trouble: Option<&Status>) {
+        let Agent { name, slots, inventory, .. } = &*self.agent;
+        match trouble {
+            None => tracing::info!(name, slots, gpus = inventory.gpus.len(), "connected"),
+            Some(status) if is_passing(status) => {
+                tracing::warn!("{}; trying again", describe(status))
+            }
+            Some(_) => {}
+        }
+    }
+
+    fn report(&self) -> v1::SyncRequest {
+        v1::SyncRequest {
+            protocol: PROTOCOL,
+            agent: self.agent.id.clone(),
+            node: Some(self.agent.node().into()),
+            running: encode_all(self.running.keys().copied()),
+            trees: encode_all(self.trees.keys().copied()),
+        }
+    }
+
+    fn obey(&mut self, orders: v1::SyncResponse) -> Result<(), Error> {
+        let assignments: Vec<Assignment> = decode_all(orders.assignments)?;
+        let needed_trees: Vec<AttemptId> = decode_all(orders.trees)?;
+        let wanted: HashSet<_> = assignments.iter().map(|assignment| assignment.attempt).collect();
+
+        // Dropping an attempt ends its processes.
+        self.running
+            .extract_if(|attempt, _| !wanted.contains(attempt))
+            .for_each(|(_, task)| task.abort());
+        self.started.retain(|attempt| wanted.contains(attempt));
+        for assignment in assignments {
+            if !self.running.contains_key(&assignment.attempt) {
+                self.start(assignment);
+            }
+        }
+        self.trees.retain(|attempt, _| needed_trees.contains(attempt));
+        Ok(())
+    }
+
+    fn start(&mut self, assignment: Assignment) {
+        let attempt = assignment.attempt;
+        let tree = match assignment.build {
+            _ if !self.started.insert(attempt) => Err("the agent ended the job without a result"),
+            Some(build) => {
+                self.trees.get(&build).cloned().ok_or("the agent no longer has the build tree")
+            }
+            None => {
+                let tree = self.agent.workspace.tree(attempt);
+                self.trees.insert(attempt, tree.clone());
+                Ok(tree)
+            }
+        };
+        tracing::info!(%attempt, kind = %assignment.spec.kind, "starting a job");
+        let task = self.tasks.spawn(attempt::run(self.agent.clone(), assignment, tree));
+        self.running.insert(attempt, task);
+    }
+}

@@ -1,0 +1,52 @@
+//! The log of one check: its head is sent as it comes, and of a flood only the tail is kept.
+
+use std::collections::VecDeque;
+
+use crate::outbox::Outbox;
+
+const HEAD_BYTES: usize = 8 << 20;
+const TAIL_BYTES: usize = 1 << 20;
+const PIECE_BYTES: usize = 1 << 20;
+
+pub(crate) struct Log<'a> {
+    outbox: &'a Outbox,
+    step: usize,
+    sent: usize,
+    unsent: Vec<u8>,
+    tail: VecDeque<u8>,
+    left_out: usize,
+}
+
+impl<'a> Log<'a> {
+    pub(crate) fn new(outbox: &'a Outbox, step: usize) -> Self {
+        Self { outbox, step, sent: 0, unsent: Vec::new(), tail: VecDeque::new(), left_out: 0 }
+    }
+
+    pub(crate) fn write(&mut self, bytes: &[u8]) {
+        let room = HEAD_BYTES - self.sent - self.unsent.len();
+        let (head, tail) = bytes.split_at(room.min(bytes.len()));
+        self.unsent.extend(head);
+        self.tail.extend(tail);
+        self.left_out += self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES)).len();
+        if self.unsent.len() >= PIECE_BYTES {
+            self.flush();
+        }
+    }
+
+    pub(crate) fn flush(&mut self) {
+        if !self.unsent.is_empty() {
+            let offset = self.sent;
+            self.sent += self.unsent.len();
+            self.outbox.log(self.step, offset, std::mem::take(&mut self.unsent));
+        }
+    }
+
+    pub(crate) fn close(mut self) {
+        if self.left_out > 0 {
+            self.unsent
+                .extend(format!("\n[kernelyard left out {} bytes]\n", self.left_out).bytes());
+        }
+        self.unsent.extend(&self.tail);
+        self.flush();
+    }
+}

@@ -1,0 +1,138 @@
+//! Running a command so that none of its processes outlives it.
+
+use std::{
+    ffi::OsStr,
+    fs, io,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    pin::pin,
+    process::{ExitStatus, Stdio},
+    time::Duration,
+};
+
+use futures::{FutureExt, future::FusedFuture};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    net::unix::pipe,
+    process::Command,
+    time::{self, Instant},
+};
+
+use crate::{invocation::Invocation, log::Log};
+
+/// Holds the path of the job's tree. Daemons leave the process group, but keep their environment.
+const MARK: &str = "KERNELYARD_TREE";
+
+const FLUSH_EVERY: Duration = Duration::from_secs(1);
+/// How long to wait for the end of the output, which a process that got away could hold open.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+pub(crate) enum Ending {
+    Exited(ExitStatus),
+    TimedOut,
+    NotStarted(io::Error),
+}
+
+/// Dropping the future ends the processes, too.
+pub(crate) async fn run(
+    invocation: &Invocation,
+    timeout: Duration,
+    log: &mut Log<'_>,
+) -> io::Result<Ending> {
+    // One pipe for both streams keeps their lines in order.
+    let (output, writer) = io::pipe()?;
+    let mut output = pipe::Receiver::from_owned_fd(output.into())?;
+    let stdout = match &invocation.stdout {
+        Some(path) => Stdio::from(fs::File::create(path)?),
+        None => writer.try_clone()?.into(),
+    };
+    let spawned = Command::new(&invocation.arguments[0])
+        .args(&invocation.arguments[1..])
+        .env_clear()
+        .envs(&invocation.env)
+        .env(MARK, &invocation.tree)
+        .current_dir(&invocation.folder)
+        .stdin(Stdio::null())
+        .stdout(stdout)
+        .stderr(writer)
+        .process_group(0)
+        .spawn();
+    let mut child = match spawned {
+        Ok(child) => child,
+        Err(error) => return Ok(Ending::NotStarted(error)),
+    };
+    let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+    let family = Family { group, tree: invocation.tree.clone() };
+
+    let ending = {
+        let mut reading = pin!(copy(&mut output, log).fuse());
+        let mut waiting = pin!(time::timeout(timeout, child.wait()));
+        let ending = loop {
+            tokio::select! {
+                ending = &mut waiting => break ending,
+                read = &mut reading => read?,
+            }
+        };
+        drop(family);
+        if !reading.is_terminated() {
+            time::timeout(LAST_WORDS, reading).await.unwrap_or(Ok(()))?;
+        }
+        ending
+    };
+    if let Some(path) = &invocation.stdout {
+        copy(&mut tokio::fs::File::open(path).await?, log).await?;
+    }
+    ending.map_or(Ok(Ending::TimedOut), |status| status.map(Ending::Exited))
+}
+
+async fn copy(output: &mut (impl AsyncRead + Unpin), log: &mut Log<'_>) -> io::Result<()> {
+    let mut buffer = vec![0; 1 << 16];
+    let mut flushes = time::interval_at(Instant::now() + FLUSH_EVERY, FLUSH_EVERY);
+    loop {
+        tokio::select! {
+            _ = flushes.tick() => log.flush(),
+            read = output.read(&mut buffer) => match read? {
+                0 => return Ok(()),
+                length => log.write(&buffer[..length]),
+            },
+        }
+    }
+}
+
+/// A command and all that it started. They are killed when this is dropped.
+struct Family {
+    group: Option<Pid>,
+    tree: PathBuf,
+}
+
+impl Drop for Family {
+    fn drop(&mut self) {
+        if let Some(group) = self.group {
+            // It fails if the group is empty already.
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+        kill_all_under(&self.tree);
+    }
+}
+
+/// Kills the processes of every tree in `folder`, and waits a little for them to be gone.
+pub(crate) fn kill_all_under(folder: &Path) {
+    let is_ours = |variable: &[u8]| {
+        let tree = variable.strip_prefix(MARK.as_bytes()).and_then(|rest| rest.strip_prefix(b"="));
+        tree.is_some_and(|tree| Path::new(OsStr::from_bytes(tree)).starts_with(folder))
+    };
+    // A process can fork between being seen and being killed, so look until none is left.
+    for _ in 0..100 {
+        let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let marked = processes.filter_map(|process| {
+            let pid = Pid::from_raw(process.file_name().to_str()?.parse().ok()?)?;
+            let environment = fs::read(process.path().join("environ")).ok()?;
+            environment.split(|&byte| byte == 0).any(is_ours).then_some(pid)
+        });
+        if marked.filter(|&pid| kill_process(pid, Signal::KILL).is_ok()).count() == 0 {
+            return;
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}

@@ -1,0 +1,42 @@
+//! How both binaries start and end: the runtime, the log and signals.
+
+use std::{io::IsTerminal, process::ExitCode, time::Duration};
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+pub fn main(program: impl Future<Output = ExitCode>) -> ExitCode {
+    let runtime = tokio::runtime::Runtime::new().expect("the OS grants a few threads");
+    let status = runtime.block_on(program);
+    // A thread may be stuck for good, on a sick GPU or behind another process's lock.
+    runtime.shutdown_timeout(Duration::from_secs(1));
+    status
+}
+
+/// Logs kernelyard's own events from `level` up to stderr, unless `KERNELYARD_LOG` says otherwise.
+pub fn log_at(level: &str) {
+    let filter = EnvFilter::try_from_env("KERNELYARD_LOG")
+        .unwrap_or_else(|_| EnvFilter::new(format!("kernelyard={level}")));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .init();
+}
+
+/// Takes over Ctrl-C, SIGTERM and SIGHUP, so that there is time to end every child process.
+pub fn interruption() -> CancellationToken {
+    let interrupted = CancellationToken::new();
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        let mut signals = signal(kind).expect("these signals can be caught");
+        let interrupted = interrupted.clone();
+        tokio::spawn(async move {
+            signals.recv().await;
+            interrupted.cancel();
+        });
+    }
+    interrupted
+}

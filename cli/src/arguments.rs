@@ -1,0 +1,171 @@
+//! The command line.
+
+use std::{net::SocketAddr, num::NonZeroU32, path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use kernelyard_matrix::Check;
+
+/// Builds, tests and benchmarks GPU software across CMake versions and toolkits
+#[derive(Parser)]
+#[command(version, after_help = AFTER_HELP)]
+pub(crate) struct Arguments {
+    /// Talk to this coordinator, instead of one inside the process
+    #[arg(long, global = true, env = "KERNELYARD_COORDINATOR", value_name = "URL")]
+    pub coordinator: Option<String>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+const AFTER_HELP: &str = "\
+Runs are kept in KERNELYARD_HOME, and toolchains in KERNELYARD_CACHE.
+Exit status: 0 fine, 1 something failed, 2 bad usage or input, 3 no verdict.";
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Run a matrix and print its compatibility table
+    Run(Run),
+    /// List a matrix's cells and downloads, and why other cells are left out
+    Plan(Plan),
+    /// Show a run, cell by cell
+    Show(Show),
+    /// List runs, newest first
+    Runs(Runs),
+    /// Print a cell's logs
+    Logs(Logs),
+    /// Cancel a run
+    Cancel {
+        /// A run's number, or `latest`
+        run: String,
+    },
+    /// Print a compatibility table from the newest result of each cell
+    Table(Table),
+    /// Be the coordinator of a fleet
+    Serve(Serve),
+    /// Be a node of a fleet
+    Agent(kernelyard_agent::Options),
+}
+
+#[derive(Args)]
+pub(crate) struct Cells {
+    /// A kernelyard.toml, or its folder
+    #[arg(default_value = ".")]
+    pub path: PathBuf,
+    /// The plan to use [default: the file's first]
+    #[arg(long, value_name = "NAME")]
+    pub plan: Option<String>,
+    #[command(flatten)]
+    pub filter: Filter,
+}
+
+#[derive(Args)]
+pub(crate) struct Filter {
+    /// Only the cells that match, as in toolkit=cuda or 'cmake>=3.20'; can be repeated
+    #[arg(long = "where", value_name = "CONDITION")]
+    pub conditions: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Run {
+    #[command(flatten)]
+    pub cells: Cells,
+    /// How many jobs to run at once [default: a quarter of the CPUs, from 2 to 8]
+    #[arg(long, value_name = "N")]
+    pub slots: Option<NonZeroU32>,
+    /// Leave the run to the fleet, and print its number
+    #[arg(long)]
+    pub detach: bool,
+    /// Print the run as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Plan {
+    #[command(flatten)]
+    pub cells: Cells,
+    /// Print the plan as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Show {
+    /// A run's number, or `latest`
+    #[arg(default_value = "latest")]
+    pub run: String,
+    /// Follow the run to its end, and exit as `run` would
+    #[arg(long)]
+    pub wait: bool,
+    /// Print the run as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Runs {
+    /// Only this project's
+    #[arg(long, value_name = "NAME")]
+    pub project: Option<String>,
+    /// How many to list
+    #[arg(long, value_name = "N", default_value_t = 30)]
+    pub limit: u32,
+    /// Print the runs as JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Logs {
+    /// A run's number, or `latest`
+    pub run: String,
+    /// A cell's id, or its first few characters
+    pub cell: String,
+    /// Only this check's
+    #[arg(long, value_parser = check, value_name = "discover|compile|test|bench")]
+    pub check: Option<Check>,
+}
+
+fn check(text: &str) -> Result<Check, &'static str> {
+    text.parse().map_err(|_| "choose from discover, compile, test and bench")
+}
+
+#[derive(Args)]
+pub(crate) struct Table {
+    /// The axes that go down [default: those that vary]
+    #[arg(long, value_name = "AXIS", value_delimiter = ',')]
+    pub rows: Vec<String>,
+    /// The axes that go across [default: one that varies]
+    #[arg(long, value_name = "AXIS", value_delimiter = ',')]
+    pub columns: Vec<String>,
+    #[command(flatten)]
+    pub filter: Filter,
+    /// The project [default: that of the latest run]
+    #[arg(long, value_name = "NAME")]
+    pub project: Option<String>,
+    /// Use this run's results alone
+    #[arg(long, conflicts_with = "project")]
+    pub run: Option<String>,
+    /// How to print the table
+    #[arg(long, value_enum, default_value_t)]
+    pub format: TableFormat,
+    /// Short for --format json
+    #[arg(long, conflicts_with = "format")]
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub(crate) enum TableFormat {
+    #[default]
+    Terminal,
+    Json,
+}
+
+#[derive(Args)]
+pub(crate) struct Serve {
+    /// A loopback address; port 0 picks a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7421")]
+    pub listen: SocketAddr,
+    /// How long a job waits for an agent that can take it, before it ends as not-run
+    #[arg(long, value_name = "TIME", default_value = "2m", value_parser = humantime::parse_duration)]
+    pub patience: Duration,
+}

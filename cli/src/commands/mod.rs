@@ -1,0 +1,39 @@
+//! One function for each command.
+
+mod fleet;
+mod history;
+mod plan;
+mod run;
+mod table;
+
+use kernelyard_agent::program;
+
+use crate::{
+    arguments::{Arguments, Command},
+    failure::{Exit, Failure},
+    session::Session,
+};
+
+type Ending = Result<Exit, Failure>;
+
+pub(crate) async fn dispatch(Arguments { coordinator, command }: Arguments) -> Ending {
+    let is_daemon = matches!(command, Command::Serve(_) | Command::Agent(_));
+    program::log_at(if is_daemon { "info" } else { "warn" });
+    match command {
+        Command::Run(arguments) => run::run(coordinator, arguments).await,
+        Command::Plan(arguments) => plan::plan(coordinator, arguments).await,
+        Command::Show(arguments) => run::show(&Session::open(coordinator).await?, arguments).await,
+        Command::Cancel { run } => run::cancel(&Session::open(coordinator).await?, run).await,
+        Command::Runs(arguments) => {
+            history::runs(&Session::open(coordinator).await?, arguments).await
+        }
+        Command::Logs(arguments) => {
+            history::logs(&Session::open(coordinator).await?, arguments).await
+        }
+        Command::Table(arguments) => {
+            table::table(&Session::open(coordinator).await?, arguments).await
+        }
+        Command::Serve(arguments) => fleet::serve(arguments).await,
+        Command::Agent(options) => fleet::agent(coordinator, options).await,
+    }
+}

@@ -1,0 +1,142 @@
+//! `run`, `show` and `cancel`.
+
+use std::time::Duration;
+
+use kernelyard_agent::{Options, program};
+use kernelyard_matrix::{Run, RunState, RunSummary};
+use kernelyard_proto::{describe, is_passing, v1};
+use tokio::time::{sleep, timeout};
+
+use super::Ending;
+use crate::{
+    arguments,
+    failure::{Exit, Failure},
+    project::Project,
+    session::Session,
+    terminal::{self, progress::Progress, report::Detail},
+};
+
+pub(super) async fn run(url: Option<String>, arguments: arguments::Run) -> Ending {
+    let arguments::Run { cells, slots, detach, json } = arguments;
+    let project = Project::open(cells)?;
+    let session = Session::open(url).await?;
+    match session.fleet() {
+        None if detach => {
+            return Err(Failure::bad_input("--detach needs a fleet: give --coordinator URL"));
+        }
+        Some(_) if slots.is_some() => {
+            terminal::warn("--slots does nothing here: a fleet's agents have their own")
+        }
+        _ => {}
+    }
+
+    let interrupted = program::interruption();
+    let work = async {
+        let submitted = interrupted.run_until_cancelled(submit(&session, &project)).await;
+        let id =
+            submitted.ok_or_else(|| Failure::trouble("interrupted before the run began"))??;
+        if !detach
+            && interrupted.run_until_cancelled(follow(&session, &id)).await.transpose()?.is_none()
+        {
+            let (mut runs, request) =
+                (session.connection.runs(), v1::GetRunRequest { run: id.clone() });
+            let cancelled = timeout(Duration::from_secs(30), runs.cancel_run(request)).await;
+            cancelled.map_err(|_| {
+                Failure::Trouble(format!("the coordinator did not answer; run {id} may go on"))
+            })??;
+        }
+        Ok(id)
+    };
+    let id = session.with_agent(Options { slots, name: None }, work).await?;
+
+    if detach && !json {
+        terminal::print(format!("{id}\n"))?;
+        return Ok(Exit::Fine);
+    }
+    let run = print(&session, id, json, Detail::Summary).await?;
+    Ok(if detach { Exit::Fine } else { run.verdict.into() })
+}
+
+pub(super) async fn show(session: &Session, arguments: arguments::Show) -> Ending {
+    let id = get(session, arguments.run).await?.summary.id.to_string();
+    if arguments.wait {
+        follow(session, &id).await?;
+    }
+    let run = print(session, id, arguments.json, Detail::EveryCell).await?;
+    Ok(if arguments.wait { run.verdict.into() } else { Exit::Fine })
+}
+
+pub(super) async fn cancel(session: &Session, run: String) -> Ending {
+    let run = session.connection.runs().cancel_run(v1::GetRunRequest { run }).await?;
+    let RunSummary { id, state, .. } = run.into_inner().try_into()?;
+    terminal::print(format!("run {id} is {state}\n"))?;
+    Ok(Exit::Fine)
+}
+
+async fn submit(session: &Session, project: &Project) -> Result<String, Failure> {
+    let _spinner = terminal::progress::spinner("taking a snapshot and pinning versions");
+    let origin = project.upload(&session.connection, session.folders.clone()).await?;
+    let request = v1::SubmitRequest {
+        key: uuid::Uuid::new_v4().to_string(),
+        project: project.name.clone(),
+        plan: Some(project.request.clone()),
+        origin: Some(origin.into()),
+    };
+    Ok(session.connection.runs().submit(request).await?.into_inner().run)
+}
+
+/// Shows progress until the run has ended, and sits out a restart of the coordinator.
+async fn follow(session: &Session, id: &str) -> Result<(), Failure> {
+    let mut progress = Progress::default();
+    loop {
+        let watch = async {
+            let request = v1::GetRunRequest { run: id.to_owned() };
+            let mut updates = session.connection.runs().watch_run(request).await?.into_inner();
+            while let Some(update) = updates.message().await? {
+                let run = Run::try_from(update)?;
+                progress.update(&run);
+                if run.summary.state != RunState::Running {
+                    return Ok(());
+                }
+            }
+            Err(tonic::Status::unavailable("the coordinator hung up"))
+        };
+        match watch.await {
+            Err(status) if is_passing(&status) => {
+                progress.say_once(format!("{}; trying again", describe(&status)))
+            }
+            ending => return Ok(ending?),
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
+}
+
+async fn get(session: &Session, run: String) -> Result<Run, Failure> {
+    Ok(session
+        .connection
+        .runs()
+        .get_run(v1::GetRunRequest { run })
+        .await?
+        .into_inner()
+        .try_into()?)
+}
+
+async fn print(
+    session: &Session,
+    id: String,
+    json: bool,
+    detail: Detail,
+) -> Result<RunSummary, Failure> {
+    let run = get(session, id.clone()).await?;
+    if json {
+        terminal::print_json(&run)?;
+    } else {
+        let request = v1::GetTableRequest {
+            scope: Some(v1::get_table_request::Scope::Run(id)),
+            ..Default::default()
+        };
+        let table = session.connection.reports().get_table(request).await?.into_inner();
+        terminal::print(terminal::report::render(&run, &table, detail, session.fleet()))?;
+    }
+    Ok(run.summary)
+}

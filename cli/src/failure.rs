@@ -1,0 +1,98 @@
+//! Why a command could not do its work, and the exit status that says so.
+
+use std::{fmt::Display, io};
+
+use console::style;
+use kernelyard_matrix::{Problem, Verdict};
+use kernelyard_proto::{Malformed, describe};
+use tonic::Code;
+
+use crate::terminal;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Fine = 0,
+    Failed = 1,
+    BadInput = 2,
+    NoVerdict = 3,
+}
+
+impl From<Option<Verdict>> for Exit {
+    fn from(verdict: Option<Verdict>) -> Self {
+        match verdict {
+            Some(Verdict::Pass) => Self::Fine,
+            Some(Verdict::Fail) => Self::Failed,
+            Some(Verdict::Inconclusive) | None => Self::NoVerdict,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) enum Failure {
+    BadFile {
+        name: String,
+        text: String,
+        problems: Vec<Problem>,
+    },
+    BadInput(String),
+    /// The machine's, the network's or the fleet's fault.
+    Trouble(String),
+}
+
+impl Failure {
+    pub(crate) fn bad_input(why: impl Display) -> Self {
+        Self::BadInput(format!("{why}"))
+    }
+
+    pub(crate) fn trouble(why: impl Display) -> Self {
+        Self::Trouble(format!("{why}"))
+    }
+
+    pub(crate) fn report(self) -> Exit {
+        let (exit, message) = match self {
+            Self::BadFile { name, text, problems } => {
+                (Exit::BadInput, terminal::problems::show(&name, text, &problems))
+            }
+            Self::BadInput(message) => (Exit::BadInput, message),
+            Self::Trouble(message) => (Exit::NoVerdict, message),
+        };
+        terminal::note(format!("{} {message}", style("error:").for_stderr().red().bold()));
+        exit
+    }
+}
+
+impl From<tonic::Status> for Failure {
+    fn from(status: tonic::Status) -> Self {
+        match status.code() {
+            Code::InvalidArgument | Code::NotFound => Self::BadInput(describe(&status)),
+            _ => Self::Trouble(describe(&status)),
+        }
+    }
+}
+
+impl From<kernelyard_coordinator::Error> for Failure {
+    fn from(error: kernelyard_coordinator::Error) -> Self {
+        match error {
+            kernelyard_coordinator::Error::HomeInUse(_) => Self::bad_input(error),
+            _ => Self::trouble(error),
+        }
+    }
+}
+
+impl From<kernelyard_agent::Error> for Failure {
+    fn from(error: kernelyard_agent::Error) -> Self {
+        Self::trouble(error)
+    }
+}
+
+impl From<Malformed> for Failure {
+    fn from(error: Malformed) -> Self {
+        Self::trouble(error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::trouble(error)
+    }
+}

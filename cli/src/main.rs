@@ -1,0 +1,23 @@
+//! The `kernelyard` binary: arguments, wiring and the terminal.
+
+mod arguments;
+mod commands;
+mod failure;
+mod project;
+mod session;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use kernelyard_agent::program;
+
+use crate::arguments::Arguments;
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    program::main(async {
+        let status = commands::dispatch(arguments).await.unwrap_or_else(|failure| failure.report());
+        ExitCode::from(status as u8)
+    })
+}

@@ -1,0 +1,114 @@
+//! A project on disk: its checked file, and its source on the way to a coordinator.
+
+use std::{
+    fs::{self, File},
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use futures::{StreamExt, stream};
+use kernelyard_agent::Folders;
+use kernelyard_matrix::{MatrixFile, Origin};
+use kernelyard_proto::{Connection, split_into_pieces, v1};
+use kernelyard_sources::{Digest, Snapshot};
+
+use crate::{arguments::Cells, failure::Failure, terminal};
+
+const FILE: &str = "kernelyard.toml";
+
+pub(crate) struct Project {
+    pub name: String,
+    pub request: v1::PlanRequest,
+    source: PathBuf,
+}
+
+impl Project {
+    pub(crate) fn open(cells: Cells) -> Result<Self, Failure> {
+        let path = if cells.path.is_dir() { cells.path.join(FILE) } else { cells.path };
+        let shown = path.strip_prefix(".").unwrap_or(&path).display().to_string();
+        let text =
+            read(&path).map_err(|why| Failure::BadInput(format!("cannot read {shown}: {why}")))?;
+        let file = match MatrixFile::parse(&text, &kernelyard_toolchains::components()) {
+            Ok(file) => file,
+            Err(problems) => return Err(Failure::BadFile { name: shown, text, problems }),
+        };
+        let folder = std::path::absolute(&path)?.parent().unwrap_or(&path).canonicalize()?;
+        let folder_name =
+            || folder.file_name().unwrap_or(folder.as_os_str()).to_string_lossy().into_owned();
+        Ok(Self {
+            name: file.name.unwrap_or_else(folder_name),
+            source: folder.join(file.source),
+            request: v1::PlanRequest {
+                file: text,
+                plan: cells.plan,
+                r#where: cells.filter.conditions,
+            },
+        })
+    }
+
+    /// Takes a snapshot, and sends the coordinator what it lacks of it.
+    pub(crate) async fn upload(
+        &self,
+        coordinator: &Connection,
+        folders: Folders,
+    ) -> Result<Origin, Failure> {
+        let source = self.source.clone();
+        let snapshot = tokio::task::spawn_blocking(move || {
+            Snapshot::take(&source, &[&folders.home, &folders.cache])
+        });
+        let snapshot = snapshot.await.map_err(Failure::trouble)?.map_err(Failure::bad_input)?;
+        for (link, target) in snapshot.links_that_leave() {
+            terminal::warn(format!(
+                "{link} links to {target}, outside the source; cells may not find it"
+            ));
+        }
+
+        let mut files = snapshot.blobs();
+        let digests = files.keys().map(ToString::to_string).collect();
+        let missing =
+            coordinator.blobs().find_missing(v1::Digests { digests }).await?.into_inner().digests;
+        let missing: Vec<_> = missing
+            .into_iter()
+            .filter_map(|digest| Some((files.remove(&digest.parse::<Digest>().ok()?)?, digest)))
+            .collect();
+        // A file that has gone is sent empty, and refused like any other that has changed.
+        let blobs = stream::iter(missing)
+            .then(async |(path, digest)| (digest, tokio::fs::read(path).await.unwrap_or_default()));
+        let manifest = snapshot.manifest.encode();
+        let source = Digest::of(&manifest).to_string();
+        let blobs = blobs.chain(stream::iter([(source.clone(), manifest)]));
+        coordinator
+            .blobs()
+            .put(
+                blobs.flat_map(|(digest, blob)| {
+                    stream::iter(split_into_pieces(digest, blob.into()))
+                }),
+            )
+            .await?;
+
+        let head = snapshot.head.as_ref();
+        Ok(Origin {
+            source,
+            git_ref: head.and_then(|head| head.git_ref.clone()),
+            commit: head.map(|head| head.commit.clone()),
+            dirty: head.is_some_and(|head| head.dirty),
+        })
+    }
+}
+
+/// Reads just enough of an endless file for the parser to refuse it.
+fn read(path: &Path) -> Result<String, String> {
+    if !fs::exists(path).unwrap_or(true) {
+        return Err(format!("it does not exist; give the path of a {FILE}, or of its folder"));
+    }
+    let mut bytes = Vec::new();
+    let file = File::open(path).map(|file| file.take(MatrixFile::MAX_BYTES as u64 + 1));
+    file.and_then(|mut file| file.read_to_end(&mut bytes)).map_err(|error| error.to_string())?;
+    String::from_utf8(bytes).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        format!(
+            "line {} is not UTF-8; save the file as UTF-8",
+            valid.split(|&byte| byte == b'\n').count()
+        )
+    })
+}

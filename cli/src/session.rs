@@ -1,0 +1,88 @@
+//! Who a command talks to: a fleet, or the same services inside this process.
+
+use kernelyard_agent::{Folders, Link, Options};
+use kernelyard_coordinator::{Coordinator, InProcess, Role};
+use kernelyard_proto::Connection;
+use kernelyard_toolchains::Cache;
+use tokio_util::sync::CancellationToken;
+use tonic::service::Routes;
+
+use crate::failure::Failure;
+
+pub(crate) struct Session {
+    pub connection: Connection,
+    pub folders: Folders,
+    place: Place,
+}
+
+enum Place {
+    Fleet { url: String },
+    Local(Coordinator),
+}
+
+impl Session {
+    pub(crate) async fn open(url: Option<String>) -> Result<Self, Failure> {
+        let folders = Folders::from_env();
+        let (connection, place) = match url.filter(|url| !url.is_empty()) {
+            Some(url) => (connect(&url)?, Place::Fleet { url }),
+            None => {
+                let (coordinator, _, connection) = start_services(&folders, Role::Local).await?;
+                (connection, Place::Local(coordinator))
+            }
+        };
+        Ok(Self { connection, folders, place })
+    }
+
+    /// The fleet's URL, if this is one.
+    pub(crate) fn fleet(&self) -> Option<&str> {
+        match &self.place {
+            Place::Fleet { url } => Some(url),
+            Place::Local(_) => None,
+        }
+    }
+
+    /// Does `work` with this machine as the agent, unless there is a fleet.
+    pub(crate) async fn with_agent<T>(
+        &self,
+        options: Options,
+        work: impl Future<Output = Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        let Place::Local(coordinator) = &self.place else { return work.await };
+        let link = Link::new(self.connection.clone(), &self.folders, options).await?;
+        let done = CancellationToken::new();
+        let mut agent = tokio::spawn(link.run(done.clone().cancelled_owned()));
+        let work = async {
+            coordinator.wait_for_agent().await?;
+            work.await
+        };
+        tokio::select! {
+            result = work => {
+                done.cancel();
+                agent.await.map_err(Failure::trouble)??;
+                result
+            }
+            early = &mut agent => {
+                early.map_err(Failure::trouble)??;
+                Err(Failure::trouble("the agent stopped before its work was done"))
+            }
+        }
+    }
+}
+
+pub(crate) fn connect(url: &str) -> Result<Connection, Failure> {
+    url.parse()
+        .map_err(|help| Failure::BadInput(format!("`{url}` is not a coordinator's URL; {help}")))
+}
+
+/// Starts a coordinator and the analysis, and serves both inside the process.
+pub(crate) async fn start_services(
+    folders: &Folders,
+    role: Role,
+) -> Result<(Coordinator, Routes, Connection), Failure> {
+    let coordinator =
+        Coordinator::start(&folders.home, Cache::new(folders.cache.clone()), role).await?;
+    let (server, connection) = InProcess::new();
+    let routes = coordinator.routes().add_service(kernelyard_analysis::service(connection.clone()));
+    tokio::spawn(server.serve(routes.clone()));
+    Ok((coordinator, routes, connection))
+}

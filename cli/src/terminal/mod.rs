@@ -1,0 +1,97 @@
+//! What people read. Results go to stdout; progress and complaints go to stderr.
+
+pub(crate) mod problems;
+pub(crate) mod progress;
+pub(crate) mod report;
+pub(crate) mod table;
+
+use std::{
+    fmt::Display,
+    hash::Hash,
+    io::{self, Write},
+};
+
+use console::{Style, StyledObject, measure_text_width, style};
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+/// A reader that has seen enough, as `head` has, is no error.
+pub(crate) fn print(text: impl AsRef<[u8]>) -> io::Result<()> {
+    match io::stdout().write_all(text.as_ref()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
+}
+
+pub(crate) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
+    print(serde_json::to_string_pretty(value)? + "\n")
+}
+
+pub(crate) fn note(text: impl Display) {
+    // With stderr closed there is nobody left to tell.
+    let _ = writeln!(io::stderr(), "{text}");
+}
+
+pub(crate) fn warn(text: impl AsRef<str>) {
+    note(format!("{} {}", style("warning:").for_stderr().yellow().bold(), plain(text.as_ref())));
+}
+
+/// Someone else's text as one line that cannot steer the terminal.
+pub(crate) fn plain(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// An outcome, a state or a verdict, in its colour.
+pub(crate) fn paint(word: &str) -> StyledObject<&str> {
+    let style = match word {
+        "passed" | "pass" => Style::new().green(),
+        "built" => Style::new().cyan(),
+        "failed" | "fail" => Style::new().red().bold(),
+        "excluded" | "untested" | "running" => Style::new().dim(),
+        _ => Style::new().yellow(),
+    };
+    style.apply_to(word)
+}
+
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub(crate) fn seconds(seconds: f64) -> String {
+    match seconds.round() as u64 {
+        0..10 => format!("{seconds:.1}s"),
+        whole => humantime::format_duration(std::time::Duration::from_secs(whole)).to_string(),
+    }
+}
+
+/// Groups in the order in which their reasons first appear.
+pub(crate) fn by_reason<R: Hash + Eq, T>(
+    items: impl Iterator<Item = (R, T)>,
+) -> impl Iterator<Item = (R, Vec<T>)> {
+    let mut groups = IndexMap::<R, Vec<T>>::new();
+    items.for_each(|(reason, item)| groups.entry(reason).or_default().push(item));
+    groups.into_iter()
+}
+
+pub(crate) fn header<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    names.into_iter().map(|name| style(plain(name)).bold().to_string()).collect()
+}
+
+/// Lines whose fields are aligned, whatever colours they hold.
+pub(crate) fn columns(rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let rows = rows.into_iter().collect_vec();
+    let mut widths = vec![0; rows.iter().map(Vec::len).max().unwrap_or(0)];
+    for row in &rows {
+        widths
+            .iter_mut()
+            .zip(row)
+            .for_each(|(width, field)| *width = measure_text_width(field).max(*width));
+    }
+    let line = |row: &Vec<String>| {
+        let pad = |(field, &width): (&String, &usize)| {
+            format!("{field}{}", " ".repeat(width - measure_text_width(field)))
+        };
+        row.iter().zip(&widths).map(pad).join("  ").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}

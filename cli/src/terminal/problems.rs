@@ -1,0 +1,34 @@
+//! The problems of a file, each under its own line.
+
+use kernelyard_matrix::Problem;
+use miette::{GraphicalReportHandler, GraphicalTheme, NamedSource, Report};
+
+use super::{count, note, plain};
+
+/// Past this many, or in a file with lines this long, a problem gets one line and no excerpt.
+const MOST_EXCERPTS: usize = 50;
+const LONGEST_LINE: usize = 2000;
+
+/// Prints the problems, and returns a line that sums them up.
+pub(crate) fn show(name: &str, text: String, problems: &[Problem]) -> String {
+    let theme = if console::colors_enabled_stderr() {
+        GraphicalTheme::unicode()
+    } else {
+        GraphicalTheme::unicode_nocolor()
+    };
+    let handler =
+        GraphicalReportHandler::new_themed(theme).with_context_lines(0).with_wrap_lines(false);
+    let excerpts =
+        if text.lines().any(|line| line.len() > LONGEST_LINE) { 0 } else { MOST_EXCERPTS };
+    let source = std::sync::Arc::new(NamedSource::new(name, text));
+    for (number, problem) in problems.iter().enumerate() {
+        let report = Report::new(problem.clone()).with_source_code(source.clone());
+        let mut excerpt = String::new();
+        if number < excerpts && handler.render_report(&mut excerpt, report.as_ref()).is_ok() {
+            note(excerpt);
+        } else {
+            note(plain(&format!("{name}:{}: {problem}; {}", problem.line, problem.help)));
+        }
+    }
+    format!("{name} has {}", count(problems.len(), "problem"))
+}

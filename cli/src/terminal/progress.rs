@@ -1,0 +1,125 @@
+//! A run as it goes: live lines on a terminal, plain ones in a pipe.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
+
+use indicatif::{DecimalBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use kernelyard_matrix::{Activity, CellId, CellResult, Run};
+
+use super::{count, note, paint, plain, seconds};
+
+const FRAME: Duration = Duration::from_millis(120);
+const MOST_LINES: usize = 12;
+
+fn bar(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("a valid template").progress_chars("━╸ ")
+}
+
+/// Shows on a terminal until it is dropped.
+pub(crate) fn spinner(text: &'static str) -> ProgressBar {
+    let spinner =
+        ProgressBar::new_spinner().with_message(text).with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(FRAME);
+    spinner
+}
+
+#[derive(Default)]
+pub(crate) struct Progress {
+    /// Draws nothing unless stderr is a terminal.
+    screen: MultiProgress,
+    total: Option<ProgressBar>,
+    lines: HashMap<CellId, ProgressBar>,
+    ended: HashSet<CellId>,
+    said: HashSet<String>,
+}
+
+impl Progress {
+    pub(crate) fn update(&mut self, run: &Run) {
+        let summary = &run.summary;
+        self.say_once(format!(
+            "run {} of {}: {}",
+            summary.id,
+            summary.project,
+            count(run.cells.len(), "cell")
+        ));
+        let total = self.total.get_or_insert_with(|| {
+            add(&self.screen, None).with_style(bar("{bar:30.cyan} {pos}/{len} cells, {elapsed}"))
+        });
+        total.set_length(run.cells.len() as u64);
+
+        for cell in &run.cells {
+            match &cell.activity {
+                Some(activity) if activity.text.starts_with("waiting: ") => {
+                    self.lines.remove(&cell.cell.id);
+                    self.say_once(activity.text.clone());
+                }
+                Some(activity) => self.show(cell, activity),
+                None => drop(self.lines.remove(&cell.cell.id)),
+            }
+            if let Some(outcome) = cell.outcome
+                && self.ended.insert(cell.cell.id.clone())
+            {
+                let (place, of) = (self.ended.len(), run.cells.len().to_string());
+                let time = seconds(cell.checks.iter().map(|check| check.seconds).sum());
+                let outcome = outcome.to_string();
+                let (outcome, width) = (paint(&outcome).for_stderr(), of.len());
+                self.say(&format!(
+                    "[{place:width$}/{of}] {outcome:9} {}  {}  {time}",
+                    cell.cell.id, cell.cell
+                ));
+            }
+        }
+        self.total.iter().for_each(|total| total.set_position(self.ended.len() as u64));
+    }
+
+    pub(crate) fn say_once(&mut self, text: String) {
+        if !self.said.contains(&text) {
+            self.say(&plain(&text));
+            self.said.insert(text);
+        }
+    }
+
+    fn say(&self, line: &str) {
+        self.screen.suspend(|| note(line));
+    }
+
+    fn show(&mut self, result: &CellResult, activity: &Activity) {
+        let Activity { text, done_bytes, total_bytes } = activity;
+        if self.screen.is_hidden() {
+            if *total_bytes > 0 {
+                self.say_once(format!("{text} ({})", DecimalBytes(*total_bytes)));
+            }
+            return;
+        }
+        if self.lines.len() < MOST_LINES {
+            self.lines
+                .entry(result.cell.id.clone())
+                .or_insert_with(|| add(&self.screen, self.total.as_ref()));
+        }
+        let Some(line) = self.lines.get(&result.cell.id) else { return };
+        if *total_bytes > 0 {
+            line.set_style(bar(
+                "{spinner:.cyan} {msg} {wide_bar:.cyan} {decimal_bytes}/{decimal_total_bytes}",
+            ));
+            line.set_length(*total_bytes);
+            line.set_position(*done_bytes);
+            line.set_message(plain(text));
+        } else {
+            line.set_style(bar("{spinner:.cyan} {elapsed:>3.dim} {wide_msg}"));
+            line.set_message(format!("{}: {}", result.cell, plain(text)));
+        }
+    }
+}
+
+/// A line that goes away when it is dropped.
+fn add(screen: &MultiProgress, above: Option<&ProgressBar>) -> ProgressBar {
+    let line = ProgressBar::hidden().with_style(bar("")).with_finish(ProgressFinish::AndClear);
+    let line = match above {
+        Some(other) => screen.insert_before(other, line),
+        None => screen.add(line),
+    };
+    line.enable_steady_tick(FRAME);
+    line
+}

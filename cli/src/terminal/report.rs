@@ -1,0 +1,189 @@
+//! A run as a page of text: its table, its figures, and why any cell did not pass.
+
+use console::style;
+use itertools::Itertools;
+use kernelyard_matrix::{CellOutcome, CellResult, Origin, Run, RunState, Tally, Verdict};
+use kernelyard_proto::v1;
+
+use super::{by_reason, columns, count, header, paint, plain, seconds, table::Grid};
+
+/// In a summary, lists stop after this many lines.
+const MOST_LINES: usize = 12;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Detail {
+    Summary,
+    EveryCell,
+}
+
+struct Report<'a> {
+    run: &'a Run,
+    detail: Detail,
+    /// What a command needs in order to reach this run.
+    flags: String,
+}
+
+pub(crate) fn render(run: &Run, table: &v1::Table, detail: Detail, fleet: Option<&str>) -> String {
+    let flags = fleet.map(|url| format!(" --coordinator {url}")).unwrap_or_default();
+    let report = Report { run, detail, flags };
+    let sections = [report.title(), report.cells(), report.figures()]
+        .into_iter()
+        .chain(report.failures())
+        .chain([Grid::new(table).to_string(), report.reasons(), report.conclusion()]);
+    sections.filter(|section| !section.is_empty()).join("\n")
+}
+
+/// Such as `main@1a2b3c4+changes`; nothing outside git.
+pub(crate) fn origin(origin: &Origin) -> Option<String> {
+    let commit: String = origin.commit.as_ref()?.chars().take(7).collect();
+    let branch = origin
+        .git_ref
+        .iter()
+        .map(|name| format!("{}@", name.trim_start_matches("refs/heads/")))
+        .join("");
+    Some(plain(&format!("{branch}{commit}{}", if origin.dirty { "+changes" } else { "" })))
+}
+
+pub(crate) fn tally(tally: &Tally) -> String {
+    tally.iter().map(|(outcome, cells)| format!("{cells} {outcome}")).join(", ")
+}
+
+impl Report<'_> {
+    fn title(&self) -> String {
+        let run = &self.run.summary;
+        let plan = run.plan.as_deref().map(|plan| format!("plan {}", plain(plan)));
+        let parts = [style(plain(&run.project)).bold().to_string(), format!("run {}", run.id)];
+        parts.into_iter().chain(plan).chain(origin(&run.origin)).join(", ") + "\n"
+    }
+
+    fn cells(&self) -> String {
+        if self.detail == Detail::Summary {
+            return String::new();
+        }
+        let row = |result: &CellResult| {
+            let outcome =
+                result.outcome.map_or_else(|| "running".to_owned(), |outcome| outcome.to_string());
+            let ran = result.checks.iter().filter(|check| check.seconds > 0.0);
+            let times = ran.map(|check| format!("{} {}", check.title(), seconds(check.seconds)));
+            let doing = result.activity.iter().map(|activity| activity.text.clone());
+            let checks = plain(&times.chain(doing).join(", "));
+            vec![
+                result.cell.id.to_string(),
+                paint(&outcome).to_string(),
+                result.cell.to_string(),
+                checks,
+            ]
+        };
+        columns(
+            [header(["cell", "outcome", "axes", "checks"])]
+                .into_iter()
+                .chain(self.run.cells.iter().map(row)),
+        )
+    }
+
+    fn figures(&self) -> String {
+        let rows = self.run.cells.iter().flat_map(|result| {
+            let figures = result
+                .checks
+                .iter()
+                .flat_map(|check| check.measurements.iter().map(move |figure| (check, figure)));
+            figures.map(|(check, figure)| {
+                let name = check.label.iter().chain([&figure.name]).join(": ");
+                vec![
+                    result.cell.to_string(),
+                    plain(&name),
+                    plain(&format!("{} {}", rounded(figure.value), figure.unit)),
+                ]
+            })
+        });
+        match self.shortened(rows.collect(), |more| vec![more]) {
+            rows if rows.is_empty() => String::new(),
+            rows => columns([header(["cell", "benchmark", "figure"])].into_iter().chain(rows)),
+        }
+    }
+
+    /// Cells that failed alike share one excerpt.
+    fn failures(&self) -> Vec<String> {
+        let failures = self.run.cells.iter().filter_map(|result| {
+            let (check, diagnosis) = (result.failure()?, result.diagnosis.as_ref()?);
+            Some(((check.name, &diagnosis.summary, &result.allow_failure), (result, diagnosis)))
+        });
+        let sections = by_reason(failures).map(|((check, summary, allowed), cells)| {
+            let diagnosis = cells[0].1;
+            let mut lines = vec![format!("{} {}: {}", check, paint("failed"), plain(summary))];
+            lines.extend(
+                diagnosis
+                    .evidence
+                    .iter()
+                    .map(|line| format!("  {} {}", style("│").dim(), plain(line))),
+            );
+            lines
+                .extend(diagnosis.remedy.iter().map(|remedy| format!("  help: {}", plain(remedy))));
+            lines.extend(allowed.iter().map(|reason| format!("  allowed: {}", plain(reason))));
+            let rows = cells.iter().map(|(result, _)| {
+                let command = format!(
+                    "kernelyard logs {} {}{}",
+                    self.run.summary.id, result.cell.id, self.flags
+                );
+                vec![format!("  {}", result.cell), style(command).cyan().to_string()]
+            });
+            lines.join("\n")
+                + "\n"
+                + &columns(self.shortened(rows.collect(), |more| vec![format!("  {more}")]))
+        });
+        self.shortened(sections.collect(), |more| more + "\n")
+    }
+
+    fn reasons(&self) -> String {
+        let others = self.run.cells.iter().filter_map(|result| {
+            let outcome = result.outcome.filter(|&outcome| outcome != CellOutcome::Failed)?;
+            Some((outcome.to_string(), result.reason.as_ref()?))
+        });
+        let excluded =
+            self.run.excluded.iter().map(|exclusion| ("excluded".to_owned(), &exclusion.reason));
+        let groups = by_reason(others.chain(excluded).map(|reason| (reason, ())));
+        let line = |((outcome, reason), cells): ((String, &String), Vec<()>)| {
+            format!("{} ({}): {}\n", paint(&outcome), count(cells.len(), "cell"), plain(reason))
+        };
+        groups.map(line).collect()
+    }
+
+    fn conclusion(&self) -> String {
+        let run = &self.run.summary;
+        let Some(ended_at) = run.ended_at else {
+            let ended = self.run.cells.iter().filter(|cell| cell.outcome.is_some()).count();
+            return format!(
+                "Running: {ended} of {} have ended.\n",
+                count(self.run.cells.len(), "cell")
+            );
+        };
+        let verdict = match (run.state, run.verdict) {
+            (RunState::Cancelled, _) => style("Cancelled").yellow(),
+            (_, Some(Verdict::Pass)) => style("Pass").green(),
+            (_, Some(Verdict::Fail)) => style("Fail").red(),
+            (_, Some(Verdict::Inconclusive) | None) => style("No verdict").yellow(),
+        };
+        let time = seconds(ended_at.duration_since(run.submitted_at).as_secs_f64());
+        format!("{}: {}, in {time}.\n", verdict.bold(), tally(&run.tally))
+    }
+
+    fn shortened<T>(&self, mut items: Vec<T>, rest: impl FnOnce(String) -> T) -> Vec<T> {
+        if self.detail == Detail::Summary && items.len() > MOST_LINES + 1 {
+            let more = items.drain(MOST_LINES..).len();
+            items.push(rest(format!(
+                "{more} more: kernelyard show {}{}",
+                self.run.summary.id, self.flags
+            )));
+        }
+        items
+    }
+}
+
+/// To four significant digits, but never short of the units.
+fn rounded(value: f64) -> f64 {
+    if value.abs() >= 1000.0 {
+        value.round()
+    } else {
+        format!("{value:.3e}").parse().unwrap_or(value)
+    }
+}

@@ -1,0 +1,37 @@
+//! What running jobs are doing just now. It is only for show, so it stays in memory.
+
+use std::{
+    collections::HashMap,
+    sync::{Mutex, MutexGuard},
+};
+
+use kernelyard_matrix::{Activity, AttemptId};
+
+/// By agent, so that an agent's own report of what it runs can clear out the rest.
+#[derive(Default)]
+pub(crate) struct Activities(Mutex<ByAgent>);
+
+type ByAgent = HashMap<String, HashMap<AttemptId, Activity>>;
+
+impl Activities {
+    pub(crate) fn set(&self, agent: String, attempt: AttemptId, activity: Activity) {
+        self.lock().entry(agent).or_default().insert(attempt, activity);
+    }
+
+    pub(crate) fn get(&self, agent: &str, attempt: AttemptId) -> Option<Activity> {
+        self.lock().get(agent)?.get(&attempt).cloned()
+    }
+
+    pub(crate) fn keep_only(&self, agent: &str, running: &[AttemptId]) {
+        let mut all = self.lock();
+        if running.is_empty() {
+            all.remove(agent);
+        } else if let Some(own) = all.get_mut(agent) {
+            own.retain(|attempt, _| running.contains(attempt));
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, ByAgent> {
+        self.0.lock().expect("nothing panics under this lock")
+    }
+}

@@ -1,0 +1,42 @@
+//! Whose runs these are. Coordinators can share a database, and each schedules only its own.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use kernelyard_toolchains::Lock;
+
+use crate::{Error, Role};
+
+const FLEET: &str = "fleet";
+
+/// A name, kept alive by a file lock.
+#[derive(Clone)]
+pub(crate) struct Owner {
+    name: String,
+    locks: PathBuf,
+    _lock: Arc<Lock>,
+}
+
+impl Owner {
+    pub(crate) fn claim(home: &Path, role: Role) -> Result<Self, Error> {
+        let name = match role {
+            Role::Local => format!("local-{}", uuid::Uuid::new_v4().simple()),
+            Role::Fleet { .. } => FLEET.to_owned(),
+        };
+        let locks = home.join("owners");
+        let lock = Lock::try_take(&locks.join(&name)).map_err(Error::at(home))?;
+        let lock = lock.ok_or_else(|| Error::HomeInUse(home.to_owned()))?;
+        Ok(Self { name, locks, _lock: Arc::new(lock) })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether `other` was a local run's process, and is gone. A fleet always comes back.
+    pub(crate) fn has_outlived(&self, other: &str) -> bool {
+        other != FLEET && matches!(Lock::try_take(&self.locks.join(other)), Ok(Some(_)))
+    }
+}

@@ -1,0 +1,110 @@
+//! From a request to a plan: pinning against the catalogue and the fleet, and looking ahead.
+
+use std::time::Duration;
+
+use itertools::Itertools;
+use kernelyard_matrix::{Catalogue, Choice, MatrixFile, Node, Plan, PlannedCell, Selector, Supply};
+use kernelyard_proto::v1;
+use kernelyard_toolchains::{Cache, CachedCatalogue, Recipe, components};
+use tokio::time::timeout;
+use tonic::Status;
+
+use crate::{scheduler::Class, store::Agent};
+
+/// How long to wait for conda-forge's index before making do without.
+const INDEX_LIMIT: Duration = Duration::from_secs(120);
+
+pub(crate) async fn expand(
+    request: &v1::PlanRequest,
+    agents: &[Agent],
+    cache: &Cache,
+) -> Result<Plan, Status> {
+    let components = components();
+    let file = MatrixFile::parse(&request.file, &components).map_err(|problems| {
+        let mut lines = problems
+            .iter()
+            .map(|problem| format!("line {}: {problem}; {}", problem.line, problem.help));
+        Status::invalid_argument(lines.by_ref().take(20).join("\n"))
+    })?;
+    let selector = Selector::all_of(&request.r#where).map_err(invalid)?;
+    let choice = Choice { plan: request.plan.clone(), selector };
+    let nodes = agents.iter().map(|agent| agent.node.clone()).collect_vec();
+
+    let catalogue = catalogue(cache, |known| {
+        let catalogue = known.ok_or("");
+        file.depends_on_catalogue(&Supply { catalogue, nodes: &nodes, components: &components })
+    });
+    let catalogue = catalogue.await;
+    let expand = move || {
+        let catalogue = catalogue.as_ref().map_err(String::as_str);
+        file.expand(&choice, &Supply { catalogue, nodes: &nodes, components: &components })
+    };
+    tokio::task::spawn_blocking(expand).await.expect("expansion does not panic").map_err(invalid)
+}
+
+pub(crate) fn invalid(error: impl std::fmt::Display) -> Status {
+    Status::invalid_argument(format!("{error}"))
+}
+
+/// Asks the network only if the answer matters, and falls back on what was known before.
+async fn catalogue(
+    cache: &Cache,
+    matters: impl Fn(Option<&Catalogue>) -> bool,
+) -> Result<Catalogue, String> {
+    let known = match cache.cached_catalogue() {
+        Some(CachedCatalogue { catalogue, is_fresh: true }) => return Ok(catalogue),
+        stale => stale.map(|stale| stale.catalogue),
+    };
+    if !matters(known.as_ref()) {
+        return Ok(known.unwrap_or_default());
+    }
+    let fetched = match timeout(INDEX_LIMIT, cache.fetch_catalogue()).await {
+        Ok(fetched) => fetched.map_err(|error| error.to_string()),
+        Err(_) => Err(format!("conda-forge's index did not arrive in {} s", INDEX_LIMIT.as_secs())),
+    };
+    fetched.or_else(|why| {
+        let known = known.ok_or_else(|| why.clone())?;
+        tracing::warn!("{why}; going by the versions that were listed last time");
+        Ok(known)
+    })
+}
+
+/// Why `cell` would not run to its end on these agents.
+pub(crate) fn caveat(cell: &PlannedCell, agents: &[Agent]) -> Option<String> {
+    if let Some(why) = &cell.unpinned {
+        return Some(format!("will be an error: {why}"));
+    }
+    match Class::Build(cell.needs.clone()).takers(agents) {
+        Err(why) => Some(format!("will not run: {why}")),
+        Ok(takers) => {
+            let lacking =
+                cell.needs.gpus.as_ref().filter(|_| !cell.needs.has_gpus_on(&takers[0].node))?;
+            Some(format!("will only be built: no node has {} × {lacking}", lacking.count))
+        }
+    }
+}
+
+/// The toolchains that the plan needs and no agent has.
+pub(crate) async fn downloads(plan: &Plan, agents: &[Agent], cache: &Cache) -> Vec<v1::Download> {
+    let bare = Node::default();
+    let recipes =
+        plan.cells.iter().filter(|cell| cell.unpinned.is_none()).flat_map(
+            |cell| match Class::Build(cell.needs.clone()).takers(agents) {
+                Ok(takers) => Recipe::all_for(&cell.setup, &takers[0].node),
+                Err(_) if agents.is_empty() => Recipe::all_for(&cell.setup, &bare),
+                Err(_) => Vec::new(),
+            },
+        );
+    let is_missing =
+        |recipe: &Recipe| !agents.iter().any(|agent| agent.node.installed.contains(&recipe.name()));
+    let recipes = recipes.sorted().dedup().filter(is_missing).collect_vec();
+    if recipes.is_empty() {
+        return Vec::new();
+    }
+    let sizes = timeout(INDEX_LIMIT, cache.download_sizes(&recipes)).await;
+    let mut sizes = sizes.ok().and_then(Result::ok).unwrap_or_default().into_iter();
+    recipes
+        .iter()
+        .map(|recipe| v1::Download { toolchain: recipe.to_string(), bytes: sizes.next() })
+        .collect()
+}

@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.18)
+project(saxpy LANGUAGES CXX)
+
+set(SAXPY_BACKEND opencl CACHE STRING "cuda, hip or opencl")
+set(CMAKE_CXX_STANDARD 17)
+
+if(SAXPY_BACKEND STREQUAL "cuda")
+  enable_language(CUDA)
+  add_library(saxpy src/cuda.cu)
+elseif(SAXPY_BACKEND STREQUAL "hip")
+  find_package(hip REQUIRED)
+  add_library(saxpy src/hip.cpp)
+  target_link_libraries(saxpy PRIVATE hip::device)
+elseif(SAXPY_BACKEND STREQUAL "opencl")
+  find_package(OpenCL REQUIRED)
+  add_library(saxpy src/opencl.cpp)
+  target_link_libraries(saxpy PRIVATE OpenCL::OpenCL)
+else()
+  message(FATAL_ERROR "SAXPY_BACKEND is '${SAXPY_BACKEND}'; choose cuda, hip or opencl")
+endif()
+target_include_directories(saxpy PUBLIC include)
+
+add_executable(saxpy-bench bench/bench.cpp)
+target_link_libraries(saxpy-bench PRIVATE saxpy)
+
+enable_testing()
+add_executable(saxpy-test tests/test.cpp)
+target_link_libraries(saxpy-test PRIVATE saxpy)
+# One element, one short of a block, one past it, and many blocks.
+foreach(length 1 255 257 1000003)
+  add_test(NAME length-${length} COMMAND saxpy-test ${length})
+endforeach()

@@ -1,0 +1,4 @@
+#include <hip/hip_runtime.h>
+
+#define GPU(name) hip##name
+#include "gpu.inl"

@@ -1,0 +1,53 @@
+//! The built-in axes: their names, and which values they take.
+
+use crate::{
+    Arch, BadValue, Cmake, Compiler, Toolkit, Vendor, Version,
+    spelling::{word, words},
+};
+
+pub const OS: &str = "os";
+pub const CMAKE: &str = "cmake";
+pub const TOOLKIT: &str = "toolkit";
+pub const VENDOR: &str = "vendor";
+pub const COMPILER: &str = "compiler";
+pub const LAYOUT: &str = "layout";
+pub const ARCH: &str = "arch";
+pub const GPU: &str = "gpu";
+pub const DRIVER: &str = "driver";
+
+pub(crate) const BUILT_IN: [&str; 9] =
+    [OS, CMAKE, TOOLKIT, VENDOR, COMPILER, LAYOUT, ARCH, GPU, DRIVER];
+
+/// The value of `gpu` and `driver` when they are left out.
+pub(crate) const ANY: &str = "any";
+/// The value of `compiler` and `arch` when they are left out.
+pub(crate) const AUTO: &str = "auto";
+
+words! {
+    enum Layout { Standard, Conda, Split, Wheels }
+}
+
+/// Whether `value` is well formed for `axis`. Whether it can be had is another question.
+pub(crate) fn validate(axis: &str, value: &str) -> Result<(), BadValue> {
+    if value.is_empty() || value.contains(char::is_control) {
+        return Err(BadValue::new(
+            "an axis value must be one line of text, and not empty",
+            "give the value a name, such as \"none\"",
+        ));
+    }
+    match axis {
+        CMAKE => value.parse::<Cmake>().map(drop),
+        TOOLKIT => value.split('+').try_for_each(|part| part.parse::<Toolkit>().map(drop)),
+        VENDOR => word::<Vendor>("vendor", value).map(drop),
+        COMPILER => value.parse::<Compiler>().map(drop),
+        LAYOUT => word::<Layout>("layout", value).map(drop),
+        ARCH if value != AUTO => value.parse::<Arch>().map(drop),
+        DRIVER if value != ANY => value.parse::<Version>().map(drop),
+        _ => Ok(()),
+    }
+}
+
+/// The environment variable that holds a cell's value for `axis`.
+pub(crate) fn variable(axis: &str) -> String {
+    format!("MATRIX_{}", axis.to_uppercase().replace('-', "_"))
+}

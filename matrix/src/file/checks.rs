@@ -1,0 +1,136 @@
+//! Reading the checks, and the settings that `[[override]]` can change.
+
+use std::collections::HashSet;
+
+use super::{
+    MatrixFile,
+    value::{Table, Value, unsupported},
+};
+use crate::{
+    BadValue, Check, Components, Format, Template, Variable,
+    settings::{CheckSettings, DeviceCheck, Env, Settings},
+    spelling::word,
+    suggest,
+};
+
+pub(super) fn through(table: &mut Table) -> Option<Check> {
+    let value = table.get("through")?;
+    value.accept(word("check", value.text()?))
+}
+
+impl MatrixFile {
+    pub(super) fn read_settings(&self, table: &mut Table, components: &Components) -> Settings {
+        let component = |item: Value| {
+            let name = item.text()?;
+            if components.contains_key(name) {
+                return Some(name.to_owned());
+            }
+            item.refuse(BadValue::unknown("component", name, components.keys().map(String::as_str)))
+        };
+        let mut check = |key, reserved: &[&'static str]| {
+            table.get(key)?.fields(|table| {
+                table.unsupported(reserved);
+                let command = table.get("command");
+                self.read_check(table, command)
+            })
+        };
+        let discover = check("discover", &["preset", "audit"]).unwrap_or_default();
+        let compile = check("compile", &[]).unwrap_or_default();
+        table.unsupported(&["packages", "generator", "secrets", "needs", "same_node"]);
+        let listed = table.get("components").map(Value::items).unwrap_or_default();
+        Settings {
+            components: listed.into_iter().filter_map(component).collect(),
+            env: self.read_env(table),
+            through: through(table),
+            allow_failure: table.get("allow_failure").and_then(Value::name),
+            discover,
+            compile,
+        }
+    }
+
+    pub(super) fn read_device_checks(&self, top: &mut Table, check: Check) -> Vec<DeviceCheck> {
+        let is_bench = check == Check::Bench;
+        top.each(if is_bench { "bench" } else { "test" }, |table| {
+            let command = if is_bench {
+                table.unsupported(&["threshold", "pattern"]);
+                table.require("command", "[\"./my-benchmark\"]")
+            } else {
+                table.get("command")
+            };
+            DeviceCheck {
+                check,
+                label: table.get("name").and_then(Value::name),
+                when: self.read_selector(table.get("when")),
+                gpus: table.get("gpus").and_then(Value::count),
+                format: table
+                    .get("format")
+                    .and_then(|value| format(value, check, command.is_some())),
+                settings: self.read_check(table, command),
+            }
+        })
+    }
+
+    fn read_check(&self, table: &mut Table, command: Option<Value>) -> CheckSettings {
+        let arguments = |list: Value| {
+            Some(
+                list.arguments()?.into_iter().filter_map(|item| self.read_template(item)).collect(),
+            )
+        };
+        CheckSettings {
+            command: command.and_then(arguments),
+            options: table.get("options").and_then(arguments).unwrap_or_default(),
+            env: self.read_env(table),
+            timeout: table.get("timeout").and_then(Value::duration),
+        }
+    }
+
+    fn read_env(&self, table: &mut Table) -> Env {
+        let variable = |entry: Value| {
+            let name = entry.key();
+            if name.is_empty() || name.contains(['=', '\0']) {
+                let cause = format!("`{name}` cannot name an environment variable");
+                return entry.refuse_key(BadValue::new(cause, "write `NAME = \"value\"`"));
+            }
+            Some((name.to_owned(), self.read_template(entry)?))
+        };
+        table.get("env").map(Value::entries).into_iter().flatten().filter_map(variable).collect()
+    }
+
+    fn read_template(&self, value: Value) -> Option<Template> {
+        let template: Template = value.accept(value.word()?.parse())?;
+        let mut reported = HashSet::new();
+        for variable in template.variables() {
+            if let Variable::Axis(name) = variable
+                && self.check_axis(name).is_err()
+                && reported.insert(name)
+            {
+                let help = if name.chars().any(char::is_lowercase) {
+                    suggest(name, self.axis_names().chain(Variable::FIXED))
+                } else {
+                    format!(
+                        "write `${{env.{name}}}` for the cell's environment, or `$${{{name}}}` for the text itself"
+                    )
+                };
+                value.refuse::<()>(BadValue::new(format!("unknown variable `${{{name}}}`"), help));
+            }
+        }
+        Some(template)
+    }
+}
+
+fn format(value: Value, check: Check, has_command: bool) -> Option<Format> {
+    match (check, value.text()?) {
+        (Check::Test, "junit") if has_command => Some(Format::Junit),
+        (Check::Test, "junit") => value.refuse(BadValue::new(
+            "`format` describes the report of a `command`, and this test has none",
+            "remove it: CTest's results are read without being asked for",
+        )),
+        (Check::Test, other) => value.refuse(BadValue::unknown("test format", other, ["junit"])),
+        (_, "csv") => Some(Format::Csv),
+        (_, name @ ("nvbench" | "google-benchmark" | "regex")) => value.refuse(unsupported(
+            &format!("the format `{name}`"),
+            "use \"csv\", or leave `format` out to time the whole command",
+        )),
+        (_, other) => value.refuse(BadValue::unknown("bench format", other, ["csv"])),
+    }
+}

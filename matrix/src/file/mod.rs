@@ -1,0 +1,126 @@
+//! `kernelyard.toml`: what it holds, and reading it with every problem found at once.
+
+mod axes;
+mod checks;
+mod plans;
+mod problem;
+mod value;
+
+use std::path::PathBuf;
+
+use indexmap::IndexMap;
+use toml::de::DeTable;
+
+pub use self::problem::Problem;
+use self::{problem::Problems, value::Table};
+use crate::{
+    BadValue, Check, Components, Require, Selector, axis,
+    settings::{DeviceCheck, Settings},
+};
+
+/// Axis to values, none of the lists empty.
+type AxisValues = IndexMap<String, Vec<String>>;
+
+#[derive(Clone, Debug, Default)]
+pub struct MatrixFile {
+    /// The project's name; that of the file's folder, if absent.
+    pub name: Option<String>,
+    /// The folder to snapshot, relative to the file's.
+    pub source: PathBuf,
+    pub(crate) axes: AxisValues,
+    pub(crate) base: Settings,
+    pub(crate) overrides: Vec<(Selector, Settings)>,
+    /// Tests, then benches.
+    pub(crate) device_checks: Vec<DeviceCheck>,
+    pub(crate) excludes: Vec<Exclude>,
+    pub(crate) includes: Vec<Include>,
+    pub(crate) plans: IndexMap<String, PlanSettings>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Exclude {
+    pub when: Selector,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Include {
+    pub axes: AxisValues,
+    /// Every plan, if absent.
+    pub plans: Option<Vec<String>>,
+    pub through: Option<Check>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PlanSettings {
+    pub cover: Cover,
+    pub only: Selector,
+    pub through: Option<Check>,
+    pub require: Option<Require>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Cover {
+    #[default]
+    All,
+    IncludesOnly,
+}
+
+impl MatrixFile {
+    pub const MAX_BYTES: usize = 1 << 20;
+
+    /// Reads a file, or returns all of its problems in the order of their lines.
+    pub fn parse(text: &str, components: &Components) -> Result<Self, Vec<Problem>> {
+        let problems = Problems::new(text);
+        if text.len() > Self::MAX_BYTES {
+            problems
+                .add(0..0, BadValue::new("the file is larger than 1 MiB", "is it the right one?"));
+            return Err(problems.into_sorted());
+        }
+        let (document, errors) = DeTable::parse_recoverable(text);
+        for error in &errors {
+            problems.add_syntax(error);
+        }
+        let file = Self::read(Table::root(document.get_ref(), &problems), components);
+        let problems = problems.into_sorted();
+        if problems.is_empty() { Ok(file) } else { Err(problems) }
+    }
+
+    /// Axes and includes come first: the rest may only name what they declare.
+    fn read(mut top: Table, components: &Components) -> Self {
+        let mut file = Self {
+            name: top.get("name").and_then(|name| name.name()),
+            source: top.get("source").and_then(|source| source.text()).unwrap_or(".").into(),
+            ..Self::default()
+        };
+        file.axes = top.get("axes").map(axes::declared).unwrap_or_default();
+        let plans = top.get("plans").map(|plans| plans.entries()).unwrap_or_default();
+        let plan_names: Vec<_> = plans.iter().map(|plan| plan.key()).collect();
+        file.includes = top.each("include", |table| file.read_include(table, &plan_names));
+        file.excludes = top.each("exclude", |table| file.read_exclude(table));
+        file.plans = plans.iter().map(|&plan| (plan.key().into(), file.read_plan(plan))).collect();
+
+        file.base = file.read_settings(&mut top, components);
+        file.overrides = top.each("override", |table| {
+            (file.required_selector(table), file.read_settings(table, components))
+        });
+        file.device_checks = [Check::Test, Check::Bench]
+            .into_iter()
+            .flat_map(|check| file.read_device_checks(&mut top, check))
+            .collect();
+        top.unsupported(&["define"]);
+        top.finish();
+        file
+    }
+
+    fn axis_names(&self) -> impl Iterator<Item = &str> {
+        self.axes.keys().map(String::as_str).chain(axis::BUILT_IN)
+    }
+
+    pub(crate) fn check_axis(&self, name: &str) -> Result<(), BadValue> {
+        if self.axes.contains_key(name) || axis::BUILT_IN.contains(&name) {
+            return Ok(());
+        }
+        Err(BadValue::unknown("axis", name, self.axis_names()))
+    }
+}

@@ -1,0 +1,105 @@
+//! Jobs: the checks that one agent does in one go, complete without the file that they came from.
+
+use std::{fmt, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::{Check, GpuNeed, Setup, Template, Variable, spelling::words};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobId(pub i64);
+
+/// One try at a job. Numbers start at 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AttemptId {
+    pub job: JobId,
+    pub number: u32,
+}
+
+impl fmt::Display for AttemptId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.job.0, self.number)
+    }
+}
+
+words! {
+    pub enum JobKind {
+        /// Discover and compile. Needs no GPU.
+        Build,
+        /// Test and bench, in the tree that a build job left.
+        Device,
+    }
+}
+
+impl Check {
+    pub fn job_kind(self) -> JobKind {
+        match self {
+            Self::Discover | Self::Compile => JobKind::Build,
+            Self::Test | Self::Bench => JobKind::Device,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JobSpec {
+    pub kind: JobKind,
+    /// The digest of the snapshot's manifest.
+    pub source: String,
+    pub setup: Setup,
+    /// Set in order, on top of the toolchain's environment.
+    pub env: Vec<(String, Template)>,
+    pub steps: Vec<Step>,
+    /// Which GPUs the steps may use; set for device jobs that want any.
+    pub gpus: Option<GpuNeed>,
+}
+
+/// An attempt that an agent should be running.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assignment {
+    pub attempt: AttemptId,
+    pub spec: JobSpec,
+    /// For a device job: the attempt, on the same agent, whose tree it runs in.
+    pub build: Option<AttemptId>,
+}
+
+/// How to do one check.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Step {
+    pub check: Check,
+    /// The `name` of a `[[test]]` or `[[bench]]`.
+    pub label: Option<String>,
+    /// Replaces CMake's or CTest's own command.
+    pub command: Option<Vec<Template>>,
+    pub options: Vec<Template>,
+    pub env: Vec<(String, Template)>,
+    pub timeout: Duration,
+    pub gpus: u32,
+    pub format: Option<Format>,
+}
+
+impl Step {
+    /// Whether the command is told where `${output}` is.
+    pub fn names_output(&self) -> bool {
+        let values = self.env.iter().map(|(_, value)| value);
+        let templates = self.command.iter().flatten().chain(&self.options).chain(values);
+        templates.flat_map(Template::variables).any(|variable| *variable == Variable::Output)
+    }
+
+    pub(crate) fn uses_cmake(&self) -> bool {
+        self.command.as_ref().and_then(|command| command.first()).is_none_or(|program| {
+            ["cmake", "ctest", "cpack"].contains(&program.to_string().as_str())
+        })
+    }
+}
+
+words! {
+    /// How a command reports its tests or its figures.
+    pub enum Format { Junit, Csv }
+}
+
+/// A digest that is equal for equal values, to use as a key.
+pub fn fingerprint(value: &impl Serialize) -> String {
+    let json = serde_json::to_vec(value).expect("keys are plain data");
+    hex::encode(&Sha256::digest(json)[..16])
+}

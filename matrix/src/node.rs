@@ -1,0 +1,191 @@
+//! What a node has, what a job needs, and whether the two fit.
+
+use std::{fmt, path::PathBuf};
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::{Arch, Family, Toolkit, Vendor, Version};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Node {
+    pub name: String,
+    /// How many jobs it runs at once.
+    pub slots: u32,
+    pub gpus: Vec<Gpu>,
+    /// The version of its own CMake.
+    pub cmake: Option<Version>,
+    /// Its own toolkits, newest first.
+    pub toolkits: Vec<NodeToolkit>,
+    /// The names of the toolchains in its cache.
+    pub installed: Vec<String>,
+}
+
+impl Node {
+    pub fn toolkit(&self, wanted: &Toolkit, components: &[String]) -> Option<&NodeToolkit> {
+        NodeToolkit::best(&self.toolkits, wanted, components)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeToolkit {
+    pub family: Family,
+    pub version: Version,
+    pub root: PathBuf,
+    pub components: Vec<String>,
+}
+
+impl NodeToolkit {
+    /// The first of `toolkits` that is `wanted` and has all of `components`.
+    pub fn best<'a>(
+        toolkits: &'a [Self],
+        wanted: &Toolkit,
+        components: &[String],
+    ) -> Option<&'a Self> {
+        toolkits.iter().find(|own| {
+            own.family == wanted.family
+                && wanted.version.as_ref().is_none_or(|series| own.version.is_within(series))
+                && components.iter().all(|component| own.components.contains(component))
+        })
+    }
+}
+
+impl fmt::Display for NodeToolkit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.family, self.version)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gpu {
+    pub vendor: Vendor,
+    /// What `CUDA_VISIBLE_DEVICES` or `ROCR_VISIBLE_DEVICES` calls it.
+    pub id: String,
+    pub model: String,
+    /// Old kernels do not tell.
+    pub arch: Option<Arch>,
+    pub memory_bytes: u64,
+    pub driver: Option<Version>,
+}
+
+impl fmt::Display for Gpu {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let driver = self.driver.as_ref().map(|driver| format!("driver {driver}"));
+        match self.arch.iter().map(Arch::to_string).chain(driver).join(", ").as_str() {
+            "" => f.write_str(&self.model),
+            details => write!(f, "{} ({details})", self.model),
+        }
+    }
+}
+
+/// What a build job asks of a node. Jobs with equal needs form one class.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Needs {
+    pub system_cmake: bool,
+    /// A toolkit that cannot be installed, so that the node must have it.
+    pub toolkit: Option<Toolkit>,
+    /// The components that this toolkit must have.
+    pub components: Vec<String>,
+    /// What the later checks want. A node without can still build.
+    pub gpus: Option<GpuNeed>,
+}
+
+impl Needs {
+    /// Why `node` cannot build the job, if it cannot.
+    pub fn unmet_by(&self, node: &Node) -> Option<String> {
+        let name = &node.name;
+        if self.system_cmake && node.cmake.is_none() {
+            return Some(format!(
+                "{name} has no CMake of its own: install one, or name a version on the `cmake` axis"
+            ));
+        }
+        let wanted = self.toolkit.as_ref()?;
+        if node.toolkit(wanted, &self.components).is_some() {
+            return None;
+        }
+        if let Some(own) = node.toolkit(wanted, &[]) {
+            let lacking = self.components.iter().filter(|name| !own.components.contains(name));
+            return Some(format!("the {own} on {name} lacks {}", lacking.format(", ")));
+        }
+        let others = node.toolkits.iter().filter(|own| own.family == wanted.family).join(", ");
+        Some(match others.as_str() {
+            "" => format!("{name} has no {wanted}, and kernelyard cannot install it"),
+            _ => format!("{name} has no {wanted}, only {others}"),
+        })
+    }
+
+    pub fn has_gpus_on(&self, node: &Node) -> bool {
+        self.gpus.as_ref().is_some_and(|need| need.among(&node.gpus).len() >= need.count as usize)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuNeed {
+    pub vendor: Vendor,
+    /// The most that any one check wants.
+    pub count: u32,
+    pub arch: Option<Arch>,
+    /// A word of the model's name, such as `H100`.
+    pub model: Option<String>,
+    pub driver: Option<Version>,
+}
+
+impl GpuNeed {
+    pub fn among<'a>(&self, gpus: &'a [Gpu]) -> Vec<&'a Gpu> {
+        gpus.iter().filter(|gpu| self.accepts(gpu)).collect()
+    }
+
+    fn accepts(&self, gpu: &Gpu) -> bool {
+        // Whole words, so that an A10 is not an A100.
+        let words = |name: &str| format!(" {} ", name.to_lowercase().replace(['-', '_'], " "));
+        gpu.vendor == self.vendor
+            && self
+                .arch
+                .as_ref()
+                .zip(gpu.arch.as_ref())
+                .is_none_or(|(built, has)| built.runs_on(has))
+            && self.model.as_ref().is_none_or(|model| words(&gpu.model).contains(&words(model)))
+            && self.driver.as_ref().is_none_or(|series| {
+                gpu.driver.as_ref().is_some_and(|driver| driver.is_within(series))
+            })
+    }
+}
+
+impl fmt::Display for GpuNeed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.vendor.title(), self.model.as_deref().unwrap_or("GPU"))?;
+        if let Some(arch) = &self.arch {
+            write!(f, " for {arch}")?;
+        }
+        self.driver.as_ref().map_or(Ok(()), |driver| write!(f, " with driver {driver}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_gpu_fits_by_architecture_model_and_driver() {
+        let a100 = [Gpu {
+            vendor: Vendor::Nvidia,
+            id: "GPU-1".into(),
+            model: "NVIDIA A100-SXM4-40GB".into(),
+            arch: "sm_80".parse().ok(),
+            memory_bytes: 40 << 30,
+            driver: "580.65.06".parse().ok(),
+        }];
+        let fits = |arch: &str, model: Option<&str>, driver: &str| {
+            let (arch, model, driver) =
+                (arch.parse().ok(), model.map(Into::into), driver.parse().ok());
+            !GpuNeed { vendor: Vendor::Nvidia, count: 1, arch, model, driver }
+                .among(&a100)
+                .is_empty()
+        };
+        assert!(fits("sm_75", Some("a100"), "580"));
+        assert!(!fits("sm_90", None, ""));
+        assert!(!fits("sm_75a", None, ""));
+        assert!(!fits("sm_80", Some("A10"), ""));
+        assert!(!fits("sm_80", None, "570"));
+    }
+}

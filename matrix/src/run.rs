@@ -1,0 +1,225 @@
+//! Runs and their results. Serialised, these types are the output of `--json`.
+
+use std::{collections::BTreeMap, fmt, num::ParseIntError, str::FromStr};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Cell, CellOutcome, Check, Exclusion, Gpu, Outcome, TestOutcome, Verdict,
+    spelling::{serde_as_text, words},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RunId(pub i64);
+
+impl FromStr for RunId {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, ParseIntError> {
+        text.parse().map(Self)
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+serde_as_text!(RunId);
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Run {
+    #[serde(flatten)]
+    pub summary: RunSummary,
+    pub cells: Vec<CellResult>,
+    pub excluded: Vec<Exclusion>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct RunSummary {
+    pub id: RunId,
+    pub project: String,
+    pub plan: Option<String>,
+    #[serde(flatten)]
+    pub origin: Origin,
+    pub state: RunState,
+    pub verdict: Option<Verdict>,
+    /// Empty until the run has ended.
+    pub tally: Tally,
+    pub submitted_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+}
+
+/// How many cells ended in each way.
+pub type Tally = BTreeMap<CellOutcome, u32>;
+
+/// What a run was made on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Origin {
+    /// The digest of the snapshot's manifest.
+    pub source: String,
+    #[serde(rename = "ref")]
+    pub git_ref: Option<String>,
+    pub commit: Option<String>,
+    /// Whether the snapshot differs from that commit.
+    pub dirty: bool,
+}
+
+words! {
+    pub enum RunState { Running, Finished, Cancelled }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct CellResult {
+    #[serde(flatten)]
+    pub cell: Cell,
+    /// Absent until every check has ended.
+    pub outcome: Option<CellOutcome>,
+    /// Why the cell did not pass.
+    pub reason: Option<String>,
+    pub diagnosis: Option<Diagnosis>,
+    pub allow_failure: Option<String>,
+    pub checks: Vec<CheckResult>,
+    pub facts: Facts,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub activity: Option<Activity>,
+}
+
+impl CellResult {
+    /// Derives the outcome, the reason and the diagnosis from the checks.
+    pub fn new(cell: Cell, checks: Vec<CheckResult>) -> Self {
+        let (outcome, deciding) = CellOutcome::of(&checks).unzip();
+        let deciding = deciding.flatten();
+        Self {
+            cell,
+            outcome,
+            reason: deciding.and_then(|check| check.reason.clone()),
+            diagnosis: deciding.and_then(|check| check.diagnosis.clone()),
+            allow_failure: None,
+            checks,
+            facts: Facts::default(),
+            activity: None,
+        }
+    }
+
+    /// The first check that failed.
+    pub fn failure(&self) -> Option<&CheckResult> {
+        self.checks.iter().find(|check| check.outcome == Some(Outcome::Failed))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct CheckResult {
+    pub name: Check,
+    pub label: Option<String>,
+    /// Absent until the check has ended.
+    pub outcome: Option<Outcome>,
+    pub reason: Option<String>,
+    pub seconds: f64,
+    pub timed_out: bool,
+    pub diagnosis: Option<Diagnosis>,
+    pub tests: Vec<TestResult>,
+    pub measurements: Vec<Measurement>,
+}
+
+impl CheckResult {
+    pub fn pending(name: Check, label: Option<String>) -> Self {
+        Self {
+            name,
+            label,
+            outcome: None,
+            reason: None,
+            seconds: 0.0,
+            timed_out: false,
+            diagnosis: None,
+            tests: Vec::new(),
+            measurements: Vec::new(),
+        }
+    }
+
+    pub fn ended(self, outcome: Outcome, reason: impl Into<String>) -> Self {
+        Self { outcome: Some(outcome), reason: Some(reason.into()), ..self }
+    }
+
+    /// Why the checks that depend on this one do not run.
+    pub fn as_obstacle(&self) -> String {
+        format!("{} did not pass", self.title())
+    }
+
+    /// `compile`, or `bench saxpy`.
+    pub fn title(&self) -> String {
+        match &self.label {
+            Some(label) => format!("{} {label}", self.name),
+            None => self.name.to_string(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct TestResult {
+    pub name: String,
+    pub outcome: TestOutcome,
+    pub seconds: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Measurement {
+    pub name: String,
+    pub value: f64,
+    pub unit: String,
+    /// Which launch of the benchmark gave it, from 0. Samples of one process are not independent.
+    pub process: u32,
+    pub gpu: Option<String>,
+}
+
+impl Measurement {
+    pub fn new(name: &str, value: f64, unit: &str) -> Self {
+        Self { name: name.to_owned(), value, unit: unit.to_owned(), process: 0, gpu: None }
+    }
+}
+
+/// What a cell really ran on.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Facts {
+    pub node: Option<String>,
+    /// `cmake`, `toolkit` and `compiler`, each with its exact version.
+    pub tools: BTreeMap<String, String>,
+    /// The installed packages, as `name=version=build`.
+    pub packages: Vec<String>,
+    pub gpus: Vec<Gpu>,
+    /// Where the copy of the source was, as it shows in the logs.
+    pub source_folder: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Diagnosis {
+    pub cause: Cause,
+    /// The finer kind.
+    pub rule: String,
+    pub summary: String,
+    /// The lines of the log that matter.
+    pub evidence: Vec<String>,
+    pub remedy: Option<String>,
+}
+
+words! {
+    pub enum Cause { TestFailure, Timeout, Unknown }
+}
+
+/// What an unfinished cell is doing or waiting for. It is shown, and never stored.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Activity {
+    pub text: String,
+    /// Bytes of a download so far, out of `total_bytes`; both are 0 for other work.
+    pub done_bytes: u64,
+    pub total_bytes: u64,
+}
+
+impl Activity {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+}

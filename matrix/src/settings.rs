@@ -1,0 +1,80 @@
+//! The keys that `[[override]]` can change, how they merge, and the steps that they make.
+
+use std::time::Duration;
+
+use indexmap::IndexMap;
+
+use crate::{Axes, Check, Format, Selector, Step, Template};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60 * 60);
+
+pub(crate) type Env = IndexMap<String, Template>;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Settings {
+    pub components: Vec<String>,
+    pub env: Env,
+    pub through: Option<Check>,
+    pub allow_failure: Option<String>,
+    pub discover: CheckSettings,
+    pub compile: CheckSettings,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct CheckSettings {
+    pub command: Option<Vec<Template>>,
+    pub options: Vec<Template>,
+    pub env: Env,
+    pub timeout: Option<Duration>,
+}
+
+/// A `[[test]]` or a `[[bench]]`.
+#[derive(Clone, Debug)]
+pub(crate) struct DeviceCheck {
+    pub check: Check,
+    pub label: Option<String>,
+    pub when: Selector,
+    pub gpus: Option<u32>,
+    pub format: Option<Format>,
+    pub settings: CheckSettings,
+}
+
+impl Settings {
+    /// Lists append, tables merge, and `command` and the rest replace.
+    pub(crate) fn merge(&mut self, later: &Self) {
+        self.components.extend_from_slice(&later.components);
+        self.env.extend(later.env.clone());
+        self.through = later.through.or(self.through);
+        self.allow_failure = later.allow_failure.clone().or(self.allow_failure.take());
+        self.discover.merge(&later.discover);
+        self.compile.merge(&later.compile);
+    }
+}
+
+impl CheckSettings {
+    fn merge(&mut self, later: &Self) {
+        self.command = later.command.clone().or(self.command.take());
+        self.options.extend_from_slice(&later.options);
+        self.env.extend(later.env.clone());
+        self.timeout = later.timeout.or(self.timeout);
+    }
+
+    /// The step for a cell with these values, unless an empty command skips it.
+    pub(crate) fn step(&self, check: Check, axes: &Axes) -> Option<Step> {
+        let fill = |list: &Vec<Template>| list.iter().map(|item| item.with_axes(axes)).collect();
+        (!self.command.as_ref().is_some_and(Vec::is_empty)).then(|| Step {
+            check,
+            label: None,
+            command: self.command.as_ref().map(fill),
+            options: fill(&self.options),
+            env: fill_env(&self.env, axes),
+            timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
+            gpus: 0,
+            format: None,
+        })
+    }
+}
+
+pub(crate) fn fill_env(env: &Env, axes: &Axes) -> Vec<(String, Template)> {
+    env.iter().map(|(name, value)| (name.clone(), value.with_axes(axes))).collect()
+}

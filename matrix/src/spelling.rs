@@ -1,0 +1,82 @@
+//! Values as text: what is wrong with one, and what its writer probably meant.
+
+use itertools::Itertools;
+
+/// Why a piece of text is not the value that it should be, and what to write instead.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}; {help}")]
+pub struct BadValue {
+    pub cause: String,
+    pub help: String,
+}
+
+impl BadValue {
+    pub(crate) fn new(cause: impl Into<String>, help: impl Into<String>) -> Self {
+        Self { cause: cause.into(), help: help.into() }
+    }
+
+    pub(crate) fn unknown<'a>(
+        what: &str,
+        text: &str,
+        known: impl IntoIterator<Item = &'a str>,
+    ) -> Self {
+        Self::new(format!("unknown {what} `{text}`"), suggest(text, known))
+    }
+}
+
+/// Advice for someone who wrote `text`: the known word that it resembles, or else all of them.
+pub fn suggest<'a>(text: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known = known.into_iter().unique().collect_vec();
+    let text = text.to_lowercase();
+    let nearest = known
+        .iter()
+        .filter(|word| word.len().abs_diff(text.len()) <= 3)
+        .map(|word| (strsim::osa_distance(&text, &word.to_lowercase()), word))
+        .filter(|(distance, word)| *distance <= word.len().div_ceil(4))
+        .min_by_key(|(distance, _)| *distance);
+    match nearest {
+        Some((_, word)) => format!("did you mean `{word}`?"),
+        None if known.is_empty() => "there is none to choose from".to_owned(),
+        None => format!("choose from {}", known.iter().map(|word| format!("`{word}`")).join(", ")),
+    }
+}
+
+/// Reads one word of an enum.
+pub(crate) fn word<T>(what: &str, text: &str) -> Result<T, BadValue>
+where
+    T: std::str::FromStr + strum::VariantNames,
+{
+    text.parse().map_err(|_| BadValue::unknown(what, text, T::VARIANTS.iter().copied()))
+}
+
+/// Stores types as the text that people write for them.
+macro_rules! serde_as_text {
+    ($($type:ty),+) => {$(
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    )+};
+}
+
+/// Declares an enum whose variants are written in kebab-case everywhere.
+macro_rules! words {
+    ($(#[$meta:meta])* $visibility:vis enum $name:ident { $($variants:tt)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        #[derive(strum::Display, strum::EnumString, strum::VariantNames)]
+        #[serde(rename_all = "kebab-case")]
+        #[strum(serialize_all = "kebab-case")]
+        $visibility enum $name { $($variants)* }
+    };
+}
+
+pub(crate) use {serde_as_text, words};

@@ -1,0 +1,146 @@
+//! Which of our types is which message, field by field.
+
+use std::{path::PathBuf, time::Duration};
+
+use jiff::Timestamp;
+use kernelyard_matrix::{self as matrix, CellId, CellOutcome, JobId, Template};
+
+use crate::{
+    Malformed, Numbered,
+    codec::{Codec, Number, Required, Same, Text, Twin},
+    v1,
+};
+
+macro_rules! twin_enums {
+    ($($name:ident { $($variant:ident),+ })+) => {$(
+        impl Numbered for matrix::$name {
+            fn number(self) -> i32 {
+                match self { $(Self::$variant => v1::$name::$variant.into()),+ }
+            }
+
+            fn from_number(number: i32) -> Result<Self, Malformed> {
+                match number.try_into().map_err(Malformed::new)? {
+                    $(v1::$name::$variant => Ok(Self::$variant),)+
+                    v1::$name::Unspecified => Err(Malformed::missing::<v1::$name>()),
+                }
+            }
+        }
+    )+};
+}
+
+/// Both structs are built in full, so a field that is forgotten here does not compile.
+macro_rules! twin_structs {
+    (@codec) => { Same };
+    (@codec $codec:ty) => { $codec };
+    ($($name:ident { $($field:ident $(: $codec:ty)?),+ $(,)? })+) => {$(
+        impl From<matrix::$name> for v1::$name {
+            fn from(value: matrix::$name) -> Self {
+                Self { $($field: <twin_structs!(@codec $($codec)?)>::encode(value.$field)),+ }
+            }
+        }
+
+        impl TryFrom<v1::$name> for matrix::$name {
+            type Error = Malformed;
+
+            fn try_from(wire: v1::$name) -> Result<Self, Malformed> {
+                Ok(Self { $($field: <twin_structs!(@codec $($codec)?)>::decode(wire.$field)?),+ })
+            }
+        }
+    )+};
+}
+
+twin_enums! {
+    Check { Discover, Compile, Test, Bench }
+    Outcome { Passed, Failed, Error, NotRun, Cancelled }
+    TestOutcome { Passed, Failed, Skipped }
+    CellOutcome { Passed, Built, Failed, Error, NotRun, Cancelled }
+    RunState { Running, Finished, Cancelled }
+    Verdict { Pass, Fail, Inconclusive }
+    JobKind { Build, Device }
+}
+
+twin_structs! {
+    Cell { id: Special, axes: Vec<Special>, resolved: Vec<Special> }
+    Exclusion { cell: Required<Twin>, reason }
+    CheckResult {
+        name: Number, label, outcome: Option<Number>, reason, seconds, timed_out,
+        diagnosis: Option<Twin>, tests: Vec<Twin>, measurements: Vec<Twin>,
+    }
+    TestResult { name, outcome: Number, seconds }
+    Measurement { name, value, unit, process, gpu }
+    Diagnosis { cause: Text, rule, summary, evidence, remedy }
+    Facts { node, tools, packages, gpus: Vec<Twin>, source_folder }
+    Activity { text, done_bytes, total_bytes }
+    Gpu { vendor: Text, id, model, arch: Option<Text>, memory_bytes, driver: Option<Text> }
+
+    Run { summary: Required<Twin>, cells: Vec<Twin>, excluded: Vec<Twin> }
+    RunSummary {
+        id: Text, project, plan, origin: Required<Twin>, state: Number, verdict: Option<Number>,
+        tally: Vec<Special>, submitted_at: Required<Special>, ended_at: Option<Special>,
+    }
+    Origin { source, git_ref, commit, dirty }
+    CellResult {
+        cell: Required<Twin>, outcome: Option<Number>, reason, diagnosis: Option<Twin>,
+        allow_failure, checks: Vec<Twin>, facts: Required<Twin>, activity: Option<Twin>,
+    }
+
+    AttemptId { job: Special, number }
+    Node { name, slots, gpus: Vec<Twin>, cmake: Option<Text>, toolkits: Vec<Twin>, installed }
+    NodeToolkit { family: Text, version: Text, root: Special, components }
+    Assignment { attempt: Required<Twin>, spec: Required<Twin>, build: Option<Twin> }
+    JobSpec {
+        kind: Number, source, setup: Required<Twin>, env: Vec<Special>, steps: Vec<Twin>,
+        gpus: Option<Twin>,
+    }
+    Setup { cmake: Text, toolkit: Text, components, compiler: Text, vendor: Text, arch: Option<Text> }
+    Step {
+        check: Number, label, command: Special, options: Vec<Text>, env: Vec<Special>,
+        timeout: Required<Special>, gpus, format: Option<Text>,
+    }
+    GpuNeed { vendor: Text, count, arch: Option<Text>, model, driver: Option<Text> }
+}
+
+/// The fields that no general codec fits.
+struct Special;
+
+macro_rules! special {
+    ($($ours:ty, $wire:ty: $encode:expr, $decode:expr;)+) => {$(
+        impl Codec<$ours, $wire> for Special {
+            fn encode(value: $ours) -> $wire {
+                let encode: fn($ours) -> $wire = $encode;
+                encode(value)
+            }
+
+            fn decode(wire: $wire) -> Result<$ours, Malformed> {
+                let decode: fn($wire) -> Result<$ours, Malformed> = $decode;
+                decode(wire)
+            }
+        }
+    )+};
+}
+
+special! {
+    CellId, String: |id| id.0, |id| Ok(CellId(id));
+    JobId, i64: |id| id.0, |id| Ok(JobId(id));
+    PathBuf, String: |path| path.display().to_string(), |path| Ok(path.into());
+
+    (String, String), v1::AxisValue:
+        |(axis, value)| v1::AxisValue { axis, value },
+        |pair| Ok((pair.axis, pair.value));
+    (String, Template), v1::EnvVar:
+        |(name, value)| v1::EnvVar { name, value: value.to_string() },
+        |pair| Ok((pair.name, Text::decode(pair.value)?));
+    (CellOutcome, u32), v1::Count:
+        |(outcome, cells)| v1::Count { outcome: outcome.number(), cells },
+        |count| Ok((Number::decode(count.outcome)?, count.cells));
+    Option<Vec<Template>>, Vec<String>:
+        |command| <Vec<Text>>::encode(command.unwrap_or_default()),
+        |command| (!command.is_empty()).then(|| <Vec<Text>>::decode(command)).transpose();
+
+    Timestamp, prost_types::Timestamp:
+        |time| prost_types::Timestamp { seconds: time.as_second(), nanos: time.subsec_nanosecond() },
+        |time| Timestamp::new(time.seconds, time.nanos).map_err(Malformed::new);
+    Duration, prost_types::Duration:
+        |time| time.try_into().unwrap_or(prost_types::Duration { seconds: i64::MAX, nanos: 0 }),
+        |time| time.try_into().map_err(Malformed::new);
+}

@@ -1,0 +1,41 @@
+//! What git knows of a folder. Without git, or outside a repository, that is nothing.
+
+use std::{
+    ffi::OsStr,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+/// The commit that a working tree started from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Head {
+    pub commit: String,
+    /// Such as `refs/heads/main`; absent when detached.
+    pub git_ref: Option<String>,
+    /// Whether the folder has changes that the commit lacks.
+    pub dirty: bool,
+}
+
+pub(crate) fn head(folder: &Path) -> Option<Head> {
+    let line = |arguments| Some(String::from_utf8(git(folder, arguments)?).ok()?.trim().to_owned());
+    Some(Head {
+        commit: line(&["rev-parse", "--verify", "HEAD"])?,
+        git_ref: line(&["symbolic-ref", "--quiet", "HEAD"]),
+        dirty: !git(folder, &["status", "--porcelain", "--untracked-files=normal", "."])?
+            .is_empty(),
+    })
+}
+
+/// The tracked files, those of submodules too. They count even where an ignore rule matches them.
+pub(crate) fn tracked(folder: &Path) -> Vec<PathBuf> {
+    let listing = git(folder, &["ls-files", "-z", "--recurse-submodules"]).unwrap_or_default();
+    let names = listing.split(|&byte| byte == 0).filter(|name| !name.is_empty());
+    names.map(|name| folder.join(OsStr::from_bytes(name))).collect()
+}
+
+fn git(folder: &Path, arguments: &[&str]) -> Option<Vec<u8>> {
+    let mut command = Command::new("git");
+    command.arg("--no-optional-locks").args(arguments).current_dir(folder).stdin(Stdio::null());
+    command.output().ok().filter(|output| output.status.success()).map(|output| output.stdout)
+}

@@ -1,0 +1,132 @@
+//! The list of a snapshot's files, and its safe unpacking.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt, fs,
+    io::{self, Read},
+    os::unix::fs::{PermissionsExt, symlink},
+    path::Path,
+    str::FromStr,
+};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+
+use crate::Error;
+
+/// The SHA-256 of a blob, in lower-case hex, and so safe as a file name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Digest(String);
+
+impl Digest {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self(hex::encode(Sha256::digest(bytes)))
+    }
+
+    pub(crate) fn of_file(path: &Path) -> io::Result<Self> {
+        let (mut file, mut hash, mut buffer) = (fs::File::open(path)?, Sha256::new(), [0; 1 << 16]);
+        while let length @ 1.. = file.read(&mut buffer)? {
+            hash.update(&buffer[..length]);
+        }
+        Ok(Self(hex::encode(hash.finalize())))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Digest {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self, Error> {
+        let is_hex =
+            text.len() == 64 && text.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f'));
+        if is_hex {
+            Ok(Self(text))
+        } else {
+            Err(Error::Malformed(format!("{text:?} is not a digest")))
+        }
+    }
+}
+
+impl FromStr for Digest {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        text.to_owned().try_into()
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// Holds what git would of a tree, and no times or owners, so equal trees have equal manifests.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub(crate) entries: BTreeMap<String, Entry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Entry {
+    File(Digest),
+    Executable(Digest),
+    Link(String),
+}
+
+impl Entry {
+    pub(crate) fn blob(&self) -> Option<&Digest> {
+        match self {
+            Self::File(digest) | Self::Executable(digest) => Some(digest),
+            Self::Link(_) => None,
+        }
+    }
+}
+
+impl Manifest {
+    pub fn encode(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("a manifest is plain data")
+    }
+
+    /// Refuses a manifest whose unpacking could write outside its folder.
+    pub fn decode(bytes: &[u8]) -> Result<Self, Error> {
+        let manifest: Self =
+            serde_json::from_slice(bytes).map_err(|error| Error::Malformed(error.to_string()))?;
+        for path in manifest.entries.keys() {
+            let climbs = path.split('/').any(|part| ["", ".", ".."].contains(&part));
+            let mut parents = path.match_indices('/').map(|(end, _)| &path[..end]);
+            if climbs || parents.any(|parent| manifest.entries.contains_key(parent)) {
+                return Err(Error::Malformed(format!("{path:?} may lie outside the tree")));
+            }
+        }
+        Ok(manifest)
+    }
+
+    pub fn blobs(&self) -> BTreeSet<&Digest> {
+        self.entries.values().filter_map(Entry::blob).collect()
+    }
+
+    /// Writes a private copy of the tree into `root`, from a folder of blobs named by digest.
+    pub fn unpack(&self, blobs: &Path, root: &Path) -> Result<(), Error> {
+        for (name, entry) in &self.entries {
+            let path = root.join(name);
+            let copy = |digest: &Digest, mode| {
+                fs::copy(blobs.join(digest.as_str()), &path)?;
+                fs::set_permissions(&path, fs::Permissions::from_mode(mode))
+            };
+            fs::create_dir_all(path.parent().unwrap_or(root))
+                .and_then(|()| match entry {
+                    Entry::File(digest) => copy(digest, 0o644),
+                    Entry::Executable(digest) => copy(digest, 0o755),
+                    Entry::Link(target) => symlink(target, &path),
+                })
+                .map_err(Error::at(&path))?;
+        }
+        Ok(())
+    }
+}
