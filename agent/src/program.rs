@@ -30,7 +30,8 @@ pub fn log_at(level: &str) {
 /// Takes over Ctrl-C, SIGTERM and SIGHUP, so that there is time to end every child process.
 pub fn interruption() -> CancellationToken {
     let interrupted = CancellationToken::new();
-    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+    let hangup = (!ignores_hangups()).then(SignalKind::hangup);
+    for kind in [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup) {
         let mut signals = signal(kind).expect("these signals can be caught");
         let interrupted = interrupted.clone();
         tokio::spawn(async move {
@@ -39,4 +40,12 @@ pub fn interruption() -> CancellationToken {
         });
     }
     interrupted
+}
+
+/// Whether the process runs under `nohup`, which a handler of our own would undo.
+fn ignores_hangups() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
+        .is_some_and(|mask| mask & 1 != 0)
 }

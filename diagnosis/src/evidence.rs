@@ -26,7 +26,9 @@ static TOOL_ERROR: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Where the build tool takes over again.
 static BUILD_CHATTER: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"^(?:g?make(?:\[\d+\])?: |ninja: |\[ *\d+%\]|\[\d+/\d+\]|-- |CMake (?:Error|Warning))")
+    pattern(
+        r"^(?:g?make(?:\[\d+\])?: |ninja: |\[ *\d+%\]|\[\d+/\d+\]|-- |Call Stack|CMake (?:Error|Warning))",
+    )
 });
 
 pub(crate) struct FirstError {
@@ -57,29 +59,51 @@ pub(crate) fn first_error(lines: &[String]) -> Option<FirstError> {
     let start = lines.iter().position(|line| {
         is_cmake_error(line) || (!line.starts_with(' ') && TOOL_ERROR.is_match(line))
     })?;
-    let rest = lines[start + 1..].iter().take_while(|line| !BUILD_CHATTER.is_match(line));
-    let rest: Vec<_> = rest.take_while(|line| !line.starts_with("Call Stack")).collect();
-    let first = &lines[start];
-    if !is_cmake_error(first) {
-        let lines = [first].into_iter().chain(rest).take(MAX_LINES).cloned().collect();
-        return Some(FirstError { headline: first.clone(), lines });
-    }
+    let error = until(&lines[start..], |line| BUILD_CHATTER.is_match(line));
+    let (headline, mut lines) = if is_cmake_error(&error[0]) {
+        cmake_error(error)
+    } else {
+        (error[0].clone(), error.to_vec())
+    };
+    lines.truncate(MAX_LINES);
+    Some(FirstError { headline, lines })
+}
 
+fn cmake_error(error: &[String]) -> (String, Vec<String>) {
     // A failed compiler probe quotes a whole build, with the tool's complaint somewhere inside.
-    let complaint = rest.iter().skip(2).position(|line| TOOL_ERROR.is_match(line)).map(|at| at + 2);
-    let shown = match complaint {
-        Some(at) => rest[..2].iter().chain(rest[at..].iter().take(4)).collect::<Vec<_>>(),
-        None => rest.iter().collect(),
+    if let Some(at) = (2..error.len()).find(|&at| TOOL_ERROR.is_match(&error[at])) {
+        let complaint = until(&error[at..], |line| BUILD_CHATTER.is_match(line.trim_start()));
+        let complaint = &complaint[..complaint.len().min(MAX_LINES / 2)];
+        return (first_sentence(complaint), [&error[..at.min(4)], complaint].concat());
+    }
+    // This one message names its subject only after two lines of advice.
+    let unfound = error.iter().find_map(|line| line.strip_suffix(" (ADVANCED)"));
+    let headline = match (unfound, error[0].strip_prefix("CMake Error: ")) {
+        (Some(name), _) => format!("{name} is used, but was not found"),
+        (None, Some(message)) => message.to_owned(),
+        (None, None) if error.len() == 1 => error[0].clone(),
+        (None, None) => first_sentence(&error[1..]),
     };
-    let headline = match (complaint, first.strip_prefix("CMake Error: "), rest.first()) {
-        (Some(at), ..) => rest[at].trim(),
-        (None, Some(message), _) => message,
-        (None, None, Some(message)) => message.trim(),
-        (None, None, None) => first,
-    };
-    let lines =
-        [first].into_iter().chain(shown.into_iter().copied()).take(MAX_LINES).cloned().collect();
-    Some(FirstError { headline: headline.to_owned(), lines })
+    (headline, error.to_vec())
+}
+
+/// Undoes CMake's wrapping. It ends a sentence with two spaces, and a paragraph with a short line.
+fn first_sentence(lines: &[String]) -> String {
+    const WRAPPED_FROM: usize = 55;
+    let mut sentence = Vec::new();
+    for line in lines.iter().take(3).map(|line| line.trim()) {
+        let end = line.find(".  ").map_or(line.len(), |stop| stop + 1);
+        sentence.push(&line[..end]);
+        if end < WRAPPED_FROM || line[..end].ends_with(['.', ':']) {
+            break;
+        }
+    }
+    sentence.join(" ")
+}
+
+/// The first line, and those after it up to one that `ends` the passage.
+fn until(lines: &[String], ends: impl Fn(&str) -> bool) -> &[String] {
+    &lines[..1 + lines[1..].iter().take_while(|line| !ends(line)).count()]
 }
 
 /// CTest's line for a failed test, and the end of what the test printed.
@@ -88,7 +112,6 @@ pub(crate) fn test_output(lines: &[String], name: &str) -> Option<Vec<String>> {
         LazyLock::new(|| pattern(r"^\s*(?:Start +\d+: |\d+/\d+ Test +#|\d+% tests passed)"));
     let name = format!(": {name} ");
     let start = lines.iter().position(|line| line.contains(&name) && line.contains("***"))?;
-    let after = &lines[start + 1..];
-    let end = after.iter().position(|line| PROGRESS.is_match(line)).unwrap_or(after.len());
-    Some([lines[start].clone()].into_iter().chain(tail(&after[..end])).collect())
+    let passage = until(&lines[start..], |line| PROGRESS.is_match(line));
+    Some([&passage[..1], &tail(&passage[1..])].concat())
 }

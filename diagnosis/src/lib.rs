@@ -1,14 +1,18 @@
 //! From the log of a failed check to a cause and the lines that matter.
 
 mod evidence;
+#[cfg(test)]
+mod tests;
 
 use kernelyard_matrix::{Cause, Check, CheckResult, Diagnosis, Facts, TestOutcome};
 
 /// Says what is sure from the way in which the check ended, and `unknown` otherwise.
 pub fn diagnose(check: &CheckResult, facts: &Facts, log: &str) -> Diagnosis {
     // Paths are given as the project knows them, so one error reads the same in every cell.
-    let relative =
-        facts.source_folder.as_ref().map(|folder| log.replace(&format!("{folder}/"), ""));
+    let relative = facts
+        .source_folder
+        .as_ref()
+        .map(|folder| log.replace(&format!("{folder}/"), "").replace(folder, "."));
     let lines = evidence::readable_lines(relative.as_deref().unwrap_or(log));
     let reason = check.reason.clone().unwrap_or_default();
     let failed_test = check.tests.iter().find(|test| test.outcome == TestOutcome::Failed);

@@ -91,7 +91,10 @@ impl MatrixFile {
                 self.axes.iter().map(|(axis, values)| (axis.clone(), values[..1].to_vec()));
             (firsts.chain(include.axes.clone()).collect(), Some(include))
         });
-        let product = (cover == Cover::All).then(|| (self.axes.clone(), None));
+        // A file with neither axes nor includes is one cell, with every axis at its default.
+        let has_product =
+            cover == Cover::All && (!self.axes.is_empty() || self.includes.is_empty());
+        let product = has_product.then(|| (self.axes.clone(), None));
         let blocks: Vec<(IndexMap<_, _>, _)> = product.into_iter().chain(includes).collect();
 
         let sizes = blocks.iter().map(|(axes, _)| {

@@ -18,6 +18,8 @@ mod setup;
 mod spelling;
 mod supply;
 mod template;
+#[cfg(test)]
+mod tests;
 mod version;
 
 pub use cell::{Axes, Cell, CellId};

@@ -65,7 +65,8 @@ pub struct Gpu {
     /// Old kernels do not tell.
     pub arch: Option<Arch>,
     pub memory_bytes: u64,
-    pub driver: Option<Version>,
+    /// As the driver spells it, such as `580.65.06`.
+    pub driver: Option<String>,
 }
 
 impl fmt::Display for Gpu {
@@ -146,7 +147,8 @@ impl GpuNeed {
                 .is_none_or(|(built, has)| built.runs_on(has))
             && self.model.as_ref().is_none_or(|model| words(&gpu.model).contains(&words(model)))
             && self.driver.as_ref().is_none_or(|series| {
-                gpu.driver.as_ref().is_some_and(|driver| driver.is_within(series))
+                let driver = gpu.driver.as_ref().and_then(|driver| driver.parse::<Version>().ok());
+                driver.is_some_and(|driver| driver.is_within(series))
             })
     }
 }
@@ -173,7 +175,7 @@ mod tests {
             model: "NVIDIA A100-SXM4-40GB".into(),
             arch: "sm_80".parse().ok(),
             memory_bytes: 40 << 30,
-            driver: "580.65.06".parse().ok(),
+            driver: Some("580.65.06".into()),
         }];
         let fits = |arch: &str, model: Option<&str>, driver: &str| {
             let (arch, model, driver) =

@@ -213,6 +213,8 @@ words! {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Activity {
     pub text: String,
+    /// Whether the text says why no agent can take the cell.
+    pub stranded: bool,
     /// Bytes of a download so far, out of `total_bytes`; both are 0 for other work.
     pub done_bytes: u64,
     pub total_bytes: u64,

@@ -70,8 +70,8 @@ twin_structs! {
     Measurement { name, value, unit, process, gpu }
     Diagnosis { cause: Text, rule, summary, evidence, remedy }
     Facts { node, tools, packages, gpus: Vec<Twin>, source_folder }
-    Activity { text, done_bytes, total_bytes }
-    Gpu { vendor: Text, id, model, arch: Option<Text>, memory_bytes, driver: Option<Text> }
+    Activity { text, stranded, done_bytes, total_bytes }
+    Gpu { vendor: Text, id, model, arch: Option<Text>, memory_bytes, driver }
 
     Run { summary: Required<Twin>, cells: Vec<Twin>, excluded: Vec<Twin> }
     RunSummary {

@@ -3,6 +3,8 @@
 mod git;
 mod manifest;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 use std::{io, path::PathBuf};
 

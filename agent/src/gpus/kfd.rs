@@ -39,7 +39,7 @@ pub(super) fn probe(system: &Path) -> Probe {
     }
 
     let driver = fs::read_to_string(system.join("sys/module/amdgpu/version")).ok();
-    let driver = driver.and_then(|version| version.trim().parse().ok());
+    let driver = driver.map(|version| version.trim().to_owned());
     let sharers = usable.iter().filter_map(|(node, _)| node.get("unique_id")).counts();
     let gpu = |(index, (node, folder)): (usize, &(Properties, PathBuf))| Gpu {
         vendor: Vendor::Amd,
@@ -130,9 +130,7 @@ mod tests {
 
     #[test]
     fn reads_real_topologies() {
-        let Some(samples) = std::env::var_os("KERNELYARD_SAMPLES") else {
-            return eprintln!("skipped: KERNELYARD_SAMPLES is not set");
-        };
+        let Some(samples) = crate::samples() else { return };
         for (sample, count, arch) in
             [("mi210", 8, "gfx90a"), ("mi308", 32, "gfx942"), ("old-kernel", 2, "")]
         {
@@ -141,11 +139,8 @@ mod tests {
             (128..256).for_each(|minor| write(&system, &format!("dev/dri/renderD{minor}"), ""));
             let kfd = system.path().join("sys/class/kfd/kfd");
             fs::create_dir_all(&kfd).unwrap();
-            std::os::unix::fs::symlink(
-                Path::new(&samples).join("kfd").join(sample),
-                kfd.join("topology"),
-            )
-            .unwrap();
+            std::os::unix::fs::symlink(samples.join("kfd").join(sample), kfd.join("topology"))
+                .unwrap();
 
             let gpus = probe(system.path()).unwrap();
             assert_eq!(gpus.iter().map(|gpu| &gpu.id).unique().count(), count, "{sample}");

@@ -8,7 +8,7 @@ use super::Probe;
 
 pub(super) fn probe() -> Probe {
     let nvml = Nvml::init().map_err(explain)?;
-    let driver = nvml.sys_driver_version().ok().and_then(|version| version.parse().ok());
+    let driver = nvml.sys_driver_version().ok();
     let gpu = |index| {
         let device = nvml.device_by_index(index)?;
         let capability = device.cuda_compute_capability()?;

@@ -85,12 +85,9 @@ mod tests {
 
     #[test]
     fn reads_real_reports() {
-        let Some(samples) = std::env::var_os("KERNELYARD_SAMPLES") else {
-            return eprintln!("skipped: KERNELYARD_SAMPLES is not set");
-        };
+        let Some(samples) = crate::samples() else { return };
         let tests = ["colour", "compressed", "subprojects"].iter().flat_map(|name| {
-            read(&fs::read(Path::new(&samples).join(format!("ctest/{name}.xml"))).unwrap()[..])
-                .unwrap()
+            read(&fs::read(samples.join(format!("ctest/{name}.xml"))).unwrap()[..]).unwrap()
         });
         let outcomes = tests.counts_by(|test| test.outcome);
         assert_eq!(outcomes, [(TestOutcome::Passed, 23), (TestOutcome::Failed, 6)].into());

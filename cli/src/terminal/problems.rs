@@ -17,7 +17,7 @@ pub(crate) fn show(name: &str, text: String, problems: &[Problem]) -> String {
         GraphicalTheme::unicode_nocolor()
     };
     let handler =
-        GraphicalReportHandler::new_themed(theme).with_context_lines(0).with_wrap_lines(false);
+        GraphicalReportHandler::new_themed(theme).with_context_lines(1).with_wrap_lines(false);
     let excerpts =
         if text.lines().any(|line| line.len() > LONGEST_LINE) { 0 } else { MOST_EXCERPTS };
     let source = std::sync::Arc::new(NamedSource::new(name, text));

@@ -51,7 +51,7 @@ impl Progress {
 
         for cell in &run.cells {
             match &cell.activity {
-                Some(activity) if activity.text.starts_with("waiting: ") => {
+                Some(activity) if activity.stranded => {
                     self.lines.remove(&cell.cell.id);
                     self.say_once(activity.text.clone());
                 }
@@ -86,7 +86,7 @@ impl Progress {
     }
 
     fn show(&mut self, result: &CellResult, activity: &Activity) {
-        let Activity { text, done_bytes, total_bytes } = activity;
+        let Activity { text, done_bytes, total_bytes, .. } = activity;
         if self.screen.is_hidden() {
             if *total_bytes > 0 {
                 self.say_once(format!("{text} ({})", DecimalBytes(*total_bytes)));

@@ -48,10 +48,10 @@ impl Api {
                     .get(agent, job.attempt())
                     .unwrap_or_else(|| Activity::new("running")),
             ),
-            None => Some(Activity::new(format!(
-                "waiting: {}",
-                job.class.as_ref()?.takers(agents).err()?
-            ))),
+            None => {
+                let why = job.class.as_ref()?.takers(agents).err()?;
+                Some(Activity { stranded: true, ..Activity::new(format!("waiting: {why}")) })
+            }
         }
     }
 

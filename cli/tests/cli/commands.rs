@@ -1,0 +1,147 @@
+//! What `plan`, `run`, `show`, `runs`, `logs` and `table` print. None of it takes a network.
+
+use serde_json::json;
+
+use crate::yard::{Yard, assert_holds, list, text};
+
+const FILE: &str = r#"
+name = "demo"
+
+[axes]
+size = ["small", "large"]
+mode = ["fast", "safe", "odd"]
+
+[[exclude]]
+when = { size = "large", mode = "odd" }
+reason = "nobody uses it"
+
+[discover]
+command = ["echo", "configuring ${size}"]
+
+[compile]
+command = ["sh", "${source}/build.sh"]
+
+[[bench]]
+name = "sum"
+when = { mode = "fast" }
+command = ["echo", "throughput,1234.5678,MB/s"]
+format = "csv"
+"#;
+
+const BUILD: &str = r#"
+echo "compiling for $MATRIX_SIZE"
+if [ "$MATRIX_SIZE $MATRIX_MODE" = "large safe" ]; then
+    echo "$(dirname "$0")/sum.cu(7): error: too large to be safe" >&2
+    echo "make: *** [all] Error 2"
+    exit 2
+fi
+"#;
+
+fn demo() -> Yard {
+    let yard = Yard::offline(FILE);
+    yard.write("project/build.sh", BUILD);
+    yard
+}
+
+fn timeless(text: &str) -> String {
+    let times = regex::Regex::new(r"\d{4}-\d\d-\d\d \d\d:\d\d|\b\d+(\.\d)?s\b").unwrap();
+    times.replace_all(text, "[time]").into_owned()
+}
+
+#[test]
+fn a_run_from_its_plan_to_its_logs() {
+    let yard = demo();
+    let mut transcript = String::new();
+    let mut say = |arguments: &str, status| {
+        let output = yard.run(arguments, status);
+        transcript += &format!("$ kernelyard {arguments}\n{}{}\n", output.stderr, output.stdout);
+        output.stdout
+    };
+    say("plan", 0);
+    let report = say("run --slots 1 --where size=large --where mode=safe,odd", 1);
+    // The command that the report offers works as it stands.
+    say(report.split("kernelyard ").nth(1).unwrap().lines().next().unwrap(), 0);
+    yard.run("run", 1);
+    say("show latest", 0);
+    say("runs", 0);
+    say("table --rows mode --columns size", 0);
+    say("table --rows size --columns os", 0);
+    let folder = regex::Regex::new(r"/\S+/source").unwrap();
+    insta::assert_snapshot!(folder.replace_all(&timeless(&transcript), "[source]"));
+}
+
+#[test]
+fn json_holds_what_programs_need() {
+    let yard = demo();
+    let plan = yard.run("plan --json", 0);
+    assert_eq!(plan.cells()[0]["axes"], json!({ "size": "small", "mode": "fast" }));
+
+    let run = yard.run("run --json", 1);
+    assert_eq!(run.json(), yard.run("show 1 --json", 0).json());
+    assert_eq!((&run.json()["id"], &run.json()["verdict"]), (&json!("1"), &json!("fail")));
+    let cells = run.cells();
+    assert_eq!(
+        (&cells[0]["id"], &cells[0]["resolved"]["os"]),
+        (&plan.cells()[0]["id"], &json!("host"))
+    );
+    let checks = list(&cells[0]["checks"]);
+    assert_eq!(
+        checks.iter().map(|check| text(&check["name"])).collect::<Vec<_>>(),
+        ["discover", "compile", "bench"]
+    );
+    assert!(
+        checks
+            .iter()
+            .all(|check| check["outcome"] == "passed" && check["seconds"].as_f64() > Some(0.0))
+    );
+    assert_eq!(checks[2]["measurements"][0]["value"], 1234.5678);
+    let line = "sum.cu(7): error: too large to be safe";
+    assert_eq!(
+        cells[4]["diagnosis"],
+        json!({ "cause": "unknown", "rule": "unknown", "summary": line, "evidence": [line], "remedy": null })
+    );
+
+    let table = yard.run("table --rows size --columns mode --where size=large --json", 0).cells();
+    let squares = table
+        .iter()
+        .map(|square| ["row", "column", "outcome"].map(|key| text(&square[key])).join(" "));
+    assert_eq!(
+        squares.collect::<Vec<_>>(),
+        ["large fast passed", "large safe failed", "large odd excluded"]
+    );
+}
+
+#[test]
+fn a_table_shows_the_newest_result_of_each_cell_and_what_was_never_tried() {
+    let yard = demo();
+    yard.run("run --where size=large --where mode=safe", 1);
+    yard.run("run --where size=small --where mode=odd", 0);
+    let outcomes = |scope| {
+        let squares =
+            yard.run(&format!("table --rows size --columns mode --json{scope}"), 0).cells();
+        squares.iter().map(|square| text(&square["outcome"]).to_owned()).collect::<Vec<_>>()
+    };
+    assert_eq!(outcomes(""), ["passed", "untested", "untested", "failed"]);
+
+    yard.write("project/build.sh", "");
+    yard.run("run --where size=large --where mode=safe", 0);
+    assert_eq!(outcomes(""), ["passed", "untested", "untested", "passed"]);
+    assert_eq!(outcomes(" --run 1"), ["failed"]);
+}
+
+#[test]
+fn an_allowed_failure_is_shown_and_does_not_fail_the_run() {
+    let yard = demo();
+    yard.write("project/kernelyard.toml", &format!("allow_failure = 'known to be unsafe'\n{FILE}"));
+    let report = yard.run("run", 0).stdout;
+    assert_holds(&report, "allowed: known to be unsafe");
+    assert_holds(&report, "Pass: 4 passed, 1 failed");
+}
+
+#[test]
+fn the_files_in_the_docs_are_valid() {
+    for page in [include_str!("../../../README.md"), include_str!("../../../docs/file.md")] {
+        let file = page.split("```toml").nth(1).unwrap().split("```").next().unwrap();
+        assert!(!Yard::offline(file).run("plan --json", 0).cells().is_empty());
+    }
+}

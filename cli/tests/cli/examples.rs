@@ -1,0 +1,85 @@
+//! The examples, with real CMake, nvcc, PoCL and hipcc, and real GPUs where there are any.
+
+use itertools::Itertools;
+use serde_json::Value;
+
+use crate::yard::{Yard, assert_holds, example, has_gpu, list, skip, text};
+
+/// A cell of saxpy that ran has its four tests and its two figures.
+#[track_caller]
+fn assert_ran(cell: &Value) {
+    assert_eq!(cell["outcome"], "passed", "{cell:#}");
+    assert_eq!(list(&cell["checks"][2]["tests"]).len(), 4);
+    let figures = list(&cell["checks"][3]["measurements"]);
+    assert_eq!(figures.iter().map(|figure| text(&figure["unit"])).collect_vec(), ["ms", "GB/s"]);
+    assert!(figures.iter().all(|figure| figure["value"].as_f64() > Some(0.0)));
+}
+
+#[test]
+fn saxpy_runs_on_opencl_and_builds_for_cuda() {
+    let cells =
+        Yard::online("").run(&format!("run {} --json", example("saxpy").display()), 0).cells();
+    let (opencl, cuda): (Vec<_>, Vec<_>) =
+        cells.into_iter().partition(|cell| cell["resolved"]["vendor"] == "cpu");
+    assert_eq!((opencl.len(), cuda.len()), (3, 6));
+    opencl.iter().for_each(assert_ran);
+    if has_gpu("nvidia") {
+        return cuda.iter().for_each(assert_ran);
+    }
+    skip("running its CUDA kernels, as this machine has no NVIDIA GPU");
+    for cell in cuda {
+        assert_eq!(cell["outcome"], "built", "{cell:#}");
+        assert_holds(text(&cell["reason"]), "no NVIDIA GPU");
+    }
+}
+
+#[test]
+fn saxpy_builds_with_the_nodes_own_hipcc() {
+    // The example as it is, and one more test that looks into the library and needs no GPU.
+    let file = std::fs::read_to_string(example("saxpy/kernelyard.toml")).unwrap();
+    let look = "[[test]]\ngpus = 0\ncommand = ['grep', '-q', 'amdhsa--${arch}', 'libsaxpy.a']";
+    let yard = Yard::online(&format!("source = '{}'\n{file}\n{look}", example("saxpy").display()));
+    if text(&yard.run("plan --plan hip --json", 0).cells()[0]["resolved"]["toolkit"]) == "rocm" {
+        return skip("this machine has no hipcc");
+    }
+    for cell in yard.run("run --plan hip --where cmake=3.28,latest --json", 0).cells() {
+        assert_eq!(cell["checks"][3]["outcome"], "passed");
+        if has_gpu("amd") {
+            assert_eq!(cell["outcome"], "passed");
+        } else {
+            assert_eq!([&cell["outcome"], &cell["resolved"]["arch"]], ["built", "gfx90a"]);
+        }
+    }
+}
+
+#[test]
+fn discovery_is_not_monotonic_in_cmake() {
+    let yard = Yard::online("");
+    let run = yard.run(&format!("run {} --json", example("discovery").display()), 1);
+    let squares =
+        yard.run("table --rows probe --columns cmake --where toolkit=cuda --json", 0).cells();
+    let row = |probe| {
+        squares
+            .iter()
+            .filter(|square| square["row"] == probe)
+            .map(|square| text(&square["outcome"]))
+            .join(" ")
+    };
+    // CMake 3.5.0, 3.10.2, 3.12.3, 3.17.0, 3.18.4 and the latest.
+    assert_eq!(row("findcuda"), "passed passed passed passed passed passed");
+    assert_eq!(row("cublas"), "passed failed passed passed passed passed");
+    assert_eq!(row("language"), "failed passed passed failed passed passed");
+    assert_eq!(row("module"), "passed passed passed passed passed passed");
+    assert_eq!(row("findcudatoolkit"), "failed failed failed passed passed passed");
+
+    let cells = run.cells();
+    let cublas = cells
+        .iter()
+        .find(|cell| cell["axes"]["probe"] == "cublas" && cell["outcome"] == "failed")
+        .unwrap();
+    assert_eq!(
+        [&cublas["checks"][0]["outcome"], &cublas["facts"]["tools"]["cmake"]],
+        ["failed", "3.10.2"]
+    );
+    assert_holds(text(&cublas["diagnosis"]["summary"]), "CUDA_cublas_device_LIBRARY");
+}

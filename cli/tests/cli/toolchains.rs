@@ -1,0 +1,138 @@
+//! Which CMake, toolkit and compiler a cell gets.
+
+use std::{fs, path::PathBuf};
+
+use itertools::Itertools;
+
+use crate::yard::{Yard, assert_holds, text};
+
+const PROJECT: &str = "cmake_minimum_required(VERSION 3.18)
+project(probe CXX CUDA)
+add_executable(host host.cpp)
+add_executable(kernel kernel.cu)
+enable_testing()
+add_test(NAME host COMMAND host)";
+
+fn add_cuda_project(yard: &Yard) {
+    yard.write("project/CMakeLists.txt", PROJECT);
+    yard.write("project/host.cpp", "#include <iostream>\nint main() { std::cout << __GNUC__; }");
+    yard.write(
+        "project/kernel.cu",
+        "__global__ void nothing() {}\nint main() { nothing<<<1, 1>>>(); }",
+    );
+}
+
+fn ahead_of_path(folders: &[PathBuf]) -> String {
+    format!(
+        "{}:{}",
+        folders.iter().map(|folder| folder.display()).join(":"),
+        std::env::var("PATH").unwrap()
+    )
+}
+
+#[test]
+fn the_nodes_own_cmake_and_cuda_need_no_network() {
+    // What kernelyard installed for one user is, to another, simply what the node has.
+    let installer = Yard::online(
+        "axes = { cmake = '3.28', toolkit = 'cuda-12.9' }\ndiscover.command = []\n\
+         compile.command = ['sh', '-c', '{ command -v cmake; command -v nvcc; } > $YARD/programs']",
+    );
+    installer.run("run", 0);
+    let folders = installer
+        .read("programs")
+        .lines()
+        .map(|path| fs::canonicalize(path).unwrap().with_file_name(""))
+        .collect_vec();
+
+    let yard = Yard::offline("axes.toolkit = ['system', 'cuda', 'cuda-12']")
+        .env("PATH", ahead_of_path(&folders));
+    add_cuda_project(&yard);
+    let run = yard.run("run --json", 0);
+    assert_eq!(run.outcomes(), ["system passed", "cuda passed", "cuda-12 passed"]);
+    let facts = &run.cells()[2]["facts"];
+    assert_holds(text(&facts["tools"]["cmake"]), "3.28.");
+    assert_holds(text(&facts["tools"]["toolkit"]), "cuda-12.9 at /");
+    assert_eq!(yard.list("cache/toolchains"), [""; 0]);
+}
+
+#[test]
+fn a_toolkit_that_no_node_has_is_not_run() {
+    let yard = Yard::offline(
+        "axes.toolkit = 'rocm-1.0'\ndiscover.command = ['true']\ncompile.command = []",
+    );
+    assert_holds(&yard.run("plan", 0).stdout, "1 cell will not run: ");
+    let outcome = yard.run("run --json", 3).outcomes().remove(0);
+    assert!(
+        outcome.starts_with("rocm-1.0 not-run: ") && outcome.contains("has no rocm-1.0"),
+        "{outcome}"
+    );
+}
+
+#[test]
+fn auto_installs_an_older_gcc_when_cuda_refuses_the_nodes() {
+    let yard = Yard::online(
+        "axes = { cmake = '3.28', toolkit = 'cuda-12.9', compiler = ['auto', 'system'] }\n[[test]]\ngpus = 0",
+    );
+    add_cuda_project(&yard);
+    // The node's gcc, passing itself off as one from the future.
+    for (name, real) in [("c++", "g++"), ("g++", "g++"), ("gcc", "gcc")] {
+        yard.write(
+            &format!("future/{name}"),
+            &format!("#!/bin/sh\nexec /usr/bin/{real} -w -U__GNUC__ -D__GNUC__=99 \"$@\"\n"),
+        );
+    }
+    let path = ahead_of_path(&[yard.path("future")]);
+    let cells = yard.env("PATH", path).run("run --json", 1).cells();
+    assert_eq!(
+        [&cells[0]["outcome"], &cells[1]["outcome"]],
+        ["passed", "failed"],
+        "{:#}",
+        cells[0]
+    );
+    assert_holds(text(&cells[0]["facts"]["tools"]["compiler"]), "gcc-14.");
+    assert_holds(text(&cells[1]["diagnosis"]["summary"]), "unsupported GNU version");
+}
+
+#[test]
+#[ignore = "installs every CUDA release; scripts/test --all runs it"]
+fn every_cuda_release_compiles_a_kernel() {
+    let releases = ["12.0", "12.1", "12.2", "12.4", "12.6", "12.8", "12.9", "13.0", "13.1", "13.2"];
+    let yard = Yard::online(&format!(
+        "axes = {{ cmake = 'latest', toolkit = {:?} }}",
+        releases.map(|release| format!("cuda-{release}"))
+    ));
+    add_cuda_project(&yard);
+    assert_eq!(
+        yard.run("run --json", 0).outcomes(),
+        releases.map(|release| format!("latest cuda-{release} passed"))
+    );
+}
+
+#[test]
+#[ignore = "downloads gigabytes; scripts/test --all runs it"]
+fn every_cuda_component_is_where_a_standard_toolkit_has_it() {
+    let parts = [
+        ("cublas", "cublas_v2.h", "cublas"),
+        ("cudnn", "cudnn.h", "cudnn"),
+        ("cufft", "cufft.h", "cufft"),
+        ("cupti", "cupti.h", "cupti"),
+        ("curand", "curand.h", "curand"),
+        ("cusolver", "cusolverDn.h", "cusolver"),
+        ("cusparse", "cusparse.h", "cusparse"),
+        ("nccl", "nccl.h", "nccl"),
+        ("nvml", "nvml.h", "nvidia-ml"),
+        ("nvrtc", "nvrtc.h", "nvrtc"),
+        ("nvtx", "nvtx3/nvToolsExt.h", "cuda"),
+    ];
+    let libraries = parts.map(|(.., library)| format!("-l{library}"));
+    let yard = Yard::online(&format!(
+        "axes.toolkit = 'cuda-12.9'\ncomponents = {:?}\ndiscover.command = []\n\
+         compile = {{ command = ['nvcc', '${{source}}/all.cu'], options = {libraries:?} }}",
+        parts.map(|(name, ..)| name),
+    ));
+    yard.write(
+        "project/all.cu",
+        &(parts.map(|(_, header, _)| format!("#include <{header}>\n")).concat() + "int main() {}"),
+    );
+    assert_eq!(yard.run("run --json", 0).outcomes(), ["cuda-12.9 passed"]);
+}

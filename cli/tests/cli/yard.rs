@@ -1,0 +1,224 @@
+//! A machine of one's own for each test: a project, a home and a cache.
+
+use std::{
+    fs,
+    io::{self, BufRead, BufReader, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use itertools::Itertools;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub(crate) struct Yard {
+    root: TempDir,
+    env: Vec<(&'static str, String)>,
+}
+
+impl Yard {
+    /// With an empty cache, and a channel that does not exist.
+    pub(crate) fn offline(file: &str) -> Self {
+        let yard = Self::with_own_cache(file);
+        let nowhere = format!("file://{}", yard.path("no-channel").display());
+        yard.env("CONDA_CHANNEL_ALIAS", nowhere)
+    }
+
+    /// With conda-forge, and the cache that all such tests share.
+    pub(crate) fn online(file: &str) -> Self {
+        let shared = std::env::var("KERNELYARD_TEST_CACHE");
+        let shared =
+            shared.unwrap_or_else(|_| concat!(env!("CARGO_TARGET_TMPDIR"), "/cache").to_owned());
+        Self::with_own_cache(file).env("KERNELYARD_CACHE", shared)
+    }
+
+    pub(crate) fn with_own_cache(file: &str) -> Self {
+        let yard = Self { root: TempDir::new().unwrap(), env: Vec::new() };
+        yard.write("project/kernelyard.toml", file);
+        yard
+    }
+
+    pub(crate) fn env(mut self, name: &'static str, value: impl Into<String>) -> Self {
+        self.env.push((name, value.into()));
+        self
+    }
+
+    pub(crate) fn path(&self, name: &str) -> PathBuf {
+        self.root.path().join(name)
+    }
+
+    /// Scripts are made executable.
+    pub(crate) fn write(&self, name: &str, text: &str) {
+        let path = self.path(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, text).unwrap();
+        if text.starts_with("#!") {
+            fs::set_permissions(path, fs::Permissions::from_mode(0o755)).unwrap();
+        }
+    }
+
+    pub(crate) fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap_or_default()
+    }
+
+    pub(crate) fn list(&self, folder: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(folder)).into_iter().flatten();
+        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+    }
+
+    /// Runs in the project's folder. `$YARD` in its file stands for this machine's root.
+    pub(crate) fn command(&self, arguments: &str) -> Command {
+        let file = self.read("project/kernelyard.toml");
+        if file.contains("$YARD") {
+            self.write(
+                "project/kernelyard.toml",
+                &file.replace("$YARD", self.root.path().to_str().unwrap()),
+            );
+        }
+        let mut command = Command::new(env!("CARGO_BIN_EXE_kernelyard"));
+        command
+            .args(arguments.split(' '))
+            .current_dir(self.path("project"))
+            .env("KERNELYARD_HOME", self.path("home"))
+            .env("KERNELYARD_CACHE", self.path("cache"))
+            .env("NO_PROXY", "127.0.0.1")
+            .env_remove("KERNELYARD_COORDINATOR")
+            .env_remove("KERNELYARD_LOG")
+            .env_remove("CLICOLOR_FORCE")
+            .envs(self.env.iter().cloned());
+        command
+    }
+
+    pub(crate) fn spawn(&self, arguments: &str) -> Process {
+        let mut command = self.command(arguments);
+        Process(Some(
+            command
+                .stdin(Stdio::null())
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        ))
+    }
+
+    #[track_caller]
+    pub(crate) fn run(&self, arguments: &str, status: i32) -> Output {
+        self.spawn(arguments).finish(status)
+    }
+
+    /// Returns the coordinator and its URL.
+    pub(crate) fn serve(&self, arguments: &str) -> (Process, String) {
+        let mut server = self.spawn(&format!("serve {arguments}"));
+        let mut line = String::new();
+        BufReader::new(server.child().stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        let url =
+            line.trim().strip_prefix("listening on ").expect("serve prints its URL").to_owned();
+        (server, url)
+    }
+}
+
+/// Asked to stop when dropped, so that it takes its children with it.
+pub(crate) struct Process(Option<Child>);
+
+impl Process {
+    fn child(&mut self) -> &mut Child {
+        self.0.as_mut().unwrap()
+    }
+
+    pub(crate) fn signal(&mut self, signal: Signal) {
+        kill_process(Pid::from_child(self.child()), signal).unwrap();
+    }
+
+    pub(crate) fn kill(mut self) {
+        self.signal(Signal::KILL);
+    }
+
+    #[track_caller]
+    pub(crate) fn finish(mut self, status: i32) -> Output {
+        let output = self.0.take().unwrap().wait_with_output().unwrap();
+        let [stdout, stderr] = [&output.stdout, &output.stderr]
+            .map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+        assert_eq!(output.status.code(), Some(status), "\n{stdout}\n{stderr}");
+        Output { stdout, stderr }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if let Some(child) = self.0.take() {
+            kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+            child.wait_with_output().unwrap();
+        }
+    }
+}
+
+pub(crate) struct Output {
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Output {
+    pub(crate) fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+
+    pub(crate) fn cells(&self) -> Vec<Value> {
+        list(&self.json()["cells"]).to_vec()
+    }
+
+    /// A line for each cell: its values, its outcome and any reason.
+    pub(crate) fn outcomes(&self) -> Vec<String> {
+        let line = |cell: &Value| {
+            let axes = cell["axes"].as_object().unwrap().iter().sorted_by_key(|(axis, _)| *axis);
+            let words =
+                axes.map(|(_, value)| text(value)).chain([text(&cell["outcome"])]).join(" ");
+            [words.as_str()].into_iter().chain(cell["reason"].as_str()).join(": ")
+        };
+        self.cells().iter().map(line).collect()
+    }
+}
+
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is not text"))
+}
+
+pub(crate) fn list(value: &Value) -> &[Value] {
+    value.as_array().unwrap_or_else(|| panic!("{value} is not a list"))
+}
+
+#[track_caller]
+pub(crate) fn assert_holds(whole: &str, part: &str) {
+    assert!(whole.contains(part), "expected {part:?} in:\n{whole}");
+}
+
+/// Waits on a marker. The limit only turns a hang into a failure.
+#[track_caller]
+pub(crate) fn wait_until(mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < Duration::from_secs(180), "it never happened");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+/// Not `eprintln!`, which the test runner would swallow.
+pub(crate) fn skip(why: &str) {
+    let line = format!("skipped {}: {why}\n", std::thread::current().name().unwrap());
+    io::stderr().write_all(line.as_bytes()).unwrap();
+}
+
+pub(crate) fn example(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples").join(name)
+}
+
+pub(crate) fn has_gpu(vendor: &str) -> bool {
+    Path::new(if vendor == "nvidia" { "/dev/nvidia0" } else { "/dev/kfd" }).exists()
+}
+
+/// A file whose only check is a shell script, so that it needs no toolchain.
+pub(crate) fn scripted(rest: &str, script: &str) -> String {
+    format!("{rest}\n[discover]\ncommand = []\n[compile]\ncommand = ['sh', '-c', '''{script}''']\n")
+}
