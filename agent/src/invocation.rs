@@ -49,10 +49,16 @@ impl Invocation {
 
         let mut env = environment.variables.clone();
         env.extend([("HOME".into(), text(&tree.home())), ("TMPDIR".into(), text(&tree.tmp()))]);
+        // The copy of the source is no repository, and git must not find one that lies around it.
+        env.insert("GIT_CEILING_DIRECTORIES".into(), text(tree.path()));
         if step.check == Check::Compile {
             // CMake reads the second from 3.12 on.
             env.insert("MAKEFLAGS".into(), format!("-j{parallelism}"));
             env.insert("CMAKE_BUILD_PARALLEL_LEVEL".into(), parallelism.to_string());
+        }
+        if step.check == Check::Test {
+            // For a CTest that a script runs, from 3.26 on.
+            env.insert("CTEST_NO_TESTS_ACTION".into(), "error".into());
         }
         if spec.kind == JobKind::Device {
             env.extend(visibility(spec.setup.vendor, gpus));
@@ -66,7 +72,7 @@ impl Invocation {
         let words = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect_vec();
         let options = render_all(&step.options);
         // Only what CMake 3.5 understands: no -S, -B, --parallel, --test-dir or --output-junit.
-        let arguments = match (&step.command, step.check) {
+        let mut arguments = match (&step.command, step.check) {
             (Some(command), _) => [render_all(command), options].concat(),
             (None, Check::Discover) => [
                 words(&["cmake"]),
@@ -76,25 +82,37 @@ impl Invocation {
             ]
             .concat(),
             (None, Check::Compile) => [words(&["cmake", "--build", "."]), options].concat(),
-            (None, Check::Test | Check::Bench) => [
-                words(&["ctest", "-T", "Test", "--no-compress-output", "--output-on-failure"]),
-                options,
-            ]
-            .concat(),
+            (None, Check::Test | Check::Bench) => {
+                [words(&["ctest", "--output-on-failure"]), options].concat()
+            }
         };
 
         let report = match step.format {
             Some(Format::Junit) => Some(ReportFile::Junit(output.clone())),
             Some(Format::Csv) => Some(ReportFile::Csv(output.clone())),
-            None if step.check == Check::Test && step.command.is_none() => {
-                let chosen = arguments.iter().skip_while(|&word| word != "--test-dir").nth(1);
-                Some(ReportFile::Ctest(tree.build().join(chosen.map_or("", String::as_str))))
-            }
+            None if step.check == Check::Test => ctest_folder(&arguments).map(|folder| {
+                arguments.splice(1..1, words(&["-T", "Test", "--no-compress-output"]));
+                ReportFile::Ctest(tree.build().join(folder))
+            }),
             None => None,
         };
         let stdout = (step.format.is_some() && !step.names_output()).then_some(output);
         Self { arguments, env, folder: tree.build(), tree: tree.path().to_owned(), report, stdout }
     }
+}
+
+/// Where CTest will run, if this is CTest and in no mode that reports somewhere else.
+fn ctest_folder(arguments: &[String]) -> Option<PathBuf> {
+    const OTHER_MODES: [&str; 6] = ["--preset", "--build-and-test", "--script", "-S", "-D", "-T"];
+    let (program, options) = arguments.split_first()?;
+    if program != "ctest"
+        || options.iter().any(|word| OTHER_MODES.iter().any(|mode| word.starts_with(mode)))
+    {
+        return None;
+    }
+    let joined = options.iter().find_map(|word| word.strip_prefix("--test-dir="));
+    let apart = options.iter().skip_while(|&word| word != "--test-dir").nth(1);
+    Some(joined.or(apart.map(String::as_str)).unwrap_or_default().into())
 }
 
 /// On AMD, `HIP_VISIBLE_DEVICES` would index into what this leaves, so it stays unset.

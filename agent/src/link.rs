@@ -8,7 +8,7 @@ use std::{
 };
 
 use kernelyard_matrix::{Assignment, AttemptId};
-use kernelyard_proto::{Connection, PROTOCOL, decode_all, describe, encode_all, is_passing, v1};
+use kernelyard_proto::{Connection, PROTOCOL, decode_all, describe, encode_all, is_transient, v1};
 use tokio::{
     task::{AbortHandle, JoinSet},
     time::{sleep, timeout},
@@ -79,7 +79,7 @@ impl Link {
             }
             match answer {
                 Ok(orders) => self.obey(orders.into_inner())?,
-                Err(status) if is_passing(&status) => {}
+                Err(status) if is_transient(&status) => {}
                 Err(status) => return Err(Error::Refused(describe(&status))),
             }
         }
@@ -89,7 +89,7 @@ impl Link {
         let Agent { name, slots, inventory, .. } = &*self.agent;
         match trouble {
             None => tracing::info!(name, slots, gpus = inventory.gpus.len(), "connected"),
-            Some(status) if is_passing(status) => {
+            Some(status) if is_transient(status) => {
                 tracing::warn!("{}; trying again", describe(status))
             }
             Some(_) => {}

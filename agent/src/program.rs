@@ -27,11 +27,14 @@ pub fn log_at(level: &str) {
         .init();
 }
 
-/// Takes over Ctrl-C, SIGTERM and SIGHUP, so that there is time to end every child process.
+/// Takes over Ctrl-C and its like, so that there is time to end every child process.
 pub fn interruption() -> CancellationToken {
     let interrupted = CancellationToken::new();
     let hangup = (!ignores_hangups()).then(SignalKind::hangup);
-    for kind in [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup) {
+    for kind in [SignalKind::interrupt(), SignalKind::quit(), SignalKind::terminate()]
+        .into_iter()
+        .chain(hangup)
+    {
         let mut signals = signal(kind).expect("these signals can be caught");
         let interrupted = interrupted.clone();
         tokio::spawn(async move {

@@ -12,6 +12,9 @@ use tokio::sync::{Mutex, MutexGuard};
 
 use crate::{Agent, process, source::SourceError};
 
+/// Only a folder with this file is ever swept: its neighbours may be somebody's own.
+const MARKER: &str = ".kernelyard-workspace";
+
 pub(crate) struct Workspace {
     path: PathBuf,
     _lock: Lock,
@@ -20,13 +23,14 @@ pub(crate) struct Workspace {
 impl Workspace {
     /// Also clears the folders and processes that killed agents left in `parent`.
     pub(crate) fn create(parent: &Path, agent: &str) -> io::Result<Self> {
-        let path = parent.join(agent);
+        let path = parent.join(format!("agent-{agent}"));
         let lock =
             Lock::try_take(&path.with_extension("lock"))?.ok_or(io::ErrorKind::AlreadyExists)?;
         fs::create_dir(&path)?;
+        fs::write(path.join(MARKER), "")?;
         for other in fs::read_dir(parent)? {
             let other = other?.path();
-            if other.is_dir()
+            if other.join(MARKER).exists()
                 && let Some(lock) = Lock::try_take(&other.with_extension("lock"))?
             {
                 process::kill_all_under(&other);

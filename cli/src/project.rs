@@ -54,7 +54,11 @@ impl Project {
     ) -> Result<Origin, Failure> {
         let source = self.source.clone();
         let snapshot = tokio::task::spawn_blocking(move || {
-            Snapshot::take(&source, &[&folders.home, &folders.cache])
+            // CMake would take a source with a cache in it for a build tree.
+            Snapshot::take(
+                &source,
+                &[&folders.home, &folders.cache, &source.join("CMakeCache.txt")],
+            )
         });
         let snapshot = snapshot.await.map_err(Failure::trouble)?.map_err(Failure::bad_input)?;
         for (link, target) in snapshot.links_that_leave() {

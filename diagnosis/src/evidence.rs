@@ -14,6 +14,13 @@ fn pattern(text: &str) -> Regex {
 static ESCAPE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"\x1b\[[0-9;?]*[a-zA-Z]|[\p{Cc}&&[^\t]]"));
 
+/// Blank lines, the echoed command, and what CTest says only because it is asked for a report.
+static OUR_OWN: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r"^$|^\$ |^Cannot find file: .*DartConfiguration.tcl$|^   (?:Site|Build name):|^Create new tag: ",
+    )
+});
+
 /// How compilers, assemblers, linkers and loaders announce an error.
 static TOOL_ERROR: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
@@ -36,7 +43,7 @@ pub(crate) struct FirstError {
     pub lines: Vec<String>,
 }
 
-/// The log's lines without colours, blank lines or the echoed command.
+/// The log's lines without colours, and without those that say nothing of the project.
 pub(crate) fn readable_lines(log: &str) -> Vec<String> {
     let readable = |line: &str| {
         let line = ESCAPE.replace_all(line, "");
@@ -46,7 +53,7 @@ pub(crate) fn readable_lines(log: &str) -> Vec<String> {
             None => line.to_owned(),
         }
     };
-    log.lines().map(readable).filter(|line| !line.is_empty() && !line.starts_with("$ ")).collect()
+    log.lines().map(readable).filter(|line| !OUR_OWN.is_match(line)).collect()
 }
 
 pub(crate) fn tail(lines: &[String]) -> Vec<String> {

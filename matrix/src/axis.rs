@@ -1,7 +1,9 @@
 //! The built-in axes: their names, and which values they take.
 
+use strum::VariantNames;
+
 use crate::{
-    Arch, BadValue, Cmake, Compiler, Toolkit, Vendor, Version,
+    Arch, BadValue, Cmake, Compiler, Family, Toolkit, Vendor, Version,
     spelling::{word, words},
 };
 
@@ -44,6 +46,21 @@ pub(crate) fn validate(axis: &str, value: &str) -> Result<(), BadValue> {
         ARCH if value != AUTO => value.parse::<Arch>().map(drop),
         DRIVER if value != ANY => value.parse::<Version>().map(drop),
         _ => Ok(()),
+    }
+}
+
+/// The names that a selector can ask of `axis`, whatever values a file gives it.
+pub(crate) fn standing_names(axis: &str) -> &'static [&'static str] {
+    match axis {
+        OS => &["host"],
+        CMAKE => &["latest", "system"],
+        TOOLKIT => Family::VARIANTS,
+        VENDOR => Vendor::VARIANTS,
+        LAYOUT => Layout::VARIANTS,
+        COMPILER => &[AUTO],
+        ARCH => &[AUTO, "none"],
+        GPU | DRIVER => &[ANY],
+        _ => &[],
     }
 }
 

@@ -43,7 +43,10 @@ impl MatrixFile {
     }
 
     pub fn expand(&self, choice: &Choice, supply: &Supply) -> Result<Plan, PlanError> {
-        choice.selector.axes().try_for_each(|axis| self.check_axis(axis))?;
+        for (axis, pattern) in choice.selector.patterns() {
+            self.check_axis(axis)?;
+            self.check_pattern(axis, pattern)?;
+        }
         let whole = PlanSettings::default();
         let (name, settings) = self.plan_named(choice.plan.as_deref())?.unzip();
         let settings = settings.unwrap_or(&whole);

@@ -42,6 +42,11 @@ impl Pattern {
         &self.text
     }
 
+    /// The names in it, without their versions.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.terms.iter().map(|term| term.name.as_str()).filter(|name| !name.is_empty())
+    }
+
     /// Whether the pattern, leaving any `not` aside, describes this value.
     pub(crate) fn describes(&self, spelt: &str, resolved: &str) -> bool {
         let mut parts = resolved.split('+');

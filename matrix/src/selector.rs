@@ -26,6 +26,12 @@ impl Selector {
         self.0.iter().map(|(axis, _)| axis.as_str())
     }
 
+    pub(crate) fn patterns(&self) -> impl Iterator<Item = (&str, &Pattern)> {
+        self.0
+            .iter()
+            .flat_map(|(axis, patterns)| patterns.iter().map(|pattern| (axis.as_str(), pattern)))
+    }
+
     /// For each axis, any plain pattern may match and every `not` must hold.
     pub fn matches(&self, cell: &Cell) -> bool {
         self.0.iter().all(|(axis, patterns)| {

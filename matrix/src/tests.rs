@@ -196,6 +196,42 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn a_selector_that_could_never_match_is_refused() {
+    let accepts = |when| {
+        let axes = "axes = { compiler = ['system', 'gcc-12'], std = ['c++17', 'c++20'] }";
+        MatrixFile::parse(&format!("{axes}\n[[test]]\nwhen = {{ {when} }}"), &components()).is_ok()
+    };
+    for when in [
+        "cmake = '<3'",
+        "toolkit = 'rocm >=6'",
+        "arch = 'sm_90'",
+        "compiler = 'gcc >13'",
+        "std = 'c++20'",
+    ] {
+        assert!(accepts(when), "{when}");
+    }
+    for when in [
+        "cmake = 'lastest'",
+        "toolkit = 'cdua >=12'",
+        "os = 'linux'",
+        "arch = 'sm90'",
+        "compiler = 'clang'",
+        "std = 'c++23'",
+    ] {
+        assert!(!accepts(when), "{when}");
+    }
+}
+
+#[test]
+fn an_axis_that_only_looks_like_a_toolkit_must_be_used() {
+    let problems = MatrixFile::parse("axes.cuda = ['12.4', '12.9']", &components()).unwrap_err();
+    assert!(problems[0].help.starts_with("write `toolkit = [\"cuda-12.4\"]`"), "{problems:?}");
+    for file in ["axes.cuda = ['ON', 'OFF']", "axes.cuda = ['12.4', '12.9']\nenv.V = '${cuda}'"] {
+        assert_eq!(expand(file, None).cells.len(), 2);
+    }
+}
+
+#[test]
 fn every_problem_is_found_at_once() {
     let text = r#"nmae = "saxpy"
 components = ["cublass"]

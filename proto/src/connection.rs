@@ -68,7 +68,7 @@ pub fn describe(status: &Status) -> String {
 }
 
 /// Whether the same call may go through later: the coordinator is away, or could not write.
-pub fn is_passing(status: &Status) -> bool {
+pub fn is_transient(status: &Status) -> bool {
     status.code() == Code::Unavailable || status.source().is_some()
 }
 
@@ -79,7 +79,9 @@ where
 {
     loop {
         match call().await {
-            Err(status) if is_passing(&status) => tokio::time::sleep(Duration::from_secs(1)).await,
+            Err(status) if is_transient(&status) => {
+                tokio::time::sleep(Duration::from_secs(1)).await
+            }
             answer => return answer,
         }
     }

@@ -7,7 +7,7 @@ mod twins;
 
 pub use blobs::{join_pieces, split_into_pieces};
 pub use codec::{Malformed, Numbered, decode_all, encode_all, required};
-pub use connection::{Connection, MAX_MESSAGE_BYTES, describe, is_passing, persist};
+pub use connection::{Connection, MAX_MESSAGE_BYTES, describe, is_transient, persist};
 
 /// The version of the link that this build speaks.
 pub const PROTOCOL: u32 = 1;

@@ -21,7 +21,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// `leave_out` names folders that are no source, though they may lie inside it.
+    /// `leave_out` names what is no source though it may lie inside, unless git tracks it.
     pub fn take(folder: &Path, leave_out: &[&Path]) -> Result<Self, Error> {
         let root = folder.canonicalize().map_err(Error::at(folder))?;
         if !root.is_dir() {

@@ -10,7 +10,7 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_matrix::Activity;
+use kernelyard_matrix::{Activity, Tool};
 use rattler_conda_types::RepoDataRecord;
 
 use crate::{
@@ -20,6 +20,7 @@ use crate::{
 };
 
 const PACKAGE_LIST: &str = "packages.txt";
+const UNFINISHED: &str = ".kernelyard-unfinished.";
 
 #[derive(Clone, Debug)]
 pub struct Cache {
@@ -67,6 +68,15 @@ impl Cache {
         recipe: &Recipe,
         progress: &Progress,
     ) -> Result<Toolchain, Error> {
+        // `PATH` cannot hold a colon, and CMake splits nvcc's library folders at spaces.
+        let unfit: &[_] = if recipe.tool == Tool::Cuda { &[':', ' '] } else { &[':'] };
+        if let Some(character) = self.root.to_string_lossy().chars().find(|c| unfit.contains(c)) {
+            return Err(Error::UnfitCache {
+                tool: recipe.tool,
+                path: self.root.clone(),
+                character,
+            });
+        }
         let name = recipe.name();
         let path = self.root.join("toolchains").join(&name);
         if !path.exists() {
@@ -115,7 +125,8 @@ impl Cache {
         let staging = self.root.join("staging");
         fs::create_dir_all(&staging).map_err(Error::at(&staging))?;
         for leftover in names_in(&staging) {
-            let owner = leftover.rsplit_once('.').map_or(leftover.as_str(), |(owner, _)| owner);
+            // Whatever is not named as we name things may be somebody's own.
+            let Some((owner, _)) = leftover.split_once(UNFINISHED) else { continue };
             let unowned = Lock::try_take(&self.lock_path(owner)).ok().flatten();
             if (owner == name || unowned.is_some())
                 && let Err(error) = fs::remove_dir_all(staging.join(&leftover))
@@ -123,7 +134,8 @@ impl Cache {
                 tracing::warn!(%error, leftover, "cannot remove an unfinished toolchain");
             }
         }
-        tempfile::TempDir::with_prefix_in(format!("{name}."), &staging).map_err(Error::at(staging))
+        tempfile::TempDir::with_prefix_in(format!("{name}{UNFINISHED}"), &staging)
+            .map_err(Error::at(staging))
     }
 }
 

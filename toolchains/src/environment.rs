@@ -13,7 +13,7 @@ use itertools::Itertools;
 use kernelyard_matrix::{Arch, Cmake, Compiler, Family, NodeToolkit, Setup, Tool, Vendor, Version};
 use regex::Regex;
 
-use crate::{Cache, Error, Host, Progress, Recipe, host::SYSTEM_PATH};
+use crate::{Cache, Error, Host, Progress, Recipe, host::is_system};
 
 #[derive(Clone, Debug, Default)]
 pub struct Environment {
@@ -43,7 +43,7 @@ impl Environment {
         cache: &Cache,
         progress: &Progress,
     ) -> Result<Self, Error> {
-        let (path, own_programs) = (Vec::new(), vec!["make", "c++"]);
+        let (path, own_programs) = (Vec::new(), vec!["make", "ninja", "c++"]);
         let mut assembly =
             Assembly { cache, host, progress, path, own_programs, environment: Self::default() };
         assembly.add_cmake(&setup.cmake).await?;
@@ -167,10 +167,9 @@ impl Assembly<'_> {
     }
 
     fn finish(mut self) -> Environment {
-        let system = SYSTEM_PATH.map(PathBuf::from);
-        let chosen = self.path.into_iter().chain(self.host.folders_of(&self.own_programs));
-        let chosen = chosen.filter(|folder| folder.exists() && !system.contains(folder));
-        let folders = chosen.chain(system.clone());
+        // A toolkit in /usr must not pull /usr/bin ahead of the cell's other tools.
+        let chosen = self.path.into_iter().filter(|folder| folder.exists() && !is_system(folder));
+        let folders = chosen.chain(self.host.path_for(&self.own_programs));
         let path = folders.unique().map(|folder| folder.display().to_string()).join(":");
         self.environment.variables.insert("PATH".into(), path);
         self.environment.packages.sort();

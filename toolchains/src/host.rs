@@ -16,8 +16,12 @@ use tokio::process::Command;
 use crate::{cache::names_in, recipe};
 
 /// The `PATH` of someone who has installed nothing by hand.
-pub(crate) const SYSTEM_PATH: [&str; 6] =
+const SYSTEM_PATH: [&str; 6] =
     ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+
+pub(crate) fn is_system(folder: &Path) -> bool {
+    SYSTEM_PATH.map(Path::new).contains(&folder)
+}
 
 #[derive(Clone, Debug)]
 pub struct Host {
@@ -49,11 +53,15 @@ impl Host {
         host
     }
 
-    /// The folders of the agent's `PATH` that a cell needs in order to find these `programs`.
-    pub(crate) fn folders_of(&self, programs: &[&str]) -> Vec<PathBuf> {
+    /// The agent's `PATH`, cut down to the OS's folders and those that hold these `programs`.
+    pub(crate) fn path_for(&self, programs: &[&str]) -> Vec<PathBuf> {
         let found = programs.iter().filter_map(|program| self.find(program)).collect_vec();
-        let supplies = |folder: &&PathBuf| found.iter().any(|path| path.parent() == Some(folder));
-        self.search_path.iter().filter(supplies).cloned().collect()
+        let supplies = |folder: &Path| found.iter().any(|path| path.parent() == Some(folder));
+        self.search_path
+            .iter()
+            .filter(|folder| is_system(folder) || supplies(folder))
+            .cloned()
+            .collect()
     }
 
     fn find(&self, program: &str) -> Option<PathBuf> {

@@ -13,7 +13,7 @@ mod recipe;
 use std::{io, path::PathBuf, sync::Arc};
 
 use itertools::Itertools;
-use kernelyard_matrix::Activity;
+use kernelyard_matrix::{Activity, Tool};
 
 pub use cache::Cache;
 pub use catalogue::CachedCatalogue;
@@ -32,6 +32,10 @@ pub enum Error {
     Conda { action: String, cause: String },
     #[error("cannot write to {}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
+    #[error(
+        "{tool} cannot work under {path:?}, because of the {character:?}; set KERNELYARD_CACHE to a path without one"
+    )]
+    UnfitCache { tool: Tool, path: PathBuf, character: char },
     #[error("this node cannot supply {0}")]
     Unavailable(String),
 }

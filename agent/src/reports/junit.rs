@@ -40,6 +40,14 @@ pub(super) fn read(xml: impl BufRead) -> Result<Vec<TestResult>, String> {
 
 fn cases(suite: Element) -> Vec<TestResult> {
     let of_child = |child| match child {
+        // A suite that could not even be set up.
+        Child::Failure | Child::Error => {
+            vec![TestResult {
+                name: suite.name.clone(),
+                outcome: TestOutcome::Failed,
+                seconds: 0.0,
+            }]
+        }
         Child::Testsuite(inner) => cases(inner),
         Child::Testcase(case) => vec![result(case)],
         _ => Vec::new(),
@@ -49,7 +57,9 @@ fn cases(suite: Element) -> Vec<TestResult> {
 
 fn result(case: Element) -> TestResult {
     let has = |is: fn(&Child) -> bool| case.children.iter().any(is);
-    let outcome = if has(|child| matches!(child, Child::Failure | Child::Error)) {
+    let outcome = if has(|child| matches!(child, Child::Failure | Child::Error))
+        || case.status.starts_with("fail")
+    {
         TestOutcome::Failed
     } else if has(|child| matches!(child, Child::Skipped))
         || ["notrun", "disabled"].contains(&&*case.status)
@@ -77,13 +87,22 @@ mod tests {
                 <testcase name="later"><skipped/></testcase>
               </testsuite>
               <testcase name="off" status="notrun"/>
+              <testcase name="marked" status="fail"/>
+              <error message="no device"/>
             </testsuite></testsuites>"#;
         let tests = read(xml.as_bytes()).unwrap();
         let tests: Vec<_> =
             tests.iter().map(|t| format!("{} {} {}", t.name, t.outcome, t.seconds)).collect();
         assert_eq!(
             tests,
-            ["Sum.small passed 0.25", "a & b failed 0", "later skipped 0", "off skipped 0"]
+            [
+                "Sum.small passed 0.25",
+                "a & b failed 0",
+                "later skipped 0",
+                "off skipped 0",
+                "marked failed 0",
+                "outer failed 0"
+            ]
         );
     }
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use kernelyard_agent::{Options, program};
 use kernelyard_matrix::{Run, RunState, RunSummary};
-use kernelyard_proto::{describe, is_passing, v1};
-use tokio::time::{sleep, timeout};
+use kernelyard_proto::{describe, is_transient, v1};
+use tokio::time::sleep;
 
 use super::Ending;
 use crate::{
@@ -30,20 +30,15 @@ pub(super) async fn run(url: Option<String>, arguments: arguments::Run) -> Endin
         _ => {}
     }
 
-    let interrupted = program::interruption();
     let work = async {
+        let interrupted = program::interruption();
         let submitted = interrupted.run_until_cancelled(submit(&session, &project)).await;
         let id =
             submitted.ok_or_else(|| Failure::trouble("interrupted before the run began"))??;
         if !detach
             && interrupted.run_until_cancelled(follow(&session, &id)).await.transpose()?.is_none()
         {
-            let (mut runs, request) =
-                (session.connection.runs(), v1::GetRunRequest { run: id.clone() });
-            let cancelled = timeout(Duration::from_secs(30), runs.cancel_run(request)).await;
-            cancelled.map_err(|_| {
-                Failure::Trouble(format!("the coordinator did not answer; run {id} may go on"))
-            })??;
+            give_up(&session, &id).await?;
         }
         Ok(id)
     };
@@ -85,6 +80,26 @@ async fn submit(session: &Session, project: &Project) -> Result<String, Failure>
     Ok(session.connection.runs().submit(request).await?.into_inner().run)
 }
 
+/// Cancels after an interruption. If the coordinator is slow to answer, another one ends the wait.
+async fn give_up(session: &Session, id: &str) -> Result<(), Failure> {
+    let impatience = async {
+        sleep(Duration::from_secs(2)).await;
+        terminal::note(format!(
+            "waiting for the coordinator to cancel run {id}; Ctrl-C again to leave"
+        ));
+        program::interruption().cancelled().await;
+    };
+    let mut runs = session.connection.runs();
+    let trouble = tokio::select! {
+        answer = runs.cancel_run(v1::GetRunRequest { run: id.to_owned() }) => match answer {
+            Ok(_) => return Ok(()),
+            Err(status) => describe(&status),
+        },
+        () = impatience => "the coordinator has not answered".to_owned(),
+    };
+    Err(Failure::Trouble(format!("{trouble}; run {id} may go on until `kernelyard cancel {id}`")))
+}
+
 /// Shows progress until the run has ended, and sits out a restart of the coordinator.
 async fn follow(session: &Session, id: &str) -> Result<(), Failure> {
     let mut progress = Progress::default();
@@ -102,7 +117,7 @@ async fn follow(session: &Session, id: &str) -> Result<(), Failure> {
             Err(tonic::Status::unavailable("the coordinator hung up"))
         };
         match watch.await {
-            Err(status) if is_passing(&status) => {
+            Err(status) if is_transient(&status) => {
                 progress.say_once(format!("{}; trying again", describe(&status)))
             }
             ending => return Ok(ending?),

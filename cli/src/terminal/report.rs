@@ -104,13 +104,19 @@ impl Report<'_> {
 
     /// Cells that failed alike share one excerpt.
     fn failures(&self) -> Vec<String> {
-        let failures = self.run.cells.iter().filter_map(|result| {
-            let (check, diagnosis) = (result.failure()?, result.diagnosis.as_ref()?);
-            Some(((check.name, &diagnosis.summary, &result.allow_failure), (result, diagnosis)))
+        let failures = self.run.cells.iter().flat_map(|result| {
+            result.checks.iter().filter_map(move |check| {
+                let diagnosis = check.diagnosis.as_ref()?;
+                Some((
+                    (check.title(), &diagnosis.summary, &result.allow_failure),
+                    (result, diagnosis),
+                ))
+            })
         });
         let sections = by_reason(failures).map(|((check, summary, allowed), cells)| {
             let diagnosis = cells[0].1;
-            let mut lines = vec![format!("{} {}: {}", check, paint("failed"), plain(summary))];
+            let mut lines =
+                vec![format!("{} {}: {}", plain(&check), paint("failed"), plain(summary))];
             lines.extend(
                 diagnosis
                     .evidence

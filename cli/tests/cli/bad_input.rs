@@ -27,7 +27,8 @@ fn bad_usage_is_named() {
         ("run --plan quikc", "unknown plan `quikc`; did you mean `quick`?"),
         ("run --where knid=a", "unknown axis `knid`; did you mean `kind`?"),
         ("run --where kind", "`kind` is not a condition"),
-        ("run --where kind=c", "no cell matches"),
+        ("run --where kind=a,bb", "unknown kind `bb`"),
+        ("run --where vendor=amd", "no cell matches"),
         ("run --where os=host --detach", "--detach needs a fleet"),
         ("run --slots 0", "invalid value '0'"),
         ("run --coordinator nowhere", "is not a coordinator's URL"),
@@ -59,4 +60,23 @@ fn a_damaged_database_is_refused_untouched() {
     yard.write("home/kernelyard.db", &notes);
     assert_holds(&yard.run("run", 3).stderr, "kernelyard.db");
     assert_eq!(yard.read("home/kernelyard.db"), notes);
+}
+
+#[test]
+fn a_home_and_a_cache_that_hold_other_things_lose_none_of_them() {
+    let yard = Yard::with_own_cache(&scripted("axes.cmake = '3.28.3'", "true"));
+    let others = ["home/work/thesis/main.tex", "home/work/thesis.lock", "cache/staging/data.set/x"];
+    others.iter().for_each(|name| yard.write(name, "mine"));
+    yard.run("run", 0);
+    assert_eq!(others.map(|name| yard.read(name)), ["mine"; 3]);
+}
+
+#[test]
+fn a_cache_that_cuda_cannot_work_under_is_not_the_projects_fault() {
+    let yard = Yard::offline(&scripted("axes.toolkit = 'cuda-12.9'", "true"));
+    let cache = yard.path("my cache").display().to_string();
+    assert_holds(
+        &yard.env("KERNELYARD_CACHE", cache).run("run", 3).stdout,
+        "set KERNELYARD_CACHE to a path without",
+    );
 }

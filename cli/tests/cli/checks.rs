@@ -51,6 +51,25 @@ fn ctest_is_understood_from_cmake_3_5_to_the_latest() {
 }
 
 #[test]
+fn ctest_is_read_however_the_file_calls_it() {
+    let yard = Yard::online(
+        "axes.cmake = 'latest'\n[[test]]\ncommand = ['ctest', '-j2']\n\
+         [[test]]\nname = 'script'\ncommand = ['sh', '-c', 'ctest -j2']\n[[test]]\noptions = ['--test-dir=sub']",
+    );
+    yard.write(
+        "project/CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.5)\nproject(p NONE)\nadd_subdirectory(sub)",
+    );
+    yard.write("project/sub/CMakeLists.txt", "enable_testing()\nadd_test(NAME fine COMMAND true)");
+    yard.write("project/CMakeCache.txt", "CMAKE_CACHEFILE_DIR:INTERNAL=/elsewhere");
+    let report = yard.run("run", 1).stdout;
+    assert_holds(&report, "test failed: no tests were found");
+    assert_holds(&report, "test script failed: `sh` exited with status 8");
+    assert!(!report.contains("Dart"), "{report}");
+    assert_eq!(yard.run("show --json", 0).cells()[0]["checks"][4]["tests"][0]["outcome"], "passed");
+}
+
+#[test]
 fn a_cell_sees_its_own_environment_and_none_of_the_agents() {
     let file = "axes.my-flag = ['a b; $(touch hacked) ${source}']\nenv = { FIRST = '${my-flag}', PATH = '/extra:${env.PATH}' }";
     let yard = Yard::offline(&scripted(file, "env > $YARD/env; ls > $YARD/build"));

@@ -51,13 +51,26 @@ fn a_run_goes_on_while_the_coordinator_is_killed_and_restarted() {
     let yard = Yard::offline(&scripted("", script));
     let (server, url) = yard.serve("--listen 127.0.0.1:0");
     let yard = yard.env("KERNELYARD_COORDINATOR", &url);
-    let (_agent, run) = (yard.spawn("agent"), yard.spawn("run --json"));
+    let (_agent, mut run) = (yard.spawn("agent"), yard.spawn("run --json"));
+    run.wait_for_note("run 1 of");
     wait_until(|| yard.path("began").exists());
 
     let _server = restart(&yard, server, &url);
     yard.write("go", "");
     assert_eq!(run.finish(1).cells()[0]["diagnosis"]["evidence"][0], "after");
     assert_eq!(yard.read("began"), "once\n");
+}
+
+#[test]
+fn ctrl_c_without_a_coordinator_says_that_the_run_goes_on() {
+    let yard = Yard::offline(&scripted("", "true"));
+    let (server, url) = yard.serve("--listen 127.0.0.1:0");
+    let yard = yard.env("KERNELYARD_COORDINATOR", url);
+    let mut run = yard.spawn("run");
+    run.wait_for_note("run 1 of");
+    server.kill();
+    run.signal(Signal::INT);
+    assert_holds(&run.finish(3).stderr, "run 1 may go on until `kernelyard cancel 1`");
 }
 
 #[test]

@@ -132,6 +132,12 @@ impl Process {
         kill_process(Pid::from_child(self.child()), signal).unwrap();
     }
 
+    /// Reads stderr up to a line that holds `text`.
+    pub(crate) fn wait_for_note(&mut self, text: &str) {
+        let mut lines = BufReader::new(self.child().stderr.as_mut().unwrap()).lines();
+        assert!(lines.any(|line| line.unwrap().contains(text)));
+    }
+
     pub(crate) fn kill(mut self) {
         self.signal(Signal::KILL);
     }

@@ -6,9 +6,7 @@ use super::{
     AxisValues, Exclude, Include, MatrixFile,
     value::{Table, Value},
 };
-use crate::{
-    BadValue, Family, Selector, Variable, Vendor, Version, axis, pattern::Pattern, spelling::word,
-};
+use crate::{Arch, BadValue, Selector, Variable, Version, axis, pattern::Pattern};
 
 const MAX_AXES: usize = 256;
 
@@ -24,7 +22,11 @@ pub(super) fn declared(table: Value) -> AxisValues {
         if let Err(why) = check_name(entry.key(), twin) {
             entry.refuse_key::<()>(why);
         }
-        (entry.key().to_owned(), values(entry))
+        let values = values(entry);
+        if let Err(why) = check_use(entry, &values) {
+            entry.refuse_key::<()>(why);
+        }
+        (entry.key().to_owned(), values)
     };
     entries
         .into_iter()
@@ -57,6 +59,30 @@ fn check_name(name: &str, twin: &str) -> Result<(), BadValue> {
         ))
     } else {
         Ok(())
+    }
+}
+
+/// `cuda = ["12.4", "12.9"]` reads as if it installed them, and would give a table of equal builds.
+fn check_use(entry: Value, values: &[String]) -> Result<(), BadValue> {
+    let name = entry.key();
+    let tool = name.trim_end_matches("version").trim_end_matches(['_', '-']);
+    let (axis, prefix) = match tool {
+        "cuda" | "pocl" => (axis::TOOLKIT, format!("{tool}-")),
+        "rocm" | "hip" => (axis::TOOLKIT, "rocm-".to_owned()),
+        "gcc" | "clang" => (axis::COMPILER, format!("{tool}-")),
+        "cmake" if name != tool => (axis::CMAKE, String::new()),
+        _ => return Ok(()),
+    };
+    let is_used =
+        entry.file_mentions(&format!("${{{name}}}")) || entry.file_mentions(&axis::variable(name));
+    match values.iter().find(|value| value.parse::<Version>().is_ok()) {
+        Some(version) if !is_used => Err(BadValue::new(
+            format!(
+                "`{name}` would be an axis of your own, which installs nothing, and nothing uses it"
+            ),
+            format!("write `{axis} = [\"{prefix}{version}\"]`, or use `${{{name}}}` in the file"),
+        )),
+        _ => Ok(()),
     }
 }
 
@@ -127,26 +153,22 @@ impl MatrixFile {
     }
 
     /// Refuses a name that the axis can never have: a rule with it would silently do nothing.
-    fn check_pattern(&self, name: &str, pattern: &Pattern) -> Result<(), BadValue> {
-        let text = pattern.text();
-        let stem = Version::split(text).0;
-        if text.contains(['<', '>', '=', '+']) {
+    pub(crate) fn check_pattern(&self, axis: &str, pattern: &Pattern) -> Result<(), BadValue> {
+        let tables =
+            [&self.axes].into_iter().chain(self.includes.iter().map(|include| &include.axes));
+        let values = tables.filter_map(|axes| axes.get(axis)).flatten().map(String::as_str);
+        if values.clone().any(|value| pattern.describes(value, value)) {
             return Ok(());
         }
-        match name {
-            axis::VENDOR => word::<Vendor>("vendor", text).map(drop),
-            axis::TOOLKIT if !stem.is_empty() => word::<Family>("toolkit", stem).map(drop),
-            _ if axis::BUILT_IN.contains(&name) => Ok(()),
-            _ => {
-                let tables = [&self.axes]
-                    .into_iter()
-                    .chain(self.includes.iter().map(|include| &include.axes));
-                let values = tables.filter_map(|axes| axes.get(name)).flatten().map(String::as_str);
-                if values.clone().any(|value| pattern.describes(value, value)) {
-                    return Ok(());
-                }
-                Err(BadValue::unknown(name, text, values))
-            }
+        let text = pattern.text();
+        let names =
+            values.clone().map(|value| Version::split(value).0).filter(|name| !name.is_empty());
+        let known = axis::standing_names(axis).iter().copied().chain(names);
+        match pattern.names().find(|name| !known.clone().any(|known| known == *name)) {
+            Some(_) if axis == axis::ARCH => text.parse::<Arch>().map(drop),
+            Some(name) => Err(BadValue::unknown(axis, name, known.chain(values))),
+            // A version or a range may be meant for a value that the file will get.
+            None => Ok(()),
         }
     }
 }

@@ -20,7 +20,7 @@ pub struct Problem {
 
 /// Collects problems while reading goes on.
 pub(super) struct Problems<'a> {
-    text: &'a str,
+    pub text: &'a str,
     line_starts: Vec<usize>,
     found: RefCell<Vec<Problem>>,
     /// Lines that are not TOML. What the parser makes of them is a guess, and not worth judging.
@@ -50,11 +50,6 @@ impl<'a> Problems<'a> {
         self.broken_lines.borrow_mut().insert(line);
     }
 
-    /// The file's own spelling of a value.
-    pub(super) fn spelling(&self, span: Range<usize>) -> &'a str {
-        self.text.get(span).unwrap_or_default()
-    }
-
     pub(super) fn into_sorted(self) -> Vec<Problem> {
         let mut found = self.found.into_inner();
         found.sort_by_key(|problem| problem.span.offset());
@@ -71,6 +66,10 @@ fn syntax_help(cause: &str, line: &str) -> &'static str {
         "these are typographic quotes; TOML takes straight ones: \""
     } else if line.contains('\u{a0}') {
         "this line has a no-break space; replace it with an ordinary one"
+    } else if line.starts_with("```") {
+        "this is a Markdown fence; remove the line"
+    } else if cause.contains("carriage return") {
+        "save the file with Unix or Windows line endings"
     } else if cause.contains("duplicate") {
         "keep one of the two; a table that repeats takes double brackets, as in [[test]]"
     } else if cause.contains("escape") {

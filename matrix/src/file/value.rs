@@ -61,8 +61,12 @@ impl<'a> Value<'a> {
         ))
     }
 
+    pub(super) fn file_mentions(self, text: &str) -> bool {
+        self.problems.text.contains(text)
+    }
+
     fn spelling(self) -> &'a str {
-        self.problems.spelling(self.value.span())
+        self.problems.text.get(self.value.span()).unwrap_or_default()
     }
 
     pub(super) fn text(self) -> Option<&'a str> {
