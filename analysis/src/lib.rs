@@ -3,7 +3,7 @@
 mod frame;
 mod layout;
 
-use kernelyard_matrix::{Run, Selector};
+use kernelyard_matrix::Selector;
 use kernelyard_proto::{
     Connection,
     v1::{
@@ -61,11 +61,11 @@ impl Analysis {
     async fn entries(&self, scope: Option<Scope>) -> Result<(String, Vec<Entry>), Status> {
         let project = match scope {
             Some(Scope::Run(run)) => {
-                let run = self.run(run).await?;
+                let run = self.coordinator.run(&run).await?;
                 return Ok((run.summary.project.clone(), Entry::all_of(run).collect()));
             }
             Some(Scope::Project(project)) => project,
-            None => self.run("latest".to_owned()).await?.summary.project,
+            None => self.coordinator.run("latest").await?.summary.project,
         };
         let request = v1::ListRunsRequest { project: Some(project.clone()), limit: None };
         let runs = self.coordinator.runs().list_runs(request).await?.into_inner().runs;
@@ -76,18 +76,8 @@ impl Analysis {
         }
         let mut entries = Vec::new();
         for run in runs {
-            entries.extend(Entry::all_of(self.run(run.id).await?));
+            entries.extend(Entry::all_of(self.coordinator.run(&run.id).await?));
         }
         Ok((project, entries))
-    }
-
-    async fn run(&self, run: String) -> Result<Run, Status> {
-        Ok(self
-            .coordinator
-            .runs()
-            .get_run(v1::GetRunRequest { run })
-            .await?
-            .into_inner()
-            .try_into()?)
     }
 }

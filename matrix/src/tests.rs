@@ -244,6 +244,7 @@ build = ["a"]
 kind = ["Release"]
 arch = "90"
 empty = []
+through = "compile"
 [[exclude]]
 wen = { cmake = "3.28" }
 [[exclude]]

@@ -2,14 +2,15 @@
 
 use std::{error::Error, str::FromStr, time::Duration};
 
+use kernelyard_matrix::Run;
 use tonic::{
     Code, Status,
     transport::{Channel, Endpoint, Uri},
 };
 
 use crate::v1::{
-    blobs_client::BlobsClient, link_client::LinkClient, reports_client::ReportsClient,
-    runs_client::RunsClient,
+    GetRunRequest, blobs_client::BlobsClient, link_client::LinkClient,
+    reports_client::ReportsClient, runs_client::RunsClient,
 };
 
 /// Room for the largest plan in one message.
@@ -34,6 +35,12 @@ impl Connection {
 
     pub fn reports(&self) -> ReportsClient<Channel> {
         ReportsClient::new(self.0.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    /// The run with this number, or `latest`.
+    pub async fn run(&self, name: &str) -> Result<Run, Status> {
+        let request = GetRunRequest { run: name.to_owned() };
+        Ok(self.runs().get_run(request).await?.into_inner().try_into()?)
     }
 }
 

@@ -53,7 +53,7 @@ pub(super) async fn run(url: Option<String>, arguments: arguments::Run) -> Endin
 }
 
 pub(super) async fn show(session: &Session, arguments: arguments::Show) -> Ending {
-    let id = get(session, arguments.run).await?.summary.id.to_string();
+    let id = session.connection.run(&arguments.run).await?.summary.id.to_string();
     if arguments.wait {
         follow(session, &id).await?;
     }
@@ -126,23 +126,13 @@ async fn follow(session: &Session, id: &str) -> Result<(), Failure> {
     }
 }
 
-async fn get(session: &Session, run: String) -> Result<Run, Failure> {
-    Ok(session
-        .connection
-        .runs()
-        .get_run(v1::GetRunRequest { run })
-        .await?
-        .into_inner()
-        .try_into()?)
-}
-
 async fn print(
     session: &Session,
     id: String,
     json: bool,
     detail: Detail,
 ) -> Result<RunSummary, Failure> {
-    let run = get(session, id.clone()).await?;
+    let run = session.connection.run(&id).await?;
     if json {
         terminal::print_json(&run)?;
     } else {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{
     AxisValues, Exclude, Include, MatrixFile,
-    value::{Table, Value},
+    value::{TOP_KEYS, Table, Value, misplaced},
 };
 use crate::{Arch, BadValue, Selector, Variable, Version, axis, pattern::Pattern};
 
@@ -47,6 +47,8 @@ fn check_name(name: &str, twin: &str) -> Result<(), BadValue> {
             format!("`{name}` cannot name an axis"),
             "use letters, digits, `_` and `-`, and start with a letter",
         ))
+    } else if TOP_KEYS.contains(&name) {
+        Err(misplaced(name))
     } else if Variable::FIXED.contains(&name) {
         Err(BadValue::new(
             format!("`{name}` cannot name an axis, since `${{{name}}}` is a path"),

@@ -247,6 +247,8 @@ impl<'a> Table<'a> {
             let key = entry.key();
             entry.refuse_key::<()>(if self.unsupported.contains(&key) {
                 unsupported(&format!("`{key}`"), "remove the key")
+            } else if TOP_KEYS.contains(&key) {
+                misplaced(key)
             } else {
                 BadValue::unknown("key", key, self.known.iter().copied())
             });
@@ -256,4 +258,14 @@ impl<'a> Table<'a> {
 
 pub(super) fn unsupported(what: &str, help: &str) -> BadValue {
     BadValue::new(format!("this version of kernelyard does not support {what}"), help)
+}
+
+/// Keys of the top that are easily written after a `[table]`, which then takes them in.
+pub(super) const TOP_KEYS: [&str; 4] = ["source", "components", "through", "allow_failure"];
+
+pub(super) fn misplaced(key: &str) -> BadValue {
+    BadValue::new(
+        format!("`{key}` does not belong in this table"),
+        "it is a key of the whole file: move it above the first [table]",
+    )
 }
