@@ -97,6 +97,10 @@ fn cmake_error(error: &[String]) -> (String, Vec<String>) {
 /// Undoes CMake's wrapping. It ends a sentence with two spaces, and a paragraph with a short line.
 fn first_sentence(lines: &[String]) -> String {
     const WRAPPED_FROM: usize = 55;
+    // What is indented further is quoted as it was.
+    if lines[0].starts_with("   ") {
+        return lines[0].trim().to_owned();
+    }
     let mut sentence = Vec::new();
     for line in lines.iter().take(3).map(|line| line.trim()) {
         let end = line.find(".  ").map_or(line.len(), |stop| stop + 1);

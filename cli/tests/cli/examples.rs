@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use crate::yard::{Yard, assert_holds, example, has_gpu, list, skip, text};
+use crate::yard::{Yard, assert_holds, can_build_with_cuda_12, example, has_gpu, list, skip, text};
 
 /// A cell of saxpy that ran has its four tests and its two figures.
 #[track_caller]
@@ -17,11 +17,14 @@ fn assert_ran(cell: &Value) {
 
 #[test]
 fn saxpy_runs_on_opencl_and_builds_for_cuda() {
-    let cells =
-        Yard::online("").run(&format!("run {} --json", example("saxpy").display()), 0).cells();
+    let (filter, count) =
+        if can_build_with_cuda_12() { ("", 6) } else { (" --where toolkit!=cuda-12", 3) };
+    let cells = Yard::online("")
+        .run(&format!("run {} --json{filter}", example("saxpy").display()), 0)
+        .cells();
     let (opencl, cuda): (Vec<_>, Vec<_>) =
         cells.into_iter().partition(|cell| cell["resolved"]["vendor"] == "cpu");
-    assert_eq!((opencl.len(), cuda.len()), (3, 6));
+    assert_eq!((opencl.len(), cuda.len()), (3, count));
     opencl.iter().for_each(assert_ran);
     if has_gpu("nvidia") {
         return cuda.iter().for_each(assert_ran);

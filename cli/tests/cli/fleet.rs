@@ -18,7 +18,7 @@ fn restart(yard: &Yard, server: Process, url: &str) -> Process {
 #[test]
 fn a_fleet_gives_the_same_outcomes_and_keeps_them_over_a_restart() {
     let cells = format!(
-        "{} --where cmake=3.28 --where toolkit=cuda-12,pocl --json",
+        "{} --where cmake=3.28 --where toolkit=cuda-13,pocl --json",
         example("saxpy").display()
     );
     let local = Yard::online("").run(&format!("run {cells}"), 0);

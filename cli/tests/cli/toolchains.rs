@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf};
 
 use itertools::Itertools;
 
-use crate::yard::{Yard, assert_holds, text};
+use crate::yard::{Yard, assert_holds, can_build_with_cuda_12, text};
 
 const PROJECT: &str = "cmake_minimum_required(VERSION 3.18)
 project(probe CXX CUDA)
@@ -34,7 +34,7 @@ fn ahead_of_path(folders: &[PathBuf]) -> String {
 fn the_nodes_own_cmake_and_cuda_need_no_network() {
     // What kernelyard installed for one user is, to another, simply what the node has.
     let installer = Yard::online(
-        "axes = { cmake = '3.28', toolkit = 'cuda-12.9' }\ndiscover.command = []\n\
+        "axes = { cmake = '3.28', toolkit = 'cuda-13.2' }\ndiscover.command = []\n\
          compile.command = ['sh', '-c', '{ command -v cmake; command -v nvcc; } > $YARD/programs']",
     );
     installer.run("run", 0);
@@ -44,14 +44,14 @@ fn the_nodes_own_cmake_and_cuda_need_no_network() {
         .map(|path| fs::canonicalize(path).unwrap().with_file_name(""))
         .collect_vec();
 
-    let yard = Yard::offline("axes.toolkit = ['system', 'cuda', 'cuda-12']")
+    let yard = Yard::offline("axes.toolkit = ['system', 'cuda', 'cuda-13']")
         .env("PATH", ahead_of_path(&folders));
     add_cuda_project(&yard);
     let run = yard.run("run --json", 0);
-    assert_eq!(run.outcomes(), ["system passed", "cuda passed", "cuda-12 passed"]);
+    assert_eq!(run.outcomes(), ["system passed", "cuda passed", "cuda-13 passed"]);
     let facts = &run.cells()[2]["facts"];
     assert_holds(text(&facts["tools"]["cmake"]), "3.28.");
-    assert_holds(text(&facts["tools"]["toolkit"]), "cuda-12.9 at /");
+    assert_holds(text(&facts["tools"]["toolkit"]), "cuda-13.2 at /");
     assert_eq!(yard.list("cache/toolchains"), [""; 0]);
 }
 
@@ -96,16 +96,16 @@ fn auto_installs_an_older_gcc_when_cuda_refuses_the_nodes() {
 #[test]
 #[ignore = "installs every CUDA release; scripts/test --all runs it"]
 fn every_cuda_release_compiles_a_kernel() {
-    let releases = ["12.0", "12.1", "12.2", "12.4", "12.6", "12.8", "12.9", "13.0", "13.1", "13.2"];
-    let yard = Yard::online(&format!(
-        "axes = {{ cmake = 'latest', toolkit = {:?} }}",
-        releases.map(|release| format!("cuda-{release}"))
-    ));
+    let cuda_12 = ["12.0", "12.1", "12.2", "12.4", "12.6", "12.8", "12.9"];
+    let cuda_12 = can_build_with_cuda_12().then_some(cuda_12).into_iter().flatten();
+    let toolkits = cuda_12
+        .chain(["13.0", "13.1", "13.2"])
+        .map(|release| format!("cuda-{release}"))
+        .collect_vec();
+    let yard = Yard::online(&format!("axes = {{ cmake = 'latest', toolkit = {toolkits:?} }}"));
     add_cuda_project(&yard);
-    assert_eq!(
-        yard.run("run --json", 0).outcomes(),
-        releases.map(|release| format!("latest cuda-{release} passed"))
-    );
+    let expected = toolkits.iter().map(|toolkit| format!("latest {toolkit} passed"));
+    assert_eq!(yard.run("run --json", 0).outcomes(), expected.collect_vec());
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn every_cuda_component_is_where_a_standard_toolkit_has_it() {
     ];
     let libraries = parts.map(|(.., library)| format!("-l{library}"));
     let yard = Yard::online(&format!(
-        "axes.toolkit = 'cuda-12.9'\ncomponents = {:?}\ndiscover.command = []\n\
+        "axes.toolkit = 'cuda-13.2'\ncomponents = {:?}\ndiscover.command = []\n\
          compile = {{ command = ['nvcc', '${{source}}/all.cu'], options = {libraries:?} }}",
         parts.map(|(name, ..)| name),
     ));
@@ -134,5 +134,5 @@ fn every_cuda_component_is_where_a_standard_toolkit_has_it() {
         "project/all.cu",
         &(parts.map(|(_, header, _)| format!("#include <{header}>\n")).concat() + "int main() {}"),
     );
-    assert_eq!(yard.run("run --json", 0).outcomes(), ["cuda-12.9 passed"]);
+    assert_eq!(yard.run("run --json", 0).outcomes(), ["cuda-13.2 passed"]);
 }

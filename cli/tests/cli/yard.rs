@@ -228,3 +228,14 @@ pub(crate) fn has_gpu(vendor: &str) -> bool {
 pub(crate) fn scripted(rest: &str, script: &str) -> String {
     format!("{rest}\n[discover]\ncommand = []\n[compile]\ncommand = ['sh', '-c', '''{script}''']\n")
 }
+
+/// From glibc 2.41 on, the OS's headers declare `cospi`, and clash with those of CUDA 12.
+pub(crate) fn can_build_with_cuda_12() -> bool {
+    let answer = Command::new("getconf").arg("GNU_LIBC_VERSION").output().unwrap().stdout;
+    let minor: u32 =
+        String::from_utf8(answer).unwrap().trim().split('.').nth(1).unwrap().parse().unwrap();
+    if minor >= 41 {
+        skip("CUDA 12, which this machine's glibc is too new for");
+    }
+    minor < 41
+}
