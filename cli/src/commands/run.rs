@@ -48,17 +48,20 @@ pub(super) async fn run(url: Option<String>, arguments: arguments::Run) -> Endin
         terminal::print(format!("{id}\n"))?;
         return Ok(Exit::Fine);
     }
-    let run = print(&session, id, json, Detail::Summary).await?;
-    Ok(if detach { Exit::Fine } else { run.verdict.into() })
+    let run = session.connection.run(&id).await?;
+    print(&session, &run, json, Detail::Summary).await?;
+    Ok(if detach { Exit::Fine } else { run.summary.verdict.into() })
 }
 
 pub(super) async fn show(session: &Session, arguments: arguments::Show) -> Ending {
-    let id = session.connection.run(&arguments.run).await?.summary.id.to_string();
+    let mut run = session.connection.run(&arguments.run).await?;
     if arguments.wait {
+        let id = run.summary.id.to_string();
         follow(session, &id).await?;
+        run = session.connection.run(&id).await?;
     }
-    let run = print(session, id, arguments.json, Detail::EveryCell).await?;
-    Ok(if arguments.wait { run.verdict.into() } else { Exit::Fine })
+    print(session, &run, arguments.json, Detail::EveryCell).await?;
+    Ok(if arguments.wait { run.summary.verdict.into() } else { Exit::Fine })
 }
 
 pub(super) async fn cancel(session: &Session, run: String) -> Ending {
@@ -126,22 +129,12 @@ async fn follow(session: &Session, id: &str) -> Result<(), Failure> {
     }
 }
 
-async fn print(
-    session: &Session,
-    id: String,
-    json: bool,
-    detail: Detail,
-) -> Result<RunSummary, Failure> {
-    let run = session.connection.run(&id).await?;
+async fn print(session: &Session, run: &Run, json: bool, detail: Detail) -> Result<(), Failure> {
     if json {
-        terminal::print_json(&run)?;
-    } else {
-        let request = v1::GetTableRequest {
-            scope: Some(v1::get_table_request::Scope::Run(id)),
-            ..Default::default()
-        };
-        let table = session.connection.reports().get_table(request).await?.into_inner();
-        terminal::print(terminal::report::render(&run, &table, detail, session.fleet()))?;
+        return Ok(terminal::print_json(run)?);
     }
-    Ok(run.summary)
+    let scope = Some(v1::get_table_request::Scope::Run(run.summary.id.to_string()));
+    let request = v1::GetTableRequest { scope, ..Default::default() };
+    let table = session.connection.reports().get_table(request).await?.into_inner();
+    Ok(terminal::print(terminal::report::render(run, &table, detail, session.fleet()))?)
 }
