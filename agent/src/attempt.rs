@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use kernelyard_matrix::{Assignment, CheckResult, Facts, JobSpec, Outcome, Step};
-use kernelyard_toolchains::Environment;
+use kernelyard_matrix::{Assignment, Check, CheckResult, Facts, Gpu, JobSpec, Outcome, Step};
 
-use crate::{Agent, check, invocation::Invocation, log::Log, outbox::Outbox, workspace::Tree};
+use crate::{
+    Agent, audit, check, invocation::Invocation, log::Log, outbox::Outbox, workbench::Workbench,
+    workspace::Tree,
+};
 
 /// `tree` is the one to work in, or why the job cannot be done.
 pub(crate) async fn run(agent: Arc<Agent>, assignment: Assignment, tree: Result<Arc<Tree>, &str>) {
@@ -34,21 +36,17 @@ struct Attempt<'a> {
 impl Attempt<'_> {
     /// An error is the node's or a download's fault, and comes before any check has begun.
     async fn work_in(&mut self, tree: &Arc<Tree>) -> Result<(), String> {
-        let Self { agent, spec, outbox, facts } = self;
-        let environment =
-            Environment::prepare(&spec.setup, &agent.host, &agent.cache, &outbox.progress())
-                .await
-                .map_err(|error| error.to_string())?;
-        facts.tools.clone_from(&environment.tools);
-        facts.packages.clone_from(&environment.packages);
-
+        let Self { agent, spec, ref outbox, ref mut facts } = *self;
         outbox.announce("copying the source");
         let _turn = tree.take_turn(agent, &spec.source).await.map_err(|error| error.to_string())?;
-        facts.source_folder = Some(tree.source().display().to_string());
-        let lease = agent
-            .inventory
-            .lease(spec, &agent.cache, || outbox.announce("waiting for a GPU"))
-            .await;
+        let workbench =
+            Workbench::prepare(agent, &spec.setup, tree.places(), &outbox.progress()).await?;
+        facts.tools.clone_from(&workbench.environment.tools);
+        facts.packages = workbench.environment.packages();
+        facts.source_folder = Some(workbench.seen.source().display().to_string());
+
+        let on_wait = || outbox.announce("waiting for a GPU");
+        let lease = agent.inventory.lease(spec, &agent.toolbox.cache, on_wait).await;
         let lease = lease.map_err(|error| format!("cannot lock a GPU: {error}"))?;
         facts.gpus.clone_from(&lease.gpus);
 
@@ -64,25 +62,44 @@ impl Attempt<'_> {
                 (Some(blocker), _) => pending.ended(Outcome::NotRun, blocker.as_obstacle()),
                 (None, None) => pending
                     .ended(Outcome::NotRun, agent.inventory.shortage(spec, step, &agent.name)),
-                (None, Some(gpus)) => {
-                    outbox.announce(pending.title());
-                    let invocation = Invocation::new(
-                        spec,
-                        position,
-                        tree,
-                        &environment,
-                        gpus,
-                        agent.parallelism,
-                    );
-                    check::run(pending, step, &invocation, Log::new(outbox, position), gpus).await
-                }
+                (None, Some(gpus)) => self.check(position, &workbench, gpus).await,
             };
             if matches!(result.outcome, Some(Outcome::Failed | Outcome::Error)) {
                 blocker.get_or_insert_with(|| result.clone());
             }
-            outbox.deliver(position, vec![result], facts);
+            self.outbox.deliver(position, vec![result], &self.facts);
         }
         Ok(())
+    }
+
+    /// Does one step and, if it passes, its audit.
+    async fn check(&mut self, position: usize, workbench: &Workbench, gpus: &[Gpu]) -> CheckResult {
+        let Self { spec, outbox, facts, .. } = self;
+        let (step, mut log) = (&spec.steps[position], Log::new(outbox, position));
+        outbox.announce(pending(step).title());
+        let invocation = Invocation::new(spec, position, workbench, gpus);
+        let mut result = check::run(pending(step), step, &invocation, &mut log, gpus).await;
+
+        // A configure that failed has nothing to answer for, but what it found helps to tell why.
+        let has_passed = result.outcome == Some(Outcome::Passed);
+        if let Some(mode) = step.audit.filter(|_| has_passed || step.check == Check::Discover) {
+            match audit::run(step.check, mode, &spec.setup, workbench).await {
+                Ok(audited) if has_passed => {
+                    log.write(audited.to_string().as_bytes());
+                    if let Some(fatal) = audited.mismatches.iter().find(|mismatch| mismatch.fatal) {
+                        result = result.ended(Outcome::Failed, fatal.to_string());
+                    }
+                    facts.findings.extend(audited.findings);
+                    facts.mismatches.extend(audited.mismatches);
+                }
+                Err(error) if has_passed => {
+                    result = result.ended(Outcome::Error, error.to_string())
+                }
+                other => facts.findings.extend(other.unwrap_or_default().findings),
+            }
+        }
+        log.close();
+        result
     }
 
     fn give_up(self, reason: &str) {

@@ -18,18 +18,17 @@ pub(crate) async fn run(
     mut result: CheckResult,
     step: &Step,
     invocation: &Invocation,
-    mut log: Log<'_>,
+    log: &mut Log<'_>,
     gpus: &[Gpu],
 ) -> CheckResult {
     log.write(format!("$ {invocation}\n").as_bytes());
     let start = Instant::now();
     let ending = async {
         invocation.report.as_ref().map_or(Ok(()), |report| report.clear())?;
-        process::run(invocation, step.timeout, &mut log).await
+        process::run(invocation, step.timeout, log).await
     };
     let ending = ending.await;
     result.seconds = start.elapsed().as_secs_f64();
-    log.close();
 
     let program = &invocation.arguments[0];
     let status = match ending {

@@ -8,17 +8,19 @@ use std::{
 
 use itertools::Itertools;
 use kernelyard_matrix::{Check, Format, Gpu, JobKind, JobSpec, Template, Variable, Vendor};
-use kernelyard_toolchains::Environment;
+use kernelyard_toolchains::{Entrance, Launch, Sandbox};
 
-use crate::{reports::ReportFile, workspace::Tree};
+use crate::{process::MARK, reports::ReportFile, workbench::Workbench};
 
 pub(crate) struct Invocation {
     /// Never empty.
     pub arguments: Vec<String>,
     /// All of it: nothing is inherited from the agent.
     pub env: BTreeMap<String, String>,
-    pub folder: PathBuf,
-    /// Marks the processes that belong to this check.
+    folder: PathBuf,
+    gpus: Vec<Gpu>,
+    sandbox: Sandbox,
+    /// Marks the processes that belong to this check. This and what follows are the node's paths.
     pub tree: PathBuf,
     pub report: Option<ReportFile>,
     /// Where to copy standard output, if that is the report.
@@ -29,11 +31,10 @@ impl Invocation {
     pub(crate) fn new(
         spec: &JobSpec,
         position: usize,
-        tree: &Tree,
-        environment: &Environment,
+        workbench: &Workbench,
         gpus: &[Gpu],
-        parallelism: u32,
     ) -> Self {
+        let Workbench { tree: on_node, seen: tree, environment, parallelism } = workbench;
         let step = &spec.steps[position];
         let text = |path: &Path| path.display().to_string();
         let output = tree.output(step.check, position);
@@ -67,37 +68,62 @@ impl Invocation {
             env.insert(name.clone(), render(value, &env));
         }
 
+        env.insert(MARK.into(), text(on_node.path()));
+
         let render_all =
             |list: &[Template]| list.iter().map(|item| render(item, &env)).collect_vec();
         let words = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect_vec();
         let options = render_all(&step.options);
+        // The project's own options win by coming later; a preset's would lose to any -D.
+        let defaults = match options.iter().any(|option| option.starts_with("--preset")) {
+            true => vec!["-C".to_owned(), text(&tree.defaults())],
+            false => environment
+                .cmake_defaults
+                .iter()
+                .map(|(name, it)| format!("-D{name}={it}"))
+                .collect(),
+        };
         // Only what CMake 3.5 understands: no -S, -B, --parallel, --test-dir or --output-junit.
         let mut arguments = match (&step.command, step.check) {
             (Some(command), _) => [render_all(command), options].concat(),
-            (None, Check::Discover) => [
-                words(&["cmake"]),
-                environment.cmake_options.clone(),
-                options,
-                vec![text(&tree.source())],
-            ]
-            .concat(),
+            (None, Check::Discover) => {
+                [words(&["cmake"]), defaults, options, vec![text(&tree.source())]].concat()
+            }
             (None, Check::Compile) => [words(&["cmake", "--build", "."]), options].concat(),
             (None, Check::Test | Check::Bench) => {
                 [words(&["ctest", "--output-on-failure"]), options].concat()
             }
         };
 
+        let output = on_node.output(step.check, position);
         let report = match step.format {
             Some(Format::Junit) => Some(ReportFile::Junit(output.clone())),
             Some(Format::Csv) => Some(ReportFile::Csv(output.clone())),
             None if step.check == Check::Test => ctest_folder(&arguments).map(|folder| {
                 arguments.splice(1..1, words(&["-T", "Test", "--no-compress-output"]));
-                ReportFile::Ctest(tree.build().join(folder))
+                let folder = tree.build().join(folder);
+                ReportFile::Ctest(
+                    on_node.path().join(folder.strip_prefix(tree.path()).unwrap_or(&folder)),
+                )
             }),
             None => None,
         };
         let stdout = (step.format.is_some() && !step.names_output()).then_some(output);
-        Self { arguments, env, folder: tree.build(), tree: tree.path().to_owned(), report, stdout }
+        Self {
+            arguments,
+            env,
+            folder: tree.build(),
+            gpus: gpus.to_vec(),
+            sandbox: environment.sandbox.clone(),
+            tree: on_node.path().to_owned(),
+            report,
+            stdout,
+        }
+    }
+
+    pub(crate) fn enter(&self, on_terminal: bool) -> Entrance {
+        let Self { arguments, env, folder, gpus, .. } = self;
+        self.sandbox.enter(&Launch { arguments, env, folder, gpus, on_terminal })
     }
 }
 

@@ -1,6 +1,7 @@
 //! A node: it finds its GPUs, asks a coordinator for jobs, installs toolchains and runs checks.
 
 mod attempt;
+mod audit;
 mod check;
 mod folders;
 mod gpus;
@@ -11,17 +12,20 @@ mod outbox;
 mod process;
 pub mod program;
 mod reports;
+mod shell;
 mod source;
+mod workbench;
 mod workspace;
 
 use std::{io, num::NonZeroU32, path::PathBuf, sync::Arc};
 
 use kernelyard_matrix::Node;
 use kernelyard_proto::Connection;
-use kernelyard_toolchains::{Cache, Host};
+use kernelyard_toolchains::{Cache, Toolbox};
 
 pub use folders::Folders;
 pub use link::Link;
+pub use shell::Shell;
 
 use crate::{gpus::Inventory, source::Sources, workspace::Workspace};
 
@@ -31,6 +35,10 @@ pub enum Error {
     Workspace { path: PathBuf, cause: io::Error },
     #[error("the coordinator refuses this agent: {0}")]
     Refused(String),
+    #[error("cannot open the cell: {0}")]
+    Shell(String),
+    #[error(transparent)]
+    Toolchains(#[from] kernelyard_toolchains::Error),
     #[error(transparent)]
     Malformed(#[from] kernelyard_proto::Malformed),
 }
@@ -62,9 +70,8 @@ struct Agent {
     slots: u32,
     /// Each compile's share of the CPUs.
     parallelism: u32,
-    host: Host,
+    toolbox: Toolbox,
     inventory: Inventory,
-    cache: Cache,
     workspace: Workspace,
     sources: Sources,
     coordinator: Connection,
@@ -80,7 +87,8 @@ impl Agent {
         let path = folders.home.join("work");
         let workspace =
             Workspace::create(&path, &id).map_err(|cause| Error::Workspace { path, cause })?;
-        let (host, inventory) = tokio::join!(Host::probe(), Inventory::probe());
+        let cache = Cache::new(folders.cache.clone());
+        let (toolbox, inventory) = tokio::join!(Toolbox::probe(cache), Inventory::probe());
         let cpus = std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32);
         let slots = options.slots.map_or((cpus / 4).clamp(2, 8), NonZeroU32::get);
         let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
@@ -89,9 +97,8 @@ impl Agent {
             name: options.name.unwrap_or_else(host_name),
             slots,
             parallelism: cpus.div_ceil(slots),
-            host,
+            toolbox: toolbox?,
             inventory,
-            cache: Cache::new(folders.cache.clone()),
             workspace,
             sources: Sources::default(),
             coordinator,
@@ -103,9 +110,7 @@ impl Agent {
             name: self.name.clone(),
             slots: self.slots,
             gpus: self.inventory.gpus.clone(),
-            cmake: self.host.cmake.clone(),
-            toolkits: self.host.toolkits.clone(),
-            installed: self.cache.installed(),
+            ..self.toolbox.node()
         }
     }
 }

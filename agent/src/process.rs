@@ -11,18 +11,18 @@ use std::{
 };
 
 use futures::{FutureExt, future::FusedFuture};
+use kernelyard_toolchains::{Container, Entrance};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     net::unix::pipe,
-    process::Command,
     time::{self, Instant},
 };
 
 use crate::{invocation::Invocation, log::Log};
 
 /// Holds the path of the job's tree. Daemons leave the process group, but keep their environment.
-const MARK: &str = "KERNELYARD_TREE";
+pub(crate) const MARK: &str = "KERNELYARD_TREE";
 
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
 /// How long to wait for the end of the output, which a process that got away could hold open.
@@ -47,17 +47,11 @@ pub(crate) async fn run(
         Some(path) => Stdio::from(fs::File::create(path)?),
         None => writer.try_clone()?.into(),
     };
-    let spawned = Command::new(&invocation.arguments[0])
-        .args(&invocation.arguments[1..])
-        .env_clear()
-        .envs(&invocation.env)
-        .env(MARK, &invocation.tree)
-        .current_dir(&invocation.folder)
-        .stdin(Stdio::null())
-        .stdout(stdout)
-        .stderr(writer)
-        .process_group(0)
-        .spawn();
+    let Entrance { mut command, container, own_failure } = invocation.enter(false);
+    let spawned =
+        command.stdin(Stdio::null()).stdout(stdout).stderr(writer).process_group(0).spawn();
+    // It holds the pipe open.
+    drop(command);
     let mut child = match spawned {
         Ok(child) => child,
         Err(error) => return Ok(Ending::NotStarted(error)),
@@ -75,6 +69,7 @@ pub(crate) async fn run(
             }
         };
         drop(family);
+        container.filter(|_| ending.is_ok()).into_iter().for_each(Container::has_ended);
         if !reading.is_terminated() {
             time::timeout(LAST_WORDS, reading).await.unwrap_or(Ok(()))?;
         }
@@ -83,7 +78,13 @@ pub(crate) async fn run(
     if let Some(path) = &invocation.stdout {
         copy(&mut tokio::fs::File::open(path).await?, log).await?;
     }
-    ending.map_or(Ok(Ending::TimedOut), |status| status.map(Ending::Exited))
+    match ending {
+        Ok(Ok(status)) if own_failure.is_some() && status.code() == own_failure => {
+            Err(io::Error::other("the container engine failed; its words are in the log"))
+        }
+        Ok(status) => status.map(Ending::Exited),
+        Err(_) => Ok(Ending::TimedOut),
+    }
 }
 
 async fn copy(output: &mut (impl AsyncRead + Unpin), log: &mut Log<'_>) -> io::Result<()> {

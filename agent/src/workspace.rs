@@ -41,7 +41,9 @@ impl Workspace {
     }
 
     pub(crate) fn tree(&self, attempt: AttemptId) -> Arc<Tree> {
-        Arc::new(Tree { folder: self.scratch(&attempt.to_string()), has_source: Mutex::new(false) })
+        let folder = self.scratch(&attempt.to_string());
+        let places = Places::at(folder.0.clone());
+        Arc::new(Tree { places, _folder: folder, has_source: Mutex::new(false) })
     }
 
     pub(crate) fn scratch(&self, name: &str) -> Scratch {
@@ -76,7 +78,8 @@ fn remove(folder: &Path) {
 
 /// A private copy of the source and a build folder, shared by a build job and its device jobs.
 pub(crate) struct Tree {
-    folder: Scratch,
+    places: Places,
+    _folder: Scratch,
     has_source: Mutex<bool>,
 }
 
@@ -92,6 +95,7 @@ impl Tree {
             let source = agent.sources.get(agent, source).await?;
             let tree = self.clone();
             let lay_out = move || {
+                let tree = tree.places();
                 [tree.build(), tree.home(), tree.tmp()].iter().try_for_each(fs::create_dir_all)?;
                 source.unpack(&tree.source())
             };
@@ -101,8 +105,27 @@ impl Tree {
         Ok(has_source)
     }
 
+    pub(crate) fn places(&self) -> &Places {
+        &self.places
+    }
+}
+
+/// What is where in a tree, be it on the node or in a sandbox.
+#[derive(Clone)]
+pub(crate) struct Places(PathBuf);
+
+impl Places {
+    pub(crate) fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
     pub(crate) fn path(&self) -> &Path {
-        &self.folder.0
+        &self.0
+    }
+
+    /// A script that gives CMake's variables the values that the cell suggests.
+    pub(crate) fn defaults(&self) -> PathBuf {
+        self.path().join("defaults.cmake")
     }
 
     pub(crate) fn source(&self) -> PathBuf {

@@ -2,8 +2,9 @@
 
 use std::{net::SocketAddr, num::NonZeroU32, path::PathBuf, time::Duration};
 
+use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use kernelyard_matrix::Check;
+use kernelyard_matrix::{Check, Cover};
 
 /// Builds, tests and benchmarks GPU software across CMake versions and toolkits
 #[derive(Parser)]
@@ -22,6 +23,12 @@ Exit status: 0 fine, 1 something failed, 2 bad usage or input, 3 no verdict.";
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
+    /// Write a first kernelyard.toml from a project's CMakeLists.txt
+    Init {
+        /// The folder of the CMakeLists.txt
+        #[arg(default_value = ".")]
+        path: PathBuf,
+    },
     /// Run a matrix and print its compatibility table
     Run(Run),
     /// List a matrix's cells and downloads, and why other cells are left out
@@ -32,6 +39,8 @@ pub(crate) enum Command {
     Runs(Runs),
     /// Print a cell's logs
     Logs(Logs),
+    /// Reproduce a cell on this machine, and open a shell in its environment
+    Shell(Shell),
     /// Cancel a run
     Cancel {
         /// A run's number, or `latest`
@@ -39,6 +48,8 @@ pub(crate) enum Command {
     },
     /// Print a compatibility table from the newest result of each cell
     Table(Table),
+    /// List, prune or fill this machine's toolchains
+    Cache(Cache),
     /// Be the coordinator of a fleet
     Serve(Serve),
     /// Be a node of a fleet
@@ -53,6 +64,9 @@ pub(crate) struct Cells {
     /// The plan to use [default: the file's first]
     #[arg(long, value_name = "NAME")]
     pub plan: Option<String>,
+    /// The fewest cells with every legal combination of N values; 2 is pairwise [default: the plan's]
+    #[arg(long, value_name = "N|all")]
+    pub cover: Option<Cover>,
     #[command(flatten)]
     pub filter: Filter,
 }
@@ -83,6 +97,9 @@ pub(crate) struct Run {
 pub(crate) struct Plan {
     #[command(flatten)]
     pub cells: Cells,
+    /// Say why the cells that match are in the plan, or are not; can be repeated
+    #[arg(long, value_name = "CONDITION")]
+    pub why: Vec<String>,
     /// Print the plan as JSON
     #[arg(long)]
     pub json: bool,
@@ -123,6 +140,52 @@ pub(crate) struct Logs {
     /// Only this check's
     #[arg(long, value_parser = check, value_name = "discover|compile|test|bench")]
     pub check: Option<Check>,
+}
+
+#[derive(Args)]
+pub(crate) struct Shell {
+    /// A run's number, or `latest`
+    pub run: String,
+    /// A cell's id, or its first few characters
+    pub cell: String,
+    /// Do the cell's checks up to this one first [default: the one that failed, if any]
+    #[arg(long, value_parser = check, value_name = "discover|compile|test|bench")]
+    pub check: Option<Check>,
+    /// Do no check first
+    #[arg(long)]
+    pub no_replay: bool,
+    /// Run this instead of a shell, and exit as it does
+    #[arg(last = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Cache {
+    #[command(subcommand)]
+    pub command: Option<CacheCommand>,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum CacheCommand {
+    /// List the toolchains, as `cache` alone does
+    List,
+    /// Remove the toolchains that no job is using, the longest unused first
+    Prune(Prune),
+    /// Install all that a plan needs, so that it runs without a network
+    Fill(Cells),
+}
+
+#[derive(Args)]
+pub(crate) struct Prune {
+    /// Stop once no more than this is left, as in 10GB
+    #[arg(long, value_name = "SIZE")]
+    pub keep: Option<ByteSize>,
+    /// Only those that have been unused for this long, as in 30d
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub unused_for: Option<Duration>,
 }
 
 fn check(text: &str) -> Result<Check, &'static str> {

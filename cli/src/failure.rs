@@ -1,6 +1,6 @@
 //! Why a command could not do its work, and the exit status that says so.
 
-use std::{fmt::Display, io};
+use std::{fmt::Display, io, process::ExitCode};
 
 use console::style;
 use kernelyard_matrix::{Problem, Verdict};
@@ -11,10 +11,24 @@ use crate::terminal;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Exit {
-    Fine = 0,
-    Failed = 1,
-    BadInput = 2,
-    NoVerdict = 3,
+    Fine,
+    Failed,
+    BadInput,
+    NoVerdict,
+    /// That of a command which ran in our stead.
+    OfCommand(u8),
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        Self::from(match exit {
+            Exit::Fine => 0,
+            Exit::Failed => 1,
+            Exit::BadInput => 2,
+            Exit::NoVerdict => 3,
+            Exit::OfCommand(status) => status,
+        })
+    }
 }
 
 impl From<Option<Verdict>> for Exit {
@@ -81,7 +95,19 @@ impl From<kernelyard_coordinator::Error> for Failure {
 
 impl From<kernelyard_agent::Error> for Failure {
     fn from(error: kernelyard_agent::Error) -> Self {
-        Self::trouble(error)
+        match error {
+            kernelyard_agent::Error::Toolchains(error) => error.into(),
+            _ => Self::trouble(error),
+        }
+    }
+}
+
+impl From<kernelyard_toolchains::Error> for Failure {
+    fn from(error: kernelyard_toolchains::Error) -> Self {
+        match error {
+            kernelyard_toolchains::Error::BadSetting { .. } => Self::bad_input(error),
+            _ => Self::trouble(error),
+        }
     }
 }
 

@@ -17,7 +17,6 @@ use crate::arguments::Arguments;
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     program::main(async {
-        let status = commands::dispatch(arguments).await.unwrap_or_else(|failure| failure.report());
-        ExitCode::from(status as u8)
+        commands::dispatch(arguments).await.unwrap_or_else(|failure| failure.report()).into()
     })
 }

@@ -14,12 +14,12 @@ use kernelyard_sources::{Digest, Snapshot};
 
 use crate::{arguments::Cells, failure::Failure, terminal};
 
-const FILE: &str = "kernelyard.toml";
+pub(crate) const FILE: &str = "kernelyard.toml";
 
 pub(crate) struct Project {
     pub name: String,
     pub request: v1::PlanRequest,
-    source: PathBuf,
+    pub source: PathBuf,
 }
 
 impl Project {
@@ -28,7 +28,7 @@ impl Project {
         let shown = path.strip_prefix(".").unwrap_or(&path).display().to_string();
         let text =
             read(&path).map_err(|why| Failure::BadInput(format!("cannot read {shown}: {why}")))?;
-        let file = match MatrixFile::parse(&text, &kernelyard_toolchains::components()) {
+        let file = match MatrixFile::parse(&text) {
             Ok(file) => file,
             Err(problems) => return Err(Failure::BadFile { name: shown, text, problems }),
         };
@@ -42,6 +42,8 @@ impl Project {
                 file: text,
                 plan: cells.plan,
                 r#where: cells.filter.conditions,
+                cover: cells.cover.map(|cover| cover.to_string()),
+                why: Vec::new(),
             },
         })
     }
@@ -103,7 +105,9 @@ impl Project {
 /// Reads just enough of an endless file for the parser to refuse it.
 fn read(path: &Path) -> Result<String, String> {
     if !fs::exists(path).unwrap_or(true) {
-        return Err(format!("it does not exist; give the path of a {FILE}, or of its folder"));
+        return Err(format!(
+            "it does not exist; give the path of a {FILE} or of its folder, or write one with `kernelyard init`"
+        ));
     }
     let mut bytes = Vec::new();
     let file = File::open(path).map(|file| file.take(MatrixFile::MAX_BYTES as u64 + 1));

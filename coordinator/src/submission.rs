@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use itertools::Itertools;
-use kernelyard_matrix::{Catalogue, Choice, MatrixFile, Node, Plan, PlannedCell, Selector, Supply};
+use kernelyard_matrix::{
+    Backend, Catalogue, Choice, Explanation, MatrixFile, Node, Plan, PlanError, PlannedCell,
+    Selector, Supply,
+};
 use kernelyard_proto::v1;
-use kernelyard_toolchains::{Cache, CachedCatalogue, Recipe, components};
+use kernelyard_toolchains::{Cache, CachedCatalogue, Recipe};
 use tokio::time::timeout;
 use tonic::Status;
 
@@ -14,30 +17,43 @@ use crate::{scheduler::Class, store::Agent};
 /// How long to wait for conda-forge's index before making do without.
 const INDEX_LIMIT: Duration = Duration::from_secs(120);
 
+/// The plan, and the explanations that the request asks for.
 pub(crate) async fn expand(
     request: &v1::PlanRequest,
     agents: &[Agent],
     cache: &Cache,
-) -> Result<Plan, Status> {
-    let components = components();
-    let file = MatrixFile::parse(&request.file, &components).map_err(|problems| {
+) -> Result<(Plan, Vec<Explanation>), Status> {
+    let file = MatrixFile::parse(&request.file).map_err(|problems| {
         let mut lines = problems
             .iter()
             .map(|problem| format!("line {}: {problem}; {}", problem.line, problem.help));
         Status::invalid_argument(lines.by_ref().take(20).join("\n"))
     })?;
     let selector = Selector::all_of(&request.r#where).map_err(invalid)?;
-    let choice = Choice { plan: request.plan.clone(), selector };
+    let why = Selector::all_of(&request.why).map_err(invalid)?;
+    let cover = request.cover.as_deref().map(str::parse).transpose().map_err(invalid)?;
+    let choice = Choice { plan: request.plan.clone(), cover, selector };
     let nodes = agents.iter().map(|agent| agent.node.clone()).collect_vec();
 
-    let catalogue = catalogue(cache, |known| {
-        let catalogue = known.ok_or("");
-        file.depends_on_catalogue(&Supply { catalogue, nodes: &nodes, components: &components })
-    });
-    let catalogue = catalogue.await;
+    // A refusal does not wait for the network.
+    let known = cache.cached_catalogue();
+    let so_far =
+        Supply { catalogue: known.as_ref().map(|it| &it.catalogue).ok_or(""), nodes: &nodes };
+    file.check(&choice, &so_far).map_err(invalid)?;
+    let matters = file.depends_on_catalogue(&so_far);
+    let catalogue = catalogue(cache, known, matters).await;
+
     let expand = move || {
-        let catalogue = catalogue.as_ref().map_err(String::as_str);
-        file.expand(&choice, &Supply { catalogue, nodes: &nodes, components: &components })
+        let supply =
+            Supply { catalogue: catalogue.as_ref().map_err(String::as_str), nodes: &nodes };
+        let plan = file.expand(&choice, &supply)?;
+        let is_empty = plan.cells.is_empty() && plan.excluded.is_empty();
+        let mut asked = [Some(&why), is_empty.then_some(&choice.selector)].into_iter().flatten();
+        let explanations = match asked.find(|asked| asked.axes().next().is_some()) {
+            Some(asked) => file.explain(asked, &plan, &choice, &supply)?,
+            None => Vec::new(),
+        };
+        Ok::<_, PlanError>((plan, explanations))
     };
     tokio::task::spawn_blocking(expand).await.expect("expansion does not panic").map_err(invalid)
 }
@@ -49,13 +65,14 @@ pub(crate) fn invalid(error: impl std::fmt::Display) -> Status {
 /// Asks the network only if the answer matters, and falls back on what was known before.
 async fn catalogue(
     cache: &Cache,
-    matters: impl Fn(Option<&Catalogue>) -> bool,
+    known: Option<CachedCatalogue>,
+    matters: bool,
 ) -> Result<Catalogue, String> {
-    let known = match cache.cached_catalogue() {
+    let known = match known {
         Some(CachedCatalogue { catalogue, is_fresh: true }) => return Ok(catalogue),
         stale => stale.map(|stale| stale.catalogue),
     };
-    if !matters(known.as_ref()) {
+    if !matters {
         return Ok(known.unwrap_or_default());
     }
     let fetched = match timeout(INDEX_LIMIT, cache.fetch_catalogue()).await {
@@ -86,7 +103,8 @@ pub(crate) fn caveat(cell: &PlannedCell, agents: &[Agent]) -> Option<String> {
 
 /// The toolchains that the plan needs and no agent has.
 pub(crate) async fn downloads(plan: &Plan, agents: &[Agent], cache: &Cache) -> Vec<v1::Download> {
-    let bare = Node::default();
+    let sandboxes = vec![Backend::Bubblewrap, Backend::Docker];
+    let bare = Node { sandboxes, has_roots: true, ..Node::default() };
     let recipes =
         plan.cells.iter().filter(|cell| cell.unpinned.is_none()).flat_map(
             |cell| match Class::Build(cell.needs.clone()).takers(agents) {
@@ -105,6 +123,6 @@ pub(crate) async fn downloads(plan: &Plan, agents: &[Agent], cache: &Cache) -> V
     let mut sizes = sizes.ok().and_then(Result::ok).unwrap_or_default().into_iter();
     recipes
         .iter()
-        .map(|recipe| v1::Download { toolchain: recipe.to_string(), bytes: sizes.next() })
+        .map(|recipe| v1::Download { toolchain: recipe.to_string(), bytes: sizes.next().flatten() })
         .collect()
 }

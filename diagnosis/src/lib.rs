@@ -24,7 +24,14 @@ pub fn diagnose(check: &CheckResult, facts: &Facts, log: &str) -> Diagnosis {
         remedy: None,
     };
 
-    if check.timed_out {
+    let mut objections = facts.mismatches.iter().filter(|it| it.fatal && it.check == check.name);
+    if let Some(first) = objections.next() {
+        let evidence = objections.map(ToString::to_string);
+        let evidence = evidence.chain(facts.findings.iter().map(ToString::to_string)).collect();
+        let remedy =
+            Some("if that is as it should be, set `audit = \"warn\"` under [discover]".into());
+        Diagnosis { remedy, ..diagnosis(first.cause, "audit", reason, evidence) }
+    } else if check.timed_out {
         let remedy = Some(format!("if it needs longer, raise the `timeout` of {}", check.name));
         Diagnosis { remedy, ..diagnosis(Cause::Timeout, "timeout", reason, evidence::tail(&lines)) }
     } else if check.name == Check::Test {

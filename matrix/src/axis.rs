@@ -1,11 +1,6 @@
 //! The built-in axes: their names, and which values they take.
 
-use strum::VariantNames;
-
-use crate::{
-    Arch, BadValue, Cmake, Compiler, Family, Toolkit, Vendor, Version,
-    spelling::{word, words},
-};
+use crate::{Arch, BadValue, Cmake, Compiler, Layout, Toolkit, Vendor, Version, spelling::word};
 
 pub const OS: &str = "os";
 pub const CMAKE: &str = "cmake";
@@ -25,8 +20,16 @@ pub(crate) const ANY: &str = "any";
 /// The value of `compiler` and `arch` when they are left out.
 pub(crate) const AUTO: &str = "auto";
 
-words! {
-    enum Layout { Standard, Conda, Split, Wheels }
+/// The value of a built-in axis that is left out. That of `vendor` follows from the toolkit.
+pub(crate) fn default(axis: &str) -> Option<&'static str> {
+    match axis {
+        OS => Some("host"),
+        CMAKE | TOOLKIT => Some("system"),
+        COMPILER | ARCH => Some(AUTO),
+        LAYOUT => Some("standard"),
+        GPU | DRIVER => Some(ANY),
+        _ => None,
+    }
 }
 
 /// Whether `value` is well formed for `axis`. Whether it can be had is another question.
@@ -39,28 +42,13 @@ pub(crate) fn validate(axis: &str, value: &str) -> Result<(), BadValue> {
     }
     match axis {
         CMAKE => value.parse::<Cmake>().map(drop),
-        TOOLKIT => value.split('+').try_for_each(|part| part.parse::<Toolkit>().map(drop)),
+        TOOLKIT => Toolkit::all_in(value).map(drop),
         VENDOR => word::<Vendor>("vendor", value).map(drop),
         COMPILER => value.parse::<Compiler>().map(drop),
         LAYOUT => word::<Layout>("layout", value).map(drop),
         ARCH if value != AUTO => value.parse::<Arch>().map(drop),
         DRIVER if value != ANY => value.parse::<Version>().map(drop),
         _ => Ok(()),
-    }
-}
-
-/// The names that a selector can ask of `axis`, whatever values a file gives it.
-pub(crate) fn standing_names(axis: &str) -> &'static [&'static str] {
-    match axis {
-        OS => &["host"],
-        CMAKE => &["latest", "system"],
-        TOOLKIT => Family::VARIANTS,
-        VENDOR => Vendor::VARIANTS,
-        LAYOUT => Layout::VARIANTS,
-        COMPILER => &[AUTO],
-        ARCH => &[AUTO, "none"],
-        GPU | DRIVER => &[ANY],
-        _ => &[],
     }
 }
 

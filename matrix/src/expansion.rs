@@ -4,20 +4,24 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use crate::{
-    Axes, BadValue, Check, Cmake, Exclusion, GpuNeed, MatrixFile, Needs, Plan, PlannedCell,
-    Require, Selector, Step, Supply, Vendor,
-    file::{Cover, Include, PlanSettings},
-    settings::{Settings, fill_env},
-    supply::{Obstacle, Resolved},
+    Axes, BadValue, Compiler, Cover, Coverage, Exclusion, MatrixFile, Plan, PlannedCell, Require,
+    Selector, Supply, Toolkit, axis,
+    cover::MAX_TUPLES,
+    covering::Covering,
+    file::{Include, PlanSettings},
+    region::{Block, Product, count},
+    resolution::Resolved,
 };
 
-const MAX_CELLS: u128 = 100_000;
+pub(crate) const MAX_CELLS: u128 = 100_000;
 
 /// Which cells of a file to run.
 #[derive(Clone, Debug, Default)]
 pub struct Choice {
     /// The file's first plan, if absent.
     pub plan: Option<String>,
+    /// Replaces the plan's.
+    pub cover: Option<Cover>,
     pub selector: Selector,
 }
 
@@ -26,158 +30,180 @@ pub enum PlanError {
     #[error(transparent)]
     BadChoice(#[from] BadValue),
     #[error(
-        "the matrix has {0} cells, and the limit is {MAX_CELLS}; \
-         shorten an axis, or list the cells that matter with [[include]]"
+        "the plan has {}{} cells, and the limit is {MAX_CELLS}; with `cover = 2` in the plan, or \
+         --cover 2, a few of them try every pair of values",
+        if *.0 == u128::MAX { "more than " } else { "" }, .0
     )]
     TooLarge(u128),
+    #[error("the plan needs at least {0} cells, and the limit is {MAX_CELLS}; lower its `cover`")]
+    CoverTooLarge(u128),
+    #[error(
+        "the plan must cover {0} combinations of values, and the limit is {MAX_TUPLES}; \
+         lower its `cover`"
+    )]
+    TooManyTuples(u128),
+    #[error(
+        "the file's rules tie too many values together to be worked out; \
+         shorten the axes that they name, or list the cells that matter with [[include]]"
+    )]
+    TooTangled,
 }
 
 impl MatrixFile {
     /// Whether a fresher catalogue than the one in `supply` could change any cell.
     pub fn depends_on_catalogue(&self, supply: &Supply) -> bool {
-        let tables = self.includes.iter().map(|include| &include.axes).chain([&self.axes]);
-        let mut wanted = tables.flatten().flat_map(|(axis, values)| {
-            values.iter().filter_map(|value| supply.wanted(axis, value))
-        });
-        wanted.any(|(tool, series)| !series.is_some_and(|exact| supply.lists(tool, &exact)))
+        let installed = |axis| {
+            let is_provided =
+                move |value: &&str| self.definition(axis, value).is_some_and(|own| own.provides);
+            let values = self.values_of(axis).filter(move |value| !is_provided(value));
+            values.map(move |value| self.base(axis, value))
+        };
+        let is_listed =
+            |tool, release: Option<&_>| release.is_some_and(|it| supply.lists(tool, it));
+        let is_open = |toolkit: Toolkit| {
+            let is_nodes = self.values_of(axis::OS).all(|os| os == "host")
+                && self.values_of(axis::LAYOUT).all(|layout| layout == "standard")
+                && (toolkit.version.is_none() && !toolkit.family.kit().places.is_empty()
+                    || supply.own_toolkit(&toolkit).is_some());
+            toolkit.family.is_installable()
+                && !is_nodes
+                && !is_listed(toolkit.family.name(), toolkit.version.as_ref())
+        };
+        installed(axis::CMAKE)
+            .any(|value| value != "system" && !is_listed("cmake", value.parse().ok().as_ref()))
+            || installed(axis::TOOLKIT).flat_map(Toolkit::all_in).flatten().any(is_open)
+            || installed(axis::COMPILER).flat_map(str::parse).any(|compiler: Compiler| {
+                compiler.release().is_some_and(|(tool, series)| !is_listed(tool, Some(series)))
+            })
+    }
+
+    /// Refuses a bad choice or too large a plan, and lists no cell to do so.
+    pub fn check(&self, choice: &Choice, supply: &Supply) -> Result<(), PlanError> {
+        Expansion::new(self, choice, supply).map(drop)
     }
 
     pub fn expand(&self, choice: &Choice, supply: &Supply) -> Result<Plan, PlanError> {
-        for (axis, pattern) in choice.selector.patterns() {
-            self.check_axis(axis)?;
-            self.check_pattern(axis, pattern)?;
+        Expansion::new(self, choice, supply)?.plan()
+    }
+}
+
+/// A plan that is known to be within the limit.
+pub(crate) struct Expansion<'a> {
+    pub product: Product<'a>,
+    pub name: Option<&'a String>,
+    /// With the choice's `cover`.
+    pub settings: PlanSettings,
+    pub selector: &'a Selector,
+    /// The part of the product that the selectors leave, if any is wanted.
+    hull: Option<Block>,
+}
+
+pub(crate) type Candidate<'a> = (Resolved, Option<&'a Include>);
+
+impl<'a> Expansion<'a> {
+    pub(crate) fn new(
+        file: &'a MatrixFile,
+        choice: &'a Choice,
+        supply: &'a Supply,
+    ) -> Result<Self, PlanError> {
+        file.check_selector(&choice.selector)?;
+        let (name, settings) = match &choice.plan {
+            None => file.plans.first(),
+            Some(name) => Some(file.plans.get_key_value(name).ok_or_else(|| {
+                BadValue::unknown("plan", name, file.plans.keys().map(String::as_str))
+            })?),
         }
-        let whole = PlanSettings::default();
-        let (name, settings) = self.plan_named(choice.plan.as_deref())?.unzip();
-        let settings = settings.unwrap_or(&whole);
-        let require = settings.require.unwrap_or(Require::Built);
-        let mut plan =
-            Plan { name: name.cloned(), require, cells: Vec::new(), excluded: Vec::new() };
+        .unzip();
+        let mut settings = settings.cloned().unwrap_or_default();
+        settings.cover = choice.cover.unwrap_or(settings.cover);
+
+        let product = Product { file, supply };
+        // A file with neither axes nor includes is one cell, with every axis at its default.
+        let has_product = settings.cover != Cover::Tuples(0)
+            && (!file.axes.is_empty() || file.includes.is_empty());
+        let hull = product.matching(&settings.only.and(&choice.selector))?.hull();
+        let hull = hull.filter(|_| has_product);
+        let expansion = Self { product, name, settings, selector: &choice.selector, hull };
+
+        let listed = expansion.includes().map(|include| count(include.axes.values().map(Vec::len)));
+        let whole = (expansion.settings.cover == Cover::All).then(|| expansion.combinations());
+        match listed.chain(whole).fold(0, u128::saturating_add) {
+            0..=MAX_CELLS => Ok(expansion),
+            cells => Err(PlanError::TooLarge(cells)),
+        }
+    }
+
+    fn combinations(&self) -> u128 {
+        self.hull.as_ref().map_or(0, |hull| count(self.product.values(hull).iter().map(Vec::len)))
+    }
+
+    fn plan(&self) -> Result<Plan, PlanError> {
+        let included = self.includes().flat_map(|include| {
+            self.cells_of(include).filter_map(move |axes| self.candidate(axes, Some(include)))
+        });
+        let included = included.collect_vec();
+        let (cells, covering) = match (&self.hull, self.settings.cover) {
+            (None, _) => (Vec::new(), None),
+            (Some(hull), Cover::All) => (self.product.cells(hull).collect(), None),
+            (Some(_), Cover::Tuples(strength)) => {
+                let chosen = self.settings.only.and(self.selector);
+                let covering = Covering::new(self.product, strength, &chosen)?;
+                // An include that stops early tries less than the cell that it would spare.
+                let whole =
+                    included.iter().filter(|(_, by)| by.is_some_and(|by| by.through.is_none()));
+                let mut cells =
+                    covering.complete(whole.map(|(resolved, _)| &resolved.cell.axes))?;
+                cells.extend_from_slice(&covering.examples);
+                (cells, Some(covering))
+            }
+        };
 
         // An include that repeats a cell of the product takes its place.
-        let mut candidates = IndexMap::new();
-        for (axes, include) in self.combinations(name, settings.cover)? {
-            let resolved = supply.resolve(axes);
-            let names_this_plan = include.is_some_and(|include| include.plans.is_some());
-            if choice.selector.matches(&resolved.cell)
-                && (names_this_plan || settings.only.matches(&resolved.cell))
-            {
-                candidates.insert(resolved.cell.id.clone(), (resolved, include));
-            }
-        }
-        for (resolved, include) in candidates.into_values() {
-            match self.plan_cell(resolved, include, settings, supply) {
-                Ok(cell) => plan.cells.push(cell),
-                Err(exclusion) => plan.excluded.push(*exclusion),
-            }
-        }
-        Ok(plan)
-    }
-
-    fn plan_named(&self, name: Option<&str>) -> Result<Option<(&String, &PlanSettings)>, BadValue> {
-        let Some(name) = name else { return Ok(self.plans.first()) };
-        let unknown = || BadValue::unknown("plan", name, self.plans.keys().map(String::as_str));
-        self.plans.get_key_value(name).map(Some).ok_or_else(unknown)
-    }
-
-    /// Every combination of the axes, then those of each include that belongs to the plan.
-    fn combinations(
-        &self,
-        plan: Option<&String>,
-        cover: Cover,
-    ) -> Result<impl Iterator<Item = (Axes, Option<&Include>)>, PlanError> {
-        let belongs = |include: &&Include| {
-            include.plans.as_ref().zip(plan).is_none_or(|(plans, plan)| plans.contains(plan))
+        let candidates = cells.into_iter().filter_map(|axes| self.candidate(axes, None));
+        let candidates: IndexMap<_, _> =
+            candidates.chain(included).map(|it| (it.0.cell.id.clone(), it)).collect();
+        let (cells, excluded): (Vec<PlannedCell>, Vec<Box<Exclusion>>) =
+            candidates.into_values().map(|candidate| self.plan_cell(candidate)).partition_result();
+        let measure = |covering: Covering| -> Result<Coverage, _> {
+            covering.measure(cells.iter().map(|planned| &planned.cell.axes))
         };
-        let includes = self.includes.iter().filter(belongs).map(|include| {
-            let firsts =
-                self.axes.iter().map(|(axis, values)| (axis.clone(), values[..1].to_vec()));
-            (firsts.chain(include.axes.clone()).collect(), Some(include))
-        });
-        // A file with neither axes nor includes is one cell, with every axis at its default.
-        let has_product =
-            cover == Cover::All && (!self.axes.is_empty() || self.includes.is_empty());
-        let product = has_product.then(|| (self.axes.clone(), None));
-        let blocks: Vec<(IndexMap<_, _>, _)> = product.into_iter().chain(includes).collect();
-
-        let sizes = blocks.iter().map(|(axes, _)| {
-            axes.values().map(|values| values.len() as u128).fold(1, u128::saturating_mul)
-        });
-        let count = sizes.fold(0, u128::saturating_add);
-        if count > MAX_CELLS {
-            return Err(PlanError::TooLarge(count));
-        }
-        Ok(blocks.into_iter().flat_map(|(axes, include)| {
-            let pairs = axes
-                .into_iter()
-                .map(|(axis, values)| values.into_iter().map(move |value| (axis.clone(), value)));
-            pairs.multi_cartesian_product().map(move |pairs| (pairs.into_iter().collect(), include))
-        }))
-    }
-
-    fn plan_cell(
-        &self,
-        resolved: Resolved,
-        include: Option<&Include>,
-        plan: &PlanSettings,
-        supply: &Supply,
-    ) -> Result<PlannedCell, Box<Exclusion>> {
-        let Resolved { cell, mut setup, gpus, obstacle } = resolved;
-        let exclude =
-            self.excludes.iter().find(|rule| include.is_none() && rule.when.matches(&cell));
-        let unpinned = match (exclude, obstacle) {
-            (Some(rule), _) => return Err(Exclusion { cell, reason: rule.reason.clone() }.into()),
-            (None, Some(Obstacle::Absent(reason))) => return Err(Exclusion { cell, reason }.into()),
-            (None, Some(Obstacle::Unpinned(reason))) => Some(reason),
-            (None, None) => None,
-        };
-
-        // A plan's `through` replaces the file's, and caps what a cell's own rules ask for.
-        let mut settings =
-            Settings { through: plan.through.or(self.base.through), ..self.base.clone() };
-        for (_, later) in self.overrides.iter().filter(|(when, _)| when.matches(&cell)) {
-            settings.merge(later);
-        }
-        let own = include.and_then(|include| include.through).or(settings.through);
-        let through = own.into_iter().chain(plan.through).min().unwrap_or(Check::Bench);
-
-        let device_checks = self.device_checks.iter().filter(|entry| entry.when.matches(&cell));
-        let device_steps = device_checks.filter_map(|entry| {
-            let step = entry.settings.step(entry.check, &cell.resolved)?;
-            let gpus = if setup.vendor == Vendor::Cpu { 0 } else { entry.gpus.unwrap_or(1) };
-            Some(Step { label: entry.label.clone(), gpus, format: entry.format, ..step })
-        });
-        let steps = [(Check::Discover, &settings.discover), (Check::Compile, &settings.compile)]
-            .into_iter()
-            .filter_map(|(check, settings)| settings.step(check, &cell.resolved))
-            .chain(device_steps)
-            .filter(|step| step.check <= through)
-            .collect_vec();
-        if steps.is_empty() {
-            return Err(Exclusion { cell, reason: "every check is skipped".to_owned() }.into());
-        }
-
-        let of_this_toolkit =
-            |name: &String| supply.components.get(name) == Some(&setup.toolkit.family);
-        setup.components =
-            settings.components.into_iter().filter(of_this_toolkit).sorted().dedup().collect();
-        let bound = supply.is_bound_to_nodes(&setup);
-        let count = steps.iter().map(|step| step.gpus).max().unwrap_or(0);
-        let needs = Needs {
-            system_cmake: setup.cmake == Cmake::System && steps.iter().any(Step::uses_cmake),
-            toolkit: bound.then(|| setup.toolkit.clone()),
-            components: if bound { setup.components.clone() } else { Vec::new() },
-            gpus: (count > 0).then_some(GpuNeed { count, ..gpus }),
-        };
-        let env = fill_env(&settings.env, &cell.resolved);
-        Ok(PlannedCell {
-            cell,
-            setup,
-            needs,
-            env,
-            steps,
-            allow_failure: settings.allow_failure,
-            unpinned,
+        Ok(Plan {
+            name: self.name.cloned(),
+            require: self.settings.require.unwrap_or(Require::Built),
+            coverage: covering.map(measure).transpose()?,
+            cells,
+            excluded: excluded.into_iter().map(|exclusion| *exclusion).collect(),
         })
+    }
+
+    pub(crate) fn has(&self, include: &Include) -> bool {
+        include.plans.as_ref().zip(self.name).is_none_or(|(plans, plan)| plans.contains(plan))
+    }
+
+    fn includes(&self) -> impl Iterator<Item = &'a Include> {
+        self.product.file.includes.iter().filter(|include| self.has(include))
+    }
+
+    pub(crate) fn cells_of(&self, include: &Include) -> impl Iterator<Item = Axes> + use<> {
+        let declared = self.product.file.axes.iter();
+        let firsts = declared.map(|(axis, values)| (axis.clone(), values[..1].to_vec()));
+        let axes: IndexMap<_, _> = firsts.chain(include.axes.clone()).collect();
+        let pairs = axes
+            .into_iter()
+            .map(|(axis, values)| values.into_iter().map(move |value| (axis.clone(), value)));
+        pairs.multi_cartesian_product().map(Axes::from_iter)
+    }
+
+    fn candidate(&self, axes: Axes, include: Option<&'a Include>) -> Option<Candidate<'a>> {
+        let candidate = (self.product.file.resolve(axes, self.product.supply), include);
+        self.unmatched(&candidate).is_none().then_some(candidate)
+    }
+
+    /// The selector that leaves the cell out, and whose it is.
+    pub(crate) fn unmatched(&self, (resolved, include): &Candidate) -> Option<(&str, &Selector)> {
+        let names_this_plan = include.is_some_and(|include| include.plans.is_some());
+        let only = (!names_this_plan).then_some(("the plan", &self.settings.only));
+        let mut selectors = only.into_iter().chain([("--where", self.selector)]);
+        selectors.find(|(_, selector)| !selector.matches(&resolved.cell))
     }
 }

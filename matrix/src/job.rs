@@ -76,6 +76,14 @@ pub struct Step {
     pub timeout: Duration,
     pub gpus: u32,
     pub format: Option<Format>,
+    /// Set if what the check leaves is to be held against the set-up: what `discover` resolved,
+    /// or the architectures that `compile` built for.
+    pub audit: Option<Audit>,
+}
+
+words! {
+    /// What becomes of a check whose audit finds something else than was asked for.
+    pub enum Audit { Fail, Warn }
 }
 
 impl Step {

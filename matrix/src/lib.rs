@@ -4,13 +4,22 @@
 
 pub mod axis;
 mod cell;
+mod cover;
+mod covering;
 mod expansion;
+mod explanation;
 mod file;
+mod init;
 mod job;
 mod node;
+mod os;
 mod outcome;
 mod pattern;
 mod plan;
+mod planning;
+pub mod recipes;
+mod region;
+mod resolution;
 mod run;
 mod selector;
 mod settings;
@@ -20,22 +29,28 @@ mod supply;
 mod template;
 #[cfg(test)]
 mod tests;
+mod toolkit;
 mod version;
 
 pub use cell::{Axes, Cell, CellId};
+pub use covering::Cover;
 pub use expansion::{Choice, PlanError};
+pub use explanation::Explanation;
 pub use file::{MatrixFile, Problem};
-pub use job::{Assignment, AttemptId, Format, JobId, JobKind, JobSpec, Step, fingerprint};
+pub use init::first_file;
+pub use job::{Assignment, AttemptId, Audit, Format, JobId, JobKind, JobSpec, Step, fingerprint};
 pub use node::{Gpu, GpuNeed, Needs, Node, NodeToolkit};
+pub use os::{Backend, Os};
 pub use outcome::{CellOutcome, Check, Outcome, Require, TestOutcome, Verdict};
-pub use plan::{Exclusion, Plan, PlannedCell};
+pub use plan::{Coverage, Exclusion, Plan, PlannedCell};
 pub use run::{
-    Activity, Cause, CellResult, CheckResult, Diagnosis, Facts, Measurement, Origin, Run, RunId,
-    RunState, RunSummary, Tally, TestResult,
+    Activity, Cause, CellResult, CheckResult, Diagnosis, Facts, Finding, Measurement, Mismatch,
+    Origin, Run, RunId, RunState, RunSummary, Tally, TestResult,
 };
 pub use selector::Selector;
-pub use setup::{Arch, Cmake, Compiler, Family, Setup, Toolkit, Vendor};
+pub use setup::{Arch, Cmake, Compiler, Layout, Packages, Provision, Setup, Vendor};
 pub use spelling::{BadValue, suggest};
-pub use supply::{Catalogue, Components, Supply, Tool};
+pub use supply::{Catalogue, Supply};
 pub use template::{Template, Variable};
+pub use toolkit::{Family, Toolkit};
 pub use version::Version;

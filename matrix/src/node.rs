@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::{Arch, Family, Toolkit, Vendor, Version};
+use crate::{Arch, Backend, Family, Os, Toolkit, Vendor, Version, supply::offer};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
@@ -17,6 +17,10 @@ pub struct Node {
     pub cmake: Option<Version>,
     /// Its own toolkits, newest first.
     pub toolkits: Vec<NodeToolkit>,
+    /// Its sandboxes, the one that it prefers first.
+    pub sandboxes: Vec<Backend>,
+    /// Whether it has Debian roots for bubblewrap to enter, or can make them.
+    pub has_roots: bool,
     /// The names of the toolchains in its cache.
     pub installed: Vec<String>,
 }
@@ -24,6 +28,16 @@ pub struct Node {
 impl Node {
     pub fn toolkit(&self, wanted: &Toolkit, components: &[String]) -> Option<&NodeToolkit> {
         NodeToolkit::best(&self.toolkits, wanted, components)
+    }
+
+    /// Its sandboxes that can enter `os`.
+    pub fn sandboxes_for(&self, os: &Os) -> impl Iterator<Item = Backend> {
+        self.sandboxes.iter().copied().filter(move |&backend| match os {
+            Os::Host => false,
+            Os::Root(_) => backend == Backend::Bubblewrap,
+            _ if backend != Backend::Bubblewrap => true,
+            _ => self.has_roots && os.release().is_some_and(|release| release.suite.is_some()),
+        })
     }
 }
 
@@ -44,8 +58,39 @@ impl NodeToolkit {
     ) -> Option<&'a Self> {
         toolkits.iter().find(|own| {
             own.family == wanted.family
-                && wanted.version.as_ref().is_none_or(|series| own.version.is_within(series))
-                && components.iter().all(|component| own.components.contains(component))
+                && wanted.admits(&own.version)
+                && own.lacking(components).next().is_none()
+        })
+    }
+
+    /// Those of `components` that belong to its family, and that it does not have.
+    fn lacking<'a>(&'a self, components: &'a [String]) -> impl Iterator<Item = &'a String> {
+        components.iter().filter(|name| self.family.has(name) && !self.components.contains(name))
+    }
+
+    /// Why none of `toolkits`, which are those on `place`, will do; if so.
+    pub fn shortage(
+        toolkits: &[Self],
+        wanted: &Toolkit,
+        components: &[String],
+        place: &str,
+    ) -> Option<String> {
+        if Self::best(toolkits, wanted, components).is_some() {
+            return None;
+        }
+        if let Some(own) = Self::best(toolkits, wanted, &[]) {
+            return Some(format!(
+                "the {own} on {place} lacks {}",
+                own.lacking(components).join(", ")
+            ));
+        }
+        let others = toolkits.iter().filter(|own| own.family == wanted.family).join(", ");
+        let only = if others.is_empty() { others } else { format!(", only {others}") };
+        let systems = wanted.family.kit().apt.keys();
+        let offers = systems.filter_map(|os| offer(wanted.family, os)).join(" and ");
+        Some(match offers.as_str() {
+            "" => format!("{place} has no {wanted}{only}"),
+            _ => format!("{place} has no {wanted}{only}; with `os`, kernelyard can make {offers}"),
         })
     }
 }
@@ -82,10 +127,11 @@ impl fmt::Display for Gpu {
 /// What a build job asks of a node. Jobs with equal needs form one class.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Needs {
+    pub os: Os,
     pub system_cmake: bool,
-    /// A toolkit that cannot be installed, so that the node must have it.
-    pub toolkit: Option<Toolkit>,
-    /// The components that this toolkit must have.
+    /// The toolkits that cannot be installed, so that the node must have them.
+    pub toolkits: Vec<Toolkit>,
+    /// The components that those must have.
     pub components: Vec<String>,
     /// What the later checks want. A node without can still build.
     pub gpus: Option<GpuNeed>,
@@ -100,19 +146,16 @@ impl Needs {
                 "{name} has no CMake of its own: install one, or name a version on the `cmake` axis"
             ));
         }
-        let wanted = self.toolkit.as_ref()?;
-        if node.toolkit(wanted, &self.components).is_some() {
-            return None;
+        if self.os != Os::Host && node.sandboxes_for(&self.os).next().is_none() {
+            let wanted = match (&self.os, self.os.release().and_then(|release| release.suite)) {
+                (Os::Root(_), _) => "bubblewrap",
+                (_, Some(_)) => "bubblewrap with mmdebstrap, or Docker, podman or apptainer",
+                (_, None) => "Docker, podman or apptainer",
+            };
+            return Some(format!("{name} cannot enter {}: that takes {wanted}", self.os));
         }
-        if let Some(own) = node.toolkit(wanted, &[]) {
-            let lacking = self.components.iter().filter(|name| !own.components.contains(name));
-            return Some(format!("the {own} on {name} lacks {}", lacking.format(", ")));
-        }
-        let others = node.toolkits.iter().filter(|own| own.family == wanted.family).join(", ");
-        Some(match others.as_str() {
-            "" => format!("{name} has no {wanted}, and kernelyard cannot install it"),
-            _ => format!("{name} has no {wanted}, only {others}"),
-        })
+        let shortage = |own| NodeToolkit::shortage(&node.toolkits, own, &self.components, name);
+        self.toolkits.iter().find_map(shortage)
     }
 
     pub fn has_gpus_on(&self, node: &Node) -> bool {

@@ -42,16 +42,30 @@ impl Pattern {
         &self.text
     }
 
-    /// The names in it, without their versions.
-    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.terms.iter().map(|term| term.name.as_str()).filter(|name| !name.is_empty())
+    /// Matches only the value that is spelt so.
+    pub(crate) fn exactly(value: &str) -> Self {
+        Self { negated: false, text: value.to_owned(), terms: Vec::new() }
+    }
+
+    /// The first name in it, without its version.
+    pub(crate) fn name(&self) -> Option<&str> {
+        self.terms.iter().map(|term| term.name.as_str()).find(|name| !name.is_empty())
     }
 
     /// Whether the pattern, leaving any `not` aside, describes this value.
     pub(crate) fn describes(&self, spelt: &str, resolved: &str) -> bool {
-        let mut parts = resolved.split('+');
-        self.text == spelt
-            || self.terms.iter().all(|term| parts.next().is_some_and(|part| term.matches(part)))
+        self.text == spelt || self.all_terms(resolved, Term::matches)
+    }
+
+    /// Whether it names `value` or, if that `is_pinned` later, something that it may become.
+    pub(crate) fn could_describe(&self, value: &str, is_pinned: bool) -> bool {
+        self.text == value || self.all_terms(value, |term, part| term.could_match(part, is_pinned))
+    }
+
+    fn all_terms(&self, value: &str, test: impl Fn(&Term, &str) -> bool) -> bool {
+        let mut parts = value.split('+');
+        !self.terms.is_empty()
+            && self.terms.iter().all(|term| parts.next().is_some_and(|part| test(term, part)))
     }
 }
 
@@ -62,6 +76,17 @@ impl Term {
             version.as_ref().is_some_and(|version| accepted.contains(&version.compare_to(bound)))
         };
         (self.name.is_empty() || self.name == name) && self.bounds.iter().all(within)
+    }
+
+    fn could_match(&self, value: &str, is_pinned: bool) -> bool {
+        let (name, version) = Version::split(value);
+        (self.name.is_empty() || self.name == name)
+            && match (&self.bounds[..], version) {
+                ([([Ordering::Equal], _)], _) if !is_pinned => self.matches(value),
+                ([([Ordering::Equal], named)], Some(series)) => named.agrees_with(&series),
+                ([([Ordering::Equal], _)], None) => !self.name.is_empty(),
+                _ => true,
+            }
     }
 
     fn parse(text: &str) -> Result<Self, BadValue> {

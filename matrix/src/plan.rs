@@ -10,7 +10,18 @@ pub struct Plan {
     pub name: Option<String>,
     pub require: Require,
     pub cells: Vec<PlannedCell>,
+    /// In a covering plan, only an example of each kind.
     pub excluded: Vec<Exclusion>,
+    /// Set for a covering plan.
+    pub coverage: Option<Coverage>,
+}
+
+/// How many of the legal combinations of `strength` values a plan's cells hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Coverage {
+    pub strength: u32,
+    pub covered: u64,
+    pub legal: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

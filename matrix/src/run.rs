@@ -192,6 +192,49 @@ pub struct Facts {
     pub gpus: Vec<Gpu>,
     /// Where the copy of the source was, as it shows in the logs.
     pub source_folder: Option<String>,
+    /// What the project resolved, as the audit saw it.
+    pub findings: Vec<Finding>,
+    pub mismatches: Vec<Mismatch>,
+}
+
+impl Facts {
+    /// Adds what a device job knows to what its build did.
+    pub fn then(self, device: Self) -> Self {
+        Self { findings: self.findings, mismatches: self.mismatches, ..device }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Finding {
+    /// Such as `CXX compiler`, `cuda headers`, `cublas library` or `architectures`.
+    pub subject: String,
+    pub path: Option<String>,
+    pub version: Option<String>,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.subject)?;
+        self.version.iter().try_for_each(|version| write!(f, " {version}"))?;
+        self.path.iter().try_for_each(|path| write!(f, " at {path}"))
+    }
+}
+
+/// Something that the project resolved or built, and that is not what the cell asked for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mismatch {
+    pub check: Check,
+    pub cause: Cause,
+    pub asked: String,
+    pub found: String,
+    /// Whether it fails the check, rather than being a warning.
+    pub fatal: bool,
+}
+
+impl fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the cell asks for {}, but the project {}", self.asked, self.found)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -206,7 +249,10 @@ pub struct Diagnosis {
 }
 
 words! {
-    pub enum Cause { TestFailure, Timeout, Unknown }
+    pub enum Cause {
+        ToolkitNotFound, ComponentMissing, ArchMismatch, WrongPlatform, MixedToolkits,
+        TestFailure, Timeout, Unknown,
+    }
 }
 
 /// What an unfinished cell is doing or waiting for. It is shown, and never stored.

@@ -1,48 +1,76 @@
 //! Selectors, the one way to pick cells.
 
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
+
+use itertools::Itertools;
 
 use crate::{
     BadValue, Cell, Version,
     pattern::{OPERATOR_STARTS, Pattern},
 };
 
+const AND: &str = " and ";
+
 /// Conditions on axes, all of which must hold. The empty selector picks every cell.
+///
+/// As text: `cmake>=3.20 and toolkit=cuda,pocl`. A pattern that would be misread is in quotes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Selector(Vec<(String, Vec<Pattern>)>);
+pub struct Selector(Vec<Condition>);
+
+/// Any plain pattern may match, and every `not` must hold.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Condition {
+    pub axis: String,
+    pub patterns: Vec<Pattern>,
+}
 
 impl Selector {
-    pub(crate) fn new(conditions: Vec<(String, Vec<Pattern>)>) -> Self {
-        Self(conditions)
+    /// Reads the values of `--where`.
+    pub fn all_of(texts: &[String]) -> Result<Self, BadValue> {
+        texts
+            .iter()
+            .map(|text| text.parse().map(|Self(conditions)| conditions))
+            .flatten_ok()
+            .collect()
     }
 
-    /// Reads conditions as the command line writes them, such as `cmake>=3.20`.
-    pub fn all_of(conditions: &[String]) -> Result<Self, BadValue> {
-        let selectors = conditions.iter().map(|condition| condition.parse::<Self>());
-        Ok(Self(selectors.collect::<Result<Vec<_>, _>>()?.into_iter().flat_map(|s| s.0).collect()))
+    pub(crate) fn exactly(axis: &str, value: &str) -> Self {
+        Self(vec![Condition { axis: axis.to_owned(), patterns: vec![Pattern::exactly(value)] }])
+    }
+
+    pub(crate) fn and(&self, other: &Self) -> Self {
+        self.conditions().chain(other.conditions()).cloned().collect()
     }
 
     pub fn axes(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().map(|(axis, _)| axis.as_str())
+        self.0.iter().map(|condition| condition.axis.as_str())
     }
 
-    pub(crate) fn patterns(&self) -> impl Iterator<Item = (&str, &Pattern)> {
-        self.0
-            .iter()
-            .flat_map(|(axis, patterns)| patterns.iter().map(|pattern| (axis.as_str(), pattern)))
+    pub(crate) fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        self.0.iter()
     }
 
-    /// For each axis, any plain pattern may match and every `not` must hold.
     pub fn matches(&self, cell: &Cell) -> bool {
-        self.0.iter().all(|(axis, patterns)| {
-            let (Some(spelt), Some(resolved)) = (cell.value(axis), cell.resolved.get(axis)) else {
-                return false;
-            };
-            let describes = |pattern: &Pattern| pattern.describes(spelt, resolved);
-            let mut plain = patterns.iter().filter(|pattern| !pattern.is_negated()).peekable();
-            (plain.peek().is_none() || plain.any(describes))
-                && !patterns.iter().filter(|pattern| pattern.is_negated()).any(describes)
-        })
+        self.0.iter().all(|condition| condition.holds(cell))
+    }
+}
+
+impl Condition {
+    pub(crate) fn holds(&self, cell: &Cell) -> bool {
+        let Self { axis, patterns } = self;
+        let (Some(spelt), Some(resolved)) = (cell.value(axis), cell.resolved.get(axis)) else {
+            return false;
+        };
+        let describes = |pattern: &Pattern| pattern.describes(spelt, resolved);
+        let mut plain = patterns.iter().filter(|pattern| !pattern.is_negated()).peekable();
+        (plain.peek().is_none() || plain.any(describes))
+            && !patterns.iter().filter(|pattern| pattern.is_negated()).any(describes)
+    }
+}
+
+impl FromIterator<Condition> for Selector {
+    fn from_iter<I: IntoIterator<Item = Condition>>(conditions: I) -> Self {
+        Self(conditions.into_iter().collect())
     }
 }
 
@@ -50,7 +78,17 @@ impl FromStr for Selector {
     type Err = BadValue;
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
-        let Some(start) = text.find(OPERATOR_STARTS).filter(|&start| start > 0) else {
+        let conditions = split(text, AND, |_| true).into_iter().filter(|_| !text.is_empty());
+        conditions.map(str::parse::<Condition>).collect()
+    }
+}
+
+impl FromStr for Condition {
+    type Err = BadValue;
+
+    fn from_str(text: &str) -> Result<Self, BadValue> {
+        let Some(start) = text.find(OPERATOR_STARTS).filter(|&at| !text[..at].trim().is_empty())
+        else {
             return Err(BadValue::new(
                 format!("`{text}` is not a condition on an axis"),
                 "write it as in `toolkit=cuda` or 'cmake>=3.20' (quoted, for the shell's sake)",
@@ -58,31 +96,77 @@ impl FromStr for Selector {
         };
         let (axis, condition) = text.split_at(start);
         let is_version = |text: &str| text.trim().parse::<Version>().is_ok();
-        let patterns = match condition.strip_prefix("!=") {
-            Some(values) if !values.split(',').next().is_some_and(is_version) => {
-                alternatives(values).map(|value| format!("not {value}").parse()).collect()
-            }
-            _ => alternatives(condition.trim_start_matches('='))
-                .map(str::parse)
-                .collect::<Result<_, _>>(),
+        let (not, list) = match condition.strip_prefix("!=") {
+            Some(values) if !values.split(',').next().is_some_and(is_version) => ("not ", values),
+            _ => ("", condition.trim_start_matches('=')),
         };
-        Ok(Self(vec![(axis.trim().to_owned(), patterns?)]))
+        let pattern = |text: &str| {
+            let unquoted = serde_json::from_str::<String>(text);
+            format!("{not}{}", unquoted.as_deref().unwrap_or(text)).parse()
+        };
+        let patterns = alternatives(list).into_iter().map(pattern).try_collect()?;
+        Ok(Self { axis: axis.trim().to_owned(), patterns })
     }
 }
 
 /// Splits at commas, except those that join the bounds of one range.
-fn alternatives(text: &str) -> impl Iterator<Item = &str> {
-    let commas = text.match_indices(',').map(|(at, _)| at);
-    let ends = commas.filter(|at| !text[at + 1..].trim_start().starts_with(OPERATOR_STARTS));
-    ends.chain([text.len()])
-        .scan(0, |start, end| Some(&text[std::mem::replace(start, end + 1)..end]))
+fn alternatives(text: &str) -> Vec<&str> {
+    split(text, ",", |rest| !rest.trim_start().starts_with(OPERATOR_STARTS))
+}
+
+/// Splits at each `separator` outside quotes for which what follows it is `apart`.
+fn split<'a>(text: &'a str, separator: &str, apart: impl Fn(&str) -> bool) -> Vec<&'a str> {
+    let (mut pieces, mut start, mut quoted) = (Vec::new(), 0, false);
+    let mut characters = text.char_indices();
+    while let Some((at, character)) = characters.next() {
+        match character {
+            '"' => quoted = !quoted,
+            '\\' if quoted => _ = characters.next(),
+            _ if !quoted
+                && at >= start
+                && text[at..].strip_prefix(separator).is_some_and(&apart) =>
+            {
+                pieces.push(&text[start..at]);
+                start = at + separator.len();
+            }
+            _ => {}
+        }
+    }
+    pieces.push(&text[start..]);
+    pieces
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().format(AND).fmt(f)
+    }
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let spell = |(position, pattern): (usize, &Pattern)| {
+            let text = pattern.to_string();
+            let starts_well =
+                !text.starts_with(OPERATOR_STARTS) || position == 0 && text.starts_with(['<', '>']);
+            let is_plain = starts_well
+                && !text.contains('"')
+                && !text.split(' ').contains(&AND.trim())
+                && alternatives(&text).len() == 1;
+            if is_plain { text } else { serde_json::Value::from(text).to_string() }
+        };
+        let list = self.patterns.iter().enumerate().map(spell).join(",");
+        write!(f, "{}{}{list}", self.axis, if list.starts_with(['<', '>']) { "" } else { "=" })
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
     use super::*;
+
+    const PATTERN: &str =
+        r#"(not )?(cuda|-12| |and|,|"|\\|\+|é|3\.20|(,?(>=|<|!=|==?)3(\.18)?)){1,5}"#;
 
     fn cell(cmake: (&str, &str), toolkit: &str) -> Cell {
         let axes = |pairs: &[(&str, &str)]| {
@@ -118,15 +202,38 @@ mod tests {
         assert!(!picks("toolkit=cuda,not cuda-12.9", &cell));
     }
 
+    #[test]
+    fn prints_as_people_write_and_quotes_only_what_it_must() {
+        for text in [
+            "cmake>=3.18,!=3.25.0 and toolkit=cuda >=12.4,<13,not rocm",
+            r#"flags="-O2,-g","black and white" and cmake=latest,"<3.20""#,
+        ] {
+            let selector: Selector = text.parse().unwrap();
+            assert_eq!((selector.axes().count(), selector.to_string().as_str()), (2, text));
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
         fn any_text_is_read_or_refused(text in "[a-c0-9<>=!+,.é -]{0,12}") {
             match text.parse::<Selector>() {
-                Ok(selector) => prop_assert_eq!(selector.axes().count(), 1),
+                Ok(selector) => prop_assert_eq!(selector.to_string().parse(), Ok(selector)),
                 Err(refusal) => prop_assert!(!refusal.help.is_empty()),
             }
+        }
+
+        #[test]
+        fn a_selector_prints_and_parses_back_to_itself(
+            table in vec(("[a-z][a-z0-9_-]{0,3}", vec(PATTERN, 1..4)), 0..4),
+        ) {
+            let condition = |(axis, texts): (String, Vec<String>)| {
+                let patterns = texts.iter().flat_map(|text| text.parse()).collect_vec();
+                (!patterns.is_empty()).then_some(Condition { axis, patterns })
+            };
+            let selector: Selector = table.into_iter().filter_map(condition).collect();
+            prop_assert_eq!(selector.to_string().parse(), Ok(selector));
         }
 
         #[test]

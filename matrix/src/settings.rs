@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 
-use crate::{Axes, Check, Format, Selector, Step, Template};
+use crate::{Audit, Axes, Check, Format, Packages, Selector, Step, Template};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 
@@ -13,6 +14,10 @@ pub(crate) type Env = IndexMap<String, Template>;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Settings {
     pub components: Vec<String>,
+    pub packages: Packages<Template>,
+    pub generator: Option<Template>,
+    pub preset: Option<Template>,
+    pub audit: Option<Audit>,
     pub env: Env,
     pub through: Option<Check>,
     pub allow_failure: Option<String>,
@@ -43,11 +48,45 @@ impl Settings {
     /// Lists append, tables merge, and `command` and the rest replace.
     pub(crate) fn merge(&mut self, later: &Self) {
         self.components.extend_from_slice(&later.components);
+        self.packages.conda.extend_from_slice(&later.packages.conda);
+        self.packages.pip.extend_from_slice(&later.packages.pip);
+        self.packages.apt.extend_from_slice(&later.packages.apt);
+        self.generator = later.generator.clone().or(self.generator.take());
+        self.preset = later.preset.clone().or(self.preset.take());
+        self.audit = later.audit.or(self.audit);
         self.env.extend(later.env.clone());
         self.through = later.through.or(self.through);
         self.allow_failure = later.allow_failure.clone().or(self.allow_failure.take());
         self.discover.merge(&later.discover);
         self.compile.merge(&later.compile);
+    }
+
+    /// What `generator` and `preset` add to CMake's own command.
+    pub(crate) fn cmake_options(&self) -> impl Iterator<Item = Template> + use<> {
+        let word = |text: &str| text.parse().expect("a valid template");
+        let generator = self.generator.clone().map(|name| [word("-G"), name]);
+        // A preset names a build folder of its own, where no later check would look.
+        let preset =
+            self.preset.clone().map(|name| [word("--preset"), name, word("-B"), word("${build}")]);
+        preset.into_iter().flatten().chain(generator.into_iter().flatten())
+    }
+
+    /// What CMake will run. A preset may choose either generator.
+    pub(crate) fn programs(&self, axes: &Axes) -> Vec<String> {
+        let builders: &[_] = match self.generator.as_ref().map(|name| name.text(axes)) {
+            Some(name) if name.contains("Ninja") => &["ninja"],
+            None if self.preset.is_some() => &["make", "ninja"],
+            _ => &["make"],
+        };
+        ["c++"].iter().chain(builders).map(|&program| program.to_owned()).collect()
+    }
+}
+
+impl Packages<Template> {
+    pub(crate) fn with_axes(&self, axes: &Axes) -> Packages {
+        let fill =
+            |list: &[Template]| list.iter().map(|it| it.text(axes)).sorted().dedup().collect();
+        Packages { conda: fill(&self.conda), pip: fill(&self.pip), apt: fill(&self.apt) }
     }
 }
 
@@ -71,6 +110,7 @@ impl CheckSettings {
             timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
             gpus: 0,
             format: None,
+            audit: None,
         })
     }
 }

@@ -2,27 +2,95 @@
 
 use std::{fmt, str::FromStr, sync::LazyLock};
 
+use itertools::Itertools;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BadValue, Version,
-    spelling::{serde_as_text, word, words},
+    BadValue, Family, Os, Toolkit, Version,
+    spelling::{serde_as_text, words},
 };
 
 /// Everything that an agent needs in order to make a cell's environment.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setup {
+    pub os: Os,
     pub cmake: Cmake,
-    pub toolkit: Toolkit,
+    /// None for `system`, and two for `a+b`.
+    pub toolkits: Vec<Toolkit>,
+    pub layout: Layout,
     pub components: Vec<String>,
     pub compiler: Compiler,
     pub vendor: Vendor,
     pub arch: Option<Arch>,
+    pub packages: Packages,
+    /// What CMake will run, and is installed if the OS lacks it. Empty if no check runs CMake.
+    pub programs: Vec<String>,
+    pub provisions: Vec<Provision>,
+}
+
+impl Setup {
+    /// Whether the value of `axis` brings its own tool, so that none is to be installed.
+    pub fn is_provided(&self, axis: &str) -> bool {
+        self.provisions.iter().any(|provision| provision.axis == axis)
+    }
+
+    pub fn components_of(&self, family: Family) -> Vec<String> {
+        self.components.iter().filter(|name| family.has(name)).cloned().collect()
+    }
+
+    /// Those of `listed` that its toolkits have, and those that one of them needs of the other.
+    pub(crate) fn components_among<'a>(&self, listed: &'a [String]) -> Vec<&'a String> {
+        let needed = match &self.toolkits[..] {
+            [above, below] => &above.family.kit().on[below.family.name()].components[..],
+            _ => &[],
+        };
+        let is_ours = |name: &&String| self.toolkits.iter().any(|own| own.family.has(name));
+        listed.iter().chain(needed).filter(is_ours).sorted().dedup().collect()
+    }
+
+    pub(crate) fn brings_programs(&self) -> bool {
+        !(self.packages.conda.is_empty() && self.packages.pip.is_empty())
+            || self.provisions.iter().any(|provision| !provision.modules.is_empty())
+    }
+}
+
+/// A defined value that brings its own tool: at a path, by modules, in the image or as packages.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Provision {
+    pub axis: String,
+    /// A prefix. A relative one lies in the source.
+    pub path: Option<String>,
+    pub modules: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Packages<T = String> {
+    pub conda: Vec<T>,
+    pub pip: Vec<T>,
+    pub apt: Vec<T>,
+}
+
+impl<T> Packages<T> {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.conda.is_empty() && self.pip.is_empty() && self.apt.is_empty()
+    }
+}
+
+impl<T> Default for Packages<T> {
+    fn default() -> Self {
+        Self { conda: Vec::new(), pip: Vec::new(), apt: Vec::new() }
+    }
 }
 
 words! {
-    pub enum Vendor { Nvidia, Amd, Cpu }
+    #[derive(Default)]
+    pub enum Layout { #[default] Standard, Conda, Split, Wheels }
+}
+
+words! {
+    #[derive(Default)]
+    pub enum Vendor { Nvidia, Amd, #[default] Cpu }
 }
 
 impl Vendor {
@@ -36,11 +104,21 @@ impl Vendor {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Cmake {
+    #[default]
     System,
     Latest,
     Version(Version),
+}
+
+impl Cmake {
+    pub fn version(&self) -> Option<&Version> {
+        match self {
+            Self::Version(version) => Some(version),
+            Self::System | Self::Latest => None,
+        }
+    }
 }
 
 impl FromStr for Cmake {
@@ -70,69 +148,25 @@ impl fmt::Display for Cmake {
     }
 }
 
-words! {
-    /// A kind of toolkit. `System` installs and demands nothing.
-    pub enum Family { Cuda, Rocm, Pocl, Oneapi, System }
-}
-
-impl Family {
-    /// The only vendor that this family runs on, if it does not accept any.
-    pub(crate) fn vendor(self) -> Option<Vendor> {
-        match self {
-            Self::Cuda => Some(Vendor::Nvidia),
-            Self::Rocm => Some(Vendor::Amd),
-            Self::Pocl => Some(Vendor::Cpu),
-            Self::Oneapi | Self::System => None,
-        }
-    }
-}
-
-/// A toolkit. Without a version, it is whichever of its family the node has.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Toolkit {
-    pub family: Family,
-    pub version: Option<Version>,
-}
-
-impl FromStr for Toolkit {
-    type Err = BadValue;
-
-    fn from_str(text: &str) -> Result<Self, BadValue> {
-        let (name, version) = Version::split(text);
-        if name.is_empty() || !name.chars().all(char::is_alphabetic) {
-            return Err(BadValue::new(
-                format!("`{text}` is not a toolkit"),
-                "write a name, a dash and a version, as in \"cuda-12.9\" or \"rocm-5.7\"",
-            ));
-        }
-        match (word("toolkit", name)?, version) {
-            (Family::System, Some(_)) => {
-                Err(BadValue::new("`system` has no version", "write \"system\""))
-            }
-            (Family::Pocl, None) => {
-                Err(BadValue::new("`pocl` needs a version", "write \"pocl-7.1\""))
-            }
-            (family, version) => Ok(Self { family, version }),
-        }
-    }
-}
-
-impl fmt::Display for Toolkit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.version {
-            Some(version) => write!(f, "{}-{version}", self.family),
-            None => self.family.fmt(f),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Compiler {
     /// The OS's own if the toolkit accepts it, else the newest gcc that it does.
+    #[default]
     Auto,
     System,
     Gcc(Version),
     Clang(Version),
+}
+
+impl Compiler {
+    /// The tool that installs it, and which release.
+    pub fn release(&self) -> Option<(&'static str, &Version)> {
+        match self {
+            Self::Gcc(version) => Some(("gcc", version)),
+            Self::Clang(version) => Some(("clang", version)),
+            Self::Auto | Self::System => None,
+        }
+    }
 }
 
 impl FromStr for Compiler {
@@ -186,6 +220,13 @@ impl Arch {
         self.0.trim_start_matches("sm_")
     }
 
+    /// Whether a binary that is seen to hold `found` was built for this. A fatbinary's header
+    /// does not tell `sm_90a` from `sm_90`.
+    pub fn is_met_by(&self, found: &Self) -> bool {
+        let plain = |arch: &'_ Self| arch.0.trim_end_matches(['a', 'f']).to_owned();
+        self == found || self.vendor() == Vendor::Nvidia && plain(self) == plain(found)
+    }
+
     /// Plain NVIDIA targets carry PTX, which newer GPUs compile. All others need their very GPU.
     pub(crate) fn runs_on(&self, gpu: &Self) -> bool {
         match (self.for_cmake().parse::<u32>(), gpu.for_cmake().parse::<u32>()) {
@@ -218,4 +259,4 @@ impl fmt::Display for Arch {
     }
 }
 
-serde_as_text!(Cmake, Toolkit, Compiler, Arch);
+serde_as_text!(Cmake, Compiler, Arch);

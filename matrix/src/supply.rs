@@ -1,53 +1,24 @@
-//! What can be had, from the catalogue or from the nodes, and the pinning of a cell against it.
+//! What can be had, from the catalogue, an OS or the nodes; and if not, what comes nearest.
 
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
 use crate::{
-    Arch, Axes, Cell, Cmake, Compiler, Family, GpuNeed, Node, Setup, Toolkit, Vendor, Version,
-    axis::{self, ANY, AUTO},
-    spelling::words,
+    Arch, Family, GpuNeed, Layout, Node, Os, Setup, Toolkit, Version, axis,
+    recipes::{BOOK, Manager},
+    settings::Settings,
 };
 
-words! {
-    /// Something that kernelyard can install.
-    pub enum Tool { Cmake, Cuda, Pocl, Gcc }
-}
-
-impl Tool {
-    /// How many numbers name one release exactly.
-    pub fn precision(self) -> usize {
-        match self {
-            Self::Cmake | Self::Gcc => 3,
-            Self::Cuda | Self::Pocl => 2,
-        }
-    }
-}
-
-impl Family {
-    /// The tool that supplies this family, if it can be installed.
-    pub fn tool(self) -> Option<Tool> {
-        match self {
-            Self::Cuda => Some(Tool::Cuda),
-            Self::Pocl => Some(Tool::Pocl),
-            Self::Rocm | Self::Oneapi | Self::System => None,
-        }
-    }
-}
-
-/// The versions that can be installed, oldest first.
-pub type Catalogue = BTreeMap<Tool, Vec<Version>>;
-
-/// Every component, with the family of toolkits that has it.
-pub type Components = BTreeMap<String, Family>;
+/// Each tool's releases on conda-forge, oldest first; and for each component, those of its toolkit
+/// that it is packed for.
+pub type Catalogue = BTreeMap<String, Vec<Version>>;
 
 #[derive(Clone, Copy)]
 pub struct Supply<'a> {
     /// The catalogue, or why it could not be had.
     pub catalogue: Result<&'a Catalogue, &'a str>,
     pub nodes: &'a [Node],
-    pub components: &'a Components,
 }
 
 #[derive(Clone, Debug)]
@@ -58,165 +29,125 @@ pub(crate) enum Obstacle {
     Unpinned(String),
 }
 
-/// A cell whose values have been defaulted and pinned, as far as they could be.
-pub(crate) struct Resolved {
-    pub cell: Cell,
-    /// Without components, which depend on overrides that select on the resolved values.
-    pub setup: Setup,
-    pub gpus: GpuNeed,
-    pub obstacle: Option<Obstacle>,
-}
-
 impl Supply<'_> {
-    /// Whether pinning `value` takes the catalogue, and if so for which tool and series.
-    pub(crate) fn wanted(&self, axis: &str, value: &str) -> Option<(Tool, Option<Version>)> {
-        match axis {
-            axis::CMAKE => match value.parse().ok()? {
-                Cmake::System => None,
-                Cmake::Latest => Some((Tool::Cmake, None)),
-                Cmake::Version(series) => Some((Tool::Cmake, Some(series))),
-            },
-            axis::TOOLKIT => {
-                let toolkit: Toolkit = value.parse().ok()?;
-                let on_a_node = self.nodes.iter().any(|node| node.toolkit(&toolkit, &[]).is_some());
-                (!on_a_node).then_some((toolkit.family.tool()?, Some(toolkit.version?)))
+    /// The newest release of `tool` within `series`.
+    pub(crate) fn newest(&self, tool: &str, series: Option<&Version>) -> Result<Version, Obstacle> {
+        match (self.catalogue, series) {
+            (Ok(_), _) => {}
+            (Err(_), Some(exact)) if exact.parts() == BOOK.tools[tool].precision => {
+                return Ok(exact.clone());
             }
-            axis::COMPILER => match value.parse().ok()? {
-                Compiler::Gcc(series) => Some((Tool::Gcc, Some(series))),
-                _ => None,
-            },
-            _ => None,
-        }
-    }
-
-    /// Whether the catalogue is known to hold exactly this release.
-    pub(crate) fn lists(&self, tool: Tool, release: &Version) -> bool {
-        self.catalogue.is_ok_and(|all| all.get(&tool).is_some_and(|known| known.contains(release)))
-    }
-
-    /// Whether only nodes that have the toolkit already can build with it.
-    pub(crate) fn is_bound_to_nodes(&self, setup: &Setup) -> bool {
-        let Setup { toolkit, components, .. } = setup;
-        match (toolkit.family.tool(), &toolkit.version) {
-            (Some(tool), Some(release)) => {
-                !self.lists(tool, release)
-                    && self.nodes.iter().any(|node| node.toolkit(toolkit, components).is_some())
-            }
-            _ => toolkit.family != Family::System,
-        }
-    }
-
-    /// `axes` comes from a file, so each value is known to be well formed.
-    pub(crate) fn resolve(&self, axes: Axes) -> Resolved {
-        let spelt = |axis, default| axes.get(axis).map_or(default, String::as_str);
-        let mut obstacles = Vec::new();
-        let mut pin = |axis, default| {
-            let value = spelt(axis, default);
-            self.pin(axis, value).unwrap_or_else(|obstacle| {
-                obstacles.push(obstacle);
-                value.to_owned()
-            })
-        };
-        let (os, cmake) = (pin(axis::OS, "host"), pin(axis::CMAKE, "system"));
-        let (toolkits, compiler) = (pin(axis::TOOLKIT, "system"), pin(axis::COMPILER, AUTO));
-        let layout = pin(axis::LAYOUT, "standard");
-
-        // In `a+b`, it is `b` that drives the hardware.
-        let toolkit: Toolkit = valid(toolkits.rsplit('+').next().unwrap_or_default());
-        let vendor = match axes.get(axis::VENDOR) {
-            Some(vendor) => valid(vendor),
-            None => toolkit.family.vendor().unwrap_or(Vendor::Cpu),
-        };
-        let (gpu, driver) = (spelt(axis::GPU, ANY), spelt(axis::DRIVER, ANY));
-        let mut gpus = GpuNeed {
-            vendor,
-            count: 0,
-            arch: None,
-            model: (gpu != ANY).then(|| gpu.to_owned()),
-            driver: driver.parse().ok(),
-        };
-        gpus.arch = spelt(axis::ARCH, AUTO).parse().ok().or_else(|| self.usual_arch(&gpus));
-
-        let impossible = impossible(&toolkit, &gpus).map(Obstacle::Absent);
-        let obstacle = impossible
-            .into_iter()
-            .chain(obstacles)
-            .min_by_key(|obstacle| matches!(obstacle, Obstacle::Unpinned(_)));
-        let setup = Setup {
-            cmake: valid(&cmake),
-            toolkit,
-            components: Vec::new(),
-            compiler: valid(&compiler),
-            vendor,
-            arch: gpus.arch.clone(),
-        };
-        let arch = setup.arch.as_ref().map_or_else(|| "none".to_owned(), Arch::to_string);
-        let values = [
-            os,
-            cmake,
-            toolkits,
-            vendor.to_string(),
-            compiler,
-            layout,
-            arch,
-            gpu.into(),
-            driver.into(),
-        ];
-        let mut resolved = axes.clone();
-        resolved.extend(axis::BUILT_IN.map(str::to_owned).into_iter().zip(values));
-        Resolved { cell: Cell::new(axes, resolved), setup, gpus, obstacle }
-    }
-
-    fn pin(&self, axis: &str, value: &str) -> Result<String, Obstacle> {
-        let (name, _) = Version::split(value);
-        if let Some((tool, series)) = self.wanted(axis, value) {
-            let release = self.newest(tool, series)?;
-            return Ok(if tool == Tool::Cmake {
-                release.to_string()
-            } else {
-                format!("{name}-{release}")
-            });
-        }
-        let supplied = match axis {
-            axis::OS if value != "host" => "`host`",
-            axis::LAYOUT if value != "standard" => "`standard`",
-            axis::COMPILER if name == "clang" => "gcc and the node's own compiler",
-            axis::TOOLKIT if name == "oneapi" || value.contains('+') => "CUDA, ROCm or PoCL",
-            axis::TOOLKIT => {
-                return Ok(self.own_toolkit(value).unwrap_or_else(|| value.to_owned()));
-            }
-            _ => return Ok(value.to_owned()),
-        };
-        Err(Obstacle::Absent(format!("kernelyard cannot supply {axis} `{value}`, only {supplied}")))
-    }
-
-    /// The newest toolkit on any node that `value` stands for.
-    fn own_toolkit(&self, value: &str) -> Option<String> {
-        let wanted: Toolkit = value.parse().ok()?;
-        let own = self.nodes.iter().filter_map(|node| node.toolkit(&wanted, &[]));
-        own.max_by_key(|own| &own.version).map(ToString::to_string)
-    }
-
-    fn newest(&self, tool: Tool, series: Option<Version>) -> Result<Version, Obstacle> {
-        let known = match (self.catalogue, &series) {
-            (Ok(catalogue), _) => catalogue.get(&tool).map_or(&[][..], Vec::as_slice),
-            (Err(_), Some(exact)) if exact.parts() == tool.precision() => return Ok(exact.clone()),
             (Err(why), _) => return Err(Obstacle::Unpinned(why.to_owned())),
-        };
-        let Some(series) = series else {
-            let none = || Obstacle::Absent(format!("no source has {tool}"));
-            return known.last().cloned().ok_or_else(none);
-        };
-        known.iter().rfind(|release| release.is_within(&series)).cloned().ok_or_else(|| {
-            let older = known.iter().rfind(|&release| *release < series);
-            let newer = known.iter().find(|&release| *release > series);
-            let nearest = older.into_iter().chain(newer).join(" and ");
-            Obstacle::Absent(format!("no source has {tool} {series} (nearest: {nearest})"))
+        }
+        let within = |release: &&Version| series.is_none_or(|series| release.is_within(series));
+        self.releases(tool).filter(within).max().cloned().ok_or_else(|| {
+            Obstacle::Absent(match series {
+                Some(series) => {
+                    format!("no source has {tool} {series}{}", nearest(self.releases(tool), series))
+                }
+                None => format!("no source has {tool}"),
+            })
         })
     }
 
+    /// Whether exactly this release is known to be on offer.
+    pub(crate) fn lists(&self, tool: &str, release: &Version) -> bool {
+        self.releases(tool).contains(release)
+    }
+
+    fn releases(&self, name: &str) -> impl Iterator<Item = &Version> + Clone {
+        let conda = self.catalogue.ok().and_then(|catalogue| catalogue.get(name));
+        let wheels = BOOK.tools.get(name).and_then(|tool| tool.wheel.as_ref());
+        conda.into_iter().chain(wheels.map(|wheel| &wheel.releases)).flatten()
+    }
+
+    /// The release that `wanted` stands for on `os`; or `wanted`, where only the node can tell.
+    pub(crate) fn toolkit(
+        &self,
+        wanted: &Toolkit,
+        os: &Os,
+        layout: Layout,
+    ) -> Result<Toolkit, Obstacle> {
+        let Toolkit { family, version: series } = wanted;
+        let pinned = |version| Toolkit { family: *family, version: Some(version) };
+        let may_be_there = layout == Layout::Standard && !family.kit().places.is_empty();
+        match os {
+            Os::Host if may_be_there && let Some(own) = self.own_toolkit(wanted) => Ok(pinned(own)),
+            Os::BuiltIn(os) if !family.is_installable() => packaged(wanted, os).map(pinned),
+            Os::Host | Os::Image(_) | Os::Root(_) if may_be_there && series.is_none() => {
+                Ok(wanted.clone())
+            }
+            _ if family.is_installable() => self.newest(family.name(), series.as_ref()).map(pinned),
+            _ => Ok(wanted.clone()),
+        }
+    }
+
+    /// The newest toolkit on any node that `wanted` stands for.
+    pub(crate) fn own_toolkit(&self, wanted: &Toolkit) -> Option<Version> {
+        let own = self.nodes.iter().filter_map(|node| node.toolkit(wanted, &[]));
+        own.map(|own| &own.version).max().cloned()
+    }
+
+    /// Whether only nodes that have `toolkit` already can build `setup`.
+    pub(crate) fn is_bound_to_nodes(&self, setup: &Setup, toolkit: &Toolkit) -> bool {
+        let Toolkit { family, version } = toolkit;
+        setup.os == Os::Host
+            && !setup.is_provided(axis::TOOLKIT)
+            && version.as_ref().filter(|_| family.is_installable()).is_none_or(|release| {
+                let components = setup.components_of(*family);
+                let is_listed = |name: &str| self.lists(name, release);
+                !(is_listed(family.name()) && components.iter().all(|name| is_listed(name)))
+                    && self.is_on_a_node(setup, toolkit, &components)
+            })
+    }
+
+    fn is_on_a_node(&self, setup: &Setup, toolkit: &Toolkit, components: &[String]) -> bool {
+        (&setup.os, setup.layout) == (&Os::Host, Layout::Standard)
+            && self.nodes.iter().any(|node| node.toolkit(toolkit, components).is_some())
+    }
+
+    /// Why the components or packages in `settings` cannot be added to `setup`.
+    pub(crate) fn lack(&self, setup: &Setup, settings: &Settings) -> Option<String> {
+        let manager = setup.os.release().map(|release| release.manager);
+        if !settings.packages.apt.is_empty() && manager.is_some_and(|own| own != Manager::Apt) {
+            return Some(format!("{} has no apt, for `packages.apt`", setup.os));
+        }
+        let toolkits = setup.toolkits.iter().filter(|_| !setup.is_provided(axis::TOOLKIT));
+        toolkits
+            .cartesian_product(setup.components_among(&settings.components))
+            .filter(|(toolkit, name)| toolkit.family.has(name))
+            .find_map(|(toolkit, name)| self.lack_of(name, toolkit, setup))
+    }
+
+    fn lack_of(&self, name: &String, toolkit: &Toolkit, setup: &Setup) -> Option<String> {
+        let component = &BOOK.components[name];
+        let release = toolkit.version.as_ref()?;
+        let lack = |hint| Some(format!("no source has {name} for {toolkit}{hint}"));
+        match &setup.os {
+            Os::BuiltIn(os) if !toolkit.family.is_installable() => {
+                let others = component.apt.keys().filter_map(|os| offer(toolkit.family, os));
+                match others.collect_vec()[..] {
+                    _ if component.apt.contains_key(os) => None,
+                    [] => lack(format!(" on {os}; {DEFINE_ONE}")),
+                    ref others => lack(format!(" on {os} (nearest: {})", others.join(" and "))),
+                }
+            }
+            _ if toolkit.family.layout(setup.layout) == Layout::Wheels => match component.pip[..] {
+                [] => lack(" as a wheel (nearest: the `standard` layout)".to_owned()),
+                _ => None,
+            },
+            Os::Host | Os::BuiltIn(_) => {
+                let known = self.catalogue.ok()?.get(name)?;
+                let is_there = known.contains(release)
+                    || self.is_on_a_node(setup, toolkit, std::slice::from_ref(name));
+                if is_there { None } else { lack(nearest(known.iter(), release)) }
+            }
+            Os::Image(_) | Os::Root(_) => None,
+        }
+    }
+
     /// The commonest architecture among the fleet's fitting GPUs, else the vendor's default.
-    fn usual_arch(&self, need: &GpuNeed) -> Option<Arch> {
+    pub(crate) fn usual_arch(&self, need: &GpuNeed) -> Option<Arch> {
         let gpus = self.nodes.iter().flat_map(|node| need.among(&node.gpus));
         let counts = gpus.filter_map(|gpu| gpu.arch.as_ref()).counts();
         let commonest = counts.into_iter().max_by_key(|&(arch, count)| (count, arch));
@@ -224,18 +155,44 @@ impl Supply<'_> {
     }
 }
 
-fn impossible(toolkit: &Toolkit, gpus: &GpuNeed) -> Option<String> {
-    let vendor = gpus.vendor;
-    if toolkit.family.vendor().is_some_and(|own| own != vendor) {
-        return Some(format!("{} does not run on vendor {vendor}", toolkit.family));
-    }
-    if vendor == Vendor::Cpu && (gpus.model.is_some() || gpus.driver.is_some()) {
-        return Some("vendor cpu has no `gpu` or `driver`".to_owned());
-    }
-    let foreign = gpus.arch.as_ref().filter(|arch| arch.vendor() != vendor)?;
-    Some(format!("{foreign} is not an architecture of vendor {vendor}"))
+const DEFINE_ONE: &str = "[define] a toolkit with an `image` or a `path` that has it";
+
+/// The release of `wanted` among the packages of `os`.
+fn packaged(wanted: &Toolkit, os: &str) -> Result<Version, Obstacle> {
+    let offers = &wanted.family.kit().apt;
+    let own = offers.get(os).map(|packaged| &packaged.release);
+    own.filter(|release| wanted.admits(release)).cloned().ok_or_else(|| {
+        let elsewhere = offers.values().any(|packaged| wanted.admits(&packaged.release));
+        Obstacle::Absent(format!(
+            "no source has {wanted} on {os} (nearest: {}){}",
+            offers.keys().filter_map(|os| offer(wanted.family, os)).join(" and "),
+            if elsewhere { String::new() } else { format!("; {DEFINE_ONE}") },
+        ))
+    })
 }
 
-fn valid<T: std::str::FromStr<Err: std::fmt::Debug>>(value: &str) -> T {
-    value.parse().expect("axis values are validated when the file is read")
+/// Such as `rocm-5.7 on debian-13`.
+pub(crate) fn offer(family: Family, os: &str) -> Option<String> {
+    family.kit().apt.get(os).map(|packaged| format!("{family}-{} on {os}", packaged.release))
+}
+
+/// The neighbours of `wanted`, in brackets.
+fn nearest<'a>(known: impl Iterator<Item = &'a Version> + Clone, wanted: &Version) -> String {
+    let older = known.clone().filter(|&release| release < wanted).max();
+    let newer = known.filter(|&release| release > wanted).min();
+    match older.into_iter().chain(newer).join(" and ").as_str() {
+        "" => String::new(),
+        neighbours => format!(" (nearest: {neighbours})"),
+    }
+}
+
+/// Why `os` is none of the built-in systems.
+pub(crate) fn unknown_os(os: &str) -> Obstacle {
+    let (name, _) = Version::split(os);
+    let (kin, others): (Vec<_>, Vec<_>) =
+        BOOK.releases().partition(|release| Version::split(release).0 == name);
+    Obstacle::Absent(format!(
+        "no source has os `{os}` (nearest: {}); any other needs an `image` under [define.os.\"{os}\"]",
+        if kin.is_empty() { others } else { kin }.join(", "),
+    ))
 }

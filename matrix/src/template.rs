@@ -44,6 +44,11 @@ impl Template {
         self.0.iter().map(render).collect()
     }
 
+    /// For a template that has no variable but axes.
+    pub(crate) fn text(&self, axes: &Axes) -> String {
+        self.with_axes(axes).render(|_| String::new())
+    }
+
     pub(crate) fn with_axes(&self, axes: &Axes) -> Self {
         let fill = |piece: &Piece| match piece {
             Piece::Variable(Variable::Axis(axis)) => {

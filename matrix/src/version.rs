@@ -11,6 +11,10 @@ use crate::spelling::{BadValue, serde_as_text};
 pub struct Version(Vec<u32>);
 
 impl Version {
+    pub(crate) fn new(parts: Vec<u32>) -> Option<Self> {
+        (!parts.is_empty()).then_some(Self(parts))
+    }
+
     pub fn major(&self) -> u32 {
         self.0[0]
     }
@@ -23,6 +27,11 @@ impl Version {
     /// Whether this is `series` or one of its releases: 12.9.1 is within 12 and 12.9.
     pub fn is_within(&self, series: &Self) -> bool {
         self.compare_to(series).is_eq()
+    }
+
+    /// Whether the two agree on the parts that both have.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.0.iter().zip(&other.0).all(|(ours, theirs)| ours == theirs)
     }
 
     /// Compares on as many parts as `bound` has.

@@ -62,6 +62,8 @@ twin_enums! {
 twin_structs! {
     Cell { id: Special, axes: Vec<Special>, resolved: Vec<Special> }
     Exclusion { cell: Required<Twin>, reason }
+    Explanation { cell: Required<Twin>, left_out }
+    Coverage { strength, covered, legal }
     CheckResult {
         name: Number, label, outcome: Option<Number>, reason, seconds, timed_out,
         diagnosis: Option<Twin>, tests: Vec<Twin>, measurements: Vec<Twin>,
@@ -69,7 +71,9 @@ twin_structs! {
     TestResult { name, outcome: Number, seconds }
     Measurement { name, value, unit, process, gpu }
     Diagnosis { cause: Text, rule, summary, evidence, remedy }
-    Facts { node, tools, packages, gpus: Vec<Twin>, source_folder }
+    Facts { node, tools, packages, gpus: Vec<Twin>, source_folder, findings: Vec<Twin>, mismatches: Vec<Twin> }
+    Finding { subject, path, version }
+    Mismatch { check: Number, cause: Text, asked, found, fatal }
     Activity { text, stranded, done_bytes, total_bytes }
     Gpu { vendor: Text, id, model, arch: Option<Text>, memory_bytes, driver }
 
@@ -85,17 +89,25 @@ twin_structs! {
     }
 
     AttemptId { job: Special, number }
-    Node { name, slots, gpus: Vec<Twin>, cmake: Option<Text>, toolkits: Vec<Twin>, installed }
+    Node {
+        name, slots, gpus: Vec<Twin>, cmake: Option<Text>, toolkits: Vec<Twin>, installed,
+        sandboxes: Vec<Text>, has_roots,
+    }
     NodeToolkit { family: Text, version: Text, root: Special, components }
     Assignment { attempt: Required<Twin>, spec: Required<Twin>, build: Option<Twin> }
     JobSpec {
         kind: Number, source, setup: Required<Twin>, env: Vec<Special>, steps: Vec<Twin>,
         gpus: Option<Twin>,
     }
-    Setup { cmake: Text, toolkit: Text, components, compiler: Text, vendor: Text, arch: Option<Text> }
+    Setup {
+        os: Text, cmake: Text, toolkits: Vec<Text>, layout: Text, components, compiler: Text,
+        vendor: Text, arch: Option<Text>, packages: Required<Twin>, programs, provisions: Vec<Twin>,
+    }
+    Packages { conda, pip, apt }
+    Provision { axis, path, modules }
     Step {
         check: Number, label, command: Special, options: Vec<Text>, env: Vec<Special>,
-        timeout: Required<Special>, gpus, format: Option<Text>,
+        timeout: Required<Special>, gpus, format: Option<Text>, audit: Option<Text>,
     }
     GpuNeed { vendor: Text, count, arch: Option<Text>, model, driver: Option<Text> }
 }

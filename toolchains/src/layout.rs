@@ -3,54 +3,95 @@
 use std::{fs, io, os::unix::fs::symlink, path::Path};
 
 use itertools::Itertools;
-use kernelyard_matrix::Tool;
+use kernelyard_matrix::{Layout, recipes::BOOK};
 
-use crate::{Recipe, cache::names_in};
+use crate::{cache::names_in, recipe::Tool};
 
-pub(crate) fn arrange(recipe: &Recipe, toolchain: &Path) -> io::Result<()> {
-    let (prefix, root) = (toolchain.join("prefix"), toolchain.join("root"));
-    fs::create_dir(&root)?;
-    let method = recipe.method();
-    for folder in method.prune.iter().map(|path| prefix.join(path)).filter(|path| path.exists()) {
-        fs::remove_dir_all(folder)?;
-    }
-    for path in &method.expose {
-        let link = root.join(path);
-        fs::create_dir_all(link.parent().unwrap_or(&root))?;
-        symlink(format!("{}prefix/{path}", "../".repeat(path.split('/').count())), link)?;
-    }
-    if recipe.tool == Tool::Cuda {
-        standard_cuda(&prefix, &root, &recipe.components)?;
-        fs::remove_dir_all(prefix)?;
-    }
-    Ok(())
+/// Tells nvcc that its headers are in `include/cuda`.
+const SPLIT_PROFILE: &str = r#"TOP = $(_HERE_)/..
+CICC_PATH = $(TOP)/nvvm/bin
+NVVMIR_LIBRARY_DIR = $(TOP)/nvvm/libdevice
+LD_LIBRARY_PATH += $(TOP)/lib64:
+PATH += $(CICC_PATH):$(_HERE_):
+INCLUDES += "-I$(TOP)/include/cuda" $(_SPACE_)
+LIBRARIES =+ $(_SPACE_) "-L$(TOP)/lib64/stubs" "-L$(TOP)/lib64"
+"#;
+/// From CUDA 13 on, Thrust and CUB have a folder of their own.
+const SPLIT_CCCL: &str = r#"SYSTEM_INCLUDES += "-isystem" "$(TOP)/include/cuda/cccl" $(_SPACE_)
+"#;
+
+/// The folder that the tool's packages go into.
+pub(crate) fn prefix_of(tool: &Tool) -> &'static str {
+    if tool.layout == Layout::Conda { "root" } else { "prefix" }
 }
 
-/// The tree that NVIDIA's installers make. Its files are moved rather than linked, since nvcc and
-/// CMake both follow links, and would find conda's layout behind them.
-fn standard_cuda(prefix: &Path, root: &Path, components: &[String]) -> io::Result<()> {
+pub(crate) fn arrange(tool: &Tool, toolchain: &Path) -> io::Result<()> {
+    let (prefix, root) = (toolchain.join("prefix"), toolchain.join("root"));
+    fs::create_dir_all(&root)?;
+    let has_layouts = BOOK.toolkits.get(tool.name).is_some_and(|kit| !kit.layouts.is_empty());
+    match tool.layout {
+        Layout::Conda => Ok(()),
+        _ if has_layouts => rearrange(tool, &prefix, &root),
+        _ => tool
+            .method()
+            .expose
+            .iter()
+            .try_for_each(|path| link(&root, path, &format!("../prefix/{path}"))),
+    }
+}
+
+/// Both paths start at `root`, and the link holds wherever that is.
+pub(crate) fn link(root: &Path, path: &str, target: &str) -> io::Result<()> {
+    let link = root.join(path);
+    fs::create_dir_all(link.parent().unwrap_or(root))?;
+    symlink(Path::new(&"../".repeat(path.matches('/').count())).join(target), link)
+}
+
+/// Files are moved rather than linked, since nvcc and CMake both follow links, and would find
+/// conda's layout behind them.
+fn rearrange(tool: &Tool, prefix: &Path, root: &Path) -> io::Result<()> {
     for folder in ["bin", "nvvm", "targets"] {
         fs::rename(prefix.join(folder), root.join(folder))?;
     }
     let target = names_in(&root.join("targets"))
         .exactly_one()
         .map_err(|_| io::Error::other("the CUDA packages are not for exactly one target"))?;
-    let target = Path::new("targets").join(target);
+    let target = format!("targets/{target}");
     // conda's second nvcc, a link, would make CMake take the target's folder for the toolkit.
     fs::remove_dir_all(root.join(&target).join("bin"))?;
-    symlink(target.join("include"), root.join("include"))?;
-    symlink(target.join("lib"), root.join("lib64"))?;
 
     // cuDNN and NCCL are packed outside the toolkit, and their users copy them in.
     for folder in ["include", "lib"] {
         for name in names_in(&prefix.join(folder)) {
             let place = root.join(&target).join(folder).join(&name);
-            if components.iter().any(|part| name.contains(part))
+            if tool.components.iter().any(|part| name.contains(part))
                 && place.symlink_metadata().is_err()
             {
                 fs::rename(prefix.join(folder).join(&name), place)?;
             }
         }
     }
-    Ok(())
+    fs::remove_dir_all(prefix)?;
+    if tool.layout == Layout::Split { split(root, &target) } else { standard(tool, root, &target) }
+}
+
+/// The tree that NVIDIA's installers make.
+fn standard(tool: &Tool, root: &Path, target: &str) -> io::Result<()> {
+    link(root, "include", &format!("{target}/include"))?;
+    link(root, "lib64", &format!("{target}/lib"))?;
+    let components = tool.components.iter().filter_map(|name| BOOK.components.get(name));
+    components.flat_map(|it| &it.links).try_for_each(|(path, target)| link(root, path, target))
+}
+
+/// A distribution's tree.
+fn split(root: &Path, target: &str) -> io::Result<()> {
+    fs::create_dir(root.join("include"))?;
+    fs::rename(root.join(target).join("include"), root.join("include/cuda"))?;
+    fs::rename(root.join(target).join("lib"), root.join("lib64"))?;
+    fs::remove_dir_all(root.join("targets"))?;
+    // The file that is there is a hard link to the package's own.
+    let profile = root.join("bin/nvcc.profile");
+    fs::remove_file(&profile)?;
+    let cccl = if root.join("include/cuda/cccl").exists() { SPLIT_CCCL } else { "" };
+    fs::write(profile, [SPLIT_PROFILE, cccl].concat())
 }

@@ -1,26 +1,29 @@
-//! From axis values to an installed, cached environment, and the catalogue of what can be had.
+//! From axis values to an installed, cached environment and a sandbox to enter; and the catalogue
+//! of what can be had.
 
 mod cache;
-mod catalogue;
-mod conda;
-mod downloads;
 mod environment;
-mod host;
 mod layout;
 mod lock;
+mod program;
 mod recipe;
+mod sandbox;
+mod sources;
+mod system;
+mod toolbox;
 
 use std::{io, path::PathBuf, sync::Arc};
 
 use itertools::Itertools;
-use kernelyard_matrix::{Activity, Tool};
+use kernelyard_matrix::Activity;
 
-pub use cache::Cache;
-pub use catalogue::CachedCatalogue;
-pub use environment::Environment;
-pub use host::Host;
+pub use cache::{Cache, Listed, Removed};
+pub use environment::{Environment, Supplied};
 pub use lock::Lock;
-pub use recipe::{Recipe, components};
+pub use recipe::Recipe;
+pub use sandbox::{Container, Entrance, Launch, Sandbox, Sight};
+pub use sources::CachedCatalogue;
+pub use toolbox::Toolbox;
 
 /// Is told how an installation is getting on.
 pub type Progress = Arc<dyn Fn(Activity) + Send + Sync>;
@@ -29,14 +32,16 @@ pub type Progress = Arc<dyn Fn(Activity) + Send + Sync>;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot {action}: {cause}")]
-    Conda { action: String, cause: String },
+    Failed { action: String, cause: String },
     #[error("cannot write to {}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
     #[error(
-        "{tool} cannot work under {path:?}, because of the {character:?}; set KERNELYARD_CACHE to a path without one"
+        "{toolchain} cannot work under {path:?}, because of the {character:?}; set KERNELYARD_CACHE to a path without one"
     )]
-    UnfitCache { tool: Tool, path: PathBuf, character: char },
-    #[error("this node cannot supply {0}")]
+    UnfitCache { toolchain: String, path: PathBuf, character: char },
+    #[error("{variable} is `{value}`; {help}")]
+    BadSetting { variable: &'static str, value: String, help: String },
+    #[error("{0}")]
     Unavailable(String),
 }
 
@@ -46,11 +51,20 @@ impl Error {
     }
 
     /// Keeps what failed and the root of the trouble; the layers between only repeat them.
-    fn conda<E: std::error::Error>(action: impl Into<String>) -> impl FnOnce(E) -> Self {
+    fn to<E: std::error::Error>(action: impl Into<String>) -> impl FnOnce(E) -> Self {
         |error| {
             let root = std::iter::successors(error.source(), |&error| error.source()).last();
             let texts = [error.to_string()].into_iter().chain(root.map(ToString::to_string));
-            Self::Conda { action: action.into(), cause: texts.dedup().join(": ") }
+            Self::Failed { action: action.into(), cause: texts.dedup().join(": ") }
         }
     }
+}
+
+/// An environment variable that is set, and not empty.
+fn setting(variable: &str) -> Option<String> {
+    std::env::var(variable).ok().filter(|value| !value.is_empty())
+}
+
+fn text(path: impl AsRef<std::path::Path>) -> String {
+    path.as_ref().display().to_string()
 }

@@ -1,117 +1,199 @@
-//! Which packages make a toolchain, as `recipes.toml` has it.
+//! What to install for a set-up. Each recipe makes one folder in the cache.
 
-use std::{collections::BTreeMap, fmt, path::Path, sync::LazyLock};
+use std::fmt;
 
 use itertools::Itertools;
 use kernelyard_matrix::{
-    Cmake, Compiler, Components, Family, Node, Setup, Tool, Version, fingerprint,
+    Backend, Cmake, Layout, Node, Os, Setup, Toolkit, Version, axis, fingerprint,
+    recipes::{self, BOOK},
 };
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-static BOOK: LazyLock<Book> =
-    LazyLock::new(|| toml::from_str(include_str!("../recipes.toml")).expect("valid recipes"));
+use crate::sources::conda::platform;
 
-#[derive(Deserialize)]
-struct Book {
-    tools: BTreeMap<Tool, Method>,
-    components: BTreeMap<String, Component>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Method {
-    pub listed_by: String,
-    packages: Vec<String>,
-    pub expose: Vec<String>,
-    pub prune: Vec<String>,
-    pub env: BTreeMap<String, String>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Component {
-    toolkit: Family,
-    headers: Vec<String>,
-    #[serde(default)]
-    packages: Vec<String>,
-}
-
-/// Every component that a file can name.
-pub fn components() -> Components {
-    BOOK.components.iter().map(|(name, component)| (name.clone(), component.toolkit)).collect()
-}
-
-/// The components that the toolkit at `root` has.
-pub(crate) fn components_at(root: &Path, family: Family) -> Vec<String> {
-    let present = BOOK.components.iter().filter(|(_, component)| {
-        component.toolkit == family && component.headers.iter().any(|path| root.join(path).exists())
-    });
-    present.map(|(name, _)| name.clone()).collect()
-}
-
-pub(crate) fn methods() -> &'static BTreeMap<Tool, Method> {
-    &BOOK.tools
-}
-
-/// One toolchain to install.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Recipe {
-    pub(crate) tool: Tool,
-    pub(crate) version: Version,
-    pub(crate) components: Vec<String>,
+    pub(crate) content: Content,
+    /// Packages hold the path that they are seen at, which is another in a sandbox.
+    pub(crate) sandboxed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(crate) enum Content {
+    Tool(Tool),
+    /// The file's own, in one conda prefix.
+    Packages {
+        conda: Vec<String>,
+        pip: Vec<String>,
+    },
+    /// Components, in a `site-packages`.
+    Wheels(Vec<String>),
+    /// A prefix of links, each with the absolute path that it leads to.
+    Links(Vec<(String, String)>),
+    /// An OS with more packages, as a root or as an image.
+    System {
+        os: Os,
+        packages: Vec<String>,
+        backend: Backend,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(crate) struct Tool {
+    pub name: &'static str,
+    pub version: Option<Version>,
+    pub layout: Layout,
+    pub components: Vec<String>,
+}
+
+impl Tool {
+    pub(crate) fn new(name: &'static str, version: Option<&Version>) -> Self {
+        Self { name, version: version.cloned(), layout: Layout::Standard, components: Vec::new() }
+    }
+
+    pub(crate) fn method(&self) -> &'static recipes::Tool {
+        &BOOK.tools[self.name]
+    }
+
+    pub(crate) fn fill(&self, spec: &str) -> String {
+        spec.replace("{version}", &self.version.as_ref().map_or("*".to_owned(), Version::to_string))
+            .replace("{platform}", platform().as_str())
+    }
+}
+
+impl Content {
+    /// The toolkit, and in the `wheels` layout its components, apart.
+    pub(crate) fn of_toolkit(toolkit: &Toolkit, setup: &Setup) -> Option<(Self, Option<Self>)> {
+        let (family, release) = (toolkit.family, toolkit.version.as_ref()?);
+        let bare = family.is_installable().then(|| Tool::new(family.name(), Some(release)))?;
+        let (layout, components) = (family.layout(setup.layout), setup.components_of(family));
+        if layout != Layout::Wheels {
+            return Some((Self::Tool(Tool { layout, components, ..bare }), None));
+        }
+        let major = release.major().to_string();
+        let wheels = components.iter().filter_map(|name| BOOK.components.get(name));
+        let specs = wheels.flat_map(|component| &component.pip);
+        let wheels = specs.map(|spec| bare.fill(spec).replace("{major}", &major)).collect_vec();
+        Some((Self::Tool(bare), (!wheels.is_empty()).then_some(Self::Wheels(wheels))))
+    }
+
+    pub(crate) fn of_packages(setup: &Setup) -> Option<Self> {
+        let (conda, pip) = (setup.packages.conda.clone(), setup.packages.pip.clone());
+        (!(conda.is_empty() && pip.is_empty())).then_some(Self::Packages { conda, pip })
+    }
+
+    /// The OS with all that the set-up takes from its packages.
+    pub(crate) fn of_system(setup: &Setup, backend: Backend) -> Self {
+        let mut packages = setup.packages.apt.clone();
+        if let Some(release) = setup.os.release() {
+            let os = setup.os.to_string();
+            packages.extend_from_slice(release.packages);
+            if !setup.is_provided(axis::TOOLKIT) {
+                let kits = setup.toolkits.iter().filter_map(|own| own.family.kit().apt.get(&os));
+                let parts =
+                    setup.components.iter().filter_map(|it| BOOK.components.get(it)?.apt.get(&os));
+                packages.extend(kits.map(|kit| &kit.packages).chain(parts).flatten().cloned());
+            }
+            let uses_own = setup.cmake == Cmake::System && !setup.is_provided(axis::CMAKE);
+            packages.extend((uses_own && !setup.programs.is_empty()).then(|| "cmake".to_owned()));
+        }
+        let packages = packages.into_iter().sorted().dedup().collect();
+        Self::System { os: setup.os.clone(), packages, backend }
+    }
+
+    /// What it takes from conda-forge.
+    pub(crate) fn conda_specs(&self) -> Vec<String> {
+        match self {
+            Self::Tool(tool) => {
+                let parts = tool.components.iter().filter_map(|name| BOOK.components.get(name));
+                let specs = tool.method().conda.iter().chain(parts.flat_map(|part| &part.conda));
+                specs.map(|spec| tool.fill(spec)).collect()
+            }
+            Self::Packages { conda, pip } => {
+                conda.iter().cloned().chain(pip.first().map(|_| "python".to_owned())).collect()
+            }
+            Self::Wheels(_) | Self::Links(_) | Self::System { .. } => Vec::new(),
+        }
+    }
 }
 
 impl Recipe {
-    pub(crate) fn new(tool: Tool, version: Version) -> Self {
-        Self { tool, version, components: Vec::new() }
-    }
-
-    /// What `node` must install for `setup`, short of a compiler that `auto` turns out to need.
+    /// What `node` must install for `setup`, short of what its OS turns out to lack.
     pub fn all_for(setup: &Setup, node: &Node) -> Vec<Self> {
-        let cmake = match &setup.cmake {
-            Cmake::Version(version) => Some(Self::new(Tool::Cmake, version.clone())),
-            Cmake::System | Cmake::Latest => None,
+        let backend = node.sandboxes_for(&setup.os).next();
+        let backend = backend.filter(|_| !matches!(setup.os, Os::Root(_)));
+        let mut contents = Vec::from_iter(backend.map(|it| Content::of_system(setup, it)));
+        let cmake = setup.cmake.version().map(|version| (axis::CMAKE, "cmake", version));
+        let compiler =
+            setup.compiler.release().map(|(tool, version)| (axis::COMPILER, tool, version));
+        for (axis, tool, version) in cmake.into_iter().chain(compiler) {
+            let content = Content::Tool(Tool::new(tool, Some(version)));
+            contents.extend((!setup.is_provided(axis)).then_some(content));
+        }
+        let is_there = |toolkit: &&Toolkit| {
+            setup.is_provided(axis::TOOLKIT)
+                || (&setup.os, toolkit.family.layout(setup.layout)) == (&Os::Host, Layout::Standard)
+                    && node.toolkit(toolkit, &setup.components).is_some()
         };
-        let compiler = match &setup.compiler {
-            Compiler::Gcc(version) => Some(Self::new(Tool::Gcc, version.clone())),
-            _ => None,
-        };
-        let toolkit = Self::for_toolkit(setup)
-            .filter(|_| node.toolkit(&setup.toolkit, &setup.components).is_none());
-        [cmake, toolkit, compiler].into_iter().flatten().collect()
+        for toolkit in setup.toolkits.iter().filter(|toolkit| !is_there(toolkit)) {
+            let parts = Content::of_toolkit(toolkit, setup).into_iter();
+            contents.extend(parts.flat_map(|(kit, wheels)| [kit].into_iter().chain(wheels)));
+        }
+        contents.extend(Content::of_packages(setup));
+        contents.into_iter().map(|content| Self::new(content, &setup.os)).collect()
     }
 
-    pub(crate) fn for_toolkit(setup: &Setup) -> Option<Self> {
-        let (tool, version) = (setup.toolkit.family.tool()?, setup.toolkit.version.clone()?);
-        Some(Self { tool, version, components: setup.components.clone() })
+    pub(crate) fn new(content: Content, os: &Os) -> Self {
+        Self { content, sandboxed: *os != Os::Host }
     }
 
     /// The name of its folder in the cache.
     pub fn name(&self) -> String {
-        let key = fingerprint(&(self.method(), self.specs().collect_vec()));
-        format!("{}-{}-{}", self.tool, self.version, &key[..8])
+        let (stem, method) = match &self.content {
+            Content::Tool(tool) => (tool.to_string(), Some(tool.method())),
+            Content::Packages { .. } => ("packages".to_owned(), None),
+            Content::Wheels(_) => ("wheels".to_owned(), None),
+            Content::Links(_) => ("links".to_owned(), None),
+            Content::System { backend: Backend::Bubblewrap, os, .. } => {
+                (format!("root-{os}"), None)
+            }
+            Content::System { .. } => ("image".to_owned(), None),
+        };
+        format!("{stem}-{}", &fingerprint(&(self, method, self.content.conda_specs()))[..8])
     }
+}
 
-    pub(crate) fn method(&self) -> &'static Method {
-        &BOOK.tools[&self.tool]
-    }
-
-    pub(crate) fn specs(&self) -> impl Iterator<Item = String> {
-        let components = self.components.iter().filter_map(|name| BOOK.components.get(name));
-        let specs = self.method().packages.iter().chain(components.flat_map(|part| &part.packages));
-        specs.map(|spec| {
-            spec.replace("{version}", &self.version.to_string())
-                .replace("{platform}", crate::conda::platform().as_str())
-        })
+impl fmt::Display for Tool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)?;
+        self.version.iter().try_for_each(|version| write!(f, "-{version}"))
     }
 }
 
 impl fmt::Display for Recipe {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.tool, self.version)?;
-        if !self.components.is_empty() {
-            write!(f, " with {}", self.components.join(", "))?;
+        let with = |parts: &[&String]| match parts {
+            [] => String::new(),
+            _ => format!(" with {}", parts.iter().join(", ")),
+        };
+        match &self.content {
+            Content::Tool(tool) => {
+                write!(f, "{tool}{}", with(&tool.components.iter().collect_vec()))?;
+                if tool.layout != Layout::Standard {
+                    write!(f, ", {} layout", tool.layout)?;
+                }
+            }
+            Content::Packages { conda, pip } => conda.iter().chain(pip).format(", ").fmt(f)?,
+            Content::Wheels(specs) => specs.iter().format(", ").fmt(f)?,
+            Content::Links(links) => {
+                write!(f, "links to {}", links.iter().map(|it| &it.1).join(", "))?
+            }
+            Content::System { os, packages, .. } => {
+                let usual = os.release().map_or(&[][..], |release| release.packages);
+                let more = packages.iter().filter(|package| !usual.contains(package));
+                return write!(f, "{os}{}", with(&more.collect_vec()));
+            }
         }
-        Ok(())
+        if self.sandboxed { f.write_str(" (for sandboxes)") } else { Ok(()) }
     }
 }

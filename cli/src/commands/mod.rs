@@ -1,9 +1,12 @@
 //! One function for each command.
 
+mod cache;
 mod fleet;
 mod history;
+mod init;
 mod plan;
 mod run;
+mod shell;
 mod table;
 
 use kernelyard_agent::program;
@@ -20,6 +23,11 @@ pub(crate) async fn dispatch(Arguments { coordinator, command }: Arguments) -> E
     let is_daemon = matches!(command, Command::Serve(_) | Command::Agent(_));
     program::log_at(if is_daemon { "info" } else { "warn" });
     match command {
+        Command::Init { path } => init::init(&path),
+        Command::Shell(arguments) => {
+            shell::shell(&Session::open(coordinator).await?, arguments).await
+        }
+        Command::Cache(arguments) => cache::cache(coordinator, arguments).await,
         Command::Run(arguments) => run::run(coordinator, arguments).await,
         Command::Plan(arguments) => plan::plan(coordinator, arguments).await,
         Command::Show(arguments) => run::show(&Session::open(coordinator).await?, arguments).await,

@@ -4,7 +4,7 @@ use console::style;
 use indicatif::DecimalBytes;
 use itertools::Itertools;
 use kernelyard_agent::Options;
-use kernelyard_matrix::{Cell, Check, Exclusion};
+use kernelyard_matrix::{Cell, Check, Coverage, Exclusion, Explanation};
 use kernelyard_proto::{Malformed, Numbered, decode_all, required, v1};
 use serde::Serialize;
 
@@ -22,7 +22,9 @@ struct Plan {
     project: String,
     plan: Option<String>,
     cells: Vec<PlannedCell>,
+    coverage: Option<Coverage>,
     excluded: Vec<Exclusion>,
+    explanations: Vec<Explanation>,
     downloads: Vec<Download>,
 }
 
@@ -42,6 +44,7 @@ struct Download {
 
 pub(super) async fn plan(url: Option<String>, arguments: arguments::Plan) -> Ending {
     let Project { name, request, .. } = Project::open(arguments.cells)?;
+    let request = v1::PlanRequest { why: arguments.why, ..request };
     let session = Session::open(url).await?;
     let ask = async {
         let _spinner = terminal::progress::spinner("pinning versions and sizing downloads");
@@ -58,7 +61,7 @@ pub(super) async fn plan(url: Option<String>, arguments: arguments::Plan) -> End
 
 impl Plan {
     fn new(project: String, response: v1::PlanResponse) -> Result<Self, Malformed> {
-        let cell = |v1::PlannedCell { cell, checks, caveat }| {
+        let cell = |v1::PlannedCell { cell, checks, caveat, .. }| {
             let checks = checks.into_iter().map(Check::from_number).try_collect()?;
             Ok::<_, Malformed>(PlannedCell { cell: required(cell)?, checks, caveat })
         };
@@ -67,6 +70,8 @@ impl Plan {
             project,
             plan: response.plan,
             cells: response.cells.into_iter().map(cell).try_collect()?,
+            coverage: response.coverage.map(Coverage::try_from).transpose()?,
+            explanations: decode_all(response.explanations)?,
             excluded: decode_all(response.excluded)?,
             downloads: response.downloads.into_iter().map(download).collect(),
         })
@@ -75,10 +80,14 @@ impl Plan {
     fn sections(&self) -> Vec<String> {
         let plan = self.plan.iter().map(|plan| format!(", plan {}", plain(plan))).join("");
         let title = format!(
-            "{}{plan}: {}\n",
+            "{}{plan}: {}{}\n",
             style(plain(&self.project)).bold(),
-            count(self.cells.len(), "cell")
+            count(self.cells.len(), "cell"),
+            self.coverage.iter().map(coverage).join("")
         );
+        if !self.explanations.is_empty() {
+            return vec![title, self.explanation_list()];
+        }
         let caveats = terminal::by_reason(
             self.cells.iter().filter_map(|cell| Some((cell.caveat.as_ref()?, &cell.cell))),
         );
@@ -119,10 +128,22 @@ impl Plan {
         for (reason, cells) in
             terminal::by_reason(self.excluded.iter().map(|left| (&left.reason, &left.cell)))
         {
-            text += &format!("{} excluded: {}\n", count(cells.len(), "cell"), plain(reason));
+            text += &match self.coverage {
+                Some(_) => format!("Excluded, like these: {}\n", plain(reason)),
+                None => format!("{} excluded: {}\n", count(cells.len(), "cell"), plain(reason)),
+            };
             text.extend(cells.iter().map(|cell| format!("  {}\n", style(cell).dim())));
         }
         text
+    }
+
+    fn explanation_list(&self) -> String {
+        let rows = self.explanations.iter().map(|Explanation { cell, left_out }| {
+            let why = left_out.iter().map(|why| format!("left out: {}", plain(why))).next();
+            vec![cell.to_string(), why.unwrap_or_else(|| format!("planned, as {}", cell.id))]
+        });
+        let is_cut = self.explanations.len() == Explanation::MOST;
+        columns(rows) + if is_cut { "Only the first are shown; name more axes.\n" } else { "" }
     }
 
     fn download_list(&self) -> String {
@@ -132,14 +153,22 @@ impl Plan {
         if self.downloads.is_empty() {
             return "Nothing to download.\n".to_owned();
         }
-        let rows = self
-            .downloads
-            .iter()
-            .map(|download| vec![format!("  {}", download.toolchain), size(download.bytes)]);
-        format!(
-            "To download ({}):\n{}",
-            size(self.downloads.iter().map(|download| download.bytes).sum()),
-            columns(rows)
-        )
+        let rows = self.downloads.iter().map(|download| {
+            vec![format!("  {}", plain(&download.toolchain)), size(download.bytes)]
+        });
+        let known =
+            self.downloads.iter().filter_map(|download| download.bytes).reduce(|a, b| a + b);
+        let is_whole = known.is_none() || self.downloads.iter().all(|it| it.bytes.is_some());
+        let more = if is_whole { "" } else { " and more" };
+        format!("To download ({}{more}):\n{}", size(known), columns(rows))
     }
+}
+
+fn coverage(&Coverage { strength, covered, legal }: &Coverage) -> String {
+    let tuples = match strength {
+        1 => "values".to_owned(),
+        2 => "pairs of values".to_owned(),
+        _ => format!("combinations of {strength} values"),
+    };
+    format!(", covering {covered} of {legal} legal {tuples}")
 }

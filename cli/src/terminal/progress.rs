@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -23,6 +24,23 @@ pub(crate) fn spinner(text: &'static str) -> ProgressBar {
         ProgressBar::new_spinner().with_message(text).with_finish(ProgressFinish::AndClear);
     spinner.enable_steady_tick(FRAME);
     spinner
+}
+
+/// A spinner and what feeds it. In a pipe, each new step is a line.
+pub(crate) fn of_installations() -> (ProgressBar, kernelyard_toolchains::Progress) {
+    let (spinner, said) = (spinner(""), Mutex::new(HashSet::new()));
+    let shown = spinner.clone();
+    let show = move |Activity { text, done_bytes, total_bytes, .. }| {
+        let text = plain(&text);
+        if shown.is_hidden() && said.lock().is_ok_and(|mut said| said.insert(text.clone())) {
+            note(&text);
+        }
+        shown.set_message(match total_bytes {
+            0 => text,
+            _ => format!("{text}: {} of {}", DecimalBytes(done_bytes), DecimalBytes(total_bytes)),
+        });
+    };
+    (spinner, Arc::new(show))
 }
 
 #[derive(Default)]

@@ -127,11 +127,11 @@ impl Report<'_> {
                 .extend(diagnosis.remedy.iter().map(|remedy| format!("  help: {}", plain(remedy))));
             lines.extend(allowed.iter().map(|reason| format!("  allowed: {}", plain(reason))));
             let rows = cells.iter().map(|(result, _)| {
-                let command = format!(
-                    "kernelyard logs {} {}{}",
-                    self.run.summary.id, result.cell.id, self.flags
-                );
-                vec![format!("  {}", result.cell), style(command).cyan().to_string()]
+                let command = |name| {
+                    let (run, cell, flags) = (self.run.summary.id, &result.cell.id, &self.flags);
+                    style(format!("kernelyard {name} {run} {cell}{flags}")).cyan().to_string()
+                };
+                vec![format!("  {}", result.cell), command("logs"), command("shell")]
             });
             lines.join("\n")
                 + "\n"
@@ -143,13 +143,19 @@ impl Report<'_> {
     fn reasons(&self) -> String {
         let others = self.run.cells.iter().filter_map(|result| {
             let outcome = result.outcome.filter(|&outcome| outcome != CellOutcome::Failed)?;
-            Some((outcome.to_string(), result.reason.as_ref()?))
+            Some((outcome.to_string(), result.reason.clone()?))
         });
-        let excluded =
-            self.run.excluded.iter().map(|exclusion| ("excluded".to_owned(), &exclusion.reason));
-        let groups = by_reason(others.chain(excluded).map(|reason| (reason, ())));
-        let line = |((outcome, reason), cells): ((String, &String), Vec<()>)| {
-            format!("{} ({}): {}\n", paint(&outcome), count(cells.len(), "cell"), plain(reason))
+        let excluded = self
+            .run
+            .excluded
+            .iter()
+            .map(|exclusion| ("excluded".to_owned(), exclusion.reason.clone()));
+        let warnings = self.run.cells.iter().flat_map(|result| &result.facts.mismatches);
+        let warnings =
+            warnings.filter(|it| !it.fatal).map(|it| ("warning".to_owned(), it.to_string()));
+        let groups = by_reason(others.chain(warnings).chain(excluded).map(|reason| (reason, ())));
+        let line = |((outcome, reason), cells): ((String, String), Vec<()>)| {
+            format!("{} ({}): {}\n", paint(&outcome), count(cells.len(), "cell"), plain(&reason))
         };
         groups.map(line).collect()
     }

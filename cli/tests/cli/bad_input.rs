@@ -27,7 +27,7 @@ fn bad_usage_is_named() {
         ("run --plan quikc", "unknown plan `quikc`; did you mean `quick`?"),
         ("run --where knid=a", "unknown axis `knid`; did you mean `kind`?"),
         ("run --where kind", "`kind` is not a condition"),
-        ("run --where kind=a,bb", "unknown kind `bb`"),
+        ("run --where kind=a,bb", "the file has no kind `bb`"),
         ("run --where vendor=amd", "no cell matches"),
         ("run --where os=host --detach", "--detach needs a fleet"),
         ("run --slots 0", "invalid value '0'"),

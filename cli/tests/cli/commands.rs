@@ -59,8 +59,12 @@ fn a_run_from_its_plan_to_its_logs() {
     };
     say("plan", 0);
     let report = say("run --slots 1 --where size=large --where mode=safe,odd", 1);
-    // The command that the report offers works as it stands.
-    say(report.split("kernelyard ").nth(1).unwrap().lines().next().unwrap(), 0);
+    // The commands that the report offers work as they stand.
+    for command in report.split("kernelyard ").skip(1) {
+        say(command.lines().next().unwrap().trim(), 0);
+    }
+    say("plan --cover 1", 0);
+    say("plan --cover 1 --why mode=odd,safe", 0);
     yard.run("run", 1);
     say("show latest", 0);
     say("runs", 0);
@@ -144,4 +148,36 @@ fn the_files_in_the_docs_are_valid() {
         let file = page.split("```toml").nth(1).unwrap().split("```").next().unwrap();
         assert!(!Yard::offline(file).run("plan --json", 0).cells().is_empty());
     }
+}
+
+#[test]
+fn shell_has_the_cells_variables_and_the_source_of_its_run() {
+    let yard = demo();
+    let cells = yard.run("run --json", 1).cells();
+    yard.write("project/build.sh", "changed since");
+    let shell = |cell: usize, rest: &str, status| {
+        yard.run(&format!("shell latest {} {rest}", text(&cells[cell]["id"])), status)
+    };
+    assert_eq!(shell(0, "-- printenv MATRIX_MODE", 0).stdout, "fast\n");
+    assert_eq!(shell(0, "-- grep -c safe ../source/build.sh", 0).stdout, "2\n");
+    assert_holds(&shell(0, "--check bench -- false", 1).stderr, "throughput,1234.5678");
+    assert_holds(&shell(4, "-- absent", 127).stderr, "too large to be safe");
+    assert_eq!(shell(4, "--no-replay -- true", 0).stderr, "copying the source\n");
+    assert_holds(&shell(1, "--check bench", 2).stderr, "bench is not among this cell's checks");
+    assert_eq!(yard.list("home/work"), [""; 0]);
+}
+
+#[test]
+fn init_writes_a_file_that_plans_and_never_replaces_one() {
+    let yard = Yard::offline("# mine");
+    assert_holds(&yard.run("init", 2).stderr, "cannot read ./CMakeLists.txt");
+    yard.add_cuda_project();
+    assert_holds(&yard.run("init", 2).stderr, "kernelyard.toml exists already");
+    assert_eq!(yard.read("project/kernelyard.toml"), "# mine");
+
+    yard.write("project/blas/CMakeLists.txt", "target_link_libraries(kernel CUDA::cublas)");
+    let text = yard.run("init first.toml", 0).stdout;
+    assert_eq!(text, yard.read("project/first.toml"));
+    assert_holds(&text, "components = [\"cublas\"]");
+    assert_eq!(yard.run("plan first.toml --json", 0).cells().len(), 6);
 }

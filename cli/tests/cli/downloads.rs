@@ -12,7 +12,7 @@ use std::{
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::yard::{Yard, assert_holds, list, scripted, text, wait_until};
+use crate::yard::{Yard, assert_holds, can_make_roots, list, scripted, text, wait_until};
 
 #[derive(Clone, Copy)]
 enum Fault {
@@ -154,4 +154,48 @@ fn two_runs_on_an_empty_cache_install_a_toolchain_once() {
     assert_holds(&yard.run("plan", 0).stdout, "Nothing to download.");
     yard.run("run", 0);
     assert_eq!(channel.requests.load(Ordering::SeqCst), 0);
+}
+
+#[test]
+fn conda_goes_by_its_settings_to_a_mirror_or_through_a_proxy() {
+    let [mirror, proxy] = [(); 2].map(|()| Channel::start(Fault::BreaksOff));
+    let yard = Yard::with_own_cache(ONE_CMAKE).env("CONDA_CHANNEL_ALIAS", "");
+    yard.write("condarc", &format!("custom_channels:\n  conda-forge: {}\n", mirror.url));
+    let condarc = yard.path("condarc").display().to_string();
+    let yard = yard.env("CONDARC", condarc);
+    yard.run("run", 3);
+    let asked = mirror.requests.load(Ordering::SeqCst);
+    assert!(mirror.downloads.load(Ordering::SeqCst) > 0);
+
+    yard.env("NO_PROXY", "").env("no_proxy", "").env("HTTP_PROXY", &proxy.url).run("run", 3);
+    assert!(proxy.downloads.load(Ordering::SeqCst) > 0);
+    assert_eq!(mirror.requests.load(Ordering::SeqCst), asked);
+}
+
+#[test]
+fn wheels_come_from_the_index_that_pip_is_set_to() {
+    let index = Channel::start(Fault::BreaksOff);
+    let yard = Yard::online(&scripted("axes.cmake = '3.7'", "true"));
+    yard.write("pip.conf", &format!("[global]\nindex-url = {}/simple\n", index.url));
+    let settings = yard.path("pip.conf").display().to_string();
+    let yard = ["PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX"]
+        .into_iter()
+        .fold(yard, |yard, it| yard.env(it, ""));
+    let outcome = yard.env("PIP_CONFIG_FILE", settings).run("run --json", 3).outcomes().remove(0);
+    assert_holds(&outcome, "error: cannot install cmake-3.7.2: ");
+    assert!(index.requests.load(Ordering::SeqCst) > 0);
+}
+
+#[test]
+fn a_debian_root_comes_from_the_mirror_and_a_broken_one_leaves_nothing() {
+    if !can_make_roots() {
+        return;
+    }
+    let mirror = Channel::start(Fault::BreaksOff);
+    let yard = Yard::offline(&scripted("axes.os = 'debian-12'", "true"));
+    let yard = yard.env("KERNELYARD_DEBIAN_MIRROR", &mirror.url);
+    let outcome = yard.run("run --json", 3).outcomes().remove(0);
+    assert_holds(&outcome, "error: cannot install debian-12: E: ");
+    assert_holds(&outcome, &mirror.url);
+    assert_nothing_is_installed(&yard);
 }

@@ -3,7 +3,9 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use crate::yard::{Yard, assert_holds, can_build_with_cuda_12, example, has_gpu, list, skip, text};
+use crate::yard::{
+    Yard, assert_holds, can_build_with_cuda_12, can_make_roots, example, has_gpu, list, skip, text,
+};
 
 /// A cell of saxpy that ran has its four tests and its two figures.
 #[track_caller]
@@ -85,4 +87,72 @@ fn discovery_is_not_monotonic_in_cmake() {
         ["failed", "3.10.2"]
     );
     assert_holds(text(&cublas["diagnosis"]["summary"]), "CUDA_cublas_device_LIBRARY");
+}
+
+#[test]
+fn each_reference_failure_fails_beside_a_cell_that_passes() {
+    let (filter, count) = if can_make_roots() { ("", 13) } else { (" --where os=host", 10) };
+    let command = format!("run {} --plan failures --json{filter}", example("discovery").display());
+    let cells = Yard::online("").run(&command, 1).cells();
+    assert_eq!(cells.len(), count);
+    for cell in cells {
+        let values = ["probe", "layout", "cmake", "toolkit"].map(|it| text(&cell["resolved"][it]));
+        let (rule, words) = match values {
+            ["findcuda", "split", ..] => ("unknown", "missing: CUDA_INCLUDE_DIRS"),
+            ["cublas", _, "3.10.2", _] => ("unknown", "CUDA_cublas_device_LIBRARY"),
+            ["hip-host", .., "cuda-12.9"] => ("unknown", "hipConfig.cmake"),
+            ["hip-host", .., "rocm-5.2+cuda-12.9"] => ("audit", "links AMD's runtime"),
+            ["cupti", "wheels", ..] => ("unknown", "CUDA_CUPTI_INCLUDE_DIR"),
+            ["miopen", ..] => ("audit", "asks for miopen, but the project went on without it"),
+            ["nccl", "wheels", ..] => ("unknown", "missing: NCCL_INCLUDE_DIR NCCL_LIBRARY"),
+            _ => {
+                assert_eq!(cell["outcome"], "passed", "{cell:#}");
+                continue;
+            }
+        };
+        assert_eq!([&cell["checks"][0]["outcome"], &cell["diagnosis"]["rule"]], ["failed", rule]);
+        assert_holds(&cell["diagnosis"].to_string(), words);
+    }
+}
+
+fn saxpy(plan: &str) -> Vec<Value> {
+    let command = format!("run {} --plan {plan} --json", example("saxpy").display());
+    Yard::online("").run(&command, 0).cells()
+}
+
+#[test]
+#[ignore = "makes four Debian roots; scripts/test --all runs it"]
+fn saxpy_builds_on_two_systems_for_two_cudas_and_two_rocms() {
+    if !can_make_roots() {
+        return;
+    }
+    let cells = saxpy("systems");
+    assert_eq!(cells.len(), 18);
+    for cell in cells {
+        if [&cell["axes"]["os"], &cell["axes"]["toolkit"]] == ["debian-13", "cuda-12.9"] {
+            assert_holds(&cell["diagnosis"].to_string(), "cospi");
+        } else {
+            assert_eq!(cell["checks"][1]["outcome"], "passed", "{cell:#}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "makes a Debian root with ROCm; scripts/test --all runs it"]
+fn saxpy_builds_with_hip_on_nvidia() {
+    for cell in if can_make_roots() { saxpy("hip-on-nvidia") } else { Vec::new() } {
+        assert_eq!(
+            [&cell["checks"][1]["outcome"], &cell["resolved"]["vendor"]],
+            ["passed", "nvidia"]
+        );
+        assert_eq!(list(&cell["facts"]["mismatches"]).len(), 0);
+    }
+}
+
+#[test]
+#[ignore = "installs 3 GB of oneAPI; scripts/test --all runs it"]
+fn saxpy_runs_on_the_cpu_with_sycl() {
+    let cells = saxpy("sycl");
+    assert_eq!(cells.len(), 3);
+    cells.iter().for_each(assert_ran);
 }

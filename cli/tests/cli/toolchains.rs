@@ -6,22 +6,6 @@ use itertools::Itertools;
 
 use crate::yard::{Yard, assert_holds, can_build_with_cuda_12, text};
 
-const PROJECT: &str = "cmake_minimum_required(VERSION 3.18)
-project(probe CXX CUDA)
-add_executable(host host.cpp)
-add_executable(kernel kernel.cu)
-enable_testing()
-add_test(NAME host COMMAND host)";
-
-fn add_cuda_project(yard: &Yard) {
-    yard.write("project/CMakeLists.txt", PROJECT);
-    yard.write("project/host.cpp", "#include <iostream>\nint main() { std::cout << __GNUC__; }");
-    yard.write(
-        "project/kernel.cu",
-        "__global__ void nothing() {}\nint main() { nothing<<<1, 1>>>(); }",
-    );
-}
-
 fn ahead_of_path(folders: &[PathBuf]) -> String {
     format!(
         "{}:{}",
@@ -46,7 +30,7 @@ fn the_nodes_own_cmake_and_cuda_need_no_network() {
 
     let yard = Yard::offline("axes.toolkit = ['system', 'cuda', 'cuda-13']")
         .env("PATH", ahead_of_path(&folders));
-    add_cuda_project(&yard);
+    yard.add_cuda_project();
     let run = yard.run("run --json", 0);
     assert_eq!(run.outcomes(), ["system passed", "cuda passed", "cuda-13 passed"]);
     let facts = &run.cells()[2]["facts"];
@@ -73,7 +57,7 @@ fn auto_installs_an_older_gcc_when_cuda_refuses_the_nodes() {
     let yard = Yard::online(
         "axes = { cmake = '3.28', toolkit = 'cuda-12.9', compiler = ['auto', 'system'] }\n[[test]]\ngpus = 0",
     );
-    add_cuda_project(&yard);
+    yard.add_cuda_project();
     // The node's gcc, passing itself off as one from the future.
     for (name, real) in [("c++", "g++"), ("g++", "g++"), ("gcc", "gcc")] {
         yard.write(
@@ -103,7 +87,7 @@ fn every_cuda_release_compiles_a_kernel() {
         .map(|release| format!("cuda-{release}"))
         .collect_vec();
     let yard = Yard::online(&format!("axes = {{ cmake = 'latest', toolkit = {toolkits:?} }}"));
-    add_cuda_project(&yard);
+    yard.add_cuda_project();
     let expected = toolkits.iter().map(|toolkit| format!("latest {toolkit} passed"));
     assert_eq!(yard.run("run --json", 0).outcomes(), expected.collect_vec());
 }

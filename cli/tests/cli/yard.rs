@@ -29,10 +29,7 @@ impl Yard {
 
     /// With conda-forge, and the cache that all such tests share.
     pub(crate) fn online(file: &str) -> Self {
-        let shared = std::env::var("KERNELYARD_TEST_CACHE");
-        let shared =
-            shared.unwrap_or_else(|_| concat!(env!("CARGO_TARGET_TMPDIR"), "/cache").to_owned());
-        Self::with_own_cache(file).env("KERNELYARD_CACHE", shared)
+        Self::with_own_cache(file).env("KERNELYARD_CACHE", shared_cache().display().to_string())
     }
 
     pub(crate) fn with_own_cache(file: &str) -> Self {
@@ -60,6 +57,24 @@ impl Yard {
         }
     }
 
+    /// A program for the host, which is its one test, and one with a kernel.
+    pub(crate) fn add_cuda_project(&self) {
+        self.write(
+            "project/CMakeLists.txt",
+            "cmake_minimum_required(VERSION 3.18)\nproject(probe CXX CUDA)\n\
+             add_executable(host host.cpp)\nadd_executable(kernel kernel.cu)\n\
+             enable_testing()\nadd_test(NAME host COMMAND host)",
+        );
+        self.write(
+            "project/host.cpp",
+            "#include <iostream>\nint main() { std::cout << __GNUC__; }",
+        );
+        self.write(
+            "project/kernel.cu",
+            "__global__ void nothing() {}\nint main() { nothing<<<1, 1>>>(); }",
+        );
+    }
+
     pub(crate) fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
@@ -85,6 +100,9 @@ impl Yard {
             .env("KERNELYARD_HOME", self.path("home"))
             .env("KERNELYARD_CACHE", self.path("cache"))
             .env("NO_PROXY", "127.0.0.1")
+            // No test is to find a container engine that it did not start.
+            .env("KERNELYARD_SANDBOXES", "bubblewrap")
+            .env_remove("KERNELYARD_CACHE_LIMIT")
             .env_remove("KERNELYARD_COORDINATOR")
             .env_remove("KERNELYARD_LOG")
             .env_remove("CLICOLOR_FORCE")
@@ -93,15 +111,7 @@ impl Yard {
     }
 
     pub(crate) fn spawn(&self, arguments: &str) -> Process {
-        let mut command = self.command(arguments);
-        Process(Some(
-            command
-                .stdin(Stdio::null())
-                .stdout(Stdio::piped())
-                .stderr(Stdio::piped())
-                .spawn()
-                .unwrap(),
-        ))
+        Process::of(self.command(arguments).stdout(Stdio::piped()).stderr(Stdio::piped()))
     }
 
     #[track_caller]
@@ -124,6 +134,10 @@ impl Yard {
 pub(crate) struct Process(Option<Child>);
 
 impl Process {
+    pub(crate) fn of(command: &mut Command) -> Self {
+        Self(Some(command.stdin(Stdio::null()).spawn().unwrap()))
+    }
+
     fn child(&mut self) -> &mut Child {
         self.0.as_mut().unwrap()
     }
@@ -218,6 +232,30 @@ pub(crate) fn skip(why: &str) {
 
 pub(crate) fn example(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples").join(name)
+}
+
+pub(crate) fn shared_cache() -> PathBuf {
+    let own = concat!(env!("CARGO_TARGET_TMPDIR"), "/cache");
+    std::env::var_os("KERNELYARD_TEST_CACHE").map_or_else(|| own.into(), PathBuf::from)
+}
+
+pub(crate) fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+pub(crate) fn has_program(name: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap();
+    std::env::split_paths(&path).any(|folder| folder.join(name).exists())
+}
+
+/// In many containers bubblewrap is not allowed its namespaces.
+pub(crate) fn can_make_roots() -> bool {
+    let trial = Command::new("bwrap").args(["--unshare-all", "--bind", "/", "/", "true"]).output();
+    let can = has_program("mmdebstrap") && trial.is_ok_and(|output| output.status.success());
+    if !can {
+        skip("it takes mmdebstrap, and a bubblewrap that may make namespaces");
+    }
+    can
 }
 
 pub(crate) fn has_gpu(vendor: &str) -> bool {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
-use kernelyard_matrix::{Check, Origin, Plan, Run, RunState};
+use kernelyard_matrix::{Check, Explanation, Origin, Plan, Run, RunState};
 use kernelyard_proto::{
     Numbered, encode_all, required,
     v1::{self, runs_server::Runs},
@@ -15,7 +15,7 @@ use tonic::{Request, Response, Status};
 use super::{Api, Reply, Stream, check_name, unavailable};
 use crate::{
     scheduler::Event,
-    store::NewRun,
+    store::{NewRun, StoredTrial},
     submission::{self, invalid},
 };
 
@@ -25,15 +25,23 @@ const WATCH_EVERY: Duration = Duration::from_millis(100);
 impl Runs for Api {
     async fn plan(&self, request: Request<v1::PlanRequest>) -> Reply<v1::PlanResponse> {
         let agents = self.0.agents().await?;
-        let plan = submission::expand(request.get_ref(), &agents, &self.0.cache).await?;
+        let (plan, explanations) =
+            submission::expand(request.get_ref(), &agents, &self.0.cache).await?;
         let downloads = submission::downloads(&plan, &agents, &self.0.cache).await;
         let cells = plan.cells.into_iter().map(|cell| v1::PlannedCell {
             caveat: submission::caveat(&cell, &agents),
             checks: cell.steps.iter().map(|step| step.check.number()).collect(),
             cell: Some(cell.cell.into()),
+            setup: Some(cell.setup.into()),
         });
-        let (cells, excluded) = (cells.collect(), encode_all(plan.excluded));
-        Ok(Response::new(v1::PlanResponse { plan: plan.name, cells, excluded, downloads }))
+        Ok(Response::new(v1::PlanResponse {
+            plan: plan.name,
+            cells: cells.collect(),
+            excluded: encode_all(plan.excluded),
+            downloads,
+            coverage: plan.coverage.map(Into::into),
+            explanations: encode_all(explanations),
+        }))
     }
 
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::SubmitResponse> {
@@ -43,8 +51,9 @@ impl Runs for Api {
         let origin: Origin = required(origin)?;
         self.check_source(&origin.source).await?;
         let request = plan.ok_or_else(|| invalid("the plan is missing"))?;
-        let mut plan = submission::expand(&request, &self.0.agents().await?, &self.0.cache).await?;
-        check_not_empty(&plan)?;
+        let agents = self.0.agents().await?;
+        let (mut plan, explanations) = submission::expand(&request, &agents, &self.0.cache).await?;
+        check_not_empty(&plan, &explanations)?;
 
         let (name, excluded) = (plan.name.clone(), std::mem::take(&mut plan.excluded));
         let question = Question::Plan { source: origin.source.clone(), plan };
@@ -89,6 +98,16 @@ impl Runs for Api {
         Ok(Response::new(self.summary(&run.to_string()).await?.into()))
     }
 
+    async fn get_cell(&self, request: Request<v1::GetCellRequest>) -> Reply<v1::GetCellResponse> {
+        let v1::GetCellRequest { run, cell } = request.into_inner();
+        let StoredTrial { trial, jobs } = self.trial(&run, &cell).await?;
+        let (mut tx, mut specs) = (self.0.store.read().await?, Vec::new());
+        for job in jobs {
+            specs.push(tx.spec(job.id).await.map_err(unavailable)?.into());
+        }
+        Ok(Response::new(v1::GetCellResponse { result: Some(trial.result.into()), jobs: specs }))
+    }
+
     type ReadLogStream = Stream<v1::LogPiece>;
 
     async fn read_log(&self, request: Request<v1::ReadLogRequest>) -> Reply<Self::ReadLogStream> {
@@ -119,12 +138,13 @@ impl Api {
 }
 
 /// A run of nothing would pass.
-fn check_not_empty(plan: &Plan) -> Result<(), Status> {
+fn check_not_empty(plan: &Plan, explanations: &[Explanation]) -> Result<(), Status> {
     if !plan.cells.is_empty() {
         return Ok(());
     }
+    let left_out = explanations.iter().filter_map(|it| it.left_out.as_ref());
     let reasons =
-        plan.excluded.iter().map(|exclusion| &exclusion.reason).unique().take(5).join("; ");
+        plan.excluded.iter().map(|it| &it.reason).chain(left_out).unique().take(5).join("; ");
     Err(invalid(match reasons.as_str() {
         "" => "no cell matches; `kernelyard plan` without --where lists those that there are"
             .to_owned(),

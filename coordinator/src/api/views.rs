@@ -55,25 +55,29 @@ impl Api {
         }
     }
 
+    pub(super) async fn trial(&self, run: &str, cell: &str) -> Result<StoredTrial, Status> {
+        let mut tx = self.0.store.read().await?;
+        let run = find(&mut tx, run).await?;
+        let trials = planned_trials(&mut tx, &run).await?;
+        drop(tx);
+        let named =
+            trials.into_iter().filter(|stored| stored.trial.result.cell.id.0.starts_with(cell));
+        named.exactly_one().map_err(|named| {
+            let trouble = if named.count() == 0 { "no cell" } else { "several cells" };
+            let id = run.id;
+            Status::not_found(format!(
+                "run {id} has {trouble} starting with `{cell}`; `kernelyard show {id}` lists them"
+            ))
+        })
+    }
+
     pub(super) async fn logs(
         &self,
         run: &str,
         cell: &str,
         only: Option<Check>,
     ) -> Result<Vec<v1::LogPiece>, Status> {
-        let mut tx = self.0.store.read().await?;
-        let run = find(&mut tx, run).await?;
-        let trials = planned_trials(&mut tx, &run).await?;
-        drop(tx);
-        let named = trials.iter().filter(|stored| stored.trial.result.cell.id.0.starts_with(cell));
-        let StoredTrial { trial, jobs } = named.exactly_one().map_err(|named| {
-            let trouble = if named.count() == 0 { "no cell" } else { "several cells" };
-            let id = run.id;
-            Status::not_found(format!(
-                "run {id} has {trouble} starting with `{cell}`; `kernelyard show {id}` lists them"
-            ))
-        })?;
-
+        let StoredTrial { trial, jobs } = self.trial(run, cell).await?;
         let mut pieces = Vec::new();
         for job in jobs {
             let checks =

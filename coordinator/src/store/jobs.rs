@@ -64,6 +64,11 @@ pub(crate) struct NewJob<'a> {
 type Query<'a> = sqlx::query::Query<'a, sqlx::Sqlite, sqlx::sqlite::SqliteArguments>;
 
 impl Tx {
+    pub(crate) async fn spec(&mut self, job: JobId) -> Result<JobSpec> {
+        let row = query("SELECT spec FROM jobs WHERE id = $1").bind(job.0).fetch_one(&mut *self.0);
+        row.await?.json("spec")
+    }
+
     /// Returns the job with that key, whether or not it is new.
     pub(crate) async fn insert_job(&mut self, job: NewJob<'_>) -> Result<Job> {
         let known = query("SELECT * FROM jobs WHERE run_id = $1 AND key = $2");

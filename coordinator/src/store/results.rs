@@ -135,8 +135,7 @@ impl Tx {
             let checks_of = |job: &Job| checks.get(&job.id).map_or(&[][..], Vec::as_slice);
             let result = CellResult {
                 allow_failure: row.try_get("allow_failure")?,
-                // A device job's facts are those of its build, and its GPUs.
-                facts: facts.into_iter().flatten().next_back().unwrap_or_default(),
+                facts: facts.into_iter().flatten().reduce(Facts::then).unwrap_or_default(),
                 ..CellResult::new(
                     row.json("cell")?,
                     jobs.iter().flat_map(checks_of).cloned().collect(),

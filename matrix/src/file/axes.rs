@@ -1,4 +1,4 @@
-//! Reading `[axes]`, `[[include]]`, `[[exclude]]` and selectors.
+//! Reading `[axes]`, `[[include]]` and `[[exclude]]`.
 
 use std::collections::{HashMap, HashSet};
 
@@ -6,35 +6,9 @@ use super::{
     AxisValues, Exclude, Include, MatrixFile,
     value::{TOP_KEYS, Table, Value, misplaced},
 };
-use crate::{Arch, BadValue, Selector, Variable, Version, axis, pattern::Pattern};
+use crate::{BadValue, Variable, Version, axis};
 
 const MAX_AXES: usize = 256;
-
-pub(super) fn declared(table: Value) -> AxisValues {
-    let mut entries = table.entries();
-    if entries.len() > MAX_AXES {
-        table.refuse_key::<()>(BadValue::new(format!("more than {MAX_AXES} axes"), "remove some"));
-        entries.truncate(MAX_AXES);
-    }
-    let mut variables: HashMap<_, _> =
-        axis::BUILT_IN.map(|name| (axis::variable(name), name)).into();
-    let read = |entry: Value<'_>, twin: &str| {
-        if let Err(why) = check_name(entry.key(), twin) {
-            entry.refuse_key::<()>(why);
-        }
-        let values = values(entry);
-        if let Err(why) = check_use(entry, &values) {
-            entry.refuse_key::<()>(why);
-        }
-        (entry.key().to_owned(), values)
-    };
-    entries
-        .into_iter()
-        .map(|entry| {
-            read(entry, variables.entry(axis::variable(entry.key())).or_insert(entry.key()))
-        })
-        .collect()
-}
 
 /// `twin` is the first axis that has the same `MATRIX_` variable.
 fn check_name(name: &str, twin: &str) -> Result<(), BadValue> {
@@ -88,20 +62,52 @@ fn check_use(entry: Value, values: &[String]) -> Result<(), BadValue> {
     }
 }
 
-fn values(entry: Value) -> Vec<String> {
-    let mut seen = HashSet::new();
-    let read = |item: Value<'_>| {
-        let value = item.word()?.trim().to_owned();
-        item.accept(axis::validate(entry.key(), &value))?;
-        if !seen.insert(value.clone()) {
-            return item.refuse(BadValue::new(format!("`{value}` is listed twice"), "remove one"));
-        }
-        Some(value)
-    };
-    entry.some_items().into_iter().filter_map(read).collect()
-}
-
 impl MatrixFile {
+    pub(super) fn read_axes(&self, table: Value) -> AxisValues {
+        let mut entries = table.entries();
+        if entries.len() > MAX_AXES {
+            table.refuse_key::<()>(BadValue::new(
+                format!("more than {MAX_AXES} axes"),
+                "remove some",
+            ));
+            entries.truncate(MAX_AXES);
+        }
+        let mut variables: HashMap<_, _> =
+            axis::BUILT_IN.map(|name| (axis::variable(name), name)).into();
+        let read = |entry: Value<'_>, twin: &str| {
+            if let Err(why) = check_name(entry.key(), twin) {
+                entry.refuse_key::<()>(why);
+            }
+            let values = self.read_values(entry);
+            if let Err(why) = check_use(entry, &values) {
+                entry.refuse_key::<()>(why);
+            }
+            (entry.key().to_owned(), values)
+        };
+        entries
+            .into_iter()
+            .map(|entry| {
+                read(entry, variables.entry(axis::variable(entry.key())).or_insert(entry.key()))
+            })
+            .collect()
+    }
+
+    fn read_values(&self, entry: Value) -> Vec<String> {
+        let mut seen = HashSet::new();
+        let read = |item: Value<'_>| {
+            let value = item.word()?.trim().to_owned();
+            if self.definition(entry.key(), &value).is_none() || value.contains(char::is_control) {
+                item.accept(axis::validate(entry.key(), &value))?;
+            }
+            if !seen.insert(value.clone()) {
+                return item
+                    .refuse(BadValue::new(format!("`{value}` is listed twice"), "remove one"));
+            }
+            Some(value)
+        };
+        entry.some_items().into_iter().filter_map(read).collect()
+    }
+
     pub(super) fn read_include(&self, table: &mut Table, plans: &[&str]) -> Include {
         let plan = |item: Value| {
             let name = item.text()?;
@@ -111,7 +117,7 @@ impl MatrixFile {
             item.refuse(BadValue::unknown("plan", name, plans.iter().copied()))
         };
         let axis = |entry: Value| match self.check_axis(entry.key()) {
-            Ok(()) => Some((entry.key().to_owned(), values(entry))),
+            Ok(()) => Some((entry.key().to_owned(), self.read_values(entry))),
             Err(_) => {
                 let known = self.axis_names().chain(["plans", "through"]);
                 entry.refuse_key(BadValue::unknown("axis or key", entry.key(), known))
@@ -128,49 +134,7 @@ impl MatrixFile {
 
     pub(super) fn read_exclude(&self, table: &mut Table) -> Exclude {
         let when = self.required_selector(table);
-        let reason = table.get("reason").and_then(Value::text).unwrap_or("excluded by the file");
-        Exclude { when, reason: reason.trim().to_owned() }
-    }
-
-    pub(super) fn required_selector(&self, table: &mut Table) -> Selector {
-        self.read_selector(table.require("when", "{ toolkit = \"cuda\" }"))
-    }
-
-    pub(super) fn read_selector(&self, table: Option<Value>) -> Selector {
-        let condition = |entry: Value| {
-            if let Err(why) = self.check_axis(entry.key()) {
-                return entry.refuse_key(why);
-            }
-            let pattern = |item: Value| {
-                let pattern = item.accept(item.word()?.parse())?;
-                item.accept(self.check_pattern(entry.key(), &pattern)).map(|()| pattern)
-            };
-            Some((
-                entry.key().to_owned(),
-                entry.some_items().into_iter().filter_map(pattern).collect(),
-            ))
-        };
-        let entries = table.map(Value::entries).unwrap_or_default();
-        Selector::new(entries.into_iter().filter_map(condition).collect())
-    }
-
-    /// Refuses a name that the axis can never have: a rule with it would silently do nothing.
-    pub(crate) fn check_pattern(&self, axis: &str, pattern: &Pattern) -> Result<(), BadValue> {
-        let tables =
-            [&self.axes].into_iter().chain(self.includes.iter().map(|include| &include.axes));
-        let values = tables.filter_map(|axes| axes.get(axis)).flatten().map(String::as_str);
-        if values.clone().any(|value| pattern.describes(value, value)) {
-            return Ok(());
-        }
-        let text = pattern.text();
-        let names =
-            values.clone().map(|value| Version::split(value).0).filter(|name| !name.is_empty());
-        let known = axis::standing_names(axis).iter().copied().chain(names);
-        match pattern.names().find(|name| !known.clone().any(|known| known == *name)) {
-            Some(_) if axis == axis::ARCH => text.parse::<Arch>().map(drop),
-            Some(name) => Err(BadValue::unknown(axis, name, known.chain(values))),
-            // A version or a range may be meant for a value that the file will get.
-            None => Ok(()),
-        }
+        let reason = table.get("reason").and_then(Value::text).map(|text| text.trim().to_owned());
+        Exclude { reason: reason.unwrap_or_else(|| format!("the file excludes {when}")), when }
     }
 }

@@ -7,7 +7,8 @@ use super::{
     value::{Table, Value, unsupported},
 };
 use crate::{
-    BadValue, Check, Components, Format, Template, Variable,
+    BadValue, Check, Format, Packages, Template, Variable,
+    recipes::BOOK,
     settings::{CheckSettings, DeviceCheck, Env, Settings},
     spelling::word,
     suggest,
@@ -19,33 +20,61 @@ pub(super) fn through(table: &mut Table) -> Option<Check> {
 }
 
 impl MatrixFile {
-    pub(super) fn read_settings(&self, table: &mut Table, components: &Components) -> Settings {
+    pub(super) fn read_settings(&self, table: &mut Table) -> Settings {
         let component = |item: Value| {
-            let name = item.text()?;
-            if components.contains_key(name) {
-                return Some(name.to_owned());
-            }
-            item.refuse(BadValue::unknown("component", name, components.keys().map(String::as_str)))
+            let (name, known) = (item.text()?, BOOK.components.keys().map(String::as_str));
+            let found = known.clone().find(|known| known.eq_ignore_ascii_case(name.trim()));
+            item.accept(found.map(str::to_owned).ok_or(BadValue::unknown("component", name, known)))
         };
-        let mut check = |key, reserved: &[&'static str]| {
-            table.get(key)?.fields(|table| {
-                table.unsupported(reserved);
-                let command = table.get("command");
-                self.read_check(table, command)
-            })
+        let check = |table: &mut Table| {
+            let command = table.get("command");
+            self.read_check(table, command)
         };
-        let discover = check("discover", &["preset", "audit"]).unwrap_or_default();
-        let compile = check("compile", &[]).unwrap_or_default();
-        table.unsupported(&["packages", "generator", "secrets", "needs", "same_node"]);
+        table.unsupported(&["secrets", "needs", "same_node"]);
         let listed = table.get("components").map(Value::items).unwrap_or_default();
-        Settings {
+        let mut settings = Settings {
             components: listed.into_iter().filter_map(component).collect(),
+            packages: self.read_packages(table),
+            generator: table.get("generator").and_then(|value| self.read_name(value)),
             env: self.read_env(table),
             through: through(table),
             allow_failure: table.get("allow_failure").and_then(Value::name),
-            discover,
-            compile,
+            compile: table.get("compile").and_then(|value| value.fields(check)).unwrap_or_default(),
+            ..Settings::default()
+        };
+        if let Some(discover) = table.get("discover") {
+            discover.fields(|table| {
+                settings.preset = table.get("preset").and_then(|value| self.read_name(value));
+                settings.audit =
+                    table.get("audit").and_then(|value| value.accept(word("audit", value.text()?)));
+                settings.discover = check(table);
+            });
         }
+        settings
+    }
+
+    pub(super) fn read_packages(&self, table: &mut Table) -> Packages<Template> {
+        let read = |table: &mut Table| {
+            let [conda, pip, apt] = ["conda", "pip", "apt"].map(|key| {
+                let items = table.get(key).map(Value::items).unwrap_or_default();
+                items.into_iter().filter_map(|item| self.read_name(item)).collect()
+            });
+            Packages { conda, pip, apt }
+        };
+        table.get("packages").and_then(|packages| packages.fields(read)).unwrap_or_default()
+    }
+
+    /// A name that is needed before the cell has any folder or environment.
+    fn read_name(&self, value: Value) -> Option<Template> {
+        value.operand()?;
+        let template = self.read_template(value)?;
+        if template.variables().all(|variable| matches!(variable, Variable::Axis(_))) {
+            return Some(template);
+        }
+        value.refuse(BadValue::new(
+            format!("`{}` can hold no variable but an axis", value.key()),
+            "write the name itself, or `${AXIS}`",
+        ))
     }
 
     pub(super) fn read_device_checks(&self, top: &mut Table, check: Check) -> Vec<DeviceCheck> {
@@ -71,20 +100,23 @@ impl MatrixFile {
     }
 
     fn read_check(&self, table: &mut Table, command: Option<Value>) -> CheckSettings {
-        let arguments = |list: Value| {
-            Some(
-                list.arguments()?.into_iter().filter_map(|item| self.read_template(item)).collect(),
-            )
-        };
         CheckSettings {
-            command: command.and_then(arguments),
-            options: table.get("options").and_then(arguments).unwrap_or_default(),
+            command: command.and_then(|list| self.read_arguments(list)),
+            options: self.read_options(table),
             env: self.read_env(table),
             timeout: table.get("timeout").and_then(Value::duration),
         }
     }
 
-    fn read_env(&self, table: &mut Table) -> Env {
+    pub(super) fn read_options(&self, table: &mut Table) -> Vec<Template> {
+        table.get("options").and_then(|list| self.read_arguments(list)).unwrap_or_default()
+    }
+
+    fn read_arguments(&self, list: Value) -> Option<Vec<Template>> {
+        Some(list.arguments()?.into_iter().filter_map(|item| self.read_template(item)).collect())
+    }
+
+    pub(super) fn read_env(&self, table: &mut Table) -> Env {
         let variable = |entry: Value| {
             let name = entry.key();
             if name.is_empty() || name.contains(['=', '\0']) {

@@ -2,8 +2,10 @@
 
 mod axes;
 mod checks;
+mod defines;
 mod plans;
 mod problem;
+mod selectors;
 mod value;
 
 use std::path::PathBuf;
@@ -11,10 +13,11 @@ use std::path::PathBuf;
 use indexmap::IndexMap;
 use toml::de::DeTable;
 
+pub(crate) use self::defines::Definition;
 pub use self::problem::Problem;
 use self::{problem::Problems, value::Table};
 use crate::{
-    BadValue, Check, Components, Require, Selector, axis,
+    BadValue, Check, Cover, Require, Selector, axis,
     settings::{DeviceCheck, Settings},
 };
 
@@ -28,7 +31,10 @@ pub struct MatrixFile {
     /// The folder to snapshot, relative to the file's.
     pub source: PathBuf,
     pub(crate) axes: AxisValues,
+    /// By axis, then by value.
+    definitions: IndexMap<String, IndexMap<String, Definition>>,
     pub(crate) base: Settings,
+    /// What the definitions set, then the `[[override]]`s.
     pub(crate) overrides: Vec<(Selector, Settings)>,
     /// Tests, then benches.
     pub(crate) device_checks: Vec<DeviceCheck>,
@@ -59,18 +65,11 @@ pub(crate) struct PlanSettings {
     pub require: Option<Require>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Cover {
-    #[default]
-    All,
-    IncludesOnly,
-}
-
 impl MatrixFile {
     pub const MAX_BYTES: usize = 1 << 20;
 
     /// Reads a file, or returns all of its problems in the order of their lines.
-    pub fn parse(text: &str, components: &Components) -> Result<Self, Vec<Problem>> {
+    pub fn parse(text: &str) -> Result<Self, Vec<Problem>> {
         let problems = Problems::new(text);
         if text.len() > Self::MAX_BYTES {
             problems
@@ -81,40 +80,50 @@ impl MatrixFile {
         for error in &errors {
             problems.add_syntax(error);
         }
-        let file = Self::read(Table::root(document.get_ref(), &problems), components);
+        let file = Self::read(Table::root(document.get_ref(), &problems));
         let problems = problems.into_sorted();
         if problems.is_empty() { Ok(file) } else { Err(problems) }
     }
 
     /// Axes and includes come first: the rest may only name what they declare.
-    fn read(mut top: Table, components: &Components) -> Self {
+    fn read(mut top: Table) -> Self {
         let mut file = Self {
             name: top.get("name").and_then(|name| name.name()),
             source: top.get("source").and_then(|source| source.text()).unwrap_or(".").into(),
             ..Self::default()
         };
-        file.axes = top.get("axes").map(axes::declared).unwrap_or_default();
+        let definitions = defines::entries(top.get("define"));
+        definitions.iter().for_each(|&(axis, entry)| file.declare(axis, entry));
+        file.axes = top.get("axes").map(|axes| file.read_axes(axes)).unwrap_or_default();
         let plans = top.get("plans").map(|plans| plans.entries()).unwrap_or_default();
         let plan_names: Vec<_> = plans.iter().map(|plan| plan.key()).collect();
         file.includes = top.each("include", |table| file.read_include(table, &plan_names));
+        for (axis, entry) in definitions {
+            file.read_definition(axis, entry);
+        }
         file.excludes = top.each("exclude", |table| file.read_exclude(table));
         file.plans = plans.iter().map(|&plan| (plan.key().into(), file.read_plan(plan))).collect();
 
-        file.base = file.read_settings(&mut top, components);
-        file.overrides = top.each("override", |table| {
-            (file.required_selector(table), file.read_settings(table, components))
-        });
+        file.base = file.read_settings(&mut top);
+        let overrides = top
+            .each("override", |table| (file.required_selector(table), file.read_settings(table)));
+        file.overrides.extend(overrides);
         file.device_checks = [Check::Test, Check::Bench]
             .into_iter()
             .flat_map(|check| file.read_device_checks(&mut top, check))
             .collect();
-        top.unsupported(&["define"]);
         top.finish();
         file
     }
 
     fn axis_names(&self) -> impl Iterator<Item = &str> {
         self.axes.keys().map(String::as_str).chain(axis::BUILT_IN)
+    }
+
+    /// The values that the file spells out for `axis`, in `[axes]` or in includes.
+    pub(crate) fn values_of<'a>(&'a self, axis: &'a str) -> impl Iterator<Item = &'a str> + Clone {
+        let tables = [&self.axes].into_iter().chain(self.includes.iter().map(|it| &it.axes));
+        tables.filter_map(move |axes| axes.get(axis)).flatten().map(String::as_str)
     }
 
     pub(crate) fn check_axis(&self, name: &str) -> Result<(), BadValue> {

@@ -92,6 +92,16 @@ impl<'a> Value<'a> {
         Some(text.to_owned())
     }
 
+    /// One line of text that a program will not take for an option.
+    pub(super) fn operand(self) -> Option<String> {
+        let text = self.name()?.trim().to_owned();
+        if text.starts_with('-') {
+            let cause = format!("`{text}` is an option, and `{}` takes none", self.key());
+            return self.refuse(BadValue::new(cause, "give the name alone"));
+        }
+        Some(text)
+    }
+
     /// Text, or a whole number or a boolean as it is spelt.
     pub(super) fn word(self) -> Option<&'a str> {
         match self.value.get_ref() {
@@ -247,7 +257,7 @@ impl<'a> Table<'a> {
             let key = entry.key();
             entry.refuse_key::<()>(if self.unsupported.contains(&key) {
                 unsupported(&format!("`{key}`"), "remove the key")
-            } else if TOP_KEYS.contains(&key) {
+            } else if TOP_KEYS.contains(&key) || key == "generator" {
                 misplaced(key)
             } else {
                 BadValue::unknown("key", key, self.known.iter().copied())
@@ -261,7 +271,8 @@ pub(super) fn unsupported(what: &str, help: &str) -> BadValue {
 }
 
 /// Keys of the top that are easily written after a `[table]`, which then takes them in.
-pub(super) const TOP_KEYS: [&str; 4] = ["source", "components", "through", "allow_failure"];
+pub(super) const TOP_KEYS: [&str; 5] =
+    ["source", "components", "packages", "through", "allow_failure"];
 
 pub(super) fn misplaced(key: &str) -> BadValue {
     BadValue::new(

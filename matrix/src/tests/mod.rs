@@ -1,24 +1,25 @@
 //! From the text of a file to a plan.
 
+mod covering;
+mod setups;
+
 use itertools::Itertools;
 
 use crate::*;
 
-fn components() -> Components {
-    [("cublas".into(), Family::Cuda), ("hipblas".into(), Family::Rocm)].into()
-}
-
 fn catalogue() -> Catalogue {
     let versions = |list: &str| list.split(' ').map(|version| version.parse().unwrap()).collect();
     [
-        (Tool::Cmake, versions("3.10.2 3.18.2 3.18.4 3.28.3 4.1.2")),
-        (Tool::Cuda, versions("12.6 12.9 13.2")),
+        ("cmake".into(), versions("3.10.2 3.18.2 3.18.4 3.28.3 9.1.2")),
+        ("cuda".into(), versions("12.6 12.9 13.2")),
+        ("cupti".into(), versions("12.6 13.2")),
+        ("gcc".into(), versions("12.4.0 13.3.0")),
     ]
     .into()
 }
 
 fn parse(text: &str) -> MatrixFile {
-    MatrixFile::parse(text, &components()).unwrap()
+    MatrixFile::parse(text).unwrap()
 }
 
 fn expand_with(
@@ -27,7 +28,7 @@ fn expand_with(
     catalogue: Result<&Catalogue, &str>,
     nodes: &[Node],
 ) -> Result<Plan, PlanError> {
-    parse(text).expand(choice, &Supply { catalogue, nodes, components: &components() })
+    parse(text).expand(choice, &Supply { catalogue, nodes })
 }
 
 fn expand(text: &str, plan: Option<&str>) -> Plan {
@@ -57,7 +58,7 @@ fn excludes_includes_and_what_cannot_be() {
         reason = "HIP needs CMake 3.28"
 
         [[include]]
-        cmake = ["3.10.2", "3.20"]
+        cmake = ["3.10.2", "3.19"]
         through = "discover"
 
         [[include]]
@@ -107,13 +108,13 @@ fn overrides_append_lists_merge_tables_and_replace_the_rest() {
     let [fast, slow] = &plan.cells[..] else { panic!("{plan:?}") };
     assert_eq!(
         fast.env.iter().map(|(name, value)| format!("{name}={value}")).join(" "),
-        "A=second B=4.1.2"
+        "A=second B=9.1.2"
     );
     assert_eq!(fast.steps[0].options.iter().join(" "), "-DKIND=fast -DARCH=sm_75");
     assert_eq!((fast.steps.len(), fast.steps[0].timeout.as_secs()), (1, 120));
     assert_eq!((slow.steps.len(), slow.steps[0].timeout.as_secs()), (2, 60));
     assert_eq!(
-        (fast.setup.toolkit.to_string(), fast.setup.components.join(" ")),
+        (fast.setup.toolkits.iter().join("+"), fast.setup.components.join(" ")),
         ("cuda-12.9".into(), "cublas".into())
     );
 }
@@ -132,7 +133,7 @@ fn an_id_depends_on_the_spelt_values_and_nothing_else() {
 #[test]
 fn the_nodes_own_toolkit_and_gpu_need_no_catalogue() {
     let cuda = NodeToolkit {
-        family: Family::Cuda,
+        family: "cuda".parse().unwrap(),
         version: [11, 8].into(),
         root: "/usr/local/cuda".into(),
         components: vec![],
@@ -142,7 +143,7 @@ fn the_nodes_own_toolkit_and_gpu_need_no_catalogue() {
     let nodes = [Node { toolkits: vec![cuda], gpus: vec![gpu], ..Node::default() }];
     let text = "axes.toolkit = ['cuda-11', 'cuda']\n[[test]]";
 
-    let supply = Supply { catalogue: Err("offline"), nodes: &nodes, components: &components() };
+    let supply = Supply { catalogue: Err("offline"), nodes: &nodes };
     assert!(!parse(text).depends_on_catalogue(&supply));
     let plan = parse(text).expand(&Choice::default(), &supply).unwrap();
     assert_eq!(plan.cells.len(), 2);
@@ -151,7 +152,7 @@ fn the_nodes_own_toolkit_and_gpu_need_no_catalogue() {
             [&planned.cell.resolved["toolkit"], &planned.cell.resolved["arch"]],
             ["cuda-11.8", "sm_90"]
         );
-        assert_eq!(planned.needs.toolkit, "cuda-11.8".parse().ok());
+        assert_eq!(planned.needs.toolkits, ["cuda-11.8".parse().unwrap()]);
         assert!(planned.unpinned.is_none() && planned.needs.has_gpus_on(&nodes[0]));
     }
 }
@@ -178,6 +179,12 @@ fn a_huge_product_is_refused_by_its_count() {
         (0..20).map(|axis| format!("axes.a{axis} = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9]")).join("\n");
     let refusal = expand_with(&text, &Choice::default(), Ok(&catalogue()), &[]).unwrap_err();
     assert_eq!(refusal, PlanError::TooLarge(10_u128.pow(20)));
+    assert!(refusal.to_string().contains("`cover = 2`"));
+
+    // It is the plan that counts, and not the product that it is cut from.
+    let conditions = (1..20).map(|axis| format!("a{axis}=0")).collect_vec();
+    let choice = Choice { selector: Selector::all_of(&conditions).unwrap(), ..Choice::default() };
+    assert_eq!(expand_with(&text, &choice, Ok(&catalogue()), &[]).unwrap().cells.len(), 10);
 }
 
 #[test]
@@ -196,35 +203,25 @@ fn a_file_reads_the_same_however_it_was_saved() {
 }
 
 #[test]
-fn a_selector_that_could_never_match_is_refused() {
+fn a_selector_that_names_what_the_file_lacks_is_refused() {
     let accepts = |when| {
-        let axes = "axes = { compiler = ['system', 'gcc-12'], std = ['c++17', 'c++20'] }";
-        MatrixFile::parse(&format!("{axes}\n[[test]]\nwhen = {{ {when} }}"), &components()).is_ok()
+        let axes = "[axes]\ncmake = ['3.28', 'latest']\ntoolkit = ['cuda-12', 'rocm']\n\
+                    compiler = ['system', 'gcc-12']\nstd = ['c++17', 'c++20']\nn = [1, 2]";
+        MatrixFile::parse(&format!("{axes}\n[[test]]\nwhen = {{ {when} }}")).is_ok()
     };
-    for when in [
-        "cmake = '<3'",
-        "toolkit = 'rocm >=6'",
-        "arch = 'sm_90'",
-        "compiler = 'gcc >13'",
-        "std = 'c++20'",
-    ] {
-        assert!(accepts(when), "{when}");
-    }
-    for when in [
-        "cmake = 'lastest'",
-        "toolkit = 'cdua >=12'",
-        "os = 'linux'",
-        "arch = 'sm90'",
-        "compiler = 'clang'",
-        "std = 'c++23'",
-    ] {
-        assert!(!accepts(when), "{when}");
-    }
+    let possible = "cmake = '<3'; cmake = '3.28.3'; cmake = '4'; toolkit = 'rocm >=6'; \
+        toolkit = 'rocm-6.2'; toolkit = 'cuda-12.9'; vendor = 'amd'; arch = 'sm_90'; os = 'host'; \
+        compiler = 'gcc >13'; std = 'c++20'; n = 2";
+    possible.split("; ").for_each(|when| assert!(accepts(when), "{when}"));
+    let absent = "cmake = 'lastest'; cmake = '3.82'; cmake = 'system'; toolkit = 'cdua >=12'; \
+        toolkit = 'not pocl'; toolkit = 'cuda-13'; toolkit = '+cuda'; vendor = 'cpu'; arch = 'sm90'; \
+        os = 'debian'; layout = 'conda'; compiler = 'gcc-13'; std = 'c++23'; n = 3; m = 1";
+    absent.split("; ").for_each(|when| assert!(!accepts(when), "{when}"));
 }
 
 #[test]
 fn an_axis_that_only_looks_like_a_toolkit_must_be_used() {
-    let problems = MatrixFile::parse("axes.cuda = ['12.4', '12.9']", &components()).unwrap_err();
+    let problems = MatrixFile::parse("axes.cuda = ['12.4', '12.9']").unwrap_err();
     assert!(problems[0].help.starts_with("write `toolkit = [\"cuda-12.4\"]`"), "{problems:?}");
     for file in ["axes.cuda = ['ON', 'OFF']", "axes.cuda = ['12.4', '12.9']\nenv.V = '${cuda}'"] {
         assert_eq!(expand(file, None).cells.len(), 2);
@@ -235,7 +232,7 @@ fn an_axis_that_only_looks_like_a_toolkit_must_be_used() {
 fn every_problem_is_found_at_once() {
     let text = r#"nmae = "saxpy"
 components = ["cublass"]
-generator = "Ninja"
+same_node = true
 [axes]
 cmake = [3.20, "3.x", "3.28", "3.28"]
 toolkit = ["cdua-12.9", "cuda12", "pocl"]
@@ -267,7 +264,7 @@ through = "tests"
 version = 3.28.3
 require = “built”
 "#;
-    let problems = MatrixFile::parse(text, &components()).unwrap_err();
+    let problems = MatrixFile::parse(text).unwrap_err();
     let lines =
         problems.iter().map(|problem| format!("{}: {problem}\n    {}", problem.line, problem.help));
     insta::assert_snapshot!(lines.format("\n").to_string());

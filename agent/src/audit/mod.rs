@@ -1,0 +1,84 @@
+//! The audit: what a project really resolved and built, held against what its cell asked for.
+//!
+//! A configure that passes proves little. It may have found another toolkit, or none at all.
+
+mod binaries;
+mod judgement;
+mod pieces;
+mod record;
+
+use std::fmt;
+
+use itertools::Itertools;
+use kernelyard_matrix::{Audit, Cause, Check, Finding, Mismatch, Setup};
+use kernelyard_toolchains::Error;
+
+use self::record::Record;
+use crate::workbench::Workbench;
+
+#[derive(Default)]
+pub(crate) struct Audited {
+    pub findings: Vec<Finding>,
+    pub mismatches: Vec<Mismatch>,
+}
+
+/// Lines for a log.
+impl fmt::Display for Audited {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.findings.iter().try_for_each(|finding| writeln!(f, "audit: {finding}"))?;
+        let kind = |mismatch: &Mismatch| if mismatch.fatal { "error" } else { "warning" };
+        self.mismatches.iter().try_for_each(|it| writeln!(f, "audit {}: {it}", kind(it)))
+    }
+}
+
+/// Looks at what `check` left in the build folder.
+pub(crate) async fn run(
+    check: Check,
+    audit: Audit,
+    setup: &Setup,
+    bench: &Workbench,
+) -> Result<Audited, Error> {
+    let build = bench.tree.build();
+    let mut audited = match check {
+        Check::Compile => architectures(setup, &blocking(move || binaries::scan(&build)).await),
+        _ => match blocking(move || Record::read(&build)).await {
+            Some(record) => {
+                let resolved = pieces::resolve(&record, bench).await?;
+                judgement::judge(setup, &bench.environment, &record, &resolved)
+            }
+            None => Audited::default(),
+        },
+    };
+    audited.mismatches.iter_mut().for_each(|mismatch| mismatch.fatal &= audit == Audit::Fail);
+    Ok(audited)
+}
+
+fn architectures(setup: &Setup, held: &binaries::Held) -> Audited {
+    let list = held.archs.iter().join(", ");
+    let found = match list.as_str() {
+        _ if held.has_compressed => {
+            "built compressed code, whose targets cannot be seen".to_owned()
+        }
+        "" => "built no GPU code".to_owned(),
+        _ => format!("built for {list}"),
+    };
+    let missing =
+        setup.arch.iter().filter(|asked| !held.archs.iter().any(|it| asked.is_met_by(it)));
+    let mismatches = missing.map(|asked| Mismatch {
+        check: Check::Compile,
+        cause: Cause::ArchMismatch,
+        asked: asked.to_string(),
+        found: found.clone(),
+        fatal: !held.has_compressed,
+    });
+    let finding =
+        |arch| Finding { subject: "GPU code".to_owned(), path: None, version: Some(arch) };
+    Audited {
+        findings: held.archs.iter().map(ToString::to_string).map(finding).collect(),
+        mismatches: mismatches.collect(),
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.expect("reading a build folder does not panic")
+}

@@ -1,0 +1,138 @@
+//! A shell in a cell's very environment, on this machine.
+
+use std::{
+    fmt::Display,
+    fs,
+    io::{self, IsTerminal},
+    os::unix::process::ExitStatusExt,
+    process::{ExitStatus, Stdio},
+    sync::Arc,
+};
+
+use itertools::Itertools;
+use kernelyard_matrix::{Activity, AttemptId, JobId, JobSpec};
+use kernelyard_proto::Connection;
+use kernelyard_toolchains::Progress;
+
+use crate::{
+    Agent, Error, Folders, Options, audit, gpus::Lease, invocation::Invocation, process,
+    workbench::Workbench, workspace::Tree,
+};
+
+const SHELL: [&str; 3] =
+    ["/bin/sh", "-c", "command -v bash >/dev/null && exec bash --norc; exec sh"];
+
+/// A cell, laid out afresh. All of it goes when this is dropped.
+pub struct Shell {
+    /// The build job, then any device job.
+    jobs: Vec<JobSpec>,
+    workbench: Workbench,
+    _tree: Arc<Tree>,
+    agent: Arc<Agent>,
+}
+
+impl Shell {
+    pub async fn prepare(
+        coordinator: Connection,
+        folders: &Folders,
+        jobs: Vec<JobSpec>,
+        progress: &Progress,
+    ) -> Result<Self, Error> {
+        let agent = Agent::new(coordinator, folders, Options::default()).await?;
+        let build = jobs.first().ok_or_else(|| Error::Shell("the cell has no job".to_owned()))?;
+        let tree = agent.workspace.tree(AttemptId { job: JobId(0), number: 1 });
+        progress(Activity::new("copying the source"));
+        let laid_out = tree.take_turn(&agent, &build.source).await;
+        drop(laid_out.map_err(trouble)?);
+        let workbench = Workbench::prepare(&agent, &build.setup, tree.places(), progress).await;
+        Ok(Self { jobs, workbench: workbench.map_err(Error::Shell)?, _tree: tree, agent })
+    }
+
+    /// As `name=version=build`.
+    pub fn packages(&self) -> Vec<String> {
+        self.workbench.environment.packages()
+    }
+
+    /// The command line of each of the cell's checks, in order.
+    pub fn commands(&self) -> Vec<String> {
+        let invocation = |(job, position)| Invocation::new(job, position, &self.workbench, &[]);
+        self.steps().map(|step| invocation(step).to_string()).collect()
+    }
+
+    /// Does one of the cell's checks again, audit and all, with its output on stderr.
+    /// Returns what the audit objects to, or `None` if the command itself failed.
+    pub async fn replay(&self, check: usize) -> Result<Option<Vec<String>>, Error> {
+        let (job, position) = self.step(check)?;
+        let (invocation, _lease) = self.invocation(job, position).await?;
+        if !self.run(&invocation, Stdio::null(), io::stderr().into(), false).await?.success() {
+            return Ok(None);
+        }
+        let step = &job.steps[position];
+        let Some(mode) = step.audit else { return Ok(Some(Vec::new())) };
+        let audited = audit::run(step.check, mode, &job.setup, &self.workbench).await?;
+        Ok(Some(audited.mismatches.iter().map(ToString::to_string).collect()))
+    }
+
+    /// Runs `command`, or else a shell, with the variables of one of the cell's checks.
+    /// Returns its exit status as a shell would.
+    pub async fn open(&self, check: usize, command: Vec<String>) -> Result<u8, Error> {
+        let (job, position) = self.step(check)?;
+        let (mut invocation, _lease) = self.invocation(job, position).await?;
+        let on_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
+        if on_terminal {
+            let term = std::env::var("TERM").unwrap_or_else(|_| "dumb".to_owned());
+            invocation.env.extend([("TERM".into(), term), ("PS1".into(), r"(cell) \W \$ ".into())]);
+            let history = self.commands()[..=check].iter().map(|line| format!("{line}\n")).join("");
+            fs::write(self.workbench.tree.home().join(".bash_history"), history)
+                .map_err(trouble)?;
+        }
+        invocation.arguments =
+            if command.is_empty() { SHELL.map(Into::into).into() } else { command };
+        let status = self.run(&invocation, Stdio::inherit(), Stdio::inherit(), on_terminal).await?;
+        Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8)
+    }
+
+    fn steps(&self) -> impl Iterator<Item = (&JobSpec, usize)> {
+        self.jobs.iter().flat_map(|job| (0..job.steps.len()).map(move |position| (job, position)))
+    }
+
+    fn step(&self, check: usize) -> Result<(&JobSpec, usize), Error> {
+        self.steps().nth(check).ok_or_else(|| Error::Shell("the cell has no such check".to_owned()))
+    }
+
+    async fn invocation(
+        &self,
+        job: &JobSpec,
+        position: usize,
+    ) -> Result<(Invocation, Lease), Error> {
+        let Agent { inventory, toolbox, .. } = &*self.agent;
+        let lease = inventory.lease(job, &toolbox.cache, || {}).await.map_err(trouble)?;
+        let gpus = &lease.gpus[..lease.gpus.len().min(job.steps[position].gpus as usize)];
+        Ok((Invocation::new(job, position, &self.workbench, gpus), lease))
+    }
+
+    async fn run(
+        &self,
+        invocation: &Invocation,
+        stdin: Stdio,
+        stdout: Stdio,
+        on_terminal: bool,
+    ) -> Result<ExitStatus, Error> {
+        let mut entrance = invocation.enter(on_terminal);
+        let status = entrance.command.stdin(stdin).stdout(stdout).kill_on_drop(true).status().await;
+        status.or_else(|error| {
+            eprintln!("cannot start `{}`: {error}", invocation.arguments[0]);
+            Ok(ExitStatus::from_raw(127 << 8))
+        })
+    }
+}
+
+impl Drop for Shell {
+    fn drop(&mut self) {
+        process::kill_all_under(self.workbench.tree.path());
+    }
+}
+
+fn trouble(why: impl Display) -> Error {
+    Error::Shell(format!("{why}"))
+}

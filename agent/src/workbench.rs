@@ -1,0 +1,41 @@
+//! A tree and an environment, put together: all that a cell's commands run in.
+
+use std::fs;
+
+use itertools::Itertools;
+use kernelyard_matrix::Setup;
+use kernelyard_toolchains::{Environment, Progress};
+
+use crate::{Agent, workspace::Places};
+
+pub(crate) struct Workbench {
+    /// The tree on the node.
+    pub tree: Places,
+    /// The tree as the cell sees it.
+    pub seen: Places,
+    pub environment: Environment,
+    /// Each compile's share of the CPUs.
+    pub parallelism: u32,
+}
+
+impl Workbench {
+    /// An error is the node's or a download's fault.
+    pub(crate) async fn prepare(
+        agent: &Agent,
+        setup: &Setup,
+        tree: &Places,
+        progress: &Progress,
+    ) -> Result<Self, String> {
+        let source = tree.source();
+        let environment = Environment::prepare(setup, &agent.toolbox, &source, progress).await;
+        let mut environment = environment.map_err(|error| error.to_string())?;
+        let seen = Places::at(environment.sandbox.admit(tree.path()));
+
+        let defaults = environment.cmake_defaults.iter();
+        let mut lines =
+            defaults.map(|(name, value)| format!("set({name} {value} CACHE STRING \"\")\n"));
+        fs::write(tree.defaults(), lines.join(""))
+            .map_err(|error| format!("cannot write to {}: {error}", tree.path().display()))?;
+        Ok(Self { tree: tree.clone(), seen, environment, parallelism: agent.parallelism })
+    }
+}

@@ -1,0 +1,103 @@
+//! `cache`: this machine's toolchains.
+
+use std::{collections::HashSet, path::Path};
+
+use indicatif::DecimalBytes;
+use itertools::Itertools;
+use jiff::{Timestamp, tz::TimeZone};
+use kernelyard_agent::{Folders, Options, program};
+use kernelyard_matrix::{Setup, fingerprint};
+use kernelyard_proto::required;
+use kernelyard_toolchains::{Cache, Environment, Listed, Removed, Toolbox};
+use serde_json::json;
+
+use super::Ending;
+use crate::{
+    arguments::{self, CacheCommand, Cells, Prune},
+    failure::{Exit, Failure},
+    project::Project,
+    session::Session,
+    terminal::{self, columns, count, plain, progress},
+};
+
+pub(super) async fn cache(url: Option<String>, arguments: arguments::Cache) -> Ending {
+    let cache = Cache::new(Folders::from_env().cache);
+    match arguments.command {
+        None | Some(CacheCommand::List) => list(&cache, arguments.json).await,
+        Some(CacheCommand::Prune(limits)) => prune(&cache, limits, arguments.json).await,
+        Some(CacheCommand::Fill(cells)) => {
+            let interrupted = program::interruption();
+            let filled = interrupted.run_until_cancelled(fill(&cache, url, cells)).await;
+            let exit = filled.ok_or_else(|| Failure::trouble("interrupted"))??;
+            list(&cache, arguments.json).await.and(Ok(exit))
+        }
+    }
+}
+
+async fn list(cache: &Cache, as_json: bool) -> Ending {
+    let (limit, (toolchains, bytes)) = (Cache::limit()?, cache.list().await);
+    let last_used =
+        |toolchain: &Listed| Timestamp::try_from(toolchain.last_used).unwrap_or_default();
+    if as_json {
+        let toolchains = toolchains.iter().map(|toolchain| {
+            let Listed { name, title, bytes, packages, .. } = toolchain;
+            let last_used = last_used(toolchain);
+            json!({ "name": name, "title": title, "bytes": bytes, "last_used": last_used, "packages": packages })
+        });
+        let toolchains = toolchains.collect_vec();
+        terminal::print_json(&json!({ "toolchains": toolchains, "bytes": bytes, "limit": limit }))?;
+        return Ok(Exit::Fine);
+    }
+    let rows = toolchains.iter().map(|toolchain| {
+        let time = last_used(toolchain).to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M");
+        vec![plain(&toolchain.title), DecimalBytes(toolchain.bytes).to_string(), time.to_string()]
+    });
+    let header = toolchains.first().map(|_| terminal::header(["toolchain", "size", "last used"]));
+    terminal::print(format!(
+        "{}{} in {}, of at most {}.\n",
+        columns(header.into_iter().chain(rows)),
+        count(toolchains.len(), "toolchain"),
+        DecimalBytes(bytes),
+        DecimalBytes(limit),
+    ))?;
+    Ok(Exit::Fine)
+}
+
+async fn prune(cache: &Cache, Prune { keep, unused_for }: Prune, as_json: bool) -> Ending {
+    let Removed { titles, bytes, in_use } =
+        cache.prune(keep.map(|size| size.0), unused_for.unwrap_or_default()).await?;
+    if as_json {
+        terminal::print_json(&json!({ "removed": titles, "bytes": bytes, "in_use": in_use }))?;
+        return Ok(Exit::Fine);
+    }
+    let removed = titles.iter().map(|title| format!("removed {}\n", plain(title)));
+    let kept = in_use.iter().map(|title| format!("kept {}, which is in use\n", plain(title)));
+    terminal::print(format!("{}Freed {}.\n", removed.chain(kept).join(""), DecimalBytes(bytes)))?;
+    Ok(Exit::Fine)
+}
+
+/// Makes each cell's environment as a run would, so that nothing that a run needs is left out.
+async fn fill(cache: &Cache, url: Option<String>, cells: Cells) -> Ending {
+    let (project, session) = (Project::open(cells)?, Session::open(url).await?);
+    let ask = async { Ok(session.connection.runs().plan(project.request.clone()).await?) };
+    let cells = session.with_agent(Options::default(), ask).await?.into_inner().cells;
+    let setups: Vec<Setup> = cells.into_iter().map(|cell| required(cell.setup)).try_collect()?;
+
+    let toolbox = Toolbox::probe(cache.clone()).await?;
+    let (spinner, progress) = progress::of_installations();
+    // Toolchains are held to the end, so that the last cannot evict the first.
+    let (mut held, mut environments, mut troubles) = (HashSet::new(), Vec::new(), Vec::new());
+    for setup in setups.iter().unique_by(fingerprint) {
+        match Environment::prepare(setup, &toolbox, &project.source, &progress).await {
+            Ok(environment) => {
+                let before = held.len();
+                held.extend(environment.toolchains().map(Path::to_owned));
+                environments.extend((held.len() > before).then_some(environment));
+            }
+            Err(error) => troubles.push(error.to_string()),
+        }
+    }
+    spinner.finish_and_clear();
+    troubles.iter().unique().for_each(terminal::warn);
+    Ok(if troubles.is_empty() { Exit::Fine } else { Exit::NoVerdict })
+}

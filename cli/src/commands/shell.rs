@@ -1,0 +1,67 @@
+//! `shell`.
+
+use console::style;
+use itertools::Itertools;
+use kernelyard_agent::{Shell, program};
+use kernelyard_matrix::{CellResult, Outcome};
+use kernelyard_proto::{decode_all, required, v1};
+
+use super::Ending;
+use crate::{
+    arguments,
+    failure::{Exit, Failure},
+    session::Session,
+    terminal::{self, plain, progress},
+};
+
+pub(super) async fn shell(session: &Session, arguments: arguments::Shell) -> Ending {
+    let interrupted = program::interruption();
+    let ending = interrupted.run_until_cancelled(visit(session, arguments)).await;
+    ending.unwrap_or_else(|| Err(Failure::trouble("interrupted")))
+}
+
+async fn visit(session: &Session, arguments: arguments::Shell) -> Ending {
+    let arguments::Shell { run, cell, check, no_replay, command } = arguments;
+    let response = session.connection.runs().get_cell(v1::GetCellRequest { run, cell }).await?;
+    let v1::GetCellResponse { result, jobs } = response.into_inner();
+    let CellResult { cell, checks, facts, .. } = required(result)?;
+    let last = match check {
+        None => checks.iter().position(|check| check.outcome == Some(Outcome::Failed)),
+        Some(name) => {
+            Some(checks.iter().position(|check| check.name == name).ok_or_else(|| {
+                Failure::BadInput(format!("{name} is not among this cell's checks"))
+            })?)
+        }
+    };
+
+    let (spinner, progress) = progress::of_installations();
+    let (connection, jobs) = (session.connection.clone(), decode_all(jobs)?);
+    let shell = Shell::prepare(connection, &session.folders, jobs, &progress).await?;
+    spinner.finish_and_clear();
+    let now = shell.packages();
+    if let Some(gone) = facts.packages.iter().find(|package| !now.contains(package)) {
+        terminal::warn(format!("the packages are not those of the run, which had {gone}"));
+    }
+
+    let commands = shell.commands();
+    let replayed = last.filter(|_| !no_replay).map_or(0, |last| last + 1);
+    for (position, command) in commands.iter().enumerate().take(replayed) {
+        terminal::note(style(format!("$ {}", plain(command))).for_stderr().bold());
+        match shell.replay(position).await? {
+            Some(objections) => {
+                objections.iter().for_each(|it| terminal::note(format!("audit: {}", plain(it))))
+            }
+            // Tests do not depend on each other, nor do benches.
+            None if checks[position].name == checks[replayed - 1].name => {}
+            None => break,
+        }
+    }
+    if command.is_empty() {
+        terminal::note(format!(
+            "\nThis is a new build folder of {}, and goes when you leave. Its checks are:\n{}",
+            plain(&cell.to_string()),
+            commands.iter().map(|command| format!("  {}\n", plain(command))).join(""),
+        ));
+    }
+    Ok(Exit::OfCommand(shell.open(last.unwrap_or(0), command).await?))
+}

@@ -1,0 +1,83 @@
+//! Projects that configure and build, and are still not what their cell asked for.
+
+use serde_json::Value;
+
+use crate::yard::{Yard, assert_holds, list, text};
+
+fn project(file: &str, lists: &str) -> Yard {
+    let yard = Yard::online(file);
+    yard.add_cuda_project();
+    yard.write("project/CMakeLists.txt", &format!("cmake_minimum_required(VERSION 3.10)\n{lists}"));
+    yard
+}
+
+fn findings(cell: &Value) -> String {
+    let line = |it: &Value| {
+        format!("{} {}\n", text(&it["subject"]), it["version"].as_str().unwrap_or("-"))
+    };
+    list(&cell["facts"]["findings"]).iter().map(line).collect()
+}
+
+#[test]
+fn another_toolkit_than_the_cells_fails_discover_and_both_are_shown() {
+    let other = Yard::online(
+        "axes.toolkit = 'cuda-12.9'\ndiscover.command = []\n\
+         compile.command = ['sh', '-c', 'dirname $(dirname $(command -v nvcc)) > $YARD/root']",
+    );
+    other.run("run", 0);
+    let root = other.read("root").trim().to_owned();
+    let yard = project(
+        &format!(
+            "through = 'discover'\naxes = {{ cmake = '3.28', toolkit = 'cuda-13.2', case = ['right', 'wrong', 'known'] }}\n\
+             [[override]]\nwhen.case = 'not right'\ndiscover.options = ['-DCUDAToolkit_ROOT={root}']\n\
+             [[override]]\nwhen.case = 'known'\ndiscover.audit = 'warn'"
+        ),
+        "project(p CXX)\nfind_package(CUDAToolkit REQUIRED)\n\
+         add_executable(host host.cpp)\ntarget_link_libraries(host CUDA::cudart)",
+    );
+    let [right, wrong, known] = &yard.run("run --json", 1).cells()[..] else { panic!() };
+    assert_eq!(
+        [right, wrong, known].map(|it| text(&it["outcome"])),
+        ["passed", "failed", "passed"]
+    );
+    for finding in ["CXX compiler GNU ", "cuda headers 13.2\n", "cuda library 13.2."] {
+        assert_holds(&findings(right), finding);
+    }
+    assert_eq!(wrong["diagnosis"]["cause"], "mixed-toolkits");
+    assert_holds(text(&wrong["reason"]), "the cell asks for cuda-13.2 at /");
+    assert_holds(text(&wrong["reason"]), &format!(" at {root}/"));
+    assert_holds(&yard.run("show 1", 0).stdout, "warning (1 cell): the cell asks for cuda-13.2");
+}
+
+#[test]
+fn falling_back_to_the_cpu_or_to_another_compiler_is_no_pass() {
+    let yard = project(
+        "through = 'discover'\ndiscover.options = ['-DCASE=${case}']\n[axes]\n\
+         cmake = '3.28'\ntoolkit = 'cuda-13.2'\ncompiler = 'gcc-14'\ncase = ['blind', 'forced', 'plain']",
+        "if(CASE STREQUAL forced)\nset(CMAKE_CXX_COMPILER /usr/bin/c++)\nendif()\nproject(p CXX)\n\
+         if(CASE STREQUAL blind)\nset(ENV{PATH} /usr/bin:/bin)\nset(CMAKE_FIND_ROOT_PATH /none)\n\
+         set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM ONLY)\nfind_package(CUDAToolkit)\nendif()",
+    );
+    let [blind, forced, plain] = &yard.run("run --json", 1).cells()[..] else { panic!() };
+    assert_eq!(blind["diagnosis"]["cause"], "toolkit-not-found");
+    assert_holds(text(&forced["reason"]), "asks for gcc-14.");
+    assert_holds(text(&forced["reason"]), " at /usr/bin/c++");
+    assert_eq!(plain["outcome"], "passed");
+    assert_eq!(plain["facts"]["mismatches"][0]["found"], "was not seen to look for it");
+}
+
+#[test]
+fn an_arch_that_old_cmake_ignores_is_missed_in_the_binaries() {
+    let yard = project(
+        "[axes]\ncmake = ['3.10.2', '3.28']\ntoolkit = 'cuda-12.9'\ncompiler = 'gcc-12'\narch = 'sm_90a'",
+        "project(p CUDA)\nadd_executable(kernel kernel.cu)",
+    );
+    let [old, new] = &yard.run("run --json", 1).cells()[..] else { panic!() };
+    assert_eq!(
+        old["checks"][1]["reason"],
+        "the cell asks for sm_90a, but the project built for sm_52"
+    );
+    assert_eq!(old["diagnosis"]["cause"], "arch-mismatch");
+    assert_eq!(new["outcome"], "passed");
+    assert_holds(&findings(new), "GPU code sm_90");
+}

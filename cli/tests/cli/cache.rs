@@ -1,0 +1,52 @@
+//! Listing, pruning and filling the cache, and keeping it within its limit.
+
+use crate::yard::{Yard, assert_holds, list, scripted, text, wait_until};
+
+fn titles(yard: &Yard) -> Vec<String> {
+    let listing = yard.run("cache --json", 0).json();
+    list(&listing["toolchains"]).iter().map(|it| text(&it["title"]).to_owned()).collect()
+}
+
+#[test]
+fn a_filled_cache_serves_without_a_network_and_gives_up_what_is_unused() {
+    // The oldest CMakes are the smallest.
+    let axes = "axes = { cmake = ['3.5', '3.10.2', '3.12'], wait = ['no', 'yes'] }";
+    let script = "cmake --version; if [ ${wait} = yes ]; then touch $YARD/begun; \
+                  while [ ! -e $YARD/go ]; do sleep 0.05; done; fi";
+    let yard = Yard::with_own_cache(&scripted(axes, script));
+    assert_holds(&yard.run("cache fill --where cmake<3.12", 0).stdout, "2 toolchains in ");
+
+    let nowhere = format!("file://{}", yard.path("no-channel").display());
+    let offline = Yard::with_own_cache(&yard.read("project/kernelyard.toml"))
+        .env("KERNELYARD_CACHE", yard.path("cache").display().to_string())
+        .env("CONDA_CHANNEL_ALIAS", nowhere);
+    offline.run("run --where cmake=3.5 --where wait=no", 0);
+    assert_eq!(titles(&yard), ["cmake-3.5.0", "cmake-3.10.2"]);
+    assert_eq!(yard.run("cache prune --unused-for 1h", 0).stdout, "Freed 0 B.\n");
+
+    // Past the limit, only what is in use stays.
+    let busy = offline.spawn("run --where cmake=3.10 --where wait=yes");
+    wait_until(|| yard.path("begun").exists());
+    let yard = yard.env("KERNELYARD_CACHE_LIMIT", "1 MB");
+    yard.run("run --where cmake=3.12 --where wait=no", 0);
+    assert_eq!(titles(&yard), ["cmake-3.12.3", "cmake-3.10.2"]);
+    assert_holds(&yard.run("cache prune", 0).stdout, "kept cmake-3.10.2, which is in use");
+    yard.write("go", "");
+    busy.finish(0);
+
+    yard.write("cache/toolchains/mine/notes", "not kernelyard's");
+    yard.run("cache prune", 0);
+    assert_eq!(yard.list("cache/toolchains"), ["mine"]);
+    assert!(yard.list("cache/packages").iter().all(|name| name.ends_with(".lock")));
+}
+
+#[test]
+fn a_limit_that_is_no_size_is_refused() {
+    let yard = Yard::offline(&scripted("", "true")).env("KERNELYARD_CACHE_LIMIT", "lots");
+    for command in ["cache", "run"] {
+        assert_holds(
+            &yard.run(command, 2).stderr,
+            "KERNELYARD_CACHE_LIMIT is `lots`; write a size",
+        );
+    }
+}

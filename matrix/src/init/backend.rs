@@ -1,0 +1,72 @@
+//! The ways to program a device: how CMake files spell each, and the toolkits that supply it.
+
+use super::script::Command;
+
+/// In order of preference, for when the files leave a choice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Backend {
+    Cuda,
+    Hip,
+    Sycl,
+    OpenCl,
+}
+
+impl Backend {
+    pub(super) const ALL: [Self; 4] = [Self::Cuda, Self::Hip, Self::Sycl, Self::OpenCl];
+
+    /// The back end that a language, a package, a setting's value or a word of its name means.
+    pub(super) fn named(word: &str) -> Option<Self> {
+        match word.to_ascii_lowercase().as_str() {
+            "cuda" | "cudatoolkit" => Some(Self::Cuda),
+            "hip" | "rocm" => Some(Self::Hip),
+            "sycl" | "intelsycl" | "dpcpp" | "inteldpcpp" => Some(Self::Sycl),
+            "opencl" => Some(Self::OpenCl),
+            _ => None,
+        }
+    }
+
+    pub(super) fn used_by(Command { name, args }: &Command) -> Vec<Self> {
+        let names = match (name.as_str(), &args[..]) {
+            ("project", [_, rest @ ..]) => {
+                rest.rsplit(|&word| word == "LANGUAGES").next().unwrap_or(rest)
+            }
+            ("enable_language" | "check_language", languages) => languages,
+            // The package `ROCM` holds CMake helpers, and no HIP.
+            ("find_package", [package, ..]) if *package != "ROCM" => &args[..1],
+            ("if" | "elseif" | "message" | "option", _) => &[],
+            _ if args.iter().any(|arg| arg.contains("-fsycl")) => &["sycl"],
+            _ => &[],
+        };
+        names.iter().filter_map(|name| Self::named(name)).collect()
+    }
+
+    pub(super) fn of_source(path: &str) -> Option<Self> {
+        match path.rsplit_once('.')? {
+            (_, "cu") => Some(Self::Cuda),
+            (_, "hip") => Some(Self::Hip),
+            _ => None,
+        }
+    }
+
+    pub(super) fn title(self) -> &'static str {
+        match self {
+            Self::Cuda => "CUDA",
+            Self::Hip => "HIP",
+            Self::Sycl => "SYCL",
+            Self::OpenCl => "OpenCL",
+        }
+    }
+
+    pub(super) fn toolkits(self) -> &'static [&'static str] {
+        match self {
+            Self::Cuda => &["cuda-12.9", "cuda-13.2"],
+            Self::Hip => &["rocm-5.7"],
+            Self::Sycl => &["oneapi-2025.3"],
+            Self::OpenCl => &["pocl-7.1"],
+        }
+    }
+
+    pub(super) fn family(self) -> &'static str {
+        self.toolkits()[0].trim_end_matches(|c: char| !c.is_alphabetic())
+    }
+}

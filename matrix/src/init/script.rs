@@ -1,0 +1,86 @@
+//! The CMake language, read into commands. Nothing is evaluated, and no text is refused.
+
+use std::iter;
+
+use itertools::Itertools;
+
+pub(super) struct Command<'a> {
+    /// In lower case.
+    pub name: String,
+    /// Without their quotes or brackets; variables and escapes stay as they are spelt.
+    pub args: Vec<&'a str>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Token<'a> {
+    Open,
+    Close,
+    Text(&'a str),
+}
+
+pub(super) fn commands(script: &str) -> Vec<Command<'_>> {
+    let mut rest = script.trim_start_matches('\u{feff}');
+    let mut tokens = iter::from_fn(|| take_token(&mut rest)).peekable();
+    let mut commands = Vec::new();
+    while let Some(token) = tokens.next() {
+        if let Token::Text(name) = token
+            && tokens.next_if_eq(&Token::Open).is_some()
+        {
+            commands.push(Command { name: name.to_ascii_lowercase(), args: args(&mut tokens) });
+        }
+    }
+    commands
+}
+
+fn args<'a>(tokens: impl Iterator<Item = Token<'a>>) -> Vec<&'a str> {
+    let (mut args, mut depth) = (Vec::new(), 0_usize);
+    for token in tokens {
+        match token {
+            Token::Text(text) => args.push(text),
+            Token::Open => depth += 1,
+            Token::Close if depth == 0 => break,
+            Token::Close => depth -= 1,
+        }
+    }
+    args
+}
+
+fn take_token<'a>(rest: &mut &'a str) -> Option<Token<'a>> {
+    while let Some(comment) = rest.trim_start().strip_prefix('#') {
+        (_, *rest) = bracketed(comment).or_else(|| comment.split_once('\n'))?;
+    }
+    let text = rest.trim_start();
+    let token;
+    (token, *rest) = match text.chars().next()? {
+        '(' => (Token::Open, &text[1..]),
+        ')' => (Token::Close, &text[1..]),
+        '"' => {
+            let (inside, after) = split_unescaped(&text[1..], |c| c == '"');
+            (Token::Text(inside), after.strip_prefix('"')?)
+        }
+        _ => {
+            let ends_word = |c: char| c.is_whitespace() || "()#\"".contains(c);
+            let (word, after) = bracketed(text).unwrap_or_else(|| split_unescaped(text, ends_word));
+            (Token::Text(word), after)
+        }
+    };
+    Some(token)
+}
+
+/// The inside of a leading `[==[ ... ]==]`, and what follows it.
+fn bracketed(text: &str) -> Option<(&str, &str)> {
+    let text = text.strip_prefix('[')?;
+    let level = text.chars().take_while(|&c| c == '=').join("");
+    let inside = text[level.len()..].strip_prefix('[')?;
+    Some(inside.split_once(&format!("]{level}]")).unwrap_or((inside, "")))
+}
+
+fn split_unescaped(text: &str, is_end: impl Fn(char) -> bool) -> (&str, &str) {
+    let mut escaped = false;
+    let end = text.find(|c| {
+        let ends = !escaped && is_end(c);
+        escaped = !escaped && c == '\\';
+        ends
+    });
+    text.split_at(end.unwrap_or(text.len()))
+}

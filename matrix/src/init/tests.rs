@@ -1,0 +1,224 @@
+//! From CMake files to the text of a first file.
+
+use itertools::Itertools;
+
+use super::{first_file, script::commands};
+use crate::MatrixFile;
+
+fn file(top: &str, others: &[&str]) -> String {
+    let others = others.iter().map(ToString::to_string).collect_vec();
+    let text = first_file(top, &others);
+    assert!(MatrixFile::parse(&text).is_ok(), "{top:?} gave\n{text}");
+    text
+}
+
+/// Each of `wanted` is in the file, or absent from it if it starts with `!`.
+#[track_caller]
+fn check(top: &str, others: &[&str], wanted: &[&str]) {
+    let text = file(top, others);
+    for wanted in wanted {
+        let part = wanted.trim_start_matches('!');
+        assert_eq!(text.contains(part), part == *wanted, "{wanted}, in\n{text}");
+    }
+}
+
+#[test]
+fn a_library_with_three_back_ends() {
+    let top = r#"
+        cmake_minimum_required(VERSION 3.21...3.30)
+        project(waves VERSION 1.2 LANGUAGES CXX)
+        option(WAVES_CUDA_GRAPHS "Use graphs" ON)
+        option(WAVES_WITH_CUDA "For NVIDIA" ON)
+        option(WAVES_WITH_HIP "For AMD" OFF)
+        option(WAVES_WITH_OPENCL "For the rest")
+        option(WAVES_BUILD_TESTS "Build the tests" OFF)
+        add_subdirectory(src)
+        enable_testing()
+    "#;
+    let src = "
+        if(WAVES_WITH_CUDA)
+          enable_language(CUDA)
+          target_link_libraries(waves CUDA::cufft)
+        elseif(WAVES_WITH_HIP)
+          enable_language(HIP)
+          find_package(rocblas REQUIRED)
+        else()
+          find_package(OpenCL REQUIRED)
+        endif()
+        add_test(NAME ripple COMMAND ripple)
+    ";
+    let wanted = r#"# `kernelyard plan` lists the set-ups below; `kernelyard run` builds them.
+name = "waves"
+# Libraries to install with the toolkit. Drop any that you can spare.
+components = ["cufft", "rocblas"]
+
+# Each combination of these values is one set-up: a cell.
+[axes]
+# An old CMake failing with a new CUDA is a finding, not a mistake.
+cmake = ["3.21", "3.28", "latest"]
+toolkit = ["cuda-12.9", "cuda-13.2", "pocl-7.1"]
+
+# More cells, for HIP.
+[[include]]
+# ROCm comes from this OS's packages.
+os = ["debian-13"]
+# Its HIP compiler takes CMake 3.28 or newer.
+cmake = ["3.28", "3.31", "latest"]
+toolkit = ["rocm-5.7"]
+
+# What CMake is configured with.
+[discover]
+options = ["-DCMAKE_BUILD_TYPE=Release", "-DWAVES_BUILD_TESTS=ON"]
+
+# CTest. A cell that needs a GPU and finds none ends as `built`.
+[[test]]
+timeout = "10m"
+
+[[override]]
+when = { toolkit = "cuda" }
+discover.options = ["-DWAVES_WITH_CUDA=ON"]
+
+[[override]]
+when = { toolkit = "rocm" }
+discover.options = ["-DWAVES_WITH_HIP=ON", "-DWAVES_WITH_CUDA=OFF", "-DCMAKE_HIP_COMPILER=clang++-17"]
+
+[[override]]
+when = { toolkit = "pocl" }
+discover.options = ["-DWAVES_WITH_OPENCL=ON", "-DWAVES_WITH_CUDA=OFF"]
+
+# The first plan is the default: every value at least once.
+[plans.quick]
+cover = 1
+
+# Every cell: `kernelyard run --plan all`.
+[plans.all]
+"#;
+    assert_eq!(file(top, &[src]), wanted);
+}
+
+#[test]
+fn the_language_is_read_as_cmake_reads_it() {
+    let script = "\u{feff}SET (a # b)\r\n \"c \\\" ) # d\" [=[e]] )]=] f\\ g)\r\n\
+                  #[==[ no(x) ]]\n no(y) ]==] if((h) OR [i) ) junk last(j";
+    let read = commands(script).into_iter().map(|it| format!("{}: {}", it.name, it.args.join("|")));
+    assert_eq!(read.collect_vec(), [r#"set: a|c \" ) # d|e]] )|f\ g"#, "if: h|OR|[i", "last: j"]);
+}
+
+#[test]
+fn cmake_runs_from_the_projects_minimum_to_the_latest() {
+    for (minimum, axis) in [
+        ("2.8.12 FATAL_ERROR", r#"["3.6", "3.28", "latest"]"#),
+        ("3.18.0...3.28", r#"["3.18", "3.28", "latest"]"#),
+        ("3.25.2", r#"["3.25.2", "3.28", "latest"]"#),
+        ("3.28.1", r#"["3.28.1", "3.31", "latest"]"#),
+        ("4.0", r#"["4.0", "latest"]"#),
+        ("${OLDEST}", r#"["3.18", "3.28", "latest"]"#),
+    ] {
+        check(&format!("cmake_minimum_required(VERSION {minimum})"), &[], &[axis, "!POLICY"]);
+    }
+}
+
+#[test]
+fn a_name_is_kept_only_if_it_is_literal() {
+    check("project([[say \"hi\"]])", &["project(other)"], &["name = 'say \"hi\"'"]);
+    for name in ["${NAME}", "\"\"", "\"a\n[axes]\""] {
+        check(&format!("project({name})"), &["project(other)"], &["!name ="]);
+    }
+}
+
+#[test]
+fn one_back_end_needs_no_include_and_no_plans() {
+    let plain = ["![[include]]", "![plans"];
+    for (top, wanted) in [
+        ("project(cuda CXX)", "\n# toolkit = "),
+        ("project(a CXX CUDA)", "\ntoolkit = [\"cuda-12.9\", \"cuda-13.2\"]"),
+        ("project(a ${LANGUAGES})\nadd_library(a a.cu)", "\ntoolkit = [\"cuda-12.9\""),
+        ("find_package(hip)", "\nos = [\"debian-13\"]"),
+        ("find_package(hip)", "-DCMAKE_CXX_COMPILER=hipcc"),
+        ("cmake_minimum_required(VERSION 3.21)\nproject(a HIP)", "cmake = [\"3.28\", "),
+        ("set(CMAKE_CXX_FLAGS \"-O2 -fsycl\")", "-DCMAKE_CXX_COMPILER=icpx"),
+        ("find_package(OpenCL)", "\ntoolkit = [\"pocl-7.1\"]"),
+    ] {
+        check(top, &[], &[&plain[..], &[wanted]].concat());
+    }
+}
+
+#[test]
+fn doubtful_back_ends_get_a_comment_and_no_cells() {
+    let only_cuda = "\ntoolkit = [\"cuda-12.9\", \"cuda-13.2\"]\n";
+    let bundled = "project(theirs)\noption(THEIRS_SYCL \"\" OFF)\nfind_package(IntelSYCL)";
+    check("check_language(CUDA)", &[bundled], &[only_cuda, "# SYCL is only", "![[override]]"]);
+    check("project(a)", &[bundled], &["!\ntoolkit", "# SYCL is only", "-DTHEIRS_SYCL=ON"]);
+    check("project(a CUDA)\nfind_package(OpenCL)", &[], &[only_cuda, "# OpenCL is only"]);
+    check("option(USE_HIP \"\")", &[], &["!\ntoolkit", "# HIP is only"]);
+}
+
+#[test]
+fn a_back_end_may_be_one_value_of_a_variable() {
+    let top = r#"
+        set(API 0 CACHE STRING "")
+        set(DEVICE none CACHE STRING "")
+        set_property(CACHE DEVICE PROPERTY STRINGS "none;ROCm")
+        if(${API} EQUAL 1)
+          if(UNIX)
+            find_package(CUDAToolkit REQUIRED)
+          endif()
+        elseif(CMAKE_SYSTEM_NAME STREQUAL Darwin)
+          find_package(OpenCL)
+        endif()
+    "#;
+    check(top, &[], &["-DAPI=1", "-DDEVICE=ROCm", "!Darwin", "# OpenCL is only"]);
+}
+
+#[test]
+fn toggles_are_known_by_their_names() {
+    let with = |name| format!("option({name} \"\" ON)\ncheck_language(CUDA)");
+    for name in ["CUDA", "use_cuda", "A_CUDA", "A_B_ENABLE_CUDA", "A_B_CUDA_SUPPORT", "USE_GPU"] {
+        check(&with(name), &[], &[&format!("-D{name}=ON")]);
+    }
+    check(&with("A_DISABLE_CUDA"), &[], &["-DA_DISABLE_CUDA=OFF"]);
+    for name in ["CUDA_FAST_MATH", "USE_STATIC_CUDA", "${PREFIX}_CUDA"] {
+        check(&with(name), &[], &["!=ON"]);
+    }
+}
+
+#[test]
+fn components_are_those_linked_and_of_a_toolkit_in_use() {
+    let top = r#"
+        project(a CUDA)
+        set(FAST ON CACHE BOOL "Faster than cuFFT")
+        target_link_libraries(a ${CUDA_CUBLAS_LIBRARIES} nvidia-ml CUDA::nvToolsExt roc::rocblas)
+    "#;
+    check(top, &[], &[r#"components = ["cublas", "nvml", "nvtx"]"#]);
+}
+
+#[test]
+fn a_bundled_librarys_tests_are_not_the_projects() {
+    let bundled = "project(theirs)\noption(theirs_tests \"\")\nenable_testing()\nadd_test(t t)";
+    check("project(a)", &[bundled], &["![[test]]"]);
+    check("include(CTest)\ngtest_discover_tests(t)", &[bundled], &["[[test]]", "!theirs"]);
+}
+
+#[test]
+fn junk_still_gives_toml() {
+    let pieces = "project(|option(|set(|if(|else()|endif()|find_package(|enable_language(|\
+                  cmake_minimum_required(VERSION |(|)|)|)|\"|'|\\|#|#[[|[=[|]=]|]]|${|}|\n|\r|\0|\
+                  \u{7f}|\u{feff}|é| | | |CUDA|HIP|USE_|-fsycl|OpenCL| CACHE STRING | STREQUAL |3.|9";
+    let pieces = pieces.split('|').collect_vec();
+    let mut state = 1_u64;
+    let mut piece = || {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        pieces[(state >> 33) as usize % pieces.len()]
+    };
+    for _ in 0..3000 {
+        let [top, other] = [(); 2].map(|()| (0..40).map(|_| piece()).join(""));
+        file(&top, &[&other]);
+    }
+}
+
+#[test]
+fn deep_or_unclosed_text_takes_no_longer_than_its_length() {
+    for piece in ["(", "if(A EQUAL 1)find_package(hip)", "[=", "#[=[", "a(\"", "="] {
+        file(&format!("set([{}", piece.repeat(50_000)), &[&piece.repeat(50_000)]);
+    }
+}

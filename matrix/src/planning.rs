@@ -1,0 +1,103 @@
+//! From one cell to all that is needed to run it, or to why it is excluded.
+
+use itertools::Itertools;
+
+use crate::{
+    Audit, Cell, Check, Cmake, Exclusion, GpuNeed, Needs, Os, PlannedCell, Setup, Step, Template,
+    Vendor, axis,
+    expansion::{Candidate, Expansion},
+    file::Include,
+    region::Product,
+    resolution::Resolved,
+    settings::{Settings, fill_env},
+    supply::Obstacle,
+};
+
+impl Expansion<'_> {
+    pub(crate) fn plan_cell(&self, candidate: Candidate) -> Result<PlannedCell, Box<Exclusion>> {
+        let (resolved, include) = candidate;
+        let Product { file, supply } = self.product;
+        let settings = self.settings_of(&resolved.cell, include);
+        let steps = self.steps(&resolved, &settings);
+        let mut rules = file.excludes.iter().filter(|_| include.is_none());
+        let reason =
+            (rules.find(|rule| rule.when.matches(&resolved.cell)).map(|rule| &rule.reason))
+                .or_else(|| resolved.absences().map(|(_, reason)| reason).next())
+                .cloned()
+                .or_else(|| supply.lack(&resolved.setup, &settings))
+                .or_else(|| steps.is_empty().then(|| "every check is skipped".to_owned()));
+        let Resolved { cell, mut setup, gpus, obstacles, .. } = resolved;
+        if let Some(reason) = reason {
+            return Err(Exclusion { cell, reason }.into());
+        }
+
+        setup.components =
+            setup.components_among(&settings.components).into_iter().cloned().collect();
+        setup.packages = settings.packages.with_axes(&cell.resolved);
+        if steps.iter().any(Step::uses_cmake) {
+            setup.programs = settings.programs(&cell.resolved);
+        }
+        let count = steps.iter().map(|step| step.gpus).max().unwrap_or(0);
+        Ok(PlannedCell {
+            needs: self.needs(&setup, (count > 0).then_some(GpuNeed { count, ..gpus })),
+            env: fill_env(&settings.env, &cell.resolved),
+            allow_failure: settings.allow_failure,
+            unpinned: obstacles.into_iter().find_map(|(_, obstacle)| match obstacle {
+                Obstacle::Unpinned(reason) => Some(reason),
+                Obstacle::Absent(_) => None,
+            }),
+            cell,
+            setup,
+            steps,
+        })
+    }
+
+    fn settings_of(&self, cell: &Cell, include: Option<&Include>) -> Settings {
+        let (file, cap) = (self.product.file, self.settings.through);
+        // A plan's `through` replaces the file's, and caps what a cell's own rules ask for.
+        let mut settings = Settings { through: cap.or(file.base.through), ..file.base.clone() };
+        for (_, later) in file.overrides.iter().filter(|(when, _)| when.matches(cell)) {
+            settings.merge(later);
+        }
+        let own = include.and_then(|include| include.through).or(settings.through);
+        Settings { through: own.into_iter().chain(cap).min(), ..settings }
+    }
+
+    fn steps(&self, resolved: &Resolved, settings: &Settings) -> Vec<Step> {
+        let Resolved { cell, setup, names_arch, .. } = resolved;
+        let audit = Some(settings.audit.unwrap_or(Audit::Fail));
+        let discover = settings.discover.step(Check::Discover, &cell.resolved).map(|mut step| {
+            let chosen = settings.cmake_options().filter(|_| step.command.is_none());
+            let chosen = chosen.map(|option: Template| option.with_axes(&cell.resolved));
+            step.options = chosen.chain(step.options).collect();
+            Step { audit, ..step }
+        });
+        let compile = settings.compile.step(Check::Compile, &cell.resolved);
+        let compile = compile.map(|step| Step { audit: audit.filter(|_| *names_arch), ..step });
+
+        let entries = self.product.file.device_checks.iter();
+        let on_device = entries.filter(|entry| entry.when.matches(cell)).filter_map(|entry| {
+            let step = entry.settings.step(entry.check, &cell.resolved)?;
+            let gpus = if setup.vendor == Vendor::Cpu { 0 } else { entry.gpus.unwrap_or(1) };
+            Some(Step { label: entry.label.clone(), gpus, format: entry.format, ..step })
+        });
+        let steps = discover.into_iter().chain(compile).chain(on_device);
+        steps.filter(|step| settings.through.is_none_or(|last| step.check <= last)).collect()
+    }
+
+    fn needs(&self, setup: &Setup, gpus: Option<GpuNeed>) -> Needs {
+        let is_bound = |toolkit: &&_| self.product.supply.is_bound_to_nodes(setup, toolkit);
+        let toolkits = setup.toolkits.iter().filter(is_bound).cloned().collect_vec();
+        Needs {
+            os: setup.os.clone(),
+            // A module or a package may bring a CMake, which only the agent will see.
+            system_cmake: (&setup.os, &setup.cmake) == (&Os::Host, &Cmake::System)
+                && !setup.programs.is_empty()
+                && !setup.is_provided(axis::CMAKE)
+                && !setup.brings_programs(),
+            components: toolkits.iter().flat_map(|own| setup.components_of(own.family)).collect(),
+            toolkits,
+            gpus,
+        }
+    }
+}

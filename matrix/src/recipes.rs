@@ -1,0 +1,185 @@
+//! `recipes.toml` as types. That file says what each field means.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Layout, Vendor, Version, spelling::words};
+
+pub static BOOK: LazyLock<Book> =
+    LazyLock::new(|| toml::from_str(include_str!("../recipes.toml")).expect("valid recipes"));
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Book {
+    pub tools: BTreeMap<String, Tool>,
+    pub toolkits: BTreeMap<String, Kit>,
+    pub components: BTreeMap<String, Component>,
+    systems: BTreeMap<String, Distribution>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tool {
+    pub listed_by: Option<String>,
+    pub precision: usize,
+    pub conda: Vec<String>,
+    pub expose: Vec<String>,
+    pub prune: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// A new release must not give the old ones new folders.
+    #[serde(skip_serializing)]
+    pub wheel: Option<Wheel>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Wheel {
+    pub pip: String,
+    pub prefix: String,
+    pub python: BTreeMap<Version, String>,
+    pub releases: Vec<Version>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Kit {
+    pub vendor: Option<Vendor>,
+    pub on: BTreeMap<String, Stack>,
+    pub layouts: Vec<Layout>,
+    pub compilers: Vec<String>,
+    pub places: Vec<String>,
+    pub marks: Vec<String>,
+    pub lib: Option<String>,
+    pub anchor: Option<String>,
+    pub guards: Vec<String>,
+    pub sought_as: Vec<String>,
+    pub apt: BTreeMap<String, Packaged>,
+    pub signs: Signs,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Stack {
+    pub components: Vec<String>,
+    pub apart: Vec<String>,
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Packaged {
+    pub release: Version,
+    pub packages: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Component {
+    pub toolkit: String,
+    pub conda: Vec<String>,
+    pub pip: Vec<String>,
+    pub links: BTreeMap<String, String>,
+    pub apt: BTreeMap<String, Vec<String>>,
+    pub signs: Signs,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Signs {
+    /// What CMake's variables call it, besides its name.
+    pub called: Vec<String>,
+    /// Relative to a folder of headers. Any one of them will do.
+    pub headers: Vec<String>,
+    pub libraries: Vec<String>,
+    version: Vec<String>,
+    /// For one macro that packs the whole version: what 1 in each of its parts adds.
+    units: Vec<u32>,
+}
+
+impl Signs {
+    pub fn is_versioned(&self) -> bool {
+        !self.version.is_empty()
+    }
+
+    /// The version, given the values of a header's macros.
+    pub fn version(&self, value_of: impl Fn(&str) -> Option<u32>) -> Option<Version> {
+        let numbers: Vec<_> =
+            self.version.iter().map(|name| value_of(name)).collect::<Option<_>>()?;
+        let unpack =
+            |rest: &mut u32, unit: &u32| Some(std::mem::replace(rest, *rest % unit) / unit);
+        Version::new(match numbers[..] {
+            [packed] if !self.units.is_empty() => self.units.iter().scan(packed, unpack).collect(),
+            _ => numbers,
+        })
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Distribution {
+    releases: Vec<String>,
+    image: String,
+    #[serde(default)]
+    suites: BTreeMap<String, String>,
+    manager: Manager,
+    packages: Vec<String>,
+}
+
+words! {
+    /// What installs an OS's packages.
+    pub enum Manager { Apt, Dnf }
+}
+
+/// One release of a distribution, such as `debian-12`.
+pub struct Release {
+    pub image: String,
+    pub suite: Option<&'static str>,
+    pub manager: Manager,
+    pub packages: &'static [String],
+}
+
+impl Book {
+    pub fn release(&'static self, os: &str) -> Option<Release> {
+        let (name, version) = os.rsplit_once('-')?;
+        let Distribution { releases, image, suites, manager, packages } = self.systems.get(name)?;
+        releases.iter().any(|release| release == version).then(|| Release {
+            image: image.replace("{version}", version),
+            suite: suites.get(version).map(String::as_str),
+            manager: *manager,
+            packages,
+        })
+    }
+
+    /// The built-in values of `os`, but for `host`.
+    pub(crate) fn releases(&self) -> impl Iterator<Item = String> {
+        self.systems.iter().flat_map(|(name, distribution)| {
+            distribution.releases.iter().map(move |release| format!("{name}-{release}"))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_in_the_book_stands_for_something() {
+        let systems = BOOK.toolkits.values().flat_map(|kit| kit.apt.keys());
+        for os in systems.chain(BOOK.components.values().flat_map(|part| part.apt.keys())) {
+            assert!(BOOK.release(os).is_some(), "{os}");
+        }
+        let below = BOOK.toolkits.values().flat_map(|kit| kit.on.keys());
+        for family in below.chain(BOOK.components.values().map(|part| &part.toolkit)) {
+            assert!(BOOK.toolkits.contains_key(family), "{family}");
+        }
+    }
+
+    #[test]
+    fn a_version_is_one_packed_macro_or_several() {
+        let version = |family: &str, number| BOOK.toolkits[family].signs.version(|_| Some(number));
+        assert_eq!(version("cuda", 12090), Some([12, 9].into()));
+        assert_eq!(version("rocm", 5), Some([5, 5].into()));
+        assert_eq!(version("pocl", 1), None);
+    }
+}

@@ -1,0 +1,182 @@
+//! What the cache holds, and making it hold less.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fs::{self, File},
+    os::unix::fs::MetadataExt,
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+use bytesize::ByteSize;
+use itertools::Itertools;
+use walkdir::WalkDir;
+
+use super::{Cache, Manifest, names_in, toolchain::MANIFEST};
+use crate::{Error, Lock, setting};
+
+const LIMIT: &str = "KERNELYARD_CACHE_LIMIT";
+const DEFAULT_LIMIT: ByteSize = ByteSize::gb(50);
+
+#[derive(Debug)]
+pub struct Listed {
+    pub name: String,
+    pub title: String,
+    /// With the files that it shares with others.
+    pub bytes: u64,
+    pub last_used: SystemTime,
+    pub packages: Vec<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Removed {
+    pub titles: Vec<String>,
+    pub bytes: u64,
+    /// Those that should have gone, and that a job is using.
+    pub in_use: Vec<String>,
+}
+
+/// A file's size by its inode, so that hard links count once.
+type Files = HashMap<u64, u64>;
+
+struct Entry {
+    name: String,
+    manifest: Manifest,
+    last_used: SystemTime,
+    files: Files,
+}
+
+impl Cache {
+    /// In bytes.
+    pub fn limit() -> Result<u64, Error> {
+        let Some(value) = setting(LIMIT) else { return Ok(DEFAULT_LIMIT.0) };
+        let help = "write a size, as in 20GB or 512MiB".to_owned();
+        let size = value.trim().parse::<ByteSize>().map(|size| size.0);
+        size.map_err(|_| Error::BadSetting { variable: LIMIT, value, help })
+    }
+
+    /// The toolchains, the one that was used last first; and the bytes that they take together.
+    pub async fn list(&self) -> (Vec<Listed>, u64) {
+        let entries = self.entries().await;
+        let total = total(&entries);
+        let listed = entries.into_iter().rev().map(|entry| Listed {
+            bytes: entry.files.values().sum(),
+            name: entry.name,
+            title: entry.manifest.title,
+            last_used: entry.last_used,
+            packages: entry.manifest.packages,
+        });
+        (listed.collect(), total)
+    }
+
+    /// Removes toolchains that have been unused for `idle`, the longest unused first, until at most
+    /// `keep` bytes are left; and the downloads that none of the rest needs.
+    pub async fn prune(&self, keep: Option<u64>, idle: Duration) -> Result<Removed, Error> {
+        let (mut entries, mut removed) = (self.entries().await, Removed::default());
+        let before = total(&entries);
+        let mut next = 0;
+        while let Some(entry) = entries.get(next)
+            && keep.is_none_or(|keep| total(&entries) > keep)
+            && entry.last_used.elapsed().unwrap_or_default() >= idle
+        {
+            if self.evict(&entry.name).await? {
+                removed.titles.push(entries.remove(next).manifest.title);
+            } else {
+                removed.in_use.push(entry.manifest.title.clone());
+                next += 1;
+            }
+        }
+        self.sweep_packages().await?;
+        Ok(Removed { bytes: before - total(&entries), ..removed })
+    }
+
+    pub(super) async fn trim(&self, limit: u64) -> Result<(), Error> {
+        if total(&self.entries().await) > limit {
+            let removed = self.prune(Some(limit), Duration::ZERO).await?;
+            removed.titles.iter().for_each(|title| tracing::info!("evicted {title}"));
+        }
+        Ok(())
+    }
+
+    /// Returns whether it is gone; it stays if it is in use.
+    pub(crate) async fn evict(&self, name: &str) -> Result<bool, Error> {
+        let path = self.path_of(name);
+        let Some(_lock) = Lock::try_take(&self.lock_path(name)).map_err(Error::at(&path))? else {
+            return Ok(false);
+        };
+        let Ok(manifest) = File::open(path.join(MANIFEST)) else { return Ok(true) };
+        if manifest.try_lock().is_err() {
+            return Ok(false);
+        }
+        if let Some(image) = Manifest::read(&manifest).ok().and_then(|manifest| manifest.image) {
+            image.remove().await;
+        }
+        let bin = self.stage(name)?;
+        fs::rename(&path, bin.path()).map_err(Error::at(&path))?;
+        blocking(|| bin.close()).await.map_err(Error::at(&path))?;
+        Ok(true)
+    }
+
+    /// Keeps downloads from being swept while an installation needs them.
+    pub(super) async fn hold_packages(&self) -> Result<File, Error> {
+        let file = self.packages_lock()?;
+        blocking(|| file.lock_shared().map(|()| file)).await.map_err(Error::at(self.packages()))
+    }
+
+    fn packages_lock(&self) -> Result<File, Error> {
+        let path = self.root.join("packages.lock");
+        let open = |()| File::options().read(true).append(true).create(true).open(&path);
+        fs::create_dir_all(&self.root).and_then(open).map_err(Error::at(&path))
+    }
+
+    async fn sweep_packages(&self) -> Result<(), Error> {
+        let (cache, lock) = (self.clone(), self.packages_lock()?);
+        let sweep = move || {
+            // The installation that is under way will sweep if it must.
+            let Ok(()) = lock.try_lock() else { return Ok(()) };
+            let needed: HashSet<_> =
+                cache.manifests().flat_map(|(_, it, _)| it.downloads).collect();
+            let unneeded = names_in(&cache.packages()).filter(|name| !needed.contains(name));
+            unneeded
+                .map(|name| cache.packages().join(name))
+                .filter(|folder| folder.join("info/index.json").exists())
+                .try_for_each(fs::remove_dir_all)
+        };
+        blocking(sweep).await.map_err(Error::at(self.packages()))
+    }
+
+    /// The longest unused first.
+    async fn entries(&self) -> Vec<Entry> {
+        let cache = self.clone();
+        let measure = move || {
+            let entries = cache.manifests().map(|(name, manifest, last_used)| {
+                let downloads = manifest.downloads.iter().map(|name| cache.packages().join(name));
+                let files = downloads.chain([cache.path_of(&name)]).flat_map(files_in).collect();
+                Entry { name, manifest, last_used, files }
+            });
+            entries.sorted_by_key(|entry| entry.last_used).collect()
+        };
+        blocking(measure).await
+    }
+
+    fn manifests(&self) -> impl Iterator<Item = (String, Manifest, SystemTime)> {
+        self.installed().into_iter().filter_map(|name| {
+            let file = File::open(self.path_of(&name).join(MANIFEST)).ok()?;
+            Some((name, Manifest::read(&file).ok()?, file.metadata().ok()?.modified().ok()?))
+        })
+    }
+}
+
+fn files_in(folder: impl AsRef<Path>) -> impl Iterator<Item = (u64, u64)> {
+    let files = WalkDir::new(folder).into_iter().flatten().filter_map(|file| file.metadata().ok());
+    files.map(|file| (file.ino(), file.blocks() * 512))
+}
+
+fn total(entries: &[Entry]) -> u64 {
+    let files = entries.iter().flat_map(|entry| &entry.files);
+    files.unique_by(|(inode, _)| **inode).map(|(_, bytes)| bytes).sum()
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.expect("work on files does not panic")
+}

@@ -1,0 +1,165 @@
+//! The toolchain cache. A toolchain is installed once, and appears whole or not at all.
+//!
+//! It is assembled in `staging/` under a lock of its own, and renamed into `toolchains/`. There
+//! it holds `root/`, which cells see, whatever stands behind that, and a manifest.
+
+mod eviction;
+mod toolchain;
+
+use std::{
+    collections::HashSet,
+    fs,
+    path::{Path, PathBuf},
+    pin::Pin,
+};
+
+use itertools::Itertools;
+use kernelyard_matrix::Activity;
+use rattler_conda_types::RepoDataRecord;
+
+pub use self::eviction::{Listed, Removed};
+pub(crate) use self::toolchain::{Manifest, Toolchain};
+use crate::{
+    Error, Lock, Progress, Recipe,
+    recipe::Content,
+    sandbox,
+    sources::{self, Site, conda},
+};
+
+const UNFINISHED: &str = ".kernelyard-unfinished.";
+
+#[derive(Clone, Debug)]
+pub struct Cache {
+    pub(crate) root: PathBuf,
+}
+
+impl Cache {
+    /// `root` must be absolute, since installed packages hold their own paths.
+    pub fn new(root: PathBuf) -> Self {
+        Self { root }
+    }
+
+    /// The [names](Recipe::name) of the installed toolchains.
+    pub fn installed(&self) -> Vec<String> {
+        names_in(&self.root.join("toolchains")).sorted().collect()
+    }
+
+    /// Where to lock `name` against every other user of this cache.
+    pub fn lock_path(&self, name: &str) -> PathBuf {
+        self.root.join("locks").join(name)
+    }
+
+    /// Where conda's packages lie unpacked. Toolchains are hard links to their files.
+    pub(crate) fn packages(&self) -> PathBuf {
+        self.root.join("packages")
+    }
+
+    fn path_of(&self, name: &str) -> PathBuf {
+        self.root.join("toolchains").join(name)
+    }
+
+    /// What installing `recipes`, in this order, would download for each; where conda-forge tells.
+    pub async fn download_sizes(&self, recipes: &[Recipe]) -> Result<Vec<Option<u64>>, Error> {
+        let conda = conda::Conda::new(self)?;
+        let (mut sizes, mut counted) = (Vec::new(), HashSet::new());
+        for recipe in recipes {
+            let records = conda.solve(recipe).await.ok().filter(|records| !records.is_empty());
+            let is_new = |record: &&RepoDataRecord| {
+                !conda.is_downloaded(record) && counted.insert(record.url.clone())
+            };
+            sizes.push(records.map(|all| all.iter().filter(is_new).map(conda::size).sum()));
+        }
+        Ok(sizes)
+    }
+
+    /// The toolchain is not evicted for as long as the result is kept.
+    pub(crate) async fn ensure(
+        &self,
+        recipe: &Recipe,
+        progress: &Progress,
+    ) -> Result<Toolchain, Error> {
+        self.check_fit(recipe)?;
+        let name = recipe.name();
+        let path = self.path_of(&name);
+        let seen = if recipe.sandboxed { sandbox::toolchain_path(&name) } else { path.clone() };
+        let open = || Toolchain::open(&path, &seen).map_err(Error::at(&path));
+        if let Some(toolchain) = open()? {
+            return Ok(toolchain);
+        }
+
+        progress(Activity::new(format!("installing {recipe}")));
+        let lock_path = self.lock_path(&name);
+        let lock = Lock::take(&lock_path).await.map_err(Error::at(&lock_path))?;
+        if let Some(toolchain) = open()? {
+            return Ok(toolchain);
+        }
+        let (limit, downloads) = (Self::limit()?, self.hold_packages().await?);
+        let staging = self.stage(&name)?;
+        let site = Site { cache: self, recipe, folder: staging.path(), seen: &seen, progress };
+        let manifest = sources::install(site).await?;
+        let finish = || {
+            manifest.write(staging.path())?;
+            fs::create_dir_all(self.root.join("toolchains"))?;
+            fs::rename(staging.path(), &path)
+        };
+        finish().map_err(Error::at(&path))?;
+        let toolchain =
+            open()?.ok_or_else(|| Error::Unavailable(format!("{recipe} has vanished")))?;
+
+        drop((lock, downloads));
+        if let Err(error) = self.trim(limit).await {
+            tracing::warn!("cannot keep the cache within its limit: {error}");
+        }
+        Ok(toolchain)
+    }
+
+    /// For an installation that needs another toolchain.
+    pub(crate) fn ensure_boxed<'a>(
+        &'a self,
+        recipe: Recipe,
+        progress: &'a Progress,
+    ) -> Pin<Box<dyn Future<Output = Result<Toolchain, Error>> + Send + 'a>> {
+        Box::pin(async move { self.ensure(&recipe, progress).await })
+    }
+
+    /// `PATH` cannot hold a colon, and CMake splits nvcc's library folders at spaces.
+    fn check_fit(&self, recipe: &Recipe) -> Result<(), Error> {
+        let unfit: &[_] = match &recipe.content {
+            Content::Tool(tool) if tool.name == "cuda" && !recipe.sandboxed => &[':', ' '],
+            _ => &[':'],
+        };
+        match self.root.to_string_lossy().chars().find(|character| unfit.contains(character)) {
+            Some(character) => Err(Error::UnfitCache {
+                toolchain: recipe.to_string(),
+                path: self.root.clone(),
+                character,
+            }),
+            None => Ok(()),
+        }
+    }
+
+    /// A folder that is removed unless it is renamed. The caller holds the lock on `name`.
+    fn stage(&self, name: &str) -> Result<tempfile::TempDir, Error> {
+        let staging = self.root.join("staging");
+        fs::create_dir_all(&staging).map_err(Error::at(&staging))?;
+        // Killed installers leave theirs behind.
+        for leftover in names_in(&staging) {
+            // Whatever is not named as we name things may be somebody's own.
+            let Some((owner, _)) = leftover.split_once(UNFINISHED) else { continue };
+            let unowned = Lock::try_take(&self.lock_path(owner)).ok().flatten();
+            if (owner == name || unowned.is_some())
+                && let Err(error) = fs::remove_dir_all(staging.join(&leftover))
+            {
+                tracing::warn!(%error, leftover, "cannot remove an unfinished toolchain");
+            }
+        }
+        tempfile::TempDir::with_prefix_in(format!("{name}{UNFINISHED}"), &staging)
+            .map_err(Error::at(staging))
+    }
+}
+
+/// Nothing, if the folder does not exist.
+pub(crate) fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().into_string().ok())
+}

@@ -1,0 +1,210 @@
+//! A cell's environment: what a user of its toolchain would have, and nothing more.
+//!
+//! A hint such as `CUDA_HOME` would hide the very failures that a matrix is run to find.
+
+mod compiler;
+mod provisions;
+mod toolkit;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use itertools::Itertools;
+use kernelyard_matrix::{Cmake, Family, Setup, Toolkit, Vendor, Version, axis};
+
+use crate::{
+    Cache, Error, Progress, Recipe, Sandbox, Toolbox,
+    cache::Toolchain,
+    recipe::{Content, Tool},
+    sandbox,
+    system::{System, is_system},
+    text,
+    toolbox::Ground,
+};
+
+#[derive(Debug, Default)]
+pub struct Environment {
+    pub sandbox: Sandbox,
+    pub variables: BTreeMap<String, String>,
+    /// CMake's variables, where the project sets no other value.
+    pub cmake_defaults: Vec<(&'static str, String)>,
+    /// `cmake`, `toolkit` and `compiler`, each with its exact version.
+    pub tools: BTreeMap<String, String>,
+    pub cmake: Option<Version>,
+    pub toolkits: Vec<Supplied>,
+    /// Where else parts of them may rightly be: wheels, and what the file itself brings.
+    pub prefixes: Vec<PathBuf>,
+    /// Kept, so that they are not evicted.
+    toolchains: Vec<Toolchain>,
+}
+
+/// A toolkit as the cell got it.
+#[derive(Clone, Debug)]
+pub struct Supplied {
+    pub toolkit: Toolkit,
+    /// The folder that holds all of it, where that is known.
+    pub root: Option<PathBuf>,
+}
+
+struct Assembly<'a> {
+    setup: &'a Setup,
+    cache: &'a Cache,
+    progress: &'a Progress,
+    /// Where the cell sees its source.
+    source: PathBuf,
+    system: Arc<System>,
+    environment: Environment,
+}
+
+impl Environment {
+    /// Installs what `setup` needs and neither its OS nor the cache has.
+    pub async fn prepare(
+        setup: &Setup,
+        toolbox: &Toolbox,
+        source: &Path,
+        progress: &Progress,
+    ) -> Result<Self, Error> {
+        let mut own_programs = vec!["make", "ninja", "c++"];
+        own_programs.extend((setup.cmake == Cmake::System).then_some("cmake"));
+        if setup.toolkits.is_empty() {
+            own_programs
+                .extend(Family::all().flat_map(|it| &it.kit().compilers).map(String::as_str));
+        }
+        let Ground { mut sandbox, variables, system, toolchain } =
+            toolbox.ground(setup, &own_programs, progress).await?;
+        let source = sandbox.show_source(source);
+        let toolchains = toolchain.into_iter().collect();
+        let environment = Self { sandbox, variables, toolchains, ..Self::default() };
+        let mut assembly =
+            Assembly { setup, cache: &toolbox.cache, progress, source, system, environment };
+
+        assembly.add_what_the_file_brings().await?;
+        assembly.add_builders().await?;
+        assembly.add_toolkits().await?;
+        assembly.add_compiler().await?;
+        assembly.add_cmake().await?;
+        assembly.add_arch();
+        Ok(assembly.environment)
+    }
+
+    /// The cache's folders that it holds.
+    pub fn toolchains(&self) -> impl Iterator<Item = &Path> {
+        self.toolchains.iter().map(|toolchain| toolchain.path.as_path())
+    }
+
+    /// As `name=version=build`.
+    pub fn packages(&self) -> Vec<String> {
+        let packages = self.toolchains.iter().flat_map(|toolchain| &toolchain.manifest.packages);
+        packages.sorted().dedup().cloned().collect()
+    }
+}
+
+impl Assembly<'_> {
+    async fn add_builders(&mut self) -> Result<(), Error> {
+        for name in ["make", "ninja"] {
+            if self.lacks(name) {
+                self.add_tool(Tool::new(name, None)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn add_cmake(&mut self) -> Result<(), Error> {
+        let version = match &self.setup.cmake {
+            _ if self.setup.is_provided(axis::CMAKE) => self.system.cmake.clone(),
+            Cmake::System => self.system.cmake.clone(),
+            Cmake::Version(version) => {
+                let toolchain = self.add_tool(Tool::new("cmake", Some(version))).await?;
+                toolchain.manifest.release.clone()
+            }
+            Cmake::Latest => None,
+        };
+        if version.is_none() && !self.setup.programs.is_empty() {
+            return Err(Error::Unavailable(format!(
+                "the cell has no CMake on {}: name a version on the `cmake` axis",
+                self.setup.os
+            )));
+        }
+        self.environment.tools.extend(version.iter().map(|it| ("cmake".into(), it.to_string())));
+        self.environment.cmake = version;
+        Ok(())
+    }
+
+    fn add_arch(&mut self) {
+        let Some(arch) = &self.setup.arch else { return };
+        let names: &[_] = match (arch.vendor(), self.setup.toolkits.len()) {
+            (Vendor::Nvidia, 2) => &["CMAKE_CUDA_ARCHITECTURES", "CMAKE_HIP_ARCHITECTURES"],
+            (Vendor::Nvidia, _) => &["CMAKE_CUDA_ARCHITECTURES"],
+            // ROCm's own packages read one of the last two, depending on their age.
+            _ => &["CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS"],
+        };
+        if arch.vendor() == Vendor::Nvidia {
+            self.set("CUDAARCHS", arch.for_cmake());
+        }
+        let defaults = names.iter().map(|&name| (name, arch.for_cmake().to_owned()));
+        self.environment.cmake_defaults.extend(defaults);
+    }
+
+    /// Whether CMake will run `program`, and the OS does not have it.
+    fn lacks(&self, program: &str) -> bool {
+        self.setup.programs.iter().any(|wanted| wanted == program)
+            && !self.system.programs.contains_key(program)
+    }
+
+    async fn add_tool(&mut self, tool: Tool) -> Result<&Toolchain, Error> {
+        let method = tool.method();
+        let seen = self.install(Content::Tool(tool)).await?;
+        self.put_first("PATH", &seen.join("root/bin"));
+        for (name, path) in &method.env {
+            match name.ends_with("PATH") {
+                true => self.put_first(name, &seen.join(path)),
+                false => self.set(name, seen.join(path)),
+            }
+        }
+        Ok(self.environment.toolchains.last().expect("one has just been installed"))
+    }
+
+    /// Returns where the cell sees the toolchain.
+    async fn install(&mut self, content: Content) -> Result<PathBuf, Error> {
+        let recipe = Recipe::new(content, &self.setup.os);
+        let toolchain = self.cache.ensure(&recipe, self.progress).await?;
+        let seen = toolchain.seen.clone();
+        self.environment.sandbox.show(&toolchain.path, &seen);
+        self.environment.toolchains.push(toolchain);
+        Ok(seen)
+    }
+
+    /// Does what `conda activate` does for a `prefix`, and `module load` for `modules`.
+    async fn activate(&mut self, prefix: Option<&Path>, modules: &[String]) -> Result<(), Error> {
+        let action = match prefix {
+            Some(prefix) => {
+                self.set("CONDA_PREFIX", prefix);
+                self.put_first("PATH", &prefix.join("bin"));
+                "activate the cell's conda packages".to_owned()
+            }
+            None => format!("load {}", modules.join(", ")),
+        };
+        let Environment { sandbox, variables, .. } = &mut self.environment;
+        let arguments = [prefix.map(text).unwrap_or_default()].into_iter().chain(modules.to_vec());
+        let script = include_str!("../scripts/activate.sh");
+        *variables = sandbox::variables(&sandbox.ask(&action, script, arguments, variables).await?);
+        Ok(())
+    }
+
+    fn set(&mut self, name: &str, value: impl AsRef<Path>) {
+        self.environment.variables.insert(name.to_owned(), text(value));
+    }
+
+    /// A toolkit in /usr must not pull /usr/bin ahead of the cell's other tools.
+    fn put_first(&mut self, name: &str, folder: &Path) {
+        if !is_system(folder) {
+            let rest =
+                self.environment.variables.get(name).into_iter().flat_map(|it| it.split(':'));
+            let list = [text(folder).as_str()].into_iter().chain(rest).unique().join(":");
+            self.set(name, list);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! What the file brings itself: its `packages`, and the paths and modules of its definitions.
+
+use std::{path::PathBuf, sync::Arc};
+
+use itertools::Itertools;
+use kernelyard_matrix::{Os, axis};
+
+use super::Assembly;
+use crate::{Error, recipe::Content, setting, system::System};
+
+/// How a node's `module` command is set up.
+const MODULE_SETTINGS: [&str; 2] = ["MODULESHOME", "MODULEPATH"];
+
+impl Assembly<'_> {
+    pub(super) async fn add_what_the_file_brings(&mut self) -> Result<(), Error> {
+        let bare = self.environment.variables.clone();
+        self.check_apt_packages().await?;
+        if let Some(packages) = Content::of_packages(self.setup) {
+            let prefix = self.install(packages).await?.join("root");
+            self.activate(Some(&prefix), &[]).await?;
+            self.put_first("CMAKE_PREFIX_PATH", &prefix);
+            self.environment.prefixes.push(prefix);
+        }
+        self.add_modules().await?;
+        for provision in &self.setup.provisions {
+            self.add_path(&provision.axis).await?;
+        }
+        if self.environment.variables != bare {
+            self.survey().await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn survey(&mut self) -> Result<(), Error> {
+        let survey = System::survey(&self.environment.sandbox, &self.environment.variables);
+        self.system = Arc::new(survey.await?);
+        Ok(())
+    }
+
+    /// Where the cell sees the `path` of its value for `axis`.
+    pub(super) fn path_of(&self, axis: &str) -> Option<PathBuf> {
+        let provision = self.setup.provisions.iter().find(|provision| provision.axis == axis)?;
+        Some(self.source.join(provision.path.as_ref()?))
+    }
+
+    /// An OS that kernelyard did not make is not its to change.
+    async fn check_apt_packages(&self) -> Result<(), Error> {
+        const MISSING: &str = r#"#!/bin/sh
+            for name; do dpkg-query -W -f '${Status}' -- "$name" | grep -q 'ok installed' || echo "$name"; done"#;
+        let (os, wanted) = (&self.setup.os, &self.setup.packages.apt);
+        if wanted.is_empty() || !matches!(os, Os::Host | Os::Root(_)) {
+            return Ok(());
+        }
+        let (sandbox, env) = (&self.environment.sandbox, &self.environment.variables);
+        match sandbox.ask("ask dpkg", MISSING, wanted.clone(), env).await?.lines().join(", ") {
+            missing if missing.is_empty() => Ok(()),
+            missing => Err(Error::Unavailable(format!(
+                "{os} lacks {missing}, and kernelyard installs `packages.apt` only into an `os` \
+                 that it makes, such as debian-13"
+            ))),
+        }
+    }
+
+    async fn add_modules(&mut self) -> Result<(), Error> {
+        let modules = self.setup.provisions.iter().flat_map(|it| it.modules.clone()).collect_vec();
+        if modules.is_empty() {
+            return Ok(());
+        }
+        for name in MODULE_SETTINGS.into_iter().filter(|_| self.setup.os == Os::Host) {
+            self.environment.variables.extend(setting(name).map(|value| (name.to_owned(), value)));
+        }
+        self.activate(None, &modules).await
+    }
+
+    async fn add_path(&mut self, axis: &str) -> Result<(), Error> {
+        let Some(prefix) = self.path_of(axis) else { return Ok(()) };
+        // An image that the file names has its own paths. Any other OS is shown the node's.
+        let is_nodes = !matches!(self.setup.os, Os::Image(_)) && !prefix.starts_with(&self.source);
+        if is_nodes && prefix.exists() {
+            self.environment.sandbox.show(&prefix, &prefix);
+        }
+        if self.environment.sandbox.look([prefix.clone()]).await?.is_empty() {
+            let (path, os) = (prefix.display(), &self.setup.os);
+            return Err(Error::Unavailable(format!(
+                "{os} has no {path}, the `path` of the {axis}"
+            )));
+        }
+        self.put_first("PATH", &prefix.join("bin"));
+        if ![axis::CMAKE, axis::TOOLKIT, axis::COMPILER].contains(&axis) {
+            self.put_first("CMAKE_PREFIX_PATH", &prefix);
+            self.environment.prefixes.push(prefix);
+        }
+        Ok(())
+    }
+}

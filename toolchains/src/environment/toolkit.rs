@@ -1,0 +1,108 @@
+//! Giving a cell its toolkits: the file's own, the OS's, or an installed one.
+
+use std::path::Path;
+
+use itertools::Itertools;
+use kernelyard_matrix::{Layout, NodeToolkit, Toolkit, axis};
+
+use super::{Assembly, Supplied};
+use crate::{Error, recipe::Content, text};
+
+impl Assembly<'_> {
+    pub(super) async fn add_toolkits(&mut self) -> Result<(), Error> {
+        let mut titles = Vec::new();
+        for wanted in &self.setup.toolkits {
+            let (supplied, title) = self.add_toolkit(wanted).await?;
+            self.environment.toolkits.push(supplied);
+            titles.push(title);
+        }
+        if let [above, below] = &self.environment.toolkits.clone()[..] {
+            self.stack(above, below).await?;
+        }
+        if !titles.is_empty() {
+            self.environment.tools.insert("toolkit".to_owned(), titles.iter().join(" + "));
+        }
+        Ok(())
+    }
+
+    async fn add_toolkit(&mut self, wanted: &Toolkit) -> Result<(Supplied, String), Error> {
+        let (setup, system) = (self.setup, self.system.clone());
+        let supplied = |root: Option<&Path>| Supplied {
+            toolkit: wanted.clone(),
+            root: root.map(Path::to_owned),
+        };
+        // In `a+b` the path is that of `a`, and `b` is looked for as if nothing were defined.
+        let is_first = setup.toolkits.first() == Some(wanted);
+        let is_provided = setup.is_provided(axis::TOOLKIT) && is_first;
+        if let Some(root) = self.path_of(axis::TOOLKIT).filter(|_| is_first) {
+            self.register(wanted, &root);
+            return Ok((supplied(Some(&root)), format!("{wanted} at {}", root.display())));
+        }
+
+        let layout = wanted.family.layout(setup.layout);
+        let components = if is_provided { &[][..] } else { &setup.components };
+        let own = NodeToolkit::best(&system.toolkits, wanted, components);
+        if let Some(own) = own.filter(|_| layout == Layout::Standard) {
+            self.register(wanted, &own.root);
+            let toolkit = Toolkit { family: own.family, version: Some(own.version.clone()) };
+            let title = format!("{own} at {}", own.root.display());
+            return Ok((Supplied { toolkit, ..supplied(Some(&own.root)) }, title));
+        }
+        // Packages and modules lay a toolkit out as they like; the audit will tell its version.
+        let is_in_sight =
+            wanted.family.kit().compilers.iter().any(|it| system.programs.contains_key(it));
+        if is_provided && (is_in_sight || wanted.family.kit().compilers.is_empty()) {
+            return Ok((supplied(None), wanted.to_string()));
+        }
+
+        let installable = Content::of_toolkit(wanted, setup).filter(|_| !is_provided);
+        let Some((Content::Tool(tool), wheels)) = installable else {
+            let place = setup.os.to_string();
+            let shortage = NodeToolkit::shortage(&system.toolkits, wanted, components, &place);
+            return Err(Error::Unavailable(shortage.unwrap_or_default()));
+        };
+        let toolchain = self.add_tool(tool).await?;
+        let (seen, root) = (toolchain.seen.clone(), toolchain.root());
+        match layout {
+            Layout::Conda => self.activate(Some(&root), &[]).await?,
+            _ => self.register(wanted, &root),
+        }
+        if let Some(wheels) = wheels {
+            let site_packages = self.install(wheels).await?.join("root");
+            self.put_first("PYTHONPATH", &site_packages);
+            self.environment.prefixes.push(site_packages);
+        }
+        // Some of what it shows are links to the packages beside it.
+        self.environment.prefixes.push(seen);
+        Ok((supplied(Some(&root)), wanted.to_string()))
+    }
+
+    /// Points one toolkit at the other that it runs on, as its users must.
+    async fn stack(&mut self, above: &Supplied, below: &Supplied) -> Result<(), Error> {
+        let Some(stack) = above.toolkit.family.kit().on.get(below.toolkit.family.name()) else {
+            return Ok(());
+        };
+        let mut root = above.root.clone();
+        if let Some(usr) = root.take_if(|root| root == Path::new("/usr")) {
+            let links = stack.apart.iter().map(|path| (path.clone(), text(usr.join(path))));
+            root = Some(self.install(Content::Links(links.collect())).await?.join("root"));
+        }
+        for (name, value) in &stack.env {
+            let value = match value.as_str() {
+                "{above}" => root.as_ref().map(text),
+                "{below}" => below.root.as_ref().map(text),
+                _ => Some(value.clone()),
+            };
+            self.environment.variables.extend(value.map(|value| (name.clone(), value)));
+        }
+        Ok(())
+    }
+
+    /// Does what the vendor's installer does, or tells its user to.
+    fn register(&mut self, toolkit: &Toolkit, root: &Path) {
+        self.put_first("PATH", &root.join("bin"));
+        if let Some(lib) = toolkit.family.kit().lib.as_ref().filter(|_| root != Path::new("/usr")) {
+            self.put_first("LD_LIBRARY_PATH", &root.join(lib));
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Running the programs that make and enter environments.
+
+use std::{process::Stdio, time::Duration};
+
+use itertools::Itertools;
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::{process::Command, time::timeout};
+
+use crate::Error;
+
+/// For a program that only looks something up.
+pub(crate) const BRIEFLY: Duration = Duration::from_secs(120);
+/// For one that downloads gigabytes.
+pub(crate) const AT_LENGTH: Duration = Duration::from_secs(3 * 60 * 60);
+
+/// What `command` prints, if it succeeds. Dropping the future asks it to clear up and stop.
+pub(crate) async fn output(
+    action: &str,
+    command: &mut Command,
+    limit: Duration,
+) -> Result<String, Error> {
+    let program = command.as_std().get_program().display().to_string();
+    let failed = |cause| Error::Failed { action: action.to_owned(), cause };
+    let streams = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let child = streams.process_group(0).spawn();
+    let child = child.map_err(|error| failed(format!("cannot start {program}: {error}")))?;
+    let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
+    let output = timeout(limit, child.wait_with_output()).await;
+    let output =
+        output.map_err(|_| failed(format!("{program} took over {} s", limit.as_secs())))?;
+    group.0 = None;
+    let output = output.map_err(Error::to(action))?;
+    if output.status.success() {
+        return Ok(String::from_utf8_lossy(&output.stdout).into_owned());
+    }
+    let complaint = complaint(&String::from_utf8_lossy(&output.stderr));
+    Err(failed(complaint.unwrap_or_else(|| format!("{program} ended with {}", output.status))))
+}
+
+/// apt's first error, which its wrappers bury under their own; or else the last lines.
+fn complaint(stderr: &str) -> Option<String> {
+    let lines = stderr.lines().map(str::trim).filter(|line| !line.is_empty());
+    let of_apt = lines.clone().find(|line| line.starts_with("E: ")).map(str::to_owned);
+    of_apt.or_else(|| Some(lines.tail(4).join(" "))).filter(|text| !text.is_empty())
+}
+
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(group) = self.0 {
+            // It fails if the group is empty already.
+            let _ = kill_process_group(group, Signal::TERM);
+        }
+    }
+}

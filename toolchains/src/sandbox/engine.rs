@@ -1,0 +1,141 @@
+//! The command lines of Docker, podman and apptainer.
+
+use itertools::Itertools;
+use kernelyard_matrix::{Backend, Gpu, Vendor};
+use rustix::process::{getgid, getgroups, getuid};
+use serde::{Deserialize, Serialize};
+use tokio::process::Command;
+
+use super::{Entrance, Launch, Mount};
+use crate::{
+    Error,
+    program::{self, BRIEFLY},
+    text,
+};
+
+/// Its client runs in the agent's own environment, which holds its settings.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Engine(pub(super) Backend);
+
+impl Engine {
+    pub(crate) fn of(backend: Backend) -> Option<Self> {
+        Backend::ENGINES.contains(&backend).then_some(Self(backend))
+    }
+
+    pub(super) fn command<'a>(&self, arguments: impl IntoIterator<Item = &'a str>) -> Command {
+        let mut command = Command::new(self.0.to_string());
+        command.args(arguments).env_remove("APPTAINER_BIND").env_remove("APPTAINER_BINDPATH");
+        command
+    }
+
+    pub(crate) async fn answer(&self) -> Result<(), Error> {
+        let action = format!("use {}", self.0);
+        program::output(&action, &mut self.command(["version"]), BRIEFLY).await.map(drop)
+    }
+
+    /// Runs `launch` on top of the image's own variables, or with `alone`, instead of them.
+    pub(super) fn enter(
+        &self,
+        image: &str,
+        mounts: &[Mount],
+        launch: &Launch,
+        alone: bool,
+    ) -> Entrance {
+        let mut entrance = match self.0 {
+            Backend::Apptainer => self.exec(mounts, launch),
+            _ => self.run(launch),
+        };
+        let command = &mut entrance.command;
+        for Mount { from, to, writable } in mounts {
+            let field = |name, path| format!("\"{name}={}\"", text(path).replace('"', "\"\""));
+            let fields = ["type=bind".to_owned(), field("source", from), field("destination", to)];
+            let access = (!writable).then(|| "readonly".to_owned());
+            command.arg("--mount").arg(fields.into_iter().chain(access).join(","));
+        }
+        command.args([image, "env"]).args(alone.then_some("-i"));
+        command.args(launch.env.iter().map(|(name, value)| format!("{name}={value}")));
+        command.args(launch.arguments);
+        entrance
+    }
+
+    /// `run`, up to the mounts.
+    fn run(&self, launch: &Launch) -> Entrance {
+        let (mut command, container) = self.container();
+        command.args(["--rm", "--init", "--interactive", "--log-driver=none"]);
+        command.args(launch.on_terminal.then_some("--tty")).arg("--workdir").arg(launch.folder);
+        // Files in the job's tree must be the agent's. podman maps its root to whoever runs it.
+        let is_docker = self.0 == Backend::Docker;
+        let (user, group) = if is_docker { (getuid().as_raw(), getgid().as_raw()) } else { (0, 0) };
+        command.arg(format!("--user={user}:{group}"));
+
+        let nvidia = of_vendor(launch.gpus, Vendor::Nvidia).map(|gpu| &gpu.id).collect_vec();
+        match nvidia[..] {
+            [] => &mut command,
+            _ if is_docker => command.arg(format!("--gpus=\"device={}\"", nvidia.iter().join(","))),
+            _ => command.args(nvidia.iter().map(|id| format!("--device=nvidia.com/gpu={id}"))),
+        };
+        if of_vendor(launch.gpus, Vendor::Amd).next().is_some() {
+            command.args(["--device=/dev/kfd", "--device=/dev/dri"]);
+            let groups =
+                getgroups().unwrap_or_default().into_iter().map(|it| it.as_raw().to_string());
+            let groups = if is_docker { groups.collect() } else { vec!["keep-groups".to_owned()] };
+            command.args(groups.iter().map(|group| format!("--group-add={group}")));
+        }
+        Entrance { command, container: Some(container), own_failure: Some(125) }
+    }
+
+    /// The start of any `run`, and what removes its container.
+    pub(super) fn container(&self) -> (Command, Container) {
+        let name = format!("kernelyard-{}", uuid::Uuid::new_v4().simple());
+        let mut command = self.command(["run", "--name", &name]);
+        command.args(["--pull=never", "--network=host", "--entrypoint="]);
+        // podman would pass the agent's proxy variables in, and a commit would keep them.
+        command.args((self.0 == Backend::Podman).then_some("--http-proxy=false"));
+        (command, Container { engine: *self, name, is_gone: false })
+    }
+
+    /// apptainer's `exec`, up to the mounts.
+    fn exec(&self, mounts: &[Mount], launch: &Launch) -> Entrance {
+        let mut command =
+            self.command(["--quiet", "exec", "--containall", "--cleanenv", "--no-eval"]);
+        command.args(["--no-mount", "home,cwd,hostfs", "--pwd"]).arg(launch.folder);
+        // Without a folder for it, /tmp holds 64 MB.
+        for job in mounts.iter().filter(|mount| mount.writable) {
+            command.arg("--workdir").arg(&job.from);
+        }
+        for (vendor, option) in [(Vendor::Nvidia, "--nv"), (Vendor::Amd, "--rocm")] {
+            command.args(of_vendor(launch.gpus, vendor).next().map(|_| option));
+        }
+        // apptainer fails with 255, but so do a project's programs.
+        Entrance { command, container: None, own_failure: None }
+    }
+}
+
+fn of_vendor(gpus: &[Gpu], vendor: Vendor) -> impl Iterator<Item = &Gpu> {
+    gpus.iter().filter(move |gpu| gpu.vendor == vendor)
+}
+
+/// A container outlives a client that is killed, so it is removed when this is dropped.
+pub struct Container {
+    engine: Engine,
+    pub(super) name: String,
+    is_gone: bool,
+}
+
+impl Container {
+    /// Its command has ended by itself, and the engine has removed it.
+    pub fn has_ended(mut self) {
+        self.is_gone = true;
+    }
+}
+
+impl Drop for Container {
+    fn drop(&mut self) {
+        if !self.is_gone {
+            let mut command = self.engine.command(["rm", "--force", &self.name]).into_std();
+            command.args((self.engine.0 == Backend::Podman).then_some("--time=0"));
+            // It fails if the container never started.
+            let _ = command.output();
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Images: getting one, adding packages to it, and knowing whether the engine still has it.
+
+use std::{collections::BTreeMap, fs, path::Path};
+
+use itertools::Itertools;
+use kernelyard_matrix::{Backend, Os, recipes::Manager};
+use serde::{Deserialize, Serialize};
+
+use super::{Engine, Entrance, Launch, Mount, variables};
+use crate::{
+    Error,
+    cache::Manifest,
+    program::{self, AT_LENGTH, BRIEFLY},
+    sources::{Site, mirrors},
+    text,
+};
+
+/// What engines put into every container's environment.
+const ENGINES_OWN: [&str; 7] =
+    ["APPTAINER", "SINGULARITY", "PS1", "PROMPT_COMMAND", "TERM", "container", "USER"];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Image {
+    engine: Engine,
+    /// As the file or the recipe names it.
+    base: String,
+    /// The id that `base` had. apptainer keeps none.
+    base_id: Option<String>,
+    /// What to run: an id, or apptainer's folder.
+    pub name: String,
+    /// Its own, which its users have too.
+    pub variables: BTreeMap<String, String>,
+}
+
+impl Image {
+    pub(crate) async fn make(
+        site: Site<'_>,
+        backend: Backend,
+        os: &Os,
+        packages: &[String],
+    ) -> Result<Manifest, Error> {
+        let (base, manager) = match (os, os.release()) {
+            (_, Some(release)) => (release.image, release.manager),
+            (Os::Image(name), None) => (name.clone(), Manager::Apt),
+            _ => return Err(Error::Unavailable(format!("{os} is no image"))),
+        };
+        let engine = Engine::of(backend)
+            .ok_or_else(|| Error::Unavailable(format!("{backend} runs no image")))?;
+        let script = match packages {
+            [] => None,
+            _ => Some(script(manager, packages, &mirrors::for_apt().await)),
+        };
+        let mut image =
+            Self { engine, base, base_id: None, name: String::new(), variables: BTreeMap::new() };
+        match backend {
+            Backend::Apptainer => image.build(site, script).await?,
+            _ => image.pull_and_commit(site, script).await?,
+        }
+
+        let (arguments, env) = (["env".to_owned(), "-0".to_owned()], BTreeMap::new());
+        let launch = Launch::of_our_own(&arguments, &env);
+        let listing = image.engine.enter(&image.name, &[], &launch, false);
+        image.variables = variables(&listing.output(&site.action()).await?);
+        image.variables.retain(|name, _| {
+            !ENGINES_OWN.iter().any(|own| name.starts_with(own))
+                && !name.to_lowercase().ends_with("_proxy")
+        });
+
+        let listing = ["/bin/sh", "-c", include_str!("../scripts/packages.sh")].map(str::to_owned);
+        let listing = image.enter(&[], &Launch::of_our_own(&listing, &image.variables));
+        let mut packages =
+            listing.output(&site.action()).await?.lines().map(str::to_owned).collect_vec();
+        packages.extend(image.base_id.iter().map(|id| format!("{}={id}=image", image.base)));
+        Ok(Manifest { packages, image: Some(image), ..Manifest::default() })
+    }
+
+    async fn pull_and_commit(
+        &mut self,
+        site: Site<'_>,
+        script: Option<String>,
+    ) -> Result<(), Error> {
+        let (action, engine) = (site.action(), &self.engine);
+        if self.id_of(&self.base).await.is_err() {
+            let mut pull = engine.command(["pull", "--quiet", &self.base]);
+            program::output(&action, &mut pull, AT_LENGTH).await?;
+        }
+        self.name = self.id_of(&self.base).await?;
+        self.base_id = Some(self.name.clone());
+        let Some(script) = script else { return Ok(()) };
+
+        // On the command line the script would become part of the image, proxy passwords and all.
+        let path = site.folder.join("install.sh");
+        fs::write(&path, script).map_err(Error::at(&path))?;
+        let (mut run, container) = engine.container();
+        run.arg(format!("--volume={}:/kernelyard-install.sh:ro", path.display()));
+        run.args(["--user=0:0", &self.name, "/bin/sh", "/kernelyard-install.sh"]);
+        program::output(&action, &mut run, AT_LENGTH).await?;
+        fs::remove_file(&path).map_err(Error::at(&path))?;
+        // With a name it is safe from the engine's own pruning, and tells people whose it is.
+        let name = format!("localhost/kernelyard:{}", container.name);
+        let mut commit = engine.command(["commit", &container.name, &name]);
+        program::output(&action, &mut commit, AT_LENGTH).await?;
+        self.name = name;
+        Ok(())
+    }
+
+    /// Makes a folder rather than a SIF file, which only root or FUSE could mount.
+    async fn build(&mut self, site: Site<'_>, script: Option<String>) -> Result<(), Error> {
+        let build = async |folder: &Path, from: String| {
+            let mut build = self.engine.command(["build", "--sandbox", "--fix-perms"]);
+            program::output(&site.action(), build.arg(folder).arg(from), AT_LENGTH).await
+        };
+        let is_local = self.base.starts_with(['/', '.']) || self.base.contains("://");
+        let from = if is_local { self.base.clone() } else { format!("docker://{}", self.base) };
+        let [root, base, definition] = ["root", "base", "root.def"].map(|it| site.folder.join(it));
+        match script {
+            None => _ = build(&root, from).await?,
+            Some(script) => {
+                build(&base, from).await?;
+                let steps =
+                    format!("Bootstrap: localimage\nFrom: {}\n%post\n{script}", base.display());
+                fs::write(&definition, steps).map_err(Error::at(&definition))?;
+                build(&root, text(&definition)).await?;
+                let cleared = fs::remove_dir_all(&base).and_then(|()| fs::remove_file(&definition));
+                cleared.map_err(Error::at(&base))?;
+            }
+        }
+        self.name = text(root);
+        Ok(())
+    }
+
+    /// The image, once its toolchain has been moved to `folder`.
+    pub(crate) fn found_at(mut self, folder: &Path) -> Self {
+        if self.engine.0 == Backend::Apptainer {
+            self.name = text(folder.join("root"));
+        }
+        self
+    }
+
+    /// Whether the engine still has it, and has no newer base under the same name.
+    pub(crate) async fn is_current(&self) -> bool {
+        let Some(base_id) = &self.base_id else { return true };
+        let (own, base) = tokio::join!(self.id_of(&self.name), self.id_of(&self.base));
+        own.is_ok() && base.ok().is_none_or(|id| id == *base_id)
+    }
+
+    /// Only an image that kernelyard made: one that it pulled may have other users.
+    pub(crate) async fn remove(&self) {
+        if self.base_id.as_ref().is_some_and(|base| *base != self.name) {
+            let mut remove = self.engine.command(["rmi", &self.name]);
+            if let Err(error) = program::output("remove an image", &mut remove, BRIEFLY).await {
+                tracing::info!("{error}");
+            }
+        }
+    }
+
+    async fn id_of(&self, name: &str) -> Result<String, Error> {
+        let mut inspect = self.engine.command(["image", "inspect", "--format={{.Id}}", name]);
+        Ok(program::output(&format!("find {name}"), &mut inspect, BRIEFLY).await?.trim().to_owned())
+    }
+
+    pub(super) fn enter(&self, mounts: &[Mount], launch: &Launch) -> Entrance {
+        self.engine.enter(&self.name, mounts, launch, true)
+    }
+}
+
+fn script(manager: Manager, packages: &[String], proxies: &BTreeMap<String, String>) -> String {
+    let quoted = |word: &String| format!("'{}'", word.replace('\'', r"'\''"));
+    let exports = proxies.iter().map(|(name, url)| format!("export {name}={}\n", quoted(url)));
+    let install = match manager {
+        Manager::Apt => {
+            "export DEBIAN_FRONTEND=noninteractive\n\
+             apt-get update --quiet\napt-get install --quiet --yes --no-install-recommends"
+        }
+        Manager::Dnf => "dnf install --quiet --assumeyes --setopt=install_weak_deps=False",
+    };
+    format!("set -e\n{}{install} {}\n", exports.format(""), packages.iter().map(quoted).join(" "))
+}

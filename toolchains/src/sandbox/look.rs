@@ -1,0 +1,52 @@
+//! Looking at files as a cell sees them, which in an image only a command can do.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+};
+
+use itertools::Itertools;
+
+use super::Sandbox;
+use crate::{Error, system::SYSTEM_PATH, text};
+
+/// As many as safely fit on one command line.
+const PATHS_AT_ONCE: usize = 2000;
+
+/// A file that exists.
+#[derive(Clone, Debug, Default)]
+pub struct Sight {
+    /// Where its links lead.
+    pub real: PathBuf,
+    /// Of a header, the lines about versions.
+    pub excerpt: String,
+}
+
+impl Sight {
+    pub fn defined(&self, name: &str) -> Option<u32> {
+        self.excerpt.lines().find_map(|line| match line.split_whitespace().next_tuple()? {
+            ("#define", defined, value) if defined == name => value.parse().ok(),
+            _ => None,
+        })
+    }
+}
+
+impl Sandbox {
+    /// Those of `paths` that exist.
+    pub async fn look(
+        &self,
+        paths: impl IntoIterator<Item = PathBuf>,
+    ) -> Result<HashMap<PathBuf, Sight>, Error> {
+        let paths = paths.into_iter().map(text).unique().collect_vec();
+        let env = BTreeMap::from([("PATH".to_owned(), SYSTEM_PATH.join(":"))]);
+        let mut sights = HashMap::new();
+        for paths in paths.chunks(PATHS_AT_ONCE) {
+            let script = include_str!("../scripts/look.sh");
+            let answer = self.ask("look at the cell's files", script, paths.to_vec(), &env).await?;
+            sights.extend(answer.split('\0').tuples().map(|(path, real, excerpt)| {
+                (path.into(), Sight { real: real.into(), excerpt: excerpt.to_owned() })
+            }));
+        }
+        Ok(sights)
+    }
+}

@@ -1,0 +1,156 @@
+//! Starting a command on a cell's OS. This is the one interface to all back ends.
+
+mod bubblewrap;
+mod engine;
+mod image;
+mod look;
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use kernelyard_matrix::Gpu;
+use tokio::process::Command;
+
+pub use self::{engine::Container, look::Sight};
+pub(crate) use self::{engine::Engine, image::Image};
+use crate::{
+    Error,
+    program::{self, BRIEFLY},
+};
+
+/// Build trees hold absolute paths, so every sandbox shows a job's tree at the same one.
+const JOB: &str = "/kernelyard/job";
+
+pub(crate) fn toolchain_path(name: &str) -> PathBuf {
+    Path::new("/kernelyard/toolchains").join(name)
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Sandbox {
+    pub(crate) way: Way,
+    mounts: Vec<Mount>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Way {
+    #[default]
+    Host,
+    Root {
+        bwrap: PathBuf,
+        root: PathBuf,
+    },
+    Image(Image),
+}
+
+#[derive(Clone, Debug)]
+struct Mount {
+    from: PathBuf,
+    to: PathBuf,
+    writable: bool,
+}
+
+/// A command as the cell sees it.
+pub struct Launch<'a> {
+    /// Never empty.
+    pub arguments: &'a [String],
+    /// All of it: nothing is inherited.
+    pub env: &'a BTreeMap<String, String>,
+    pub folder: &'a Path,
+    pub gpus: &'a [Gpu],
+    /// Whether a person is to type into it.
+    pub on_terminal: bool,
+}
+
+/// What to run on the node.
+pub struct Entrance {
+    pub command: Command,
+    pub container: Option<Container>,
+    /// The exit status by which the sandbox says that it failed itself.
+    pub own_failure: Option<i32>,
+}
+
+impl Sandbox {
+    pub(crate) fn new(way: Way) -> Self {
+        Self { way, mounts: Vec::new() }
+    }
+
+    /// Lets commands write to a job's `tree`, and returns where they see it.
+    pub fn admit(&mut self, tree: &Path) -> PathBuf {
+        self.mounts.retain(|mount| !mount.to.starts_with(JOB));
+        self.mount(tree, JOB.into(), true)
+    }
+
+    /// Lets commands read the source until its tree is admitted, and returns where they see it.
+    pub(crate) fn show_source(&mut self, source: &Path) -> PathBuf {
+        self.mount(source, Path::new(JOB).join("source"), false)
+    }
+
+    pub(crate) fn show(&mut self, from: &Path, to: &Path) {
+        self.mount(from, to.to_owned(), false);
+    }
+
+    fn mount(&mut self, from: &Path, to: PathBuf, writable: bool) -> PathBuf {
+        if let Way::Host = self.way {
+            return from.to_owned();
+        }
+        if !self.mounts.iter().any(|mount| mount.to == to) {
+            self.mounts.push(Mount { from: from.to_owned(), to: to.clone(), writable });
+        }
+        to
+    }
+
+    pub fn enter(&self, launch: &Launch) -> Entrance {
+        let plain = |command| Entrance { command, container: None, own_failure: None };
+        match &self.way {
+            Way::Host => {
+                let mut command = Command::new(&launch.arguments[0]);
+                command.args(&launch.arguments[1..]).current_dir(launch.folder);
+                command.env_clear().envs(launch.env);
+                plain(command)
+            }
+            Way::Root { bwrap, root } => {
+                plain(bubblewrap::enter(bwrap, root, &self.mounts, launch))
+            }
+            Way::Image(image) => image.enter(&self.mounts, launch),
+        }
+    }
+
+    /// What one of our own scripts prints.
+    pub(crate) async fn ask(
+        &self,
+        action: &str,
+        script: &str,
+        arguments: impl IntoIterator<Item = String>,
+        env: &BTreeMap<String, String>,
+    ) -> Result<String, Error> {
+        let shell = script.lines().next().unwrap_or_default().trim_start_matches("#!");
+        let start = [shell, "-c", script, "kernelyard"].map(str::to_owned);
+        let arguments: Vec<_> = start.into_iter().chain(arguments).collect();
+        self.enter(&Launch::of_our_own(&arguments, env)).output(action).await
+    }
+}
+
+impl<'a> Launch<'a> {
+    fn of_our_own(arguments: &'a [String], env: &'a BTreeMap<String, String>) -> Self {
+        Self { arguments, env, folder: Path::new("/"), gpus: &[], on_terminal: false }
+    }
+}
+
+impl Entrance {
+    async fn output(mut self, action: &str) -> Result<String, Error> {
+        let output = program::output(action, &mut self.command, BRIEFLY).await?;
+        self.container.into_iter().for_each(Container::has_ended);
+        Ok(output)
+    }
+}
+
+/// Reads the output of `env -0`, less what the shell that ran it adds.
+pub(crate) fn variables(listing: &str) -> BTreeMap<String, String> {
+    const PASSING: [&str; 6] = ["_", "PWD", "OLDPWD", "SHLVL", "HOSTNAME", "HOME"];
+    let pairs = listing.split('\0').filter_map(|pair| pair.split_once('='));
+    let lasting =
+        pairs.filter(|(name, _)| !PASSING.contains(name) && !name.starts_with("BASH_FUNC_"));
+    lasting.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+}

@@ -1,0 +1,87 @@
+//! The versions that can be installed, kept on disk so that most runs need not ask.
+
+use std::{fs, io::Write, time::Duration};
+
+use itertools::Itertools;
+use kernelyard_matrix::{Catalogue, Version, recipes::BOOK};
+use rattler_conda_types::{Matches, PackageRecord};
+
+use super::conda::{self, Conda};
+use crate::{Cache, Error};
+
+const FILE: &str = "catalogue.json";
+const FRESH_FOR: Duration = Duration::from_secs(60 * 60);
+
+pub struct CachedCatalogue {
+    pub catalogue: Catalogue,
+    pub is_fresh: bool,
+}
+
+impl Cache {
+    /// The catalogue as it was last fetched. This never uses the network.
+    pub fn cached_catalogue(&self) -> Option<CachedCatalogue> {
+        let path = self.root.join(FILE);
+        let catalogue: Catalogue = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
+        let age = path.metadata().ok()?.modified().ok()?.elapsed();
+        // Another version of kernelyard may have listed fewer tools.
+        let is_whole = listed_tools().all(|(tool, ..)| catalogue.contains_key(tool));
+        Some(CachedCatalogue {
+            catalogue,
+            is_fresh: is_whole && age.is_ok_and(|it| it < FRESH_FOR),
+        })
+    }
+
+    pub async fn fetch_catalogue(&self) -> Result<Catalogue, Error> {
+        let anchors = BOOK.toolkits.values().filter_map(|kit| kit.anchor.as_ref());
+        let parts = BOOK.components.values().filter_map(|component| component.conda.first());
+        let names = listed_tools().map(|(_, package, _)| package).chain(anchors).chain(parts);
+        let found = Conda::new(self)?.query(conda::specs(names)?, false).await?;
+        let builds = found.iter().flat_map(|subdir| subdir.iter()).map(|it| &it.package_record);
+        let builds = builds.into_group_map_by(|build| build.name.as_normalized());
+        let builds_of = |name: &str| builds.get(name).map_or(&[][..], Vec::as_slice);
+
+        let tools = listed_tools().map(|(tool, package, precision)| {
+            (tool.clone(), releases(builds_of(package).iter().copied(), precision))
+        });
+        let mut catalogue: Catalogue = tools.collect();
+        for (name, component) in &BOOK.components {
+            let anchor = BOOK.toolkits[&component.toolkit].anchor.as_ref();
+            let Some((anchor, package)) = anchor.zip(component.conda.first()) else { continue };
+            let fitting = builds_of(anchor)
+                .iter()
+                .copied()
+                .filter(|toolkit| builds_of(package).iter().any(|build| goes_with(build, toolkit)));
+            let mut fitting = releases(fitting, BOOK.tools[&component.toolkit].precision);
+            fitting.retain(|release| catalogue[&component.toolkit].contains(release));
+            catalogue.insert(name.clone(), fitting);
+        }
+
+        let path = self.root.join(FILE);
+        let save = || {
+            let mut file = tempfile::NamedTempFile::new_in(&self.root)?;
+            file.write_all(&serde_json::to_vec(&catalogue)?)?;
+            Ok(file.persist(&path)?)
+        };
+        save().map_err(Error::at(&path))?;
+        Ok(catalogue)
+    }
+}
+
+/// Each with the package that lists its releases, and their precision.
+fn listed_tools() -> impl Iterator<Item = (&'static String, &'static String, usize)> {
+    BOOK.tools.iter().filter_map(|(name, it)| Some((name, it.listed_by.as_ref()?, it.precision)))
+}
+
+/// Release candidates have letters in their versions, and so drop out.
+fn releases<'a>(builds: impl Iterator<Item = &'a PackageRecord>, precision: usize) -> Vec<Version> {
+    let versions = builds.filter_map(|build| build.version.to_string().parse::<Version>().ok());
+    versions.map(|version| version.truncated(precision)).sorted().dedup().collect()
+}
+
+/// Whether `build` asks for this very `anchor`, the package that stands for a toolkit's release.
+fn goes_with(build: &PackageRecord, anchor: &PackageRecord) -> bool {
+    let name = Some(anchor.name.as_normalized());
+    let demands = build.depends.iter().filter(|spec| spec.split(' ').next() == name);
+    conda::specs(demands)
+        .is_ok_and(|all| !all.is_empty() && all.iter().all(|it| it.matches(anchor)))
+}

@@ -1,0 +1,140 @@
+//! Listing, solving and installing conda-forge's packages, with rattler.
+
+use std::{path::PathBuf, time::Duration};
+
+use rattler::{install::Installer, package_cache::PackageCache};
+use rattler_conda_types::{
+    Channel, ChannelConfig, GenericVirtualPackage, MatchSpec, ParseStrictness, RepoDataRecord,
+    Subdir,
+};
+use rattler_repodata_gateway::{Gateway, RepoData};
+use rattler_solve::{SolverImpl, SolverTask, resolvo};
+use rattler_virtual_packages::{Archspec, LibC, Linux, VirtualPackage};
+
+use super::{Site, downloads::Downloads, mirrors};
+use crate::{Cache, Error, Recipe, cache::Manifest};
+
+/// A server that says nothing for this long has failed.
+const SILENCE: Duration = Duration::from_secs(60);
+/// The oldest C library among the built-in systems. One toolchain serves them all.
+const SANDBOX_GLIBC: &str = "2.28";
+
+pub(crate) fn platform() -> Subdir {
+    Subdir::current().unwrap_or(Subdir::NoArch)
+}
+
+/// Holds the channel's index in memory, so it is made for one task and then dropped.
+pub(crate) struct Conda {
+    packages: PathBuf,
+    channel: Channel,
+    client: reqwest::Client,
+    gateway: Gateway,
+}
+
+impl Conda {
+    pub(crate) fn new(cache: &Cache) -> Result<Self, Error> {
+        let mut config = ChannelConfig::default_with_root_dir(cache.root.clone());
+        if let Some(mirror) = mirrors::conda() {
+            config.channel_alias =
+                url::Url::parse(&format!("{}/", mirror.trim_end_matches('/')))
+                    .map_err(Error::to(format!("use `{mirror}` as a mirror of conda-forge")))?;
+        }
+        let client = reqwest::Client::builder()
+            .user_agent(concat!("kernelyard/", env!("CARGO_PKG_VERSION")))
+            .connect_timeout(SILENCE / 4)
+            .read_timeout(SILENCE)
+            .build()
+            .map_err(Error::to("set up downloads"))?;
+        Ok(Self {
+            packages: cache.packages(),
+            channel: Channel::from_name("conda-forge", &config),
+            gateway: Gateway::builder()
+                .with_client(client.clone())
+                .with_cache_dir(cache.root.join("index"))
+                .finish(),
+            client,
+        })
+    }
+
+    /// Every build of the packages that `specs` name and, if `recursive`, of their dependencies.
+    pub(crate) async fn query(
+        &self,
+        specs: Vec<MatchSpec>,
+        recursive: bool,
+    ) -> Result<Vec<RepoData>, Error> {
+        let query = self.gateway.query([self.channel.clone()], [platform(), Subdir::NoArch], specs);
+        let found =
+            query.recursive(recursive).await.map_err(Error::to("list conda-forge's packages"))?;
+        Ok(found.into_iter().collect())
+    }
+
+    /// Whether the channel has the recipe's first package in the version asked for.
+    pub(crate) async fn has(&self, recipe: &Recipe) -> Result<bool, Error> {
+        let found = self.query(specs(recipe.content.conda_specs().iter().take(1))?, false).await?;
+        Ok(found.iter().any(|subdir| !subdir.is_empty()))
+    }
+
+    pub(crate) async fn solve(&self, recipe: &Recipe) -> Result<Vec<RepoDataRecord>, Error> {
+        let specs = specs(recipe.content.conda_specs().iter())?;
+        let available = self.query(specs.clone(), true).await?;
+        let virtual_packages = machine(recipe.sandboxed);
+        let solve = move || {
+            let task = SolverTask { specs, virtual_packages, ..SolverTask::from_iter(&available) };
+            resolvo::Solver.solve(task)
+        };
+        let solution = tokio::task::spawn_blocking(solve).await.expect("the solver does not panic");
+        Ok(solution.map_err(Error::to(format!("find packages for {recipe}")))?.records)
+    }
+
+    pub(crate) fn is_downloaded(&self, record: &RepoDataRecord) -> bool {
+        self.packages.join(identity(record).join("-")).exists()
+    }
+
+    /// Installs into the site's folder called `prefix`, with the paths that cells will see.
+    pub(crate) async fn install(&self, site: Site<'_>, prefix: &str) -> Result<Manifest, Error> {
+        let records = self.solve(site.recipe).await?;
+        let spelt = |joint| records.iter().map(|record| identity(record).join(joint)).collect();
+        let manifest =
+            Manifest { packages: spelt("="), downloads: spelt("-"), ..Manifest::default() };
+        let bytes = records.iter().filter(|record| !self.is_downloaded(record)).map(size).sum();
+        Installer::new()
+            .with_download_client(self.client.clone())
+            .with_package_cache(PackageCache::new(&self.packages))
+            .with_alternative_target_prefix(site.seen.join(prefix))
+            .with_reporter(Downloads::new(site.recipe.to_string(), bytes, site.progress.clone()))
+            .install(site.folder.join(prefix), records)
+            .await
+            .map_err(Error::to(site.action()))?;
+        Ok(manifest)
+    }
+}
+
+fn identity(record: &RepoDataRecord) -> [String; 3] {
+    let package = &record.package_record;
+    [
+        package.name.as_normalized().to_owned(),
+        package.version.to_string(),
+        package.build.to_string(),
+    ]
+}
+
+pub(crate) fn size(record: &RepoDataRecord) -> u64 {
+    record.package_record.size.unwrap_or(0)
+}
+
+pub(crate) fn specs(texts: impl Iterator<Item = impl AsRef<str>>) -> Result<Vec<MatchSpec>, Error> {
+    let specs = texts.map(|text| MatchSpec::from_str(text.as_ref(), ParseStrictness::Lenient));
+    specs.collect::<Result<_, _>>().map_err(Error::to("read the name of a conda package"))
+}
+
+/// What packages may ask of the machine. GPUs are left out: a toolchain is the same without one.
+fn machine(sandboxed: bool) -> Vec<GenericVirtualPackage> {
+    let linux = Linux::current().ok().flatten().map(VirtualPackage::from);
+    let libc = match SANDBOX_GLIBC.parse() {
+        Ok(version) if sandboxed => Some(LibC { family: "glibc".to_owned(), version }),
+        _ => LibC::current().ok().flatten(),
+    };
+    let libc = libc.map(VirtualPackage::from);
+    let always = [VirtualPackage::Unix, Archspec::current().into()];
+    always.into_iter().chain(linux).chain(libc).map(Into::into).collect()
+}

@@ -1,0 +1,95 @@
+//! Where toolchains come from, and making one from its recipe.
+
+mod catalogue;
+pub(crate) mod conda;
+mod debian;
+mod downloads;
+pub(crate) mod mirrors;
+mod wheels;
+
+use std::{fs, path::Path};
+
+use itertools::Itertools;
+use kernelyard_matrix::Backend;
+
+pub use self::catalogue::CachedCatalogue;
+use self::conda::Conda;
+use crate::{
+    Cache, Error, Progress, Recipe,
+    cache::Manifest,
+    layout,
+    recipe::{Content, Tool},
+    sandbox::Image,
+};
+
+/// An installation under way.
+#[derive(Clone, Copy)]
+pub(crate) struct Site<'a> {
+    pub cache: &'a Cache,
+    pub recipe: &'a Recipe,
+    /// Empty at first.
+    pub folder: &'a Path,
+    /// Where cells will see what is now in `folder`.
+    pub seen: &'a Path,
+    pub progress: &'a Progress,
+}
+
+impl Site<'_> {
+    pub(crate) fn action(&self) -> String {
+        format!("install {}", self.recipe)
+    }
+}
+
+pub(crate) async fn install(site: Site<'_>) -> Result<Manifest, Error> {
+    let manifest = match &site.recipe.content {
+        Content::Tool(tool) => install_tool(site, tool).await?,
+        Content::Packages { pip, .. } => {
+            let mut manifest = Conda::new(site.cache)?.install(site, "root").await?;
+            manifest.packages.extend(wheels::add_to_prefix(site, pip).await?);
+            manifest
+        }
+        Content::Wheels(specs) => Manifest {
+            packages: wheels::unpack(site, specs, "root", &[]).await?,
+            ..Manifest::default()
+        },
+        Content::Links(links) => {
+            let link = |(path, target): (&String, _)| {
+                layout::link(&site.folder.join("root"), path, target)
+            };
+            let mut links = links.iter().map(|(path, target)| (path, target.as_str()));
+            links.try_for_each(link).map_err(Error::at(site.folder))?;
+            Manifest::default()
+        }
+        Content::System { os, packages, backend: Backend::Bubblewrap } => {
+            debian::make_root(site, os, packages).await?
+        }
+        Content::System { os, packages, backend } => {
+            Image::make(site, *backend, os, packages).await?
+        }
+    };
+    let packages = manifest.packages.iter().cloned().sorted().collect();
+    Ok(Manifest { title: site.recipe.to_string(), packages, ..manifest })
+}
+
+async fn install_tool(site: Site<'_>, tool: &Tool) -> Result<Manifest, Error> {
+    let (conda, method) = (Conda::new(site.cache)?, tool.method());
+    let wheel = method.wheel.as_ref().zip(tool.version.as_ref());
+    let manifest = match wheel.filter(|(wheel, release)| wheel.releases.contains(release)) {
+        Some((wheel, _)) if !conda.has(site.recipe).await? => {
+            wheels::install_tool(site, tool, wheel).await?
+        }
+        _ => conda.install(site, layout::prefix_of(tool)).await?,
+    };
+    let arrange = || {
+        let unwanted = method.prune.iter().map(|path| site.folder.join("prefix").join(path));
+        unwanted.filter(|path| path.exists()).try_for_each(fs::remove_dir_all)?;
+        layout::arrange(tool, site.folder)
+    };
+    arrange().map_err(Error::at(site.folder))?;
+
+    let listed = manifest.packages.iter().find_map(|package| {
+        let (name, version) = package.split('=').next_tuple()?;
+        version.parse().ok().filter(|_| Some(name) == method.listed_by.as_deref())
+    });
+    Ok(Manifest { release: manifest.release.clone().or(listed), ..manifest })
+}

@@ -1,0 +1,104 @@
+//! Installing wheels with uv, which comes from conda-forge like any other tool.
+
+use std::{fs, io, os::unix::fs::symlink, path::Path};
+
+use itertools::Itertools;
+use kernelyard_matrix::{Os, Version, recipes::Wheel};
+use tokio::process::Command;
+
+use super::{Site, mirrors};
+use crate::{
+    Error, Recipe,
+    cache::{Manifest, Toolchain, names_in},
+    program::{self, AT_LENGTH, BRIEFLY},
+    recipe::{Content, Tool},
+    system::leading_version,
+    text,
+};
+
+/// Unpacks wheels into the site's folder called `target`, and returns them as packages.
+pub(super) async fn unpack(
+    site: Site<'_>,
+    specs: &[String],
+    target: &str,
+    options: &[&str],
+) -> Result<Vec<String>, Error> {
+    let (uv, target) = (Uv::get(site).await?, site.folder.join(target));
+    let mut command = uv.install(&uv.0.path.join("prefix"));
+    command.args(["--only-binary", ":all:", "--target"]).arg(&target).args(options);
+    program::output(&site.action(), command.arg("--").args(specs), AT_LENGTH).await?;
+    Ok(installed_in(&target))
+}
+
+/// A tool's binaries need no Python, whichever one their wheel was made for.
+pub(super) async fn install_tool(
+    site: Site<'_>,
+    tool: &Tool,
+    wheel: &Wheel,
+) -> Result<Manifest, Error> {
+    let python = wheel.python.iter().rfind(|(since, _)| Some(*since) <= tool.version.as_ref());
+    let python = python.map(|(_, python)| python.as_str());
+    let options = python.into_iter().flat_map(|it| ["--python-version", it]).chain(["--no-deps"]);
+    let packages = unpack(site, &[tool.fill(&wheel.pip)], "wheel", &options.collect_vec()).await?;
+    let prefix = site.folder.join("prefix");
+    symlink(Path::new("wheel").join(&wheel.prefix), &prefix).map_err(Error::at(&prefix))?;
+
+    // Some wheels hold another release than their name says.
+    let mut ask = Command::new(prefix.join("bin").join(tool.name));
+    let answer = program::output(&site.action(), ask.arg("--version"), BRIEFLY).await?;
+    let release: Option<Version> = answer.split_whitespace().find_map(leading_version);
+    Ok(Manifest { release, packages, ..Manifest::default() })
+}
+
+/// Installs into the Python of the site's own prefix.
+pub(super) async fn add_to_prefix(site: Site<'_>, specs: &[String]) -> Result<Vec<String>, Error> {
+    if specs.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (uv, prefix) = (Uv::get(site).await?, site.folder.join("root"));
+    program::output(&site.action(), uv.install(&prefix).arg("--").args(specs), AT_LENGTH).await?;
+    readdress(&prefix.join("bin"), site).map_err(Error::at(&prefix))?;
+    let pythons = names_in(&prefix.join("lib")).filter(|name| name.starts_with("python"));
+    let folders = pythons.map(|python| prefix.join("lib").join(python).join("site-packages"));
+    Ok(folders.flat_map(|folder| installed_in(&folder)).sorted().dedup().collect())
+}
+
+/// Scripts name their Python by the path that it had while they were installed.
+fn readdress(bin: &Path, site: Site) -> io::Result<()> {
+    let (now, later) = (text(site.folder.canonicalize()?), text(site.seen));
+    for script in names_in(bin).map(|name| bin.join(name)).filter(|path| !path.is_symlink()) {
+        if let Ok(content) = fs::read_to_string(&script)
+            && content.contains(&now)
+        {
+            fs::write(&script, content.replace(&now, &later))?;
+        }
+    }
+    Ok(())
+}
+
+fn installed_in(site_packages: &Path) -> Vec<String> {
+    let package = |folder: String| {
+        let (name, version) = folder.strip_suffix(".dist-info")?.split_once('-')?;
+        Some(format!("{}={version}=pip", name.replace('_', "-")))
+    };
+    names_in(site_packages).filter_map(package).collect()
+}
+
+struct Uv(Toolchain);
+
+impl Uv {
+    async fn get(site: Site<'_>) -> Result<Self, Error> {
+        let recipe = Recipe::new(Content::Tool(Tool::new("uv", None)), &Os::Host);
+        site.cache.ensure_boxed(recipe, site.progress).await.map(Self)
+    }
+
+    /// `uv pip install` for the Python in `prefix`. It reads the user's uv.toml, and no project's.
+    fn install(&self, prefix: &Path) -> Command {
+        let mut command = Command::new(self.0.path.join("prefix/bin/uv"));
+        command.current_dir("/").args(["pip", "install", "--quiet", "--no-cache"]);
+        command.args(["--no-python-downloads", "--link-mode", "copy", "--python"]);
+        command.arg(prefix.join("bin/python")).env("UV_SYSTEM_CERTS", "true");
+        command.envs(mirrors::pip().map(|index| ("UV_DEFAULT_INDEX", index)));
+        command
+    }
+}

@@ -1,0 +1,162 @@
+//! What an OS already has: its CMake, its compiler and its toolkits. None of it takes a network.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+    path::{Path, PathBuf},
+};
+
+use itertools::Itertools;
+use kernelyard_matrix::{
+    Compiler, Family, NodeToolkit, Version,
+    recipes::{BOOK, Signs},
+};
+
+use crate::{Error, Sandbox, Sight};
+
+/// The `PATH` of someone who has installed nothing by hand.
+pub(crate) const SYSTEM_PATH: [&str; 6] =
+    ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+
+const PROGRAMS: [&str; 9] =
+    ["cmake", "c++", "make", "ninja", "bwrap", "mmdebstrap", "docker", "podman", "apptainer"];
+/// AMD's packages state their release here. A distribution's have only HIP's version.
+const RELEASE_FILE: &str = ".info/version";
+
+pub(crate) fn is_system(folder: &Path) -> bool {
+    SYSTEM_PATH.map(Path::new).contains(&folder)
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct System {
+    pub cmake: Option<Version>,
+    pub compiler: Option<Compiler>,
+    /// Newest first.
+    pub toolkits: Vec<NodeToolkit>,
+    /// Where `PATH` has the programs that matter here.
+    pub programs: BTreeMap<String, PathBuf>,
+}
+
+impl System {
+    pub(crate) async fn survey(
+        sandbox: &Sandbox,
+        env: &BTreeMap<String, String>,
+    ) -> Result<Self, Error> {
+        let kits = || BOOK.toolkits.values();
+        let compilers = kits().flat_map(|kit| &kit.compilers).collect_vec();
+        let places = kits().flat_map(|kit| &kit.places).join(" ");
+        let programs =
+            PROGRAMS.map(str::to_owned).into_iter().chain(compilers.iter().copied().cloned());
+        let (script, arguments) = (include_str!("scripts/survey.sh"), [places].into_iter());
+        let answer =
+            sandbox.ask("enter the cell's OS", script, arguments.chain(programs), env).await?;
+
+        let (mut system, mut places, mut on_path) = (Self::default(), Vec::new(), Vec::new());
+        for line in answer.lines() {
+            match line.split('\t').collect_vec()[..] {
+                ["place", place] => places.push(PathBuf::from(place)),
+                ["program", name, path, real] => {
+                    system.programs.insert(name.to_owned(), path.into());
+                    let root = Path::new(real).ancestors().nth(2).map(Path::to_owned);
+                    on_path.extend(root.filter(|_| compilers.iter().any(|own| *own == name)));
+                }
+                _ if let Some(version) = line.strip_prefix("cmake version ") => {
+                    system.cmake = leading_version(version);
+                }
+                _ => {}
+            }
+        }
+        system.compiler = compiler(&Sight { excerpt: answer, ..Sight::default() });
+        system.toolkits = toolkits(sandbox, &[on_path, places].concat()).await?;
+        Ok(system)
+    }
+}
+
+/// The whole toolkits at `roots`, newest first.
+async fn toolkits(sandbox: &Sandbox, roots: &[PathBuf]) -> Result<Vec<NodeToolkit>, Error> {
+    let signs = BOOK.toolkits.values().map(|kit| &kit.signs);
+    let signs = signs.chain(BOOK.components.values().map(|component| &component.signs));
+    let headers = signs.flat_map(|signs| &signs.headers).map(|header| format!("include/{header}"));
+    let marks = BOOK.toolkits.values().flat_map(|kit| kit.marks.clone());
+    let within = headers.chain(marks).chain([RELEASE_FILE.to_owned()]).collect_vec();
+    let paths = roots.iter().cartesian_product(&within).map(|(root, path)| root.join(path));
+    let seen = sandbox.look(paths.chain(roots.iter().cloned()).collect_vec()).await?;
+
+    let roots = roots.iter().unique_by(|root| seen.get(*root).map(|sight| &sight.real));
+    let found = roots.cartesian_product(Family::all()).filter_map(|(root, family)| {
+        let kit = family.kit();
+        let header = header(&seen, root, &kit.signs)?;
+        let stated = seen.get(&root.join(RELEASE_FILE)).and_then(|it| leading_version(&it.excerpt));
+        let version = stated.or_else(|| kit.signs.version(|name| header.defined(name)))?;
+        let components = BOOK.components.iter().filter(|(name, component)| {
+            family.has(name) && self::header(&seen, root, &component.signs).is_some()
+        });
+        let components = components.map(|(name, _)| name.clone()).collect();
+        let is_whole = kit.marks.iter().all(|mark| seen.contains_key(&root.join(mark)));
+        let root = seen.get(root)?.real.clone();
+        is_whole.then_some(NodeToolkit { family, version, root, components })
+    });
+    Ok(found.sorted_by_key(|toolkit| Reverse(toolkit.version.clone())).collect())
+}
+
+fn header<'a>(seen: &'a HashMap<PathBuf, Sight>, root: &Path, signs: &Signs) -> Option<&'a Sight> {
+    signs.headers.iter().find_map(|header| seen.get(&root.join("include").join(header)))
+}
+
+/// clang defines gcc's macros too, so it is asked for first.
+fn compiler(macros: &Sight) -> Option<Compiler> {
+    let version = |names: [&str; 3]| {
+        let [major, minor, patch] = names.map(|name| macros.defined(name));
+        Some(Version::from([major?, minor?, patch?]))
+    };
+    let clang = version(["__clang_major__", "__clang_minor__", "__clang_patchlevel__"]);
+    let gcc = version(["__GNUC__", "__GNUC_MINOR__", "__GNUC_PATCHLEVEL__"]);
+    clang.map(Compiler::Clang).or(gcc.map(Compiler::Gcc))
+}
+
+/// The version in `6.2.4-139` or `3.31.0-rc1`.
+pub(crate) fn leading_version(text: &str) -> Option<Version> {
+    text.trim().split('-').next()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn finds_whole_toolkits_once_each() {
+        let system = tempfile::tempdir().unwrap();
+        let hip = |major, minor| {
+            format!("#define HIP_VERSION_MAJOR {major}\n#define HIP_VERSION_MINOR {minor}\n")
+        };
+        for (path, text) in [
+            ("cuda-12.4/bin/nvcc", ""),
+            ("cuda-12.4/nvvm/bin/cicc", ""),
+            ("cuda-12.4/include/cuda_runtime_api.h", "#define CUDART_VERSION  12040\n"),
+            ("cuda-12.4/include/cublas_api.h", ""),
+            // A runtime without a compiler, and a distribution's CUDA.
+            ("cuda-11.8/include/cuda_runtime_api.h", "#define CUDART_VERSION  11080\n"),
+            ("usr/bin/nvcc", ""),
+            ("usr/include/cuda_runtime_api.h", "#define CUDART_VERSION  11080\n"),
+            ("rocm/bin/hipcc", ""),
+            ("rocm/.info/version", "6.2.4-139\n"),
+            ("rocm/include/hip/hip_version.h", &hip(6, 2)),
+            ("usr/bin/hipcc", ""),
+            ("usr/include/hip/hip_version.h", &hip(5, 7)),
+        ] {
+            let path = system.path().join(path);
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        std::os::unix::fs::symlink("cuda-12.4", system.path().join("cuda")).unwrap();
+
+        let roots =
+            ["cuda", "cuda-11.8", "cuda-12.4", "usr", "rocm"].map(|it| system.path().join(it));
+        let found = toolkits(&Sandbox::default(), &roots).await.unwrap();
+        assert_eq!(found.iter().join(" "), "cuda-12.4 rocm-6.2.4 rocm-5.7");
+        assert!(found[0].root.ends_with("cuda-12.4"));
+        assert_eq!(found[0].components, ["cublas"]);
+    }
+}
