@@ -74,21 +74,10 @@ impl Invocation {
             |list: &[Template]| list.iter().map(|item| render(item, &env)).collect_vec();
         let words = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect_vec();
         let options = render_all(&step.options);
-        // The project's own options win by coming later; a preset's would lose to any -D.
-        let defaults = match options.iter().any(|option| option.starts_with("--preset")) {
-            true => vec!["-C".to_owned(), text(&tree.defaults())],
-            false => environment
-                .cmake_defaults
-                .iter()
-                .map(|(name, it)| format!("-D{name}={it}"))
-                .collect(),
-        };
         // Only what CMake 3.5 understands: no -S, -B, --parallel, --test-dir or --output-junit.
         let mut arguments = match (&step.command, step.check) {
             (Some(command), _) => [render_all(command), options].concat(),
-            (None, Check::Discover) => {
-                [words(&["cmake"]), defaults, options, vec![text(&tree.source())]].concat()
-            }
+            (None, Check::Discover) => configure(options, workbench),
             (None, Check::Compile) => [words(&["cmake", "--build", "."]), options].concat(),
             (None, Check::Test | Check::Bench) => {
                 [words(&["ctest", "--output-on-failure"]), options].concat()
@@ -125,6 +114,21 @@ impl Invocation {
         let Self { arguments, env, folder, gpus, .. } = self;
         self.sandbox.enter(&Launch { arguments, env, folder, gpus, on_terminal })
     }
+}
+
+/// CMake's own command for `discover`.
+fn configure(mut options: Vec<String>, workbench: &Workbench) -> Vec<String> {
+    let Workbench { seen, environment, .. } = workbench;
+    // The project's own options win by coming later; a preset's would lose to any -D.
+    let defaults = if options.iter().any(|option| option.starts_with("--preset")) {
+        vec!["-C".to_owned(), seen.defaults().display().to_string()]
+    } else {
+        environment.cmake_defaults.iter().map(|(name, it)| format!("-D{name}={it}")).collect()
+    };
+    let below = options.windows(2).position(|pair| pair[0] == "-S");
+    let below = below.and_then(|at| options.drain(at..at + 2).next_back());
+    let top = below.map_or_else(|| seen.source(), |folder| seen.source().join(folder));
+    [vec!["cmake".to_owned()], defaults, options, vec![top.display().to_string()]].concat()
 }
 
 /// Where CTest will run, if this is CTest and in no mode that reports somewhere else.

@@ -77,6 +77,10 @@ impl Supply<'_> {
             Os::Host | Os::Image(_) | Os::Root(_) if may_be_there && series.is_none() => {
                 Ok(wanted.clone())
             }
+            // The file's own OS may have a release that no source does.
+            Os::Image(_) | Os::Root(_) if may_be_there && family.is_installable() => {
+                Ok(self.newest(family.name(), series.as_ref()).map_or(wanted.clone(), pinned))
+            }
             _ if family.is_installable() => self.newest(family.name(), series.as_ref()).map(pinned),
             _ => Ok(wanted.clone()),
         }

@@ -22,6 +22,7 @@ fn what_no_source_has_names_the_nearest_that_can_be_had() {
         "components = 'cupti'\naxes = { toolkit = ['cuda-12.7', 'cuda-12.9'], layout = ['standard', 'wheels'] }",
         "axes = { os = 'debian-13', toolkit = ['cuda', 'rocm+cuda-12.6', 'rocm'], layout = 'split' }",
         "axes.os = ['ubuntu-24.10', 'arch']",
+        "axes = { os = ['debian-11', 'mine'], toolkit = 'cuda-11.8' }\ndefine.os.mine.image = 'x'",
         "axes = { cmake = ['3.11', '3.19'], compiler = 'gcc-4' }",
         "packages.apt = 'libfmt-dev'\naxes.os = ['ubuntu-24.04', 'fedora-43']",
     ];

@@ -24,7 +24,7 @@ const DRIVER_FOLDERS: [&str; 4] =
 pub(super) fn enter(bwrap: &Path, root: &Path, mounts: &[Mount], launch: &Launch) -> Command {
     let mut command = Command::new(bwrap);
     command.env_clear().envs(launch.env);
-    command.args(["--unshare-all", "--share-net", "--die-with-parent"]);
+    command.args(["--unshare-all", "--share-net", "--die-with-parent", "--cap-drop", "ALL"]);
     show_folder(&mut command, root, Path::new("/"), mounts);
     command.args(["--dev", "/dev", "--proc", "/proc", "--ro-bind-try", "/sys", "/sys"]);
     command.args(["--tmpfs", "/tmp", "--tmpfs", "/run"]);
