@@ -83,7 +83,7 @@ impl Attempt<'_> {
         // A configure that failed has nothing to answer for, but what it found helps to tell why.
         let has_passed = result.outcome == Some(Outcome::Passed);
         if let Some(mode) = step.audit.filter(|_| has_passed || step.check == Check::Discover) {
-            match audit::run(step.check, mode, &spec.setup, workbench).await {
+            match audit::run(step.check, mode, &spec.setup, workbench, log.opening()).await {
                 Ok(audited) if has_passed => {
                     log.write(audited.to_string().as_bytes());
                     if let Some(fatal) = audited.mismatches.iter().find(|mismatch| mismatch.fatal) {

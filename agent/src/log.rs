@@ -7,6 +7,7 @@ use crate::outbox::Outbox;
 const HEAD_BYTES: usize = 8 << 20;
 const TAIL_BYTES: usize = 1 << 20;
 const PIECE_BYTES: usize = 1 << 20;
+pub(crate) const OPENING_BYTES: usize = 1 << 20;
 
 pub(crate) struct Log<'a> {
     outbox: &'a Outbox,
@@ -15,14 +16,22 @@ pub(crate) struct Log<'a> {
     unsent: Vec<u8>,
     tail: VecDeque<u8>,
     left_out: usize,
+    opening: Vec<u8>,
 }
 
 impl<'a> Log<'a> {
     pub(crate) fn new(outbox: &'a Outbox, step: usize) -> Self {
-        Self { outbox, step, sent: 0, unsent: Vec::new(), tail: VecDeque::new(), left_out: 0 }
+        let (unsent, tail, opening) = Default::default();
+        Self { outbox, step, sent: 0, unsent, tail, left_out: 0, opening }
+    }
+
+    /// How it began, for the audit to read.
+    pub(crate) fn opening(&self) -> String {
+        String::from_utf8_lossy(&self.opening).into_owned()
     }
 
     pub(crate) fn write(&mut self, bytes: &[u8]) {
+        self.opening.extend(bytes.iter().take(OPENING_BYTES - self.opening.len()));
         let room = HEAD_BYTES - self.sent - self.unsent.len();
         let (head, tail) = bytes.split_at(room.min(bytes.len()));
         self.unsent.extend(head);

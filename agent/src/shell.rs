@@ -3,7 +3,7 @@
 use std::{
     fmt::Display,
     fs,
-    io::{self, IsTerminal},
+    io::{self, BufRead, BufReader, IsTerminal, PipeReader},
     os::unix::process::ExitStatusExt,
     process::{ExitStatus, Stdio},
     sync::Arc,
@@ -15,8 +15,8 @@ use kernelyard_proto::Connection;
 use kernelyard_toolchains::Progress;
 
 use crate::{
-    Agent, Error, Folders, Options, audit, gpus::Lease, invocation::Invocation, process,
-    workbench::Workbench, workspace::Tree,
+    Agent, Error, Folders, Options, audit, gpus::Lease, invocation::Invocation, log::OPENING_BYTES,
+    process, workbench::Workbench, workspace::Tree,
 };
 
 const SHELL: [&str; 3] =
@@ -64,12 +64,18 @@ impl Shell {
     pub async fn replay(&self, check: usize) -> Result<Option<Vec<String>>, Error> {
         let (job, position) = self.step(check)?;
         let (invocation, _lease) = self.invocation(job, position).await?;
-        if !self.run(&invocation, Stdio::null(), io::stderr().into(), false).await?.success() {
+        let (output, writer) = io::pipe().map_err(trouble)?;
+        let echo = tokio::task::spawn_blocking(|| echo(output));
+        let status = run(&invocation, Stdio::null(), writer.into(), false).await;
+        // A daemon would hold the pipe open.
+        process::kill_all_under(self.workbench.tree.path());
+        let log = echo.await.map_err(trouble)?;
+        if !status.success() {
             return Ok(None);
         }
         let step = &job.steps[position];
         let Some(mode) = step.audit else { return Ok(Some(Vec::new())) };
-        let audited = audit::run(step.check, mode, &job.setup, &self.workbench).await?;
+        let audited = audit::run(step.check, mode, &job.setup, &self.workbench, log).await?;
         Ok(Some(audited.mismatches.iter().map(ToString::to_string).collect()))
     }
 
@@ -88,7 +94,7 @@ impl Shell {
         }
         invocation.arguments =
             if command.is_empty() { SHELL.map(Into::into).into() } else { command };
-        let status = self.run(&invocation, Stdio::inherit(), Stdio::inherit(), on_terminal).await?;
+        let status = run(&invocation, Stdio::inherit(), Stdio::inherit(), on_terminal).await;
         Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8)
     }
 
@@ -110,21 +116,31 @@ impl Shell {
         let gpus = &lease.gpus[..lease.gpus.len().min(job.steps[position].gpus as usize)];
         Ok((Invocation::new(job, position, &self.workbench, gpus), lease))
     }
+}
 
-    async fn run(
-        &self,
-        invocation: &Invocation,
-        stdin: Stdio,
-        stdout: Stdio,
-        on_terminal: bool,
-    ) -> Result<ExitStatus, Error> {
-        let mut entrance = invocation.enter(on_terminal);
-        let status = entrance.command.stdin(stdin).stdout(stdout).kill_on_drop(true).status().await;
-        status.or_else(|error| {
-            eprintln!("cannot start `{}`: {error}", invocation.arguments[0]);
-            Ok(ExitStatus::from_raw(127 << 8))
-        })
+async fn run(
+    invocation: &Invocation,
+    stdin: Stdio,
+    stdout: Stdio,
+    on_terminal: bool,
+) -> ExitStatus {
+    let mut entrance = invocation.enter(on_terminal);
+    let status = entrance.command.stdin(stdin).stdout(stdout).kill_on_drop(true).status().await;
+    status.unwrap_or_else(|error| {
+        eprintln!("cannot start `{}`: {error}", invocation.arguments[0]);
+        ExitStatus::from_raw(127 << 8)
+    })
+}
+
+/// Copies a command's output to stderr, and returns how it began.
+fn echo(output: PipeReader) -> String {
+    let mut opening = String::new();
+    for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
+        let line = String::from_utf8_lossy(&line) + "\n";
+        eprint!("{line}");
+        opening.extend((opening.len() < OPENING_BYTES).then_some(line));
     }
+    opening
 }
 
 impl Drop for Shell {

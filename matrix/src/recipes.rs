@@ -87,7 +87,6 @@ pub struct Component {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Signs {
-    /// What CMake's variables call it, besides its name.
     pub called: Vec<String>,
     /// Relative to a folder of headers. Any one of them will do.
     pub headers: Vec<String>,

@@ -3,12 +3,14 @@
 use std::{cmp::Reverse, fmt::Display, path::Path};
 
 use itertools::Itertools;
-use kernelyard_matrix::{Cause, Check, Family, Finding, Mismatch, Setup, Vendor, Version, axis};
+use kernelyard_matrix::{
+    Cause, Check, Family, Finding, Mismatch, Setup, Toolkit, Vendor, Version, axis,
+};
 use kernelyard_toolchains::{Environment, Supplied};
 
 use super::{
     Audited,
-    pieces::{Kind, Part, Piece, Resolved},
+    pieces::{Kind, Part, Piece, Resolved, is_for_headers},
     record::{Compiler, Record},
 };
 
@@ -48,7 +50,7 @@ impl Case<'_> {
             piece.path.is_some() || self.pieces_of(piece.part).all(|other| other.path.is_none())
         });
         let pieces = telling
-            .sorted_by_key(|it| (it.part, it.kind as u8, Reverse((it.is_linked, &it.version))))
+            .sorted_by_key(|it| (it.part, it.kind as u8, Reverse((it.is_used, &it.version))))
             .unique_by(|it| (it.part, it.kind, it.path.as_deref().and_then(Path::parent)));
         self.record.compilers.iter().map(finding).chain(pieces.map(Piece::finding)).collect()
     }
@@ -69,15 +71,15 @@ impl Case<'_> {
     /// A toolkit's own compiler, such as hipcc, may stand in for the host's.
     fn compiler(&self) -> Option<Mismatch> {
         let (tool, asked) = self.setup.compiler.release()?;
-        let id = if tool == "gcc" { "GNU" } else { "Clang" };
         let own = self.setup.toolkits.iter().flat_map(|toolkit| &toolkit.family.kit().compilers);
         let mut hosts = self.record.compilers.iter().filter(|compiler| {
             !["CUDA", "HIP"].contains(&compiler.role.as_str())
                 && !compiler.id.is_empty()
                 && !own.clone().any(|name| compiler.path.ends_with(name))
         });
-        let is_asked =
-            |it: &&Compiler| it.id == id && it.version.iter().all(|it| it.agrees_with(asked));
+        let is_asked = |it: &&Compiler| {
+            it.id == id_of(tool) && it.version.iter().all(|it| it.agrees_with(asked))
+        };
         let other = hosts.find(|compiler| !is_asked(compiler))?;
         Some(mismatch(
             Cause::Unknown,
@@ -94,7 +96,8 @@ impl Case<'_> {
         }
         Family::all().find_map(|family| {
             let theirs = family.kit().vendor.filter(|&it| it != ours && it != Vendor::Cpu)?;
-            let piece = self.pieces_of(family.name()).find(|piece| piece.is_linked)?;
+            let piece =
+                self.pieces_of(family.name()).find(|it| it.is_used && it.kind == Kind::Library)?;
             let found = format!("links {}'s runtime: the {}", theirs.title(), piece.finding());
             Some(mismatch(Cause::WrongPlatform, format!("vendor {ours}"), found))
         })
@@ -108,43 +111,67 @@ impl Case<'_> {
             let versions = piece.version.as_ref().zip(release);
             versions.is_some_and(|(own, release)| !own.agrees_with(&release.truncated(2)))
         };
-        let strays =
-            pieces.clone().filter(|it| is_of_another(it) || self.is_elsewhere(it, supplied));
+        let strays = pieces.filter(|it| is_of_another(it) || self.is_elsewhere(it, supplied));
         if let Some(stray) = strays.max_by_key(|piece| piece.version.is_some()) {
             let found = format!("resolved the {}", stray.finding());
             return Some(mismatch(Cause::MixedToolkits, place(supplied), found));
         }
 
-        let sought =
-            kit.sought_as.iter().filter_map(|name| self.record.variables.get_key_value(name));
+        self.absence(toolkit)
+    }
+
+    fn absence(&self, toolkit: &Toolkit) -> Option<Mismatch> {
+        let (family, variables) = (toolkit.family, &self.record.variables);
+        let part = Part { name: family.name(), signs: &family.kit().signs };
+        let sought = family.kit().sought_as.iter().filter_map(|it| variables.get_key_value(it));
         let (unfound, found): (Vec<_>, Vec<_>) = sought.partition(|(_, value)| is_unfound(value));
-        let has_component = self.resolved.pieces.iter().any(|piece| toolkit.family.has(piece.part));
-        if pieces.count() > 0 || !found.is_empty() || has_component && unfound.is_empty() {
-            return None;
-        }
+        let unfound =
+            unfound.iter().map(|(name, _)| *name).chain(self.unfound_package(part)).next();
+        // Told to use hipcc for C++, a project does so whether or not it has found HIP.
+        let is_used = self.record.compilers.iter().any(|compiler| part.is_called(&compiler.role))
+            || self.pieces_of(part.name).any(|piece| piece.is_used && piece.kind != Kind::Compiler);
+        let is_seen = !found.is_empty()
+            || self.resolved.pieces.iter().any(|it| it.part == part.name || family.has(it.part));
+
         let absence = |found| mismatch(Cause::ToolkitNotFound, toolkit, found);
-        Some(match unfound.first() {
-            Some((name, _)) => absence(format!("went on without it: {name} was not found")),
+        let doubt = |found| Some(Mismatch { fatal: false, ..absence(found) });
+        match unfound {
+            Some(name) if !is_used => Some(absence(went_on_without(name))),
+            Some(name) => doubt(format!("uses only some of it: {name} was not found")),
+            None if is_used || is_seen => None,
             // It may yet call the compiler by name, or configure a project of its own later.
-            None => Mismatch { fatal: false, ..absence("was not seen to look for it".to_owned()) },
-        })
+            None => doubt("was not seen to look for it".to_owned()),
+        }
     }
 
     fn component(&self, name: &str, supplied: &Supplied) -> Option<Mismatch> {
-        let (part, mut pieces) =
-            (Part::all().find(|part| part.name == name)?, self.pieces_of(name));
+        let (part, pieces) = (Part::all().find(|part| part.name == name)?, self.pieces_of(name));
         if let Some(stray) = pieces.clone().find(|piece| self.is_elsewhere(piece, supplied)) {
             let found = format!("resolved the {}", stray.finding());
             let asked = format!("the {name} of {}", place(supplied));
             return Some(mismatch(Cause::MixedToolkits, asked, found));
         }
-        let is_usable = part.signs.libraries.is_empty()
-            || pieces.any(|piece| matches!(piece.kind, Kind::Library | Kind::Package));
-        let variables = self.record.variables.iter().filter(|_| !is_usable);
-        let unfound = variables.filter(|(name, value)| part.is_named_in(name) && is_unfound(value));
-        let (variable, _) = unfound.min_by_key(|(name, _)| name.len())?;
-        let found = format!("went on without it: {variable} was not found");
-        Some(mismatch(Cause::ComponentMissing, name, found))
+
+        // Headers that lie among the toolkit's are on the command line for its sake, not their own.
+        let root = supplied.root.as_deref().map(|root| self.resolved.real(root));
+        let is_apart =
+            |it: &Piece| it.path.as_ref().zip(root).is_some_and(|(at, root)| !at.starts_with(root));
+        if pieces.clone().any(|it| it.is_used && (it.kind == Kind::Library || is_apart(it))) {
+            return None;
+        }
+        // CMake's own modules look for variants that few toolkits have, such as static ones.
+        let has_library = part.signs.libraries.is_empty()
+            || pieces.clone().any(|piece| matches!(piece.kind, Kind::Library | Kind::Package));
+        let unfound = self.record.variables.iter().filter(|(name, value)| {
+            part.is_named_in(name) && is_unfound(value) && (is_for_headers(name) || !has_library)
+        });
+        let unfound = unfound.map(|(name, _)| name).min_by_key(|name| name.len());
+        let unfound = unfound.or_else(|| self.unfound_package(part))?;
+        Some(mismatch(Cause::ComponentMissing, name, went_on_without(unfound)))
+    }
+
+    fn unfound_package(&self, part: Part) -> Option<&String> {
+        self.record.unfound.iter().find(|package| part.is_called(package))
     }
 
     /// Whether it lies neither in what the cell was given, nor in the project itself.
@@ -153,6 +180,15 @@ impl Case<'_> {
         let mut homes = self.environment.prefixes.iter().chain([root, &self.resolved.tree]);
         !homes.any(|home| path.starts_with(self.resolved.real(home)))
     }
+}
+
+/// What CMake calls the compiler that `tool` installs.
+pub(super) fn id_of(tool: &str) -> &'static str {
+    if tool == "gcc" { "GNU" } else { "Clang" }
+}
+
+fn went_on_without(name: &str) -> String {
+    format!("went on without it: {name} was not found")
 }
 
 fn is_unfound(value: &str) -> bool {

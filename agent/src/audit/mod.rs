@@ -10,7 +10,7 @@ mod record;
 use std::fmt;
 
 use itertools::Itertools;
-use kernelyard_matrix::{Audit, Cause, Check, Finding, Mismatch, Setup};
+use kernelyard_matrix::{Audit, Cause, Check, Compiler, Finding, Mismatch, Setup};
 use kernelyard_toolchains::Error;
 
 use self::record::Record;
@@ -31,26 +31,39 @@ impl fmt::Display for Audited {
     }
 }
 
-/// Looks at what `check` left in the build folder.
+/// Looks at what `check` left in the build folder, and at the start of its `log`.
 pub(crate) async fn run(
     check: Check,
     audit: Audit,
     setup: &Setup,
-    bench: &Workbench,
+    workbench: &Workbench,
+    log: String,
 ) -> Result<Audited, Error> {
-    let build = bench.tree.build();
+    let build = workbench.tree.build();
     let mut audited = match check {
         Check::Compile => architectures(setup, &blocking(move || binaries::scan(&build)).await),
-        _ => match blocking(move || Record::read(&build)).await {
-            Some(record) => {
-                let resolved = pieces::resolve(&record, bench).await?;
-                judgement::judge(setup, &bench.environment, &record, &resolved)
+        _ => match blocking(move || Record::read(&build, &log)).await {
+            Some(mut record) => {
+                identify_hosts(&mut record, workbench).await?;
+                let resolved = pieces::resolve(&record, workbench).await?;
+                judgement::judge(setup, &workbench.environment, &record, &resolved)
             }
             None => Audited::default(),
         },
     };
     audited.mismatches.iter_mut().for_each(|mismatch| mismatch.fatal &= audit == Audit::Fail);
     Ok(audited)
+}
+
+/// CMake notes which compiler nvcc is to call, and before 3.31 not what that is.
+async fn identify_hosts(record: &mut Record, workbench: &Workbench) -> Result<(), Error> {
+    for host in record.compilers.iter_mut().filter(|compiler| compiler.id.is_empty()) {
+        let identity = workbench.environment.identify(&host.path).await?;
+        if let Some((tool, version)) = identity.as_ref().and_then(Compiler::release) {
+            (host.id, host.version) = (judgement::id_of(tool).to_owned(), Some(version.clone()));
+        }
+    }
+    Ok(())
 }
 
 fn architectures(setup: &Setup, held: &binaries::Held) -> Audited {

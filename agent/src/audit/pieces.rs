@@ -29,6 +29,11 @@ impl Part {
         toolkits.chain(components).map(|(name, signs)| Self { name, signs })
     }
 
+    pub(super) fn is_called(self, name: &str) -> bool {
+        let mut own = self.signs.called.iter().map(String::as_str).chain([self.name]);
+        own.any(|own| own.eq_ignore_ascii_case(name))
+    }
+
     pub(super) fn is_named_in(self, variable: &str) -> bool {
         let variable = variable.to_lowercase();
         variable.contains(self.name) || self.signs.called.iter().any(|it| variable.contains(it))
@@ -51,8 +56,8 @@ pub(super) struct Piece {
     /// Where links lead. It is unknown for a library that is linked by name, and for a wrapper.
     pub path: Option<PathBuf>,
     pub version: Option<Version>,
-    /// Whether a program is linked with it, as opposed to CMake having merely found it.
-    pub is_linked: bool,
+    /// Whether something is built with it, as opposed to CMake having merely found it.
+    pub is_used: bool,
 }
 
 impl Piece {
@@ -79,28 +84,32 @@ impl Resolved {
     }
 }
 
-/// A path that holds a piece, if it exists.
+/// Paths of which the first that exists holds a piece.
 struct Lead {
     part: Part,
     kind: Kind,
-    path: PathBuf,
-    is_linked: bool,
+    paths: Vec<PathBuf>,
+    is_used: bool,
 }
 
-pub(super) async fn resolve(record: &Record, bench: &Workbench) -> Result<Resolved, Error> {
-    let Workbench { environment, seen: tree, .. } = bench;
+pub(super) async fn resolve(record: &Record, workbench: &Workbench) -> Result<Resolved, Error> {
+    let Workbench { environment, seen: tree, .. } = workbench;
     let leads = leads(record);
     let roots = environment.toolkits.iter().filter_map(|supplied| supplied.root.as_deref());
     let own = roots.chain(environment.prefixes.iter().map(PathBuf::as_path)).chain([tree.path()]);
-    let paths =
-        leads.iter().map(|lead| lead.path.as_path()).filter(|it| it.is_absolute()).chain(own);
+    let paths = leads
+        .iter()
+        .flat_map(|lead| &lead.paths)
+        .map(PathBuf::as_path)
+        .filter(|it| it.is_absolute())
+        .chain(own);
     let seen = environment.sandbox.look(paths.map(Path::to_owned).collect_vec()).await?;
 
-    let piece = |Lead { part, kind, path, is_linked }| {
+    let piece = |Lead { part, kind, paths, is_used }| {
+        let path = paths.into_iter().find(|path| path.is_relative() || seen.contains_key(path))?;
         let sight = seen.get(&path);
         let (path, version) = match (kind, sight) {
-            (Kind::Library, None) if path.is_relative() => (None, None),
-            (_, None) => return None,
+            (_, None) => (None, None),
             (Kind::Library, Some(Sight { real, .. })) => {
                 (Some(real.clone()), library_name(real).and_then(|(_, version)| version))
             }
@@ -113,7 +122,7 @@ pub(super) async fn resolve(record: &Record, bench: &Workbench) -> Result<Resolv
                 (Some(sight.real.clone()), part.signs.version(|name| sight.defined(name)))
             }
         };
-        Some(Piece { part: part.name, kind, path, version, is_linked })
+        Some(Piece { part: part.name, kind, path, version, is_used })
     };
     let pieces = leads.into_iter().filter_map(piece).collect();
     let tree = seen.get(tree.path()).map_or(tree.path(), |sight| &sight.real).to_owned();
@@ -126,42 +135,44 @@ fn leads(record: &Record) -> Vec<Lead> {
     });
     let mut leads = Vec::new();
     for part in Part::all() {
-        let mut add = |kind, path: &Path, is_linked| {
-            leads.push(Lead { part, kind, path: path.to_owned(), is_linked });
+        let mut add = |kind, paths: &[PathBuf], is_used| {
+            leads.push(Lead { part, kind, paths: paths.to_vec(), is_used });
         };
         let kit = part.name.parse().ok().map(Family::kit);
-        let compilers = record.compilers.iter().map(|compiler| compiler.path.as_path());
-        for path in compilers.chain(values.clone().map(|(_, path)| path)) {
+        let enabled = record.compilers.iter().map(|compiler| (compiler.path.clone(), true));
+        let found = values.clone().map(|(_, path)| (path.to_owned(), false));
+        for (path, is_used) in enabled.chain(found.clone()) {
             if kit.is_some_and(|kit| kit.compilers.iter().any(|name| path.ends_with(name))) {
-                add(Kind::Compiler, path, false);
+                add(Kind::Compiler, &[path], is_used);
             }
         }
 
         // zlib's folder may hold CUDA's headers too, without anybody having chosen them.
         let named = values.clone().filter(|(name, _)| part.is_named_in(name));
-        let is_for_headers = |name: &str| name.to_lowercase().contains("inc");
-        let folders = named.clone().filter(|(name, _)| is_for_headers(name)).map(|(_, path)| path);
-        for folder in record.includes.iter().map(PathBuf::as_path).chain(folders) {
-            for header in part.signs.headers.iter().filter(|header| !header.starts_with("..")) {
-                add(Kind::Headers, &folder.join(header), false);
-            }
+        let chosen = named.clone().filter(|(name, _)| is_for_headers(name));
+        let searched =
+            record.includes.iter().filter(|it| it.is_absolute()).map(|it| (it.as_path(), true));
+        for (folder, is_used) in searched.chain(chosen.map(|(_, folder)| (folder, false))) {
+            let headers = part.signs.headers.iter().filter(|header| !header.starts_with(".."));
+            add(Kind::Headers, &headers.map(|header| folder.join(header)).collect_vec(), is_used);
         }
 
-        let linked = record.libraries.iter().map(|path| (path.as_path(), true));
-        for (path, is_linked) in linked.chain(values.clone().map(|(_, path)| (path, false))) {
-            let name = library_name(path).map(|(name, _)| name);
+        let linked = record.libraries.iter().map(|paths| (paths.clone(), true));
+        for (paths, is_used) in linked.chain(found.map(|(path, is_used)| (vec![path], is_used))) {
+            let name = library_name(&paths[0]).map(|(name, _)| name);
             if part.signs.libraries.iter().any(|own| Some(own.as_str()) == name) {
-                add(Kind::Library, path, is_linked);
+                add(Kind::Library, &paths, is_used);
             }
         }
 
-        let is_its = |name: &str| {
-            let mut own = part.signs.called.iter().map(String::as_str).chain([part.name]);
-            own.any(|own| name.eq_ignore_ascii_case(&format!("{own}_DIR")))
-        };
-        named
-            .filter(|(name, _)| is_its(name))
-            .for_each(|(_, path)| add(Kind::Package, path, false));
+        let is_its = |name: &str| name.strip_suffix("_DIR").is_some_and(|it| part.is_called(it));
+        for (_, folder) in named.filter(|(name, _)| is_its(name)) {
+            add(Kind::Package, &[folder.to_owned()], false);
+        }
     }
     leads
+}
+
+pub(super) fn is_for_headers(variable: &str) -> bool {
+    variable.to_lowercase().contains("inc")
 }

@@ -9,6 +9,7 @@ use std::{
 
 use itertools::Itertools;
 use kernelyard_matrix::Version;
+use shlex::Shlex;
 use walkdir::WalkDir;
 
 const LANGUAGES: [&str; 4] = ["C", "CXX", "CUDA", "HIP"];
@@ -21,8 +22,11 @@ pub(super) struct Record {
     pub variables: BTreeMap<String, String>,
     /// The folders that compilers are told to search.
     pub includes: BTreeSet<PathBuf>,
-    /// What is linked: paths, and `-lNAME` as `libNAME.so`.
-    pub libraries: BTreeSet<PathBuf>,
+    /// What is linked. Each is the files that the linker would try in turn; for `-lNAME`, the last
+    /// is the bare name.
+    pub libraries: BTreeSet<Vec<PathBuf>>,
+    /// The packages that CMake said it could not find. A failed search may leave no other trace.
+    pub unfound: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -37,12 +41,16 @@ pub(super) struct Compiler {
 
 impl Record {
     /// Returns `None` if CMake has not run in `build`, or in a folder near its top.
-    pub(super) fn read(build: &Path) -> Option<Self> {
+    pub(super) fn read(build: &Path, log: &str) -> Option<Self> {
         let files = WalkDir::new(build).max_depth(3).sort_by_file_name().into_iter().flatten();
         let cache =
             files.filter(|it| it.file_name() == "CMakeCache.txt").min_by_key(|it| it.depth())?;
         let build = cache.path().parent()?;
-        let mut record = Self::default();
+        let unfound = log
+            .split("Could NOT find ")
+            .skip(1)
+            .filter_map(|rest| rest.split([' ', ':', '\n']).next());
+        let mut record = Self { unfound: unfound.map(str::to_owned).collect(), ..Self::default() };
         record.read_cache(&read(cache.path()));
         for file in WalkDir::new(build).sort_by_file_name().into_iter().flatten() {
             let name = file.file_name().to_string_lossy();
@@ -51,12 +59,19 @@ impl Record {
             match language.filter(|it| LANGUAGES.contains(it) && file.depth() == 3) {
                 Some(language) => record.read_compiler(language, &read(file.path())),
                 None if name == "flags.make" || name == "link.txt" || name.ends_with(".rsp") => {
-                    read(file.path()).lines().for_each(|line| record.read_arguments(line));
+                    record.read_arguments(read(file.path()).lines());
                 }
                 None if name.ends_with(".ninja") => record.read_ninja(&read(file.path())),
                 None => {}
             }
         }
+        let host = record.variables.get("CUDA_HOST_COMPILER").filter(|path| path.starts_with('/'));
+        record.compilers.extend(host.map(|path| Compiler {
+            role: "CUDA host".to_owned(),
+            path: path.into(),
+            id: String::new(),
+            version: None,
+        }));
         Some(record)
     }
 
@@ -99,28 +114,41 @@ impl Record {
     }
 
     fn read_ninja(&mut self, text: &str) {
-        let bindings = text.lines().filter_map(|line| line.trim_start().split_once(" = "));
-        let wanted =
-            bindings.filter(|(name, _)| ["INCLUDES", "FLAGS", "LINK_LIBRARIES"].contains(name));
-        wanted.unique().for_each(|(_, value)| self.read_arguments(value));
+        const WANTED: [&str; 5] =
+            ["INCLUDES", "FLAGS", "LINK_FLAGS", "LINK_PATH", "LINK_LIBRARIES"];
+        let statements = text.split("\nbuild ").map(|statement| {
+            let bindings = statement.lines().filter_map(|line| line.trim_start().split_once(" = "));
+            bindings.filter(|(name, _)| WANTED.contains(name)).map(|(_, value)| value).collect_vec()
+        });
+        statements.unique().for_each(|lines| self.read_arguments(lines.into_iter()));
     }
 
-    fn read_arguments(&mut self, line: &str) {
-        let mut words = shlex::Shlex::new(line);
+    /// The arguments of one command.
+    fn read_arguments<'a>(&mut self, lines: impl Iterator<Item = &'a str>) {
+        let (mut words, mut folders, mut named) =
+            (lines.flat_map(Shlex::new), Vec::new(), Vec::new());
         while let Some(word) = words.next() {
-            let folder =
-                ["-isystem=", "-isystem", "-I"].iter().find_map(|it| word.strip_prefix(it));
-            match (folder, word.strip_prefix("-l")) {
-                (Some(""), _) => self.includes.extend(words.next().map(PathBuf::from)),
-                (Some(folder), _) => _ = self.includes.insert(folder.into()),
-                (None, Some(name)) => _ = self.libraries.insert(format!("lib{name}.so").into()),
-                (None, None)
-                    if word.starts_with('/') && library_name(Path::new(&word)).is_some() =>
-                {
-                    self.libraries.insert(word.into());
-                }
-                (None, None) => {}
+            let mut value_of = |option| match word.strip_prefix(option)?.trim_start_matches('=') {
+                "" => words.next(),
+                joined => Some(joined.to_owned()),
+            };
+            if let Some(folder) = value_of("-isystem").or_else(|| value_of("-I")) {
+                self.includes.insert(folder.into());
+            } else if let Some(folder) = value_of("-L") {
+                folders.push(PathBuf::from(folder));
+            } else if let Some(name) = value_of("-l") {
+                named.push(match name.strip_prefix(':') {
+                    Some(file) => vec![file.to_owned()],
+                    None => vec![format!("lib{name}.so"), format!("lib{name}.a")],
+                });
+            } else if word.starts_with('/') && library_name(Path::new(&word)).is_some() {
+                self.libraries.insert(vec![word.into()]);
             }
+        }
+        folders.retain(|folder| folder.is_absolute());
+        for files in named {
+            let paths = folders.iter().cartesian_product(&files).map(|(at, file)| at.join(file));
+            self.libraries.insert(paths.chain([files[0].clone().into()]).collect());
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::yard::{Yard, assert_holds, list, text};
+use crate::yard::{Yard, assert_holds, list, scripted, text};
 
 fn project(file: &str, lists: &str) -> Yard {
     let yard = Yard::online(file);
@@ -35,6 +35,11 @@ fn another_toolkit_than_the_cells_fails_discover_and_both_are_shown() {
         "project(p CXX)\nfind_package(CUDAToolkit REQUIRED)\n\
          add_executable(host host.cpp)\ntarget_link_libraries(host CUDA::cudart)",
     );
+    let defined = format!("axes.toolkit = 'cuda-13.2'\ndefine.toolkit.'cuda-13.2'.path = '{root}'");
+    let outcome =
+        Yard::offline(&scripted(&defined, "true")).run("run --json", 3).outcomes().remove(0);
+    assert_holds(&outcome, "holds cuda-12.9, not cuda-13.2");
+
     let [right, wrong, known] = &yard.run("run --json", 1).cells()[..] else { panic!() };
     assert_eq!(
         [right, wrong, known].map(|it| text(&it["outcome"])),
@@ -80,4 +85,74 @@ fn an_arch_that_old_cmake_ignores_is_missed_in_the_binaries() {
     assert_eq!(old["diagnosis"]["cause"], "arch-mismatch");
     assert_eq!(new["outcome"], "passed");
     assert_holds(&findings(new), "GPU code sm_90");
+}
+
+/// Each case is a CMake file, and ends with the reason given, or passes with no warning.
+#[track_caller]
+fn check_cases(rest: &str, cases: &[(&str, &str)]) {
+    let file = format!(
+        "through = 'discover'\ndiscover.options = ['-DCASE=${{case}}']\n{rest}\ncase = {:?}",
+        Vec::from_iter(0..cases.len())
+    );
+    let yard =
+        project(&file, "project(p C CXX)\nadd_executable(host host.cpp)\ninclude(${CASE}.cmake)");
+    for (case, (text, _)) in cases.iter().enumerate() {
+        yard.write(&format!("project/{case}.cmake"), text);
+    }
+    yard.write("other/libcudart.so.11.8.89", "");
+    std::os::unix::fs::symlink("libcudart.so.11.8.89", yard.path("other/libcudart.so")).unwrap();
+    let run = yard.run("run --json", 1);
+    for (cell, (case, reason)) in run.cells().iter().zip(cases) {
+        match *reason {
+            "" => assert!(
+                cell["outcome"] == "passed" && list(&cell["facts"]["mismatches"]).is_empty(),
+                "{case}\n{cell:#}"
+            ),
+            _ => assert_holds(&format!("{case}: {}", cell["reason"]), reason),
+        }
+    }
+    let replay = format!("shell 1 {} -- true", text(&run.cells()[0]["id"]));
+    assert_holds(&yard.run(&replay, 0).stderr, cases[0].1);
+}
+
+#[test]
+fn a_search_that_half_succeeds_is_no_pass() {
+    check_cases(
+        "components = 'cupti'\ngenerator = 'Ninja'\nenv.OTHER = '$YARD/other'\n\
+         [axes]\ncmake = '3.28'\ntoolkit = 'cuda-12.9'\ncompiler = 'gcc-14'",
+        &[
+            ("find_package(CUDAToolkit 13)", "without it: CUDAToolkit was not found"),
+            (
+                "find_package(CUDAToolkit)\nset(CMAKE_CUDA_COMPILER NOTFOUND CACHE FILEPATH \"\")",
+                "without it: CMAKE_CUDA_COMPILER",
+            ),
+            (
+                "find_package(CUDAToolkit)\nfind_path(CUPTI_INCLUDE absent.h)",
+                "without it: CUPTI_INCLUDE",
+            ),
+            (
+                "find_package(CUDAToolkit)\ntarget_link_libraries(host -L$ENV{OTHER} -lcudart)",
+                "cuda library 11.8.89",
+            ),
+            (
+                "set(CUDA_HOST_COMPILER /usr/bin/cc CACHE FILEPATH \"\")\nfind_package(CUDA)",
+                "CUDA host compiler GNU",
+            ),
+            ("find_package(CUDA)\ntarget_link_libraries(host ${CUDA_LIBRARIES})", ""),
+            ("find_package(CUDAToolkit)\ntarget_link_libraries(host CUDA::cupti CUDA::cudart)", ""),
+        ],
+    );
+}
+
+#[test]
+fn a_wheel_counts_however_it_is_used() {
+    let start = "find_package(CUDAToolkit)\nset(wheel $ENV{PYTHONPATH}/nvidia/cuda_cupti)\n";
+    check_cases(
+        "components = 'cupti'\n[axes]\ncmake = '3.28'\ntoolkit = 'cuda-12.9'\nlayout = 'wheels'",
+        &[
+            (start, "asks for cupti, but the project went on without it"),
+            (&format!("{start}target_link_libraries(host -L${{wheel}}/lib -l:libcupti.so.12)"), ""),
+            (&format!("{start}target_include_directories(host PRIVATE ${{wheel}}/include)"), ""),
+        ],
+    );
 }

@@ -13,7 +13,7 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_matrix::{Cmake, Family, Setup, Toolkit, Vendor, Version, axis};
+use kernelyard_matrix::{Cmake, Compiler, Family, Setup, Toolkit, Vendor, Version, axis};
 
 use crate::{
     Cache, Error, Progress, Recipe, Sandbox, Toolbox,
@@ -93,6 +93,13 @@ impl Environment {
     /// The cache's folders that it holds.
     pub fn toolchains(&self) -> impl Iterator<Item = &Path> {
         self.toolchains.iter().map(|toolchain| toolchain.path.as_path())
+    }
+
+    /// Which compiler is at `path`, by its own word.
+    pub async fn identify(&self, path: &Path) -> Result<Option<Compiler>, Error> {
+        let mut variables = self.variables.clone();
+        variables.insert("CXX".to_owned(), text(path));
+        Ok(System::survey(&self.sandbox, &variables).await?.compiler)
     }
 
     /// As `name=version=build`.

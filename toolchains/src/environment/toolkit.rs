@@ -35,6 +35,16 @@ impl Assembly<'_> {
         let is_first = setup.toolkits.first() == Some(wanted);
         let is_provided = setup.is_provided(axis::TOOLKIT) && is_first;
         if let Some(root) = self.path_of(axis::TOOLKIT).filter(|_| is_first) {
+            let seen = self.environment.sandbox.look([root.clone()]).await?;
+            let mut there = system.toolkits.iter().filter(|own| {
+                own.family == wanted.family && seen.values().any(|sight| sight.real == own.root)
+            });
+            if let Some(other) = there.find(|own| !wanted.admits(&own.version)) {
+                return Err(Error::Unavailable(format!(
+                    "{} holds {other}, not {wanted}",
+                    root.display()
+                )));
+            }
             self.register(wanted, &root);
             return Ok((supplied(Some(&root)), format!("{wanted} at {}", root.display())));
         }
