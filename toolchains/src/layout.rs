@@ -7,19 +7,6 @@ use kernelyard_matrix::{Layout, recipes::BOOK};
 
 use crate::{cache::names_in, recipe::Tool};
 
-/// Tells nvcc that its headers are in `include/cuda`.
-const SPLIT_PROFILE: &str = r#"TOP = $(_HERE_)/..
-CICC_PATH = $(TOP)/nvvm/bin
-NVVMIR_LIBRARY_DIR = $(TOP)/nvvm/libdevice
-LD_LIBRARY_PATH += $(TOP)/lib64:
-PATH += $(CICC_PATH):$(_HERE_):
-INCLUDES += "-I$(TOP)/include/cuda" $(_SPACE_)
-LIBRARIES =+ $(_SPACE_) "-L$(TOP)/lib64/stubs" "-L$(TOP)/lib64"
-"#;
-/// From CUDA 13 on, Thrust and CUB have a folder of their own.
-const SPLIT_CCCL: &str = r#"SYSTEM_INCLUDES += "-isystem" "$(TOP)/include/cuda/cccl" $(_SPACE_)
-"#;
-
 /// The folder that the tool's packages go into.
 pub(crate) fn prefix_of(tool: &Tool) -> &'static str {
     if tool.layout == Layout::Conda { "root" } else { "prefix" }
@@ -79,6 +66,7 @@ fn rearrange(tool: &Tool, prefix: &Path, root: &Path) -> io::Result<()> {
 fn standard(tool: &Tool, root: &Path, target: &str) -> io::Result<()> {
     link(root, "include", &format!("{target}/include"))?;
     link(root, "lib64", &format!("{target}/lib"))?;
+    write_profile(root, &format!("{target}/include"), &format!("{target}/lib"))?;
     let components = tool.components.iter().filter_map(|name| BOOK.components.get(name));
     components.flat_map(|it| &it.links).try_for_each(|(path, target)| link(root, path, target))
 }
@@ -89,9 +77,27 @@ fn split(root: &Path, target: &str) -> io::Result<()> {
     fs::rename(root.join(target).join("include"), root.join("include/cuda"))?;
     fs::rename(root.join(target).join("lib"), root.join("lib64"))?;
     fs::remove_dir_all(root.join("targets"))?;
+    write_profile(root, "include/cuda", "lib64")
+}
+
+/// Tells nvcc where things now are. CMake takes `TOP` for the toolkit's root, which conda's is not.
+fn write_profile(root: &Path, include: &str, lib: &str) -> io::Result<()> {
+    let mut text = format!(
+        r#"TOP = $(_HERE_)/..
+CICC_PATH = $(TOP)/nvvm/bin
+NVVMIR_LIBRARY_DIR = $(TOP)/nvvm/libdevice
+LD_LIBRARY_PATH += $(TOP)/{lib}:
+PATH += $(CICC_PATH):$(_HERE_):
+INCLUDES += "-I$(TOP)/{include}" $(_SPACE_)
+LIBRARIES =+ $(_SPACE_) "-L$(TOP)/{lib}/stubs" "-L$(TOP)/{lib}"
+"#
+    );
+    // From CUDA 13 on, Thrust and CUB have a folder of their own.
+    if root.join(include).join("cccl").exists() {
+        text += &format!("SYSTEM_INCLUDES += \"-isystem\" \"$(TOP)/{include}/cccl\" $(_SPACE_)\n");
+    }
     // The file that is there is a hard link to the package's own.
     let profile = root.join("bin/nvcc.profile");
     fs::remove_file(&profile)?;
-    let cccl = if root.join("include/cuda/cccl").exists() { SPLIT_CCCL } else { "" };
-    fs::write(profile, [SPLIT_PROFILE, cccl].concat())
+    fs::write(profile, text)
 }
