@@ -7,7 +7,7 @@ use itertools::Itertools;
 use crate::{
     Axes, BadValue, Coverage, PlanError, Selector,
     cover::{self, Ban, Limit, Row, Space},
-    expansion::MAX_CELLS,
+    expansion::{Expansion, MAX_CELLS},
     region::{Block, Product, Region},
     resolution::{OF_TOOLKIT, Resolved, SCOPES},
 };
@@ -56,12 +56,11 @@ pub(crate) struct Covering<'a> {
 }
 
 impl<'a> Covering<'a> {
-    pub(crate) fn new(
-        product: Product<'a>,
-        strength: u32,
-        chosen: &Selector,
-    ) -> Result<Self, PlanError> {
-        let (excluded, wanted) = (excluded(product)?, product.matching(chosen)?);
+    pub(crate) fn new(expansion: &Expansion<'a>, strength: u32) -> Result<Self, PlanError> {
+        let (product, chosen) =
+            (expansion.product, &expansion.settings.only.and(expansion.selector));
+        let excluded = [excluded(product)?, expansion.idle()?.0].concat();
+        let wanted = product.matching(chosen)?;
         let mut examples = Vec::new();
         for block in &excluded {
             let shown = Region(vec![block.clone()]).and(&wanted)?;

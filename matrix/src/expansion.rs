@@ -146,8 +146,7 @@ impl<'a> Expansion<'a> {
             (None, _) => (Vec::new(), None),
             (Some(hull), Cover::All) => (self.product.cells(hull).collect(), None),
             (Some(_), Cover::Tuples(strength)) => {
-                let chosen = self.settings.only.and(self.selector);
-                let covering = Covering::new(self.product, strength, &chosen)?;
+                let covering = Covering::new(self, strength)?;
                 // An include that stops early tries less than the cell that it would spare.
                 let whole =
                     included.iter().filter(|(_, by)| by.is_some_and(|by| by.through.is_none()));

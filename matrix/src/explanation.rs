@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use crate::{
-    Cell, Choice, Cover, MatrixFile, Plan, PlanError, Selector, Supply,
+    BadValue, Cell, Choice, Cover, MatrixFile, Plan, PlanError, Selector, Supply,
     expansion::{Candidate, Expansion, MAX_CELLS},
 };
 
@@ -54,7 +54,12 @@ impl MatrixFile {
                     left_out: (!is_planned).then(|| why_not(&expansion, candidate)),
                 }
             });
-        Ok(explanations.take(Explanation::MOST).collect())
+        let explanations = explanations.take(Explanation::MOST).collect_vec();
+        if explanations.is_empty() {
+            let help = "`kernelyard plan` shows the values, and what they are pinned to";
+            return Err(BadValue::new(format!("no cell of the file has {asked}"), help).into());
+        }
+        Ok(explanations)
     }
 }
 

@@ -3,12 +3,12 @@
 use itertools::Itertools;
 
 use crate::{
-    Audit, Cell, Check, Cmake, Exclusion, GpuNeed, Needs, Os, PlannedCell, Setup, Step, Template,
-    Vendor, axis,
+    Audit, Cell, Check, Cmake, Exclusion, GpuNeed, Needs, Os, PlanError, PlannedCell, Selector,
+    Setup, Step, Template, Vendor, axis,
     expansion::{Candidate, Expansion},
     file::Include,
-    region::Product,
-    resolution::Resolved,
+    region::{Product, Region},
+    resolution::{Resolved, sources_of},
     settings::{Settings, fill_env},
     supply::Obstacle,
 };
@@ -50,6 +50,26 @@ impl Expansion<'_> {
             setup,
             steps,
         })
+    }
+
+    /// The cells of the product that have nothing to do.
+    pub(crate) fn idle(&self) -> Result<Region, PlanError> {
+        let file = self.product.file;
+        let all = || file.overrides.iter().map(|(_, settings)| settings).chain([&file.base]);
+        let through = all().filter_map(|settings| settings.through).chain(self.settings.through);
+        if !all().any(|settings| settings.discover.is_skipped())
+            || through.min() != Some(Check::Discover) && !all().any(|it| it.compile.is_skipped())
+        {
+            return Ok(Region(Vec::new()));
+        }
+        let deciding = file.overrides.iter().filter(|(_, it)| {
+            it.through.is_some() || it.discover.command.is_some() || it.compile.command.is_some()
+        });
+        let selectors =
+            deciding.map(|(when, _)| when).chain(file.device_checks.iter().map(|it| &it.when));
+        let scope = selectors.flat_map(Selector::axes).flat_map(sources_of).unique().collect_vec();
+        self.product
+            .region(&scope, |it| self.steps(it, &self.settings_of(&it.cell, None)).is_empty())
     }
 
     fn settings_of(&self, cell: &Cell, include: Option<&Include>) -> Settings {

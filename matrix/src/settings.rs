@@ -73,10 +73,19 @@ impl Settings {
 
     /// What CMake will run. A preset may choose either generator.
     pub(crate) fn programs(&self, axes: &Axes) -> Vec<String> {
-        let builders: &[_] = match self.generator.as_ref().map(|name| name.text(axes)) {
-            Some(name) if name.contains("Ninja") => &["ninja"],
-            None if self.preset.is_some() => &["make", "ninja"],
-            _ => &["make"],
+        let CheckSettings { command, options, env, .. } = &self.discover;
+        let variables = [env, &self.env].into_iter().filter_map(|env| env.get("CMAKE_GENERATOR"));
+        let words = self.generator.iter().chain(command.iter().flatten()).chain(options);
+        let words = words.chain(variables).map(|word| word.text(axes)).collect_vec();
+        let says = |start| {
+            words.iter().any(|word| word.trim_start_matches("-G").trim().starts_with(start))
+        };
+        let builders: &[_] = if says("Ninja") {
+            &["ninja"]
+        } else if self.preset.is_some() || says("--preset") {
+            &["make", "ninja"]
+        } else {
+            &["make"]
         };
         ["c++"].iter().chain(builders).map(|&program| program.to_owned()).collect()
     }
@@ -98,10 +107,14 @@ impl CheckSettings {
         self.timeout = later.timeout.or(self.timeout);
     }
 
+    pub(crate) fn is_skipped(&self) -> bool {
+        self.command.as_ref().is_some_and(Vec::is_empty)
+    }
+
     /// The step for a cell with these values, unless an empty command skips it.
     pub(crate) fn step(&self, check: Check, axes: &Axes) -> Option<Step> {
         let fill = |list: &Vec<Template>| list.iter().map(|item| item.with_axes(axes)).collect();
-        (!self.command.as_ref().is_some_and(Vec::is_empty)).then(|| Step {
+        (!self.is_skipped()).then(|| Step {
             check,
             label: None,
             command: self.command.as_ref().map(fill),

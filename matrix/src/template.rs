@@ -44,7 +44,7 @@ impl Template {
         self.0.iter().map(render).collect()
     }
 
-    /// For a template that has no variable but axes.
+    /// With every variable but the axes left out.
     pub(crate) fn text(&self, axes: &Axes) -> String {
         self.with_axes(axes).render(|_| String::new())
     }

@@ -184,7 +184,7 @@ impl fmt::Display for Recipe {
                 }
             }
             Content::Packages { conda, pip } => conda.iter().chain(pip).format(", ").fmt(f)?,
-            Content::Wheels(specs) => specs.iter().format(", ").fmt(f)?,
+            Content::Wheels(specs) => specs.iter().unique().format(", ").fmt(f)?,
             Content::Links(links) => {
                 write!(f, "links to {}", links.iter().map(|it| &it.1).join(", "))?
             }

@@ -50,9 +50,9 @@ async fn list(cache: &Cache, as_json: bool) -> Ending {
     }
     let rows = toolchains.iter().map(|toolchain| {
         let time = last_used(toolchain).to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M");
-        vec![plain(&toolchain.title), DecimalBytes(toolchain.bytes).to_string(), time.to_string()]
+        vec![DecimalBytes(toolchain.bytes).to_string(), time.to_string(), plain(&toolchain.title)]
     });
-    let header = toolchains.first().map(|_| terminal::header(["toolchain", "size", "last used"]));
+    let header = toolchains.first().map(|_| terminal::header(["size", "last used", "toolchain"]));
     terminal::print(format!(
         "{}{} in {}, of at most {}.\n",
         columns(header.into_iter().chain(rows)),
@@ -81,6 +81,9 @@ async fn fill(cache: &Cache, url: Option<String>, cells: Cells) -> Ending {
     let (project, session) = (Project::open(cells)?, Session::open(url).await?);
     let ask = async { Ok(session.connection.runs().plan(project.request.clone()).await?) };
     let cells = session.with_agent(Options::default(), ask).await?.into_inner().cells;
+    if cells.is_empty() {
+        return Err(Failure::bad_input("the plan has no cell; `kernelyard plan` says why"));
+    }
     let setups: Vec<Setup> = cells.into_iter().map(|cell| required(cell.setup)).try_collect()?;
 
     let toolbox = Toolbox::probe(cache.clone()).await?;

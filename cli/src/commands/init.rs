@@ -6,9 +6,7 @@ use std::{
     path::Path,
 };
 
-use itertools::Itertools;
-use kernelyard_agent::Folders;
-use kernelyard_sources::Snapshot;
+use ignore::WalkBuilder;
 
 use super::Ending;
 use crate::{
@@ -50,21 +48,18 @@ pub(super) fn init(path: &Path) -> Ending {
     Ok(Exit::Fine)
 }
 
-/// The project's other CMake files, as a run would see them; but not its Find modules.
-fn other_scripts(lists: &Path) -> Result<Vec<String>, Failure> {
-    let (lists, folders) = (std::path::absolute(lists)?, Folders::from_env());
-    let folder = lists.parent().unwrap_or(&lists).canonicalize()?;
-    let snapshot = Snapshot::take(&folder, &[&folders.home, &folders.cache]);
-    let is_script = |path: &&Path| {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let is_generated =
-            path.ancestors().any(|above| above.join("CMakeCache.txt").exists() && above != folder);
-        (name == LISTS || name.ends_with(".cmake") && !name.starts_with("Find"))
-            && *path != folder.join(LISTS)
-            && !is_generated
-    };
-    let paths = snapshot.map_err(Failure::bad_input)?.blobs().into_values().sorted().collect_vec();
-    Ok(paths.iter().map(AsRef::as_ref).filter(is_script).map(read).try_collect()?)
+/// The project's other CMake files, but for Find modules, what git ignores, and build folders.
+fn other_scripts(top: &Path) -> std::io::Result<Vec<String>> {
+    let mut walk = WalkBuilder::new(top.with_file_name("."));
+    walk.require_git(false).sort_by_file_name(Ord::cmp);
+    walk.filter_entry(|entry| !entry.path().join("CMakeCache.txt").exists());
+    let scripts = walk.build().flatten().filter(|entry| {
+        let name = entry.file_name().to_string_lossy();
+        entry.file_type().is_some_and(|kind| kind.is_file())
+            && (name == LISTS && entry.depth() > 1
+                || name.ends_with(".cmake") && !name.starts_with("Find"))
+    });
+    scripts.map(|entry| read(entry.path())).collect()
 }
 
 /// CMake takes any bytes in a comment.

@@ -154,7 +154,7 @@ impl Plan {
             return "Nothing to download.\n".to_owned();
         }
         let rows = self.downloads.iter().map(|download| {
-            vec![format!("  {}", plain(&download.toolchain)), size(download.bytes)]
+            vec![format!("  {}", size(download.bytes)), plain(&download.toolchain)]
         });
         let known =
             self.downloads.iter().filter_map(|download| download.bytes).reduce(|a, b| a + b);

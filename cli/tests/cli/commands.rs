@@ -64,6 +64,7 @@ fn a_run_from_its_plan_to_its_logs() {
         say(command.lines().next().unwrap().trim(), 0);
     }
     say("plan --cover 1", 0);
+    say("plan --why size>2", 2);
     say("plan --cover 1 --why mode=odd,safe", 0);
     yard.run("run", 1);
     say("show latest", 0);

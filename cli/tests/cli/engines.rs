@@ -100,7 +100,7 @@ impl Engine {
     }
 
     fn new(name: &'static str, program: &str) -> Option<Self> {
-        if !(is_root() && has_program(program) && has_program("mmdebstrap")) {
+        if !(is_root() && [name, program, "mmdebstrap"].into_iter().all(has_program)) {
             skip(&format!("it takes root, {program} and mmdebstrap"));
             return None;
         }

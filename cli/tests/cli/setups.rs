@@ -130,7 +130,10 @@ fn a_defined_toolkit_comes_from_its_modules() {
 #[test]
 fn a_project_in_a_folder_below_the_source_is_configured_by_any_cmake() {
     let yard = Yard::online("axes.cmake = ['3.5', 'latest']\ndiscover.options = ['-S', 'lib']");
-    yard.write("project/lib/CMakeLists.txt", "project(p NONE)\ninclude(../shared.cmake)");
+    yard.write(
+        "project/lib/CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.5)\nproject(p NONE)\ninclude(../shared.cmake)",
+    );
     yard.write("project/shared.cmake", "");
     assert_eq!(yard.run("run --json", 0).outcomes(), ["3.5 passed", "latest passed"]);
 }

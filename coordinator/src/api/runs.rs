@@ -146,8 +146,7 @@ fn check_not_empty(plan: &Plan, explanations: &[Explanation]) -> Result<(), Stat
     let reasons =
         plan.excluded.iter().map(|it| &it.reason).chain(left_out).unique().take(5).join("; ");
     Err(invalid(match reasons.as_str() {
-        "" => "no cell matches; `kernelyard plan` without --where lists those that there are"
-            .to_owned(),
+        "" => "the plan has no cell; `kernelyard plan --why AXIS=VALUE` says why".to_owned(),
         _ => format!("every cell is excluded: {reasons}"),
     }))
 }

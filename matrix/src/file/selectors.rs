@@ -45,6 +45,7 @@ impl MatrixFile {
         let could_be = |value: &String| match (axis, value.as_str()) {
             (axis::ARCH, axis::AUTO) if text == "none" || text.parse::<Arch>().is_ok() => true,
             (axis::CMAKE, "latest") if could_be_latest(text) => true,
+            (axis::TOOLKIT, _) if is_too_precise(text) => value == text,
             _ => pattern.could_describe(value, is_pinned),
         };
         if values.iter().any(could_be) {
@@ -84,8 +85,13 @@ impl MatrixFile {
     }
 }
 
+/// `latest` only ever grows, and is never older than this.
 fn could_be_latest(text: &str) -> bool {
-    let known = BOOK.tools[axis::CMAKE].wheel.iter().flat_map(|wheel| &wheel.releases);
-    let newest = known.map(Version::major).max();
-    text.parse().is_ok_and(|version: Version| Some(version.major()) >= newest)
+    text.parse().is_ok_and(|named| Version::from([4, 5, 1]).compare_to(&named).is_le())
+}
+
+/// Whether it has more numbers than any release of a toolkit that kernelyard installs.
+fn is_too_precise(text: &str) -> bool {
+    let (name, version) = Version::split(text);
+    BOOK.tools.get(name).zip(version).is_some_and(|(tool, it)| it.parts() > tool.precision)
 }

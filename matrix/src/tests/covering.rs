@@ -34,7 +34,10 @@ const CONDITIONS: [&str; 12] = [
     "layout = 'standard'",
 ];
 
-const RULES: [&str; 4] = [
+const RULES: [&str; 7] = [
+    "[[override]]\nwhen = {}\ndiscover.command = []\ncompile.command = []",
+    "[[override]]\nwhen = {}\ncompile.command = ['make']",
+    "[[test]]\nwhen = {}",
     "[[exclude]]\nwhen = {}",
     "[[override]]\nwhen = {}\ncomponents = ['cupti', 'rocblas']",
     "[[override]]\nwhen = {}\npackages.apt = ['zlib1g-dev']",

@@ -213,7 +213,7 @@ fn a_selector_that_names_what_the_file_lacks_is_refused() {
         toolkit = 'rocm-6.2'; toolkit = 'cuda-12.9'; vendor = 'amd'; arch = 'sm_90'; os = 'host'; \
         compiler = 'gcc >13'; std = 'c++20'; n = 2";
     possible.split("; ").for_each(|when| assert!(accepts(when), "{when}"));
-    let absent = "cmake = 'lastest'; cmake = '3.82'; cmake = 'system'; toolkit = 'cdua >=12'; \
+    let absent = "cmake = 'lastest'; cmake = '3.82'; cmake = 'system'; cmake = '4.0'; toolkit = 'cuda-12.9.1'; toolkit = 'cdua >=12'; \
         toolkit = 'not pocl'; toolkit = 'cuda-13'; toolkit = '+cuda'; vendor = 'cpu'; arch = 'sm90'; \
         os = 'debian'; layout = 'conda'; compiler = 'gcc-13'; std = 'c++23'; n = 3; m = 1";
     absent.split("; ").for_each(|when| assert!(!accepts(when), "{when}"));

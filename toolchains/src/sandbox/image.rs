@@ -19,6 +19,9 @@ use crate::{
 const ENGINES_OWN: [&str; 7] =
     ["APPTAINER", "SINGULARITY", "PS1", "PROMPT_COMMAND", "TERM", "container", "USER"];
 
+/// Any other owner in apptainer's folder is a subordinate user, whose files we could not remove.
+const RECLAIM: &str = "find / -xdev ! -user 0 -exec chown -h 0:0 {} + || true\n";
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Image {
     engine: Engine,
@@ -117,8 +120,10 @@ impl Image {
             None => _ = build(&root, from).await?,
             Some(script) => {
                 build(&base, from).await?;
-                let steps =
-                    format!("Bootstrap: localimage\nFrom: {}\n%post\n{script}", base.display());
+                let steps = format!(
+                    "Bootstrap: localimage\nFrom: {}\n%post\n{script}{RECLAIM}",
+                    base.display()
+                );
                 fs::write(&definition, steps).map_err(Error::at(&definition))?;
                 build(&root, text(&definition)).await?;
                 let cleared = fs::remove_dir_all(&base).and_then(|()| fs::remove_file(&definition));

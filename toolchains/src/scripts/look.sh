@@ -6,7 +6,7 @@ for path; do
   [ -e "$path" ] || continue
   printf '%s\000%s\000' "$path" "$(readlink -f -- "$path")"
   case $path in
-    *.h | *.hpp) grep -iE '^# *(define|if).*(ver|major|minor|patch|gnuc)' -- "$path" ;;
+    *.h | *.hpp) grep -iE '^ *# *(define|if).*(ver|major|minor|patch|gnuc)' -- "$path" ;;
     */version) head -n 1 -- "$path" ;;
   esac
   printf '\000'

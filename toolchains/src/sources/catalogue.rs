@@ -1,6 +1,6 @@
 //! The versions that can be installed, kept on disk so that most runs need not ask.
 
-use std::{fs, io::Write, time::Duration};
+use std::{fs, io::Write, os::unix::fs::PermissionsExt, time::Duration};
 
 use itertools::Itertools;
 use kernelyard_matrix::{Catalogue, Version, recipes::BOOK};
@@ -60,6 +60,8 @@ impl Cache {
         let save = || {
             let mut file = tempfile::NamedTempFile::new_in(&self.root)?;
             file.write_all(&serde_json::to_vec(&catalogue)?)?;
+            // A cache may be filled by one user for another.
+            file.as_file().set_permissions(fs::Permissions::from_mode(0o644))?;
             Ok(file.persist(&path)?)
         };
         save().map_err(Error::at(&path))?;
