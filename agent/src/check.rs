@@ -8,6 +8,7 @@ use kernelyard_matrix::{
 };
 
 use crate::{
+    blocking,
     invocation::Invocation,
     log::Log,
     process::{self, Ending},
@@ -51,8 +52,7 @@ pub(crate) async fn run(
     };
 
     let report = invocation.report.clone();
-    let report = tokio::task::spawn_blocking(|| report.map(|report| report.read()).transpose());
-    let report = report.await.expect("reading a report does not panic");
+    let report = blocking(|| report.map(|report| report.read()).transpose()).await;
     let mut result = judge(result, complaint, report);
     for measurement in &mut result.measurements {
         measurement.gpu = gpus.first().map(|gpu| gpu.id.clone());

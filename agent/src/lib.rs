@@ -115,6 +115,10 @@ impl Agent {
     }
 }
 
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.expect("blocking work does not panic")
+}
+
 /// The folder of other programs' real output, which is no part of the repository.
 #[cfg(test)]
 fn samples() -> Option<PathBuf> {

@@ -10,7 +10,7 @@ use kernelyard_matrix::{AttemptId, Check};
 use kernelyard_toolchains::Lock;
 use tokio::sync::{Mutex, MutexGuard};
 
-use crate::{Agent, process, source::SourceError};
+use crate::{Agent, blocking, process, source::SourceError};
 
 /// Only a folder with this file is ever swept: its neighbours may be somebody's own.
 const MARKER: &str = ".kernelyard-workspace";
@@ -99,7 +99,7 @@ impl Tree {
                 [tree.build(), tree.home(), tree.tmp()].iter().try_for_each(fs::create_dir_all)?;
                 source.unpack(&tree.source())
             };
-            tokio::task::spawn_blocking(lay_out).await.expect("unpacking does not panic")?;
+            blocking(lay_out).await?;
             *has_source = true;
         }
         Ok(has_source)

@@ -68,3 +68,7 @@ fn setting(variable: &str) -> Option<String> {
 fn text(path: impl AsRef<std::path::Path>) -> String {
     path.as_ref().display().to_string()
 }
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    tokio::task::spawn_blocking(work).await.expect("blocking work does not panic")
+}

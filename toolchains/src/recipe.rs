@@ -63,18 +63,18 @@ impl Tool {
 
 impl Content {
     /// The toolkit, and in the `wheels` layout its components, apart.
-    pub(crate) fn of_toolkit(toolkit: &Toolkit, setup: &Setup) -> Option<(Self, Option<Self>)> {
+    pub(crate) fn of_toolkit(toolkit: &Toolkit, setup: &Setup) -> Option<(Tool, Option<Self>)> {
         let (family, release) = (toolkit.family, toolkit.version.as_ref()?);
         let bare = family.is_installable().then(|| Tool::new(family.name(), Some(release)))?;
         let (layout, components) = (family.layout(setup.layout), setup.components_of(family));
         if layout != Layout::Wheels {
-            return Some((Self::Tool(Tool { layout, components, ..bare }), None));
+            return Some((Tool { layout, components, ..bare }, None));
         }
         let major = release.major().to_string();
         let wheels = components.iter().filter_map(|name| BOOK.components.get(name));
         let specs = wheels.flat_map(|component| &component.pip);
         let wheels = specs.map(|spec| bare.fill(spec).replace("{major}", &major)).collect_vec();
-        Some((Self::Tool(bare), (!wheels.is_empty()).then_some(Self::Wheels(wheels))))
+        Some((bare, (!wheels.is_empty()).then_some(Self::Wheels(wheels))))
     }
 
     pub(crate) fn of_packages(setup: &Setup) -> Option<Self> {
@@ -137,7 +137,9 @@ impl Recipe {
         };
         for toolkit in setup.toolkits.iter().filter(|toolkit| !is_there(toolkit)) {
             let parts = Content::of_toolkit(toolkit, setup).into_iter();
-            contents.extend(parts.flat_map(|(kit, wheels)| [kit].into_iter().chain(wheels)));
+            contents.extend(
+                parts.flat_map(|(kit, wheels)| [Content::Tool(kit)].into_iter().chain(wheels)),
+            );
         }
         contents.extend(Content::of_packages(setup));
         contents.into_iter().map(|content| Self::new(content, &setup.os)).collect()

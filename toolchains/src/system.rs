@@ -42,6 +42,15 @@ impl System {
         sandbox: &Sandbox,
         env: &BTreeMap<String, String>,
     ) -> Result<Self, Error> {
+        let (system, roots) = Self::glance(sandbox, env).await?;
+        Ok(Self { toolkits: toolkits(sandbox, &roots).await?, ..system })
+    }
+
+    /// All but its toolkits, which take a second look; and the folders where they may be.
+    pub(crate) async fn glance(
+        sandbox: &Sandbox,
+        env: &BTreeMap<String, String>,
+    ) -> Result<(Self, Vec<PathBuf>), Error> {
         let kits = || BOOK.toolkits.values();
         let compilers = kits().flat_map(|kit| &kit.compilers).collect_vec();
         let places = kits().flat_map(|kit| &kit.places).join(" ");
@@ -67,8 +76,7 @@ impl System {
             }
         }
         system.compiler = compiler(&Sight { excerpt: answer, ..Sight::default() });
-        system.toolkits = toolkits(sandbox, &[on_path, places].concat()).await?;
-        Ok(system)
+        Ok((system, [on_path, places].concat()))
     }
 }
 

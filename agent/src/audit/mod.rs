@@ -14,7 +14,7 @@ use kernelyard_matrix::{Audit, Cause, Check, Compiler, Finding, Mismatch, Setup}
 use kernelyard_toolchains::Error;
 
 use self::record::Record;
-use crate::workbench::Workbench;
+use crate::{blocking, workbench::Workbench};
 
 #[derive(Default)]
 pub(crate) struct Audited {
@@ -90,8 +90,4 @@ fn architectures(setup: &Setup, held: &binaries::Held) -> Audited {
         findings: held.archs.iter().map(ToString::to_string).map(finding).collect(),
         mismatches: mismatches.collect(),
     }
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work).await.expect("reading a build folder does not panic")
 }

@@ -4,7 +4,7 @@ use std::{collections::HashSet, path::Path};
 
 use indicatif::DecimalBytes;
 use itertools::Itertools;
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::Timestamp;
 use kernelyard_agent::{Folders, Options, program};
 use kernelyard_matrix::{Setup, fingerprint};
 use kernelyard_proto::required;
@@ -49,8 +49,8 @@ async fn list(cache: &Cache, as_json: bool) -> Ending {
         return Ok(Exit::Fine);
     }
     let rows = toolchains.iter().map(|toolchain| {
-        let time = last_used(toolchain).to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M");
-        vec![DecimalBytes(toolchain.bytes).to_string(), time.to_string(), plain(&toolchain.title)]
+        let time = terminal::local_time(last_used(toolchain));
+        vec![DecimalBytes(toolchain.bytes).to_string(), time, plain(&toolchain.title)]
     });
     let header = toolchains.first().map(|_| terminal::header(["size", "last used", "toolchain"]));
     terminal::print(format!(

@@ -1,6 +1,5 @@
 //! `runs` and `logs`.
 
-use jiff::tz::TimeZone;
 use kernelyard_matrix::{Check, RunState, RunSummary};
 use kernelyard_proto::{Numbered, decode_all, v1};
 
@@ -38,7 +37,7 @@ fn row(run: &RunSummary) -> Vec<String> {
         plain(&run.project),
         plain(run.plan.as_deref().unwrap_or("-")),
         report::origin(&run.origin).unwrap_or_else(|| "-".to_owned()),
-        run.submitted_at.to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string(),
+        terminal::local_time(run.submitted_at),
         terminal::paint(&result).to_string(),
         report::tally(&run.tally),
     ]

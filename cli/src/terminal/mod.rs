@@ -14,6 +14,7 @@ use std::{
 use console::{Style, StyledObject, measure_text_width, style};
 use indexmap::IndexMap;
 use itertools::Itertools;
+use jiff::{Timestamp, tz::TimeZone};
 
 /// A reader that has seen enough, as `head` has, is no error.
 pub(crate) fn print(text: impl AsRef<[u8]>) -> io::Result<()> {
@@ -62,6 +63,10 @@ pub(crate) fn seconds(seconds: f64) -> String {
         0..10 => format!("{seconds:.1}s"),
         whole => humantime::format_duration(std::time::Duration::from_secs(whole)).to_string(),
     }
+}
+
+pub(crate) fn local_time(time: Timestamp) -> String {
+    time.to_zoned(TimeZone::system()).strftime("%Y-%m-%d %H:%M").to_string()
 }
 
 /// Groups in the order in which their reasons first appear.

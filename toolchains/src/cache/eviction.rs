@@ -13,7 +13,7 @@ use itertools::Itertools;
 use walkdir::WalkDir;
 
 use super::{Cache, Manifest, names_in, toolchain::MANIFEST};
-use crate::{Error, Lock, setting};
+use crate::{Error, Lock, blocking, setting};
 
 const LIMIT: &str = "KERNELYARD_CACHE_LIMIT";
 const DEFAULT_LIMIT: ByteSize = ByteSize::gb(50);
@@ -72,8 +72,16 @@ impl Cache {
     /// Removes toolchains that have been unused for `idle`, the longest unused first, until at most
     /// `keep` bytes are left; and the downloads that none of the rest needs.
     pub async fn prune(&self, keep: Option<u64>, idle: Duration) -> Result<Removed, Error> {
-        let (mut entries, mut removed) = (self.entries().await, Removed::default());
-        let before = total(&entries);
+        self.thin_out(self.entries().await, keep, idle).await
+    }
+
+    async fn thin_out(
+        &self,
+        mut entries: Vec<Entry>,
+        keep: Option<u64>,
+        idle: Duration,
+    ) -> Result<Removed, Error> {
+        let (before, mut removed) = (total(&entries), Removed::default());
         let mut next = 0;
         while let Some(entry) = entries.get(next)
             && keep.is_none_or(|keep| total(&entries) > keep)
@@ -91,8 +99,9 @@ impl Cache {
     }
 
     pub(super) async fn trim(&self, limit: u64) -> Result<(), Error> {
-        if total(&self.entries().await) > limit {
-            let removed = self.prune(Some(limit), Duration::ZERO).await?;
+        let entries = self.entries().await;
+        if total(&entries) > limit {
+            let removed = self.thin_out(entries, Some(limit), Duration::ZERO).await?;
             removed.titles.iter().for_each(|title| tracing::info!("evicted {title}"));
         }
         Ok(())
@@ -175,8 +184,4 @@ fn files_in(folder: impl AsRef<Path>) -> impl Iterator<Item = (u64, u64)> {
 fn total(entries: &[Entry]) -> u64 {
     let files = entries.iter().flat_map(|entry| &entry.files);
     files.unique_by(|(inode, _)| **inode).map(|(_, bytes)| bytes).sum()
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work).await.expect("work on files does not panic")
 }

@@ -99,7 +99,8 @@ impl Environment {
     pub async fn identify(&self, path: &Path) -> Result<Option<Compiler>, Error> {
         let mut variables = self.variables.clone();
         variables.insert("CXX".to_owned(), text(path));
-        Ok(System::survey(&self.sandbox, &variables).await?.compiler)
+        let (system, _) = System::glance(&self.sandbox, &variables).await?;
+        Ok(system.compiler)
     }
 
     /// As `name=version=build`.

@@ -66,7 +66,7 @@ impl Assembly<'_> {
         }
 
         let installable = Content::of_toolkit(wanted, setup).filter(|_| !is_provided);
-        let Some((Content::Tool(tool), wheels)) = installable else {
+        let Some((tool, wheels)) = installable else {
             let place = setup.os.to_string();
             let shortage = NodeToolkit::shortage(&system.toolkits, wanted, components, &place);
             return Err(Error::Unavailable(shortage.unwrap_or_default()));

@@ -29,7 +29,7 @@ pub(crate) fn toolchain_path(name: &str) -> PathBuf {
 
 #[derive(Clone, Debug, Default)]
 pub struct Sandbox {
-    pub(crate) way: Way,
+    way: Way,
     mounts: Vec<Mount>,
 }
 

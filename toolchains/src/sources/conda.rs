@@ -12,7 +12,7 @@ use rattler_solve::{SolverImpl, SolverTask, resolvo};
 use rattler_virtual_packages::{Archspec, LibC, Linux, VirtualPackage};
 
 use super::{Site, downloads::Downloads, mirrors};
-use crate::{Cache, Error, Recipe, cache::Manifest};
+use crate::{Cache, Error, Recipe, blocking, cache::Manifest};
 
 /// A server that says nothing for this long has failed.
 const SILENCE: Duration = Duration::from_secs(60);
@@ -82,7 +82,7 @@ impl Conda {
             let task = SolverTask { specs, virtual_packages, ..SolverTask::from_iter(&available) };
             resolvo::Solver.solve(task)
         };
-        let solution = tokio::task::spawn_blocking(solve).await.expect("the solver does not panic");
+        let solution = blocking(solve).await;
         Ok(solution.map_err(Error::to(format!("find packages for {recipe}")))?.records)
     }
 

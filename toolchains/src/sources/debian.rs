@@ -7,7 +7,7 @@ use tokio::process::Command;
 
 use super::{Site, mirrors};
 use crate::{
-    Error,
+    Error, blocking,
     cache::Manifest,
     program::{self, AT_LENGTH},
 };
@@ -39,7 +39,7 @@ pub(super) async fn make_root(
         fs::remove_file(archive)?;
         installed(&root)
     };
-    let packages = tokio::task::spawn_blocking(unpack).await.expect("unpacking does not panic");
+    let packages = blocking(unpack).await;
     Ok(Manifest { packages: packages.map_err(Error::at(site.folder))?, ..Manifest::default() })
 }
 
