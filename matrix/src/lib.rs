@@ -16,6 +16,7 @@ mod gpu;
 mod init;
 mod installation;
 mod job;
+mod kernel;
 mod needs;
 mod node;
 mod os;
@@ -55,6 +56,7 @@ pub use job::{
     Assignment, AttemptId, Audit, Format, JobId, JobKind, JobSpec, Sickness, Step, fingerprint,
     is_secret_name,
 };
+pub use kernel::Kernel;
 pub use needs::{Needs, Resources};
 pub use node::{Node, NodeToolkit};
 pub use os::{Backend, Os};
