@@ -2,11 +2,13 @@
 
 mod attempt;
 mod audit;
+mod built;
 mod check;
 mod disk;
 mod folders;
 mod gpus;
 mod invocation;
+mod kernels;
 mod link;
 mod log;
 mod machine;

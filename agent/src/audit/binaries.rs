@@ -1,11 +1,12 @@
 //! Which GPU architectures the files of a build folder hold code for.
 
-use std::{collections::BTreeSet, fs, os::unix::fs::PermissionsExt, path::Path, sync::LazyLock};
+use std::{collections::BTreeSet, fs, path::Path, sync::LazyLock};
 
-use kernelyard_matrix::{Arch, Version};
+use kernelyard_matrix::Arch;
 use memchr::memmem;
 use regex::bytes::Regex;
-use walkdir::{DirEntry, WalkDir};
+
+use crate::built::Built;
 
 const FATBINARY: [u8; 4] = 0xBA55_ED50_u32.to_le_bytes();
 
@@ -17,43 +18,22 @@ pub(super) struct Held {
 }
 
 pub(super) fn scan(build: &Path) -> Held {
-    // CMake keeps its own trials of the compiler in a folder named for its version.
-    let is_cmakes = |entry: &DirEntry| {
-        entry
-            .file_name()
-            .to_string_lossy()
-            .split('-')
-            .next()
-            .is_some_and(|it| it.parse::<Version>().is_ok())
-            && entry.path().parent().is_some_and(|parent| parent.ends_with("CMakeFiles"))
-    };
-    let files = WalkDir::new(build).into_iter().filter_entry(|entry| !is_cmakes(entry)).flatten();
-    let (objects, others): (Vec<_>, Vec<_>) =
-        files.filter(|file| file.file_type().is_file()).partition(|file| {
-            has_extension(file, &["o", "obj", "ptx", "cubin", "fatbin", "hsaco", "co"])
-        });
+    let built = Built::find(build);
     // A linked program may hold a library's code for every target, so objects speak first.
-    let held = scan_all(objects.iter());
+    let held = scan_all(built.objects());
     if held != Held::default() {
         return held;
     }
-    scan_all(others.iter().filter(|file| {
-        has_extension(file, &["a", "so"])
-            || file.metadata().is_ok_and(|file| file.permissions().mode() & 0o111 != 0)
-    }))
+    scan_all(built.linked())
 }
 
-fn has_extension(file: &DirEntry, extensions: &[&str]) -> bool {
-    file.path().extension().is_some_and(|own| extensions.iter().any(|it| own == *it))
-}
-
-fn scan_all<'a>(files: impl Iterator<Item = &'a DirEntry>) -> Held {
+fn scan_all<'a>(files: impl Iterator<Item = &'a Path>) -> Held {
     static NAMED: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?-u)(?:amdgcn-amd-amdhsa--?|\.target |-arch )(gfx[0-9a-f]+|sm_[0-9]+[af]?)")
             .expect("a valid pattern")
     });
     let mut held = Held::default();
-    for bytes in files.filter_map(|file| fs::read(file.path()).ok()) {
+    for bytes in files.filter_map(|file| fs::read(file).ok()) {
         let named =
             NAMED.captures_iter(&bytes).map(|it| String::from_utf8_lossy(&it[1]).into_owned());
         let packed = memmem::find_iter(&bytes, &FATBINARY).flat_map(|at| fatbinary(&bytes[at..]));

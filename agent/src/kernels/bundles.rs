@@ -1,0 +1,72 @@
+//! Clang's offload bundles, each of which holds a file's code for several targets.
+
+use std::io::Read;
+
+const PLAIN: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
+const COMPRESSED: &[u8] = b"CCOB";
+const ZSTD: usize = 1;
+
+/// The most that is held of one file, as it is and again unpacked.
+pub(super) const MOST_BYTES: u64 = 1 << 30;
+
+pub(super) fn begin(bytes: &[u8]) -> bool {
+    bytes.starts_with(PLAIN) || bytes.starts_with(COMPRESSED)
+}
+
+/// Visits the entries of bundles that follow each other, as a linker leaves them, up to any damage.
+pub(super) fn visit(mut bytes: &[u8], visitor: &mut dyn FnMut(&[u8])) -> Option<()> {
+    while let Some(start) = bytes.iter().position(|&padding| padding != 0) {
+        bytes = &bytes[start..];
+        if bytes.starts_with(COMPRESSED) {
+            plain(&unpack(&mut bytes)?, visitor)?;
+        } else {
+            bytes = plain(bytes, visitor)?;
+        }
+    }
+    Some(())
+}
+
+/// Returns what follows the bundle.
+fn plain<'a>(bundle: &'a [u8], visitor: &mut dyn FnMut(&[u8])) -> Option<&'a [u8]> {
+    let mut header = bundle.strip_prefix(PLAIN)?;
+    let mut end = PLAIN.len();
+    for _ in 0..number(&mut header, 8)? {
+        let (start, size) = (number(&mut header, 8)?, number(&mut header, 8)?);
+        let target_length = number(&mut header, 8)?;
+        header = header.get(target_length..)?;
+        if size > 0 {
+            // Entries come in order, so no byte is visited twice.
+            end = start.checked_add(size).filter(|_| start >= end)?;
+            visitor(bundle.get(start..end)?);
+        }
+    }
+    bundle.get(end.max(bundle.len() - header.len())..)
+}
+
+/// Moves `bytes` past the compressed bundle.
+fn unpack(bytes: &mut &[u8]) -> Option<Vec<u8>> {
+    *bytes = bytes.strip_prefix(COMPRESSED)?;
+    let (version, method) = (number(bytes, 2)?, number(bytes, 2)?);
+    // The widths of the packed size, which the first version lacks, and of the unpacked one.
+    let (packed, unpacked) = match version {
+        1 => (0, 4),
+        2 => (4, 4),
+        3 => (8, 8),
+        _ => return None,
+    };
+    let (_packed, size, _hash) =
+        (number(bytes, packed)?, number(bytes, unpacked)? as u64, number(bytes, 8)?);
+    if method != ZSTD || size > MOST_BYTES {
+        return None;
+    }
+    let decoder = zstd::Decoder::with_buffer(bytes).ok()?.single_frame();
+    let mut bundle = Vec::new();
+    // With room for one more byte, the decoder goes on to the end of its frame.
+    decoder.take(size + 1).read_to_end(&mut bundle).ok()?;
+    (bundle.len() as u64 == size).then_some(bundle)
+}
+
+fn number(bytes: &mut &[u8], width: usize) -> Option<usize> {
+    let field = bytes.split_off(..width)?;
+    Some(field.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte)))
+}

@@ -1,0 +1,112 @@
+//! The lines in which ptxas and nvlink tell of resources.
+
+const PTXAS: &str = "ptxas info    : ";
+const NVLINK: &str = "nvlink info    : ";
+const INDENT: &str = "    ";
+
+#[derive(Clone, Copy)]
+pub(super) enum Remark<'a> {
+    /// ptxas takes up a kernel.
+    Entry {
+        name: &'a str,
+        arch: &'a str,
+    },
+    /// The next line is the frame of this kernel or device function.
+    Properties {
+        name: &'a str,
+    },
+    Frame {
+        stack_bytes: u32,
+        spill_bytes: u32,
+    },
+    /// ptxas is done with a kernel.
+    Used(Usage),
+    /// nvlink takes up a kernel.
+    LinkedEntry {
+        name: &'a str,
+        arch: &'a str,
+    },
+    LinkedUsed {
+        usage: Usage,
+        arch: &'a str,
+    },
+    /// It comes with the others, and is of no use.
+    Aside,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Usage {
+    pub registers: u32,
+    /// With the frames of the functions that the kernel calls. Zero if that is not told.
+    pub stack_bytes: u32,
+    pub shared_bytes: u32,
+}
+
+impl<'a> Remark<'a> {
+    /// Whether a line that starts so can be one.
+    pub(super) fn may_begin(start: &[u8]) -> bool {
+        let agrees = |with: &str| start.iter().zip(with.as_bytes()).all(|(a, b)| a == b);
+        agrees(PTXAS)
+            || agrees(NVLINK)
+            || agrees(INDENT) && start.get(INDENT.len()).is_none_or(u8::is_ascii_digit)
+    }
+
+    /// Other information, such as that of a loss of performance, is for people to read.
+    pub(super) fn parse(line: &'a str) -> Option<Self> {
+        let line = line.trim_end();
+        if let Some(text) = line.strip_prefix(PTXAS) {
+            return Self::of_ptxas(text);
+        }
+        if let Some(text) = line.strip_prefix(NVLINK) {
+            return Self::of_nvlink(text);
+        }
+        let text = line.strip_prefix(INDENT)?;
+        Some(Self::Frame {
+            stack_bytes: figure(text, " bytes stack frame")?,
+            spill_bytes: figure(text, " bytes spill stores")?,
+        })
+    }
+
+    fn of_ptxas(text: &'a str) -> Option<Self> {
+        if let Some(quoted) = text.strip_prefix("Compiling entry function '") {
+            let (name, arch) = quoted.strip_suffix('\'')?.split_once("' for '")?;
+            return Some(Self::Entry { name, arch });
+        }
+        if let Some(name) = text.strip_prefix("Function properties for ") {
+            return Some(Self::Properties { name });
+        }
+        if let Some(list) = text.strip_prefix("Used ") {
+            return usage(list, " bytes cumulative stack size").map(Self::Used);
+        }
+        let is_aside = text.starts_with("Compile time = ")
+            || text.starts_with("Overriding ") && text.contains("maxrregcount")
+            || figure(text, " bytes gmem").is_some();
+        is_aside.then_some(Self::Aside)
+    }
+
+    fn of_nvlink(text: &'a str) -> Option<Self> {
+        let target = text.strip_suffix(')').and_then(|text| text.rsplit_once(" (target: "));
+        let (text, arch) = target.unwrap_or((text, ""));
+        if let Some(quoted) = text.strip_prefix("Function properties for '") {
+            return Some(Self::LinkedEntry { name: quoted.strip_suffix("':")?, arch });
+        }
+        if let Some(list) = text.strip_prefix("used ") {
+            return Some(Self::LinkedUsed { usage: usage(list, " stack")?, arch });
+        }
+        figure(text, " bytes gmem").map(|_| Self::Aside)
+    }
+}
+
+fn usage(list: &str, stack_unit: &str) -> Option<Usage> {
+    Some(Usage {
+        registers: figure(list, " registers")?,
+        stack_bytes: figure(list, stack_unit).unwrap_or(0),
+        shared_bytes: figure(list, " bytes smem").unwrap_or(0),
+    })
+}
+
+/// The number before `unit`, in a list such as `10 registers, 4096 bytes smem`.
+fn figure(list: &str, unit: &str) -> Option<u32> {
+    let number: i64 = list.split(", ").find_map(|item| item.strip_suffix(unit)?.parse().ok())?;
+    Some(u32::try_from(number.max(0)).unwrap_or(u32::MAX))
+}
