@@ -8,6 +8,7 @@ mod bisect;
 mod blame;
 mod cure;
 mod plan;
+mod shifts;
 mod sighting;
 mod suspects;
 #[cfg(test)]
@@ -25,6 +26,7 @@ pub use crate::{
     bisect::{Bisection, Span},
     blame::Blame,
     cure::Curing,
+    shifts::{Shift, shifts},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
