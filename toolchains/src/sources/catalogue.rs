@@ -34,7 +34,12 @@ impl Cache {
     pub async fn fetch_catalogue(&self) -> Result<Catalogue, Error> {
         let anchors = BOOK.toolkits.values().filter_map(|kit| kit.anchor.as_ref());
         let parts = BOOK.components.values().filter_map(|component| component.conda.first());
-        let names = listed_tools().map(|(_, package, _)| package).chain(anchors).chain(parts);
+        let others = BOOK.toolkits.keys().flat_map(|toolkit| companions(toolkit)).collect_vec();
+        let names = listed_tools()
+            .map(|(_, package, _)| package)
+            .chain(anchors)
+            .chain(parts)
+            .chain(&others);
         let found = Conda::new(self)?.query(conda::specs(names)?, false).await?;
         let builds = found.iter().flat_map(|subdir| subdir.iter()).map(|it| &it.package_record);
         let builds = builds.into_group_map_by(|build| build.name.as_normalized());
@@ -44,16 +49,26 @@ impl Cache {
             (tool.clone(), releases(builds_of(package).iter().copied(), precision))
         });
         let mut catalogue: Catalogue = tools.collect();
+        // The listed releases of a toolkit that have a build of `package`.
+        let with = |catalogue: &Catalogue, toolkit: &str, package: &str| {
+            let anchors = builds_of(BOOK.toolkits[toolkit].anchor.as_ref()?).iter().copied();
+            let fitting =
+                anchors.filter(|it| builds_of(package).iter().any(|build| goes_with(build, it)));
+            let mut fitting = releases(fitting, BOOK.tools[toolkit].precision);
+            fitting.retain(|release| catalogue[toolkit].contains(release));
+            Some(fitting)
+        };
+        // A release arrives package by package, and cannot be installed before the last is there.
+        for toolkit in BOOK.toolkits.keys() {
+            for package in companions(toolkit) {
+                catalogue
+                    .extend(with(&catalogue, toolkit, &package).map(|it| (toolkit.clone(), it)));
+            }
+        }
         for (name, component) in &BOOK.components {
-            let anchor = BOOK.toolkits[&component.toolkit].anchor.as_ref();
-            let Some((anchor, package)) = anchor.zip(component.conda.first()) else { continue };
-            let fitting = builds_of(anchor)
-                .iter()
-                .copied()
-                .filter(|toolkit| builds_of(package).iter().any(|build| goes_with(build, toolkit)));
-            let mut fitting = releases(fitting, BOOK.tools[&component.toolkit].precision);
-            fitting.retain(|release| catalogue[&component.toolkit].contains(release));
-            catalogue.insert(name.clone(), fitting);
+            let fitting =
+                component.conda.first().and_then(|it| with(&catalogue, &component.toolkit, it));
+            catalogue.extend(fitting.map(|it| (name.clone(), it)));
         }
 
         let path = self.root.join(FILE);
@@ -72,6 +87,13 @@ impl Cache {
 /// Each with the package that lists its releases, and their precision.
 fn listed_tools() -> impl Iterator<Item = (&'static String, &'static String, usize)> {
     BOOK.tools.iter().filter_map(|(name, it)| Some((name, it.listed_by.as_ref()?, it.precision)))
+}
+
+/// The packages of a toolkit whose version is left to follow from its anchor.
+fn companions(toolkit: &str) -> impl Iterator<Item = String> + use<> {
+    let tool = BOOK.tools.get(toolkit).filter(|_| BOOK.toolkits[toolkit].anchor.is_some());
+    let unpinned = tool.into_iter().flat_map(|it| &it.conda).filter(|it| !it.contains("{version}"));
+    unpinned.map(|package| package.replace("{platform}", conda::platform().as_str()))
 }
 
 /// Release candidates have letters in their versions, and so drop out.
