@@ -1,6 +1,6 @@
-//! How well and how fast steps are found in benchmark histories.
+//! How well and how fast steps are found in benchmark histories, from the text of a table on.
 //!
-//! Each argument is a folder to score, with `history.csv` (series,run,value; oldest first) and
+//! Each argument is a folder to score, with `history.csv` (series,run,value) and
 //! `truth.json` (`{"series": {"NAME": {"changes": [RUN, ...]}}}`). Cargo runs a bench in its
 //! crate's folder, so give absolute paths.
 
@@ -8,7 +8,9 @@ use std::{collections::BTreeMap, error::Error, fs, path::Path, time::Instant};
 
 use fastrand::Rng;
 use itertools::Itertools;
-use kernelyard_verdicts::shifts;
+use kernelyard_figures::HistoryTable;
+use kernelyard_matrix::SeriesChange;
+use kernelyard_verdicts::History;
 use serde::Deserialize;
 
 /// A shift that is within so many runs of a planted step has found it.
@@ -40,12 +42,20 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
 
     let mut rng = Rng::with_seed(1);
-    let histories = (0..TIMED_SERIES).map(|_| history(&mut rng)).collect_vec();
+    let rows = (0..TIMED_SERIES).flat_map(|series| {
+        let values = history(&mut rng).into_iter().enumerate();
+        values.map(move |(run, value)| format!("s{series},{run},{value}\n"))
+    });
+    let table = format!("series,run,value\n{}", rows.format(""));
     let start = Instant::now();
-    let found: usize = histories.iter().map(|values| shifts(values).len()).sum();
+    let found = changes(&table)?.len();
     let seconds = start.elapsed().as_secs_f64();
-    println!("{TIMED_SERIES} series of {TIMED_RUNS} values: {found} shifts in {seconds:.2} s");
+    println!("{TIMED_SERIES} series of {TIMED_RUNS} runs: {found} steps in {seconds:.2} s");
     Ok(())
+}
+
+fn changes(table: &str) -> Result<Vec<SeriesChange>, String> {
+    Ok(History::from(HistoryTable::read(table)?).changes(None, false).changes)
 }
 
 fn print_row([precision, recall, f1, alarms]: [f64; 4], name: &str) {
@@ -55,16 +65,13 @@ fn print_row([precision, recall, f1, alarms]: [f64; 4], name: &str) {
 /// Precision, recall, F1, and the share of the series without a step that have a shift.
 fn score(folder: &Path) -> Result<[f64; 4], Box<dyn Error>> {
     let truth: Truth = serde_json::from_slice(&fs::read(folder.join("truth.json"))?)?;
-    let mut histories = BTreeMap::<String, (Vec<usize>, Vec<f64>)>::new();
-    for row in csv::Reader::from_path(folder.join("history.csv"))?.deserialize() {
-        let (series, run, value): (String, usize, f64) = row?;
-        histories.entry(series).or_default().extend([(run, value)]);
-    }
+    let found = changes(&fs::read_to_string(folder.join("history.csv"))?)?;
+    let mut found = found.into_iter().into_group_map_by(|change| change.series.clone());
 
     let (mut hits, mut reported, mut planted, mut quiet, mut alarms) = (0, 0, 0, 0, 0);
     for (name, Planted { changes }) in &truth.series {
-        let (runs, values) = histories.get(name).ok_or_else(|| format!("{name} has no values"))?;
-        let found = shifts(values).iter().map(|shift| runs[shift.at]).collect_vec();
+        let runs = found.remove(name).into_iter().flatten().map(|it| it.run.to_string().parse());
+        let found = runs.collect::<Result<Vec<usize>, _>>()?.into_iter().sorted().collect_vec();
         hits += pairs(changes, &found);
         reported += found.len();
         planted += changes.len();

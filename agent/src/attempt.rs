@@ -7,14 +7,18 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_matrix::{
-    Assignment, Check, CheckResult, Facts, Gpu, JobKind, Outcome, Step, Vendor,
-};
+use kernelyard_matrix::{Assignment, CheckResult, Facts, Gpu, JobKind, Outcome, Step};
 use tokio::time::sleep;
 
 use crate::{
-    Agent, audit, check, gpus::Lease, invocation::Invocation, log::Log, mask::Mask, outbox::Outbox,
-    shipping, workbench::Workbench, workspace::Tree,
+    Agent,
+    gpus::Lease,
+    mask::Mask,
+    outbox::Outbox,
+    shipping,
+    steps::{Side, Steps},
+    workbench::Workbench,
+    workspace::Tree,
 };
 
 /// By then the coordinator has been told which GPUs are locked.
@@ -64,7 +68,8 @@ impl Attempt<'_> {
         if spec.kind == JobKind::Device
             && spec.steps.iter().all(|it| it.gpus as usize > booked.len())
         {
-            self.deliver(0, spec.steps.iter().map(|step| self.without_gpus(step)).collect());
+            let steps = spec.steps.iter().chain(spec.base.iter().flat_map(|base| &base.steps));
+            self.deliver(0, steps.map(|step| self.without_gpus(step)).collect());
             return Ok(());
         }
         let _turn = if *ships && spec.kind == JobKind::Device {
@@ -74,18 +79,24 @@ impl Attempt<'_> {
             None
         } else {
             outbox.announce("copying the source");
-            let turn = tree.take_turn(agent, Some(&outbox.ticket), &spec.source).await;
+            let turn = tree.take_turn(agent, Some(&outbox.ticket), spec).await;
             Some(turn.map_err(|why| format!("cannot get the source: {why}"))?)
         };
         if let Some(name) = spec.secrets.iter().find(|name| !secrets.contains_key(*name)) {
             return Err(format!("the coordinator no longer has the secret `{name}`"));
         }
-        let mut workbench =
-            Workbench::prepare(agent, &spec.setup, tree.places(), &outbox.progress()).await?;
-        workbench.secrets.clone_from(secrets);
-        facts.tools.clone_from(&workbench.environment.tools);
-        facts.packages = workbench.environment.packages();
-        facts.source_folder = Some(workbench.seen.source().display().to_string());
+        tree.places().disarm().map_err(|error| format!("cannot read the tree: {error}"))?;
+        let mut sides = Vec::new();
+        for (spec, places) in tree.places().sides(spec) {
+            let workbench =
+                Workbench::prepare(agent, &spec.setup, &places, &outbox.progress()).await?;
+            let workbench = Workbench { secrets: secrets.clone(), ..workbench };
+            sides.push(Side { spec, workbench });
+        }
+        let Workbench { environment, seen, .. } = &sides[0].workbench;
+        facts.tools.clone_from(&environment.tools);
+        facts.packages = environment.packages();
+        facts.source_folder = Some(seen.source().display().to_string());
 
         let lease = self.lease().await.map_err(|error| format!("cannot lock a GPU: {error}"))?;
         let Some(lease) = lease else {
@@ -94,7 +105,7 @@ impl Attempt<'_> {
         };
         self.facts.gpus.clone_from(&lease.gpus);
         if self.are_sound(&lease.gpus, tree, false).await {
-            self.do_steps(tree, &workbench, &lease.gpus).await;
+            self.do_steps(tree, &sides, &lease.gpus).await;
         }
         Ok(())
     }
@@ -123,43 +134,51 @@ impl Attempt<'_> {
 
     fn without_gpus(&self, step: &Step) -> CheckResult {
         let Agent { inventory, node, .. } = self.agent;
-        pending(step)
+        step.pending()
             .ended(Outcome::NotRun, inventory.shortage(&self.assignment.spec, step, &node.name))
     }
 
-    async fn do_steps(&mut self, tree: &Arc<Tree>, workbench: &Workbench, gpus: &[Gpu]) {
-        let spec = &self.assignment.spec;
-        if spec.steps.is_empty() {
+    async fn do_steps(&mut self, tree: &Arc<Tree>, sides: &[Side<'_>], gpus: &[Gpu]) {
+        let mut pending = self.assignment.spec.checks().into_iter().map(Some).collect_vec();
+        if pending.is_empty() {
             // With no check to hold an error, the device job will find the tree missing.
             self.ship(tree).await.unwrap_or_else(|reason| tracing::warn!("{reason}"));
             return self.deliver(0, Vec::new());
         }
         let mut blocker: Option<CheckResult> = None;
-        for (position, step) in spec.steps.iter().enumerate() {
+        for (position, step) in sides.iter().flat_map(|side| &side.spec.steps).enumerate() {
+            // A base's bench has been done together with the head's.
+            let Some(check) = pending[position].take() else { continue };
             // Tests do not depend on each other, nor do benches.
-            let blocked = blocker.as_ref().filter(|blocker| blocker.name != step.check);
-            let mut result = match (blocked, gpus.get(..step.gpus as usize)) {
-                (Some(blocker), _) => pending(step).ended(Outcome::NotRun, blocker.as_obstacle()),
-                (None, None) => self.without_gpus(step),
+            let is_device = step.check.job_kind() == JobKind::Device;
+            let blocked = blocker.as_ref().filter(|it| !is_device || it.name != step.check);
+            let results = match (blocked, gpus.get(..step.gpus as usize)) {
+                (Some(it), _) => vec![(position, check.ended(Outcome::NotRun, it.as_obstacle()))],
+                (None, None) => vec![(position, self.without_gpus(step))],
                 (None, Some(gpus)) => {
-                    let result = self.check(position, workbench, gpus).await;
+                    let Self { agent, outbox, mask, facts, .. } = self;
+                    let results =
+                        Steps { agent, outbox, mask, sides, gpus }.run(position, facts).await;
                     // Whatever it did on a GPU that is sick now says nothing of the project.
                     if !self.are_sound(gpus, tree, true).await {
                         return;
                     }
-                    result
+                    results
                 }
             };
-            if position + 1 == spec.steps.len()
-                && result.outcome == Some(Outcome::Passed)
-                && let Err(reason) = self.ship(tree).await
-            {
-                result = result.ended(Outcome::Error, reason);
+            for (position, mut result) in results {
+                pending[position] = None;
+                if position + 1 == pending.len()
+                    && result.outcome == Some(Outcome::Passed)
+                    && let Err(reason) = self.ship(tree).await
+                {
+                    result = result.ended(Outcome::Error, reason);
+                }
+                if matches!(result.outcome, Some(Outcome::Failed | Outcome::Error)) {
+                    blocker.get_or_insert_with(|| result.clone());
+                }
+                self.deliver(position, vec![result]);
             }
-            if matches!(result.outcome, Some(Outcome::Failed | Outcome::Error)) {
-                blocker.get_or_insert_with(|| result.clone());
-            }
-            self.deliver(position, vec![result]);
         }
     }
 
@@ -188,69 +207,12 @@ impl Attempt<'_> {
         self.outbox.deliver(first_step, results, &self.facts, disk_full);
     }
 
-    /// Does one step and, if it passes, its audit.
-    async fn check(&mut self, position: usize, workbench: &Workbench, gpus: &[Gpu]) -> CheckResult {
-        let Self { agent, assignment: Assignment { spec, .. }, outbox, mask, facts, .. } = self;
-        let (step, mut log) = (&spec.steps[position], Log::new(outbox, mask, position));
-        outbox.announce(pending(step).title());
-        let invocation = Invocation::new(spec, position, workbench, gpus);
-        let start = Instant::now();
-        let mut result = check::run(pending(step), step, &invocation, &mut log, gpus).await;
-        // Many a tool says only that it could not write.
-        if agent.disk.has_been_full_since(start) && result.outcome == Some(Outcome::Failed) {
-            result =
-                result.ended(Outcome::Error, format!("the disk of {} was full", agent.node.name));
-        }
-
-        // A configure that failed has nothing to answer for, but what it found helps to tell why.
-        let has_passed = result.outcome == Some(Outcome::Passed);
-        if let Some(mode) = step.audit.filter(|_| has_passed || step.check == Check::Discover) {
-            match audit::run(step.check, mode, &spec.setup, workbench, log.opening()).await {
-                Ok(audited) if has_passed => {
-                    log.write(audited.to_string().as_bytes());
-                    if let Some(fatal) = audited.mismatches.iter().find(|mismatch| mismatch.fatal) {
-                        result = result.ended(Outcome::Failed, fatal.to_string());
-                    }
-                    facts.findings.extend(audited.findings);
-                    facts.mismatches.extend(audited.mismatches);
-                    facts.unfound.extend(audited.unfound);
-                }
-                Err(error) if has_passed => {
-                    result = result.ended(Outcome::Error, error.to_string())
-                }
-                other => {
-                    let audited = other.unwrap_or_default();
-                    facts.findings.extend(audited.findings);
-                    facts.unfound.extend(audited.unfound);
-                }
-            }
-        }
-        // The log alone cannot tell what is absent from what is only unseen.
-        if result.outcome == Some(Outcome::Failed) && facts.on_disk.is_empty() {
-            facts.on_disk =
-                workbench.environment.installations(&invocation.env).await.unwrap_or_default();
-        }
-        let could_have_had = spec.kind == JobKind::Device && !agent.inventory.gpus.is_empty();
-        if result.outcome == Some(Outcome::Failed)
-            && could_have_had
-            && spec.setup.vendor == Vendor::Cpu
-        {
-            log.write(b"[a cell sees no GPU unless its `vendor` is nvidia or amd]\n");
-        }
-        log.close();
-        result
-    }
-
     fn give_up(self, reason: &str) {
         tracing::info!(reason, "a job ends in an error");
-        let mut results = self.assignment.spec.steps.iter().map(pending);
+        let mut results = self.assignment.spec.checks().into_iter();
         let first = results.next().map(|first| first.ended(Outcome::Error, reason));
         let obstacle = first.as_ref().map(CheckResult::as_obstacle).unwrap_or_default();
         let rest = results.map(|result| result.ended(Outcome::NotRun, &obstacle));
         self.deliver(0, first.into_iter().chain(rest).collect());
     }
-}
-
-fn pending(step: &Step) -> CheckResult {
-    CheckResult::pending(step.check, step.label.clone())
 }

@@ -4,7 +4,7 @@ use std::{io, os::unix::process::ExitStatusExt, time::Instant};
 
 use itertools::Itertools;
 use kernelyard_matrix::{
-    Check, CheckResult, Gpu, Measurement, Outcome, Step, TestOutcome, TestResult,
+    Better, Check, CheckResult, Measurement, Outcome, Step, TestOutcome, TestResult,
 };
 use kernelyard_proto::{MAX_ENTRIES, MAX_MESSAGE_BYTES, v1};
 use prost::Message;
@@ -17,14 +17,35 @@ use crate::{
     reports::Report,
 };
 
-pub(crate) async fn run(
+/// For a check's results. The rest of the message holds the facts.
+const ROOM: usize = MAX_MESSAGE_BYTES / 2;
+
+/// A check that has been begun.
+pub(crate) struct Checking<'a> {
+    /// Among the job's checks.
+    pub position: usize,
+    pub step: &'a Step,
+    pub invocation: Invocation,
+    pub log: Log<'a>,
+    pub result: CheckResult,
+}
+
+impl Checking<'_> {
+    /// Runs the command once, and gives the result that the check would have by that alone.
+    pub(crate) async fn launch(&mut self) -> CheckResult {
+        let Self { step, invocation, log, .. } = self;
+        log.write(format!("$ {}\n", invocation.line(log.mask)).as_bytes());
+        let pending = CheckResult { on_base: self.result.on_base, ..step.pending() };
+        run(pending, step, invocation, log).await
+    }
+}
+
+async fn run(
     mut result: CheckResult,
     step: &Step,
     invocation: &Invocation,
     log: &mut Log<'_>,
-    gpus: &[Gpu],
 ) -> CheckResult {
-    log.write(format!("$ {}\n", invocation.line(log.mask)).as_bytes());
     let start = Instant::now();
     let ending = async {
         invocation
@@ -62,31 +83,29 @@ pub(crate) async fn run(
     let (report, fence) = (invocation.report.clone(), invocation.fence());
     let report =
         blocking(move || report.map(|report| report.read(fence.as_ref())).transpose()).await;
-    let mut result = judge(result, complaint, report);
-    for measurement in &mut result.measurements {
-        measurement.gpu = gpus.first().map(|gpu| gpu.id.clone());
-    }
-    within_limits(result)
+    judge(result, complaint, report)
+}
+
+/// The share that it takes of what the coordinator accepts.
+pub(crate) fn bulk(result: &CheckResult) -> f64 {
+    let entries = result.tests.len() + result.measurements.len() + result.kernels.len();
+    let bytes = v1::CheckResult::from(result.clone()).encoded_len();
+    (entries as f64 / MAX_ENTRIES as f64).max(bytes as f64 / ROOM as f64)
 }
 
 /// The coordinator would refuse it, and the reason would be lost.
-fn within_limits(result: CheckResult) -> CheckResult {
-    // The rest of the message holds the facts.
-    let room = MAX_MESSAGE_BYTES / 2;
-    if result.tests.len() + result.measurements.len() <= MAX_ENTRIES
-        && v1::CheckResult::from(result.clone()).encoded_len() <= room
-    {
+pub(crate) fn within_limits(mut result: CheckResult, log: &mut Log) -> CheckResult {
+    if bulk(&result) <= 1.0 {
         return result;
     }
-    let reason = format!(
-        "it reports over {MAX_ENTRIES} tests or figures, or over {} MiB of their names",
-        room >> 20
-    );
-    CheckResult {
-        tests: Vec::new(),
-        measurements: Vec::new(),
-        ..result.ended(Outcome::Failed, reason)
+    let limit = |what| format!("over {MAX_ENTRIES} {what}, or over {} MiB of them", ROOM >> 20);
+    if !result.kernels.is_empty() {
+        log.write(format!("[no kernel is recorded: there are {}]\n", limit("kernels")).as_bytes());
+        result.kernels.clear();
+        return result;
     }
+    let failed = result.ended(Outcome::Failed, format!("it reports {}", limit("tests or figures")));
+    CheckResult { tests: Vec::new(), measurements: Vec::new(), ..failed }
 }
 
 /// A program that is absent or no program is the project's fault. Having no room for it is not.
@@ -119,7 +138,13 @@ fn judge(
         }
         Ok(None) => {
             if result.name == Check::Bench {
-                result.measurements.push(Measurement::new("wall time", result.seconds, "s"));
+                result.measurements.push(Measurement {
+                    name: "wall time".to_owned(),
+                    value: result.seconds,
+                    unit: "s".to_owned(),
+                    better: Some(Better::Lower),
+                    ..Measurement::default()
+                });
             }
             None
         }

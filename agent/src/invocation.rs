@@ -10,8 +10,8 @@ use kernelyard_matrix::{Check, Format, Gpu, JobKind, JobSpec, Template, Variable
 use kernelyard_toolchains::{Entrance, Launch, Sandbox};
 
 use crate::{
-    disk::Disk, gpus, mask::Mask, process::MARK, reports::ReportFile, workbench::Workbench,
-    workspace::Places,
+    disk::Disk, gpus, kernels, mask::Mask, process::MARK, reports::ReportFile,
+    workbench::Workbench, workspace::Places,
 };
 
 pub(crate) struct Invocation {
@@ -83,6 +83,9 @@ impl Invocation {
                 env.extend(value.map(|value| (name.to_owned(), value)));
             }
         }
+        if step.check == Check::Compile {
+            kernels::ask_for_figures(&mut env);
+        }
         env.insert(MARK.into(), text(on_node.path()));
 
         let render_all =
@@ -102,7 +105,10 @@ impl Invocation {
         let output = on_node.output(step.check, position);
         let report = match step.format {
             Some(Format::Junit) => Some(ReportFile::Junit(output.clone())),
-            Some(Format::Csv) => Some(ReportFile::Csv(output.clone())),
+            Some(format) => {
+                let bench = step.bench.clone().unwrap_or_default();
+                Some(ReportFile::Figures(output.clone(), format, bench))
+            }
             None if step.check == Check::Test => ctest_folder(&arguments).map(|folder| {
                 arguments.splice(1..1, words(&["-T", "Test", "--no-compress-output"]));
                 let folder = tree.build().join(folder);
@@ -124,6 +130,11 @@ impl Invocation {
             report,
             stdout,
         }
+    }
+
+    /// Whether errors are part of the report too: people print their timings to either stream.
+    pub(crate) fn reports_errors(&self) -> bool {
+        matches!(self.report, Some(ReportFile::Figures(_, Format::Regex, _)))
     }
 
     /// The tree, if the agent is to touch nothing outside it on the command's behalf.

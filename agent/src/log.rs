@@ -4,13 +4,15 @@ use std::collections::VecDeque;
 
 use kernelyard_proto::{LOG_HEAD_BYTES, LOG_TAIL_BYTES, PIECE_BYTES};
 
-use crate::{mask::Mask, outbox::Outbox};
+use crate::{kernels::Ptxas, mask::Mask, outbox::Outbox};
 
 pub(crate) const OPENING_BYTES: usize = 1 << 20;
 
 pub(crate) struct Log<'a> {
     outbox: &'a Outbox,
     pub mask: &'a Mask,
+    /// Set while the figures of kernels are being taken out of the output.
+    ptxas: Option<Ptxas>,
     /// What may yet turn out to be a secret.
     unmasked: Vec<u8>,
     step: usize,
@@ -24,7 +26,18 @@ pub(crate) struct Log<'a> {
 impl<'a> Log<'a> {
     pub(crate) fn new(outbox: &'a Outbox, mask: &'a Mask, step: usize) -> Self {
         let (unmasked, unsent, tail, opening) = Default::default();
-        Self { outbox, mask, unmasked, step, sent: 0, unsent, tail, left_out: 0, opening }
+        Self {
+            outbox,
+            mask,
+            ptxas: None,
+            unmasked,
+            step,
+            sent: 0,
+            unsent,
+            tail,
+            left_out: 0,
+            opening,
+        }
     }
 
     /// How it began, for the audit to read.
@@ -32,8 +45,22 @@ impl<'a> Log<'a> {
         String::from_utf8_lossy(&self.opening).into_owned()
     }
 
+    pub(crate) fn listen_to_ptxas(&mut self) {
+        self.ptxas = Some(Ptxas::default());
+    }
+
+    /// What it has said, if it was listened to.
+    pub(crate) fn take_ptxas(&mut self) -> Option<Ptxas> {
+        let mut ptxas = self.ptxas.take()?;
+        self.write(&ptxas.rest());
+        Some(ptxas)
+    }
+
     pub(crate) fn write(&mut self, bytes: &[u8]) {
-        self.unmasked.extend(bytes);
+        match &mut self.ptxas {
+            Some(ptxas) => self.unmasked.extend(ptxas.read(bytes)),
+            None => self.unmasked.extend(bytes),
+        }
         let masked = self.mask.take(&mut self.unmasked);
         self.keep(&masked);
     }

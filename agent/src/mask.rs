@@ -41,7 +41,8 @@ impl Mask {
     pub(crate) fn result(&self, result: &mut CheckResult) {
         let tests = result.tests.iter_mut().map(|test| &mut test.name);
         let figures = result.measurements.iter_mut().flat_map(|it| [&mut it.name, &mut it.unit]);
-        for text in tests.chain(figures).chain(&mut result.reason) {
+        let kernels = result.kernels.iter_mut().map(|kernel| &mut kernel.name);
+        for text in tests.chain(figures).chain(kernels).chain(&mut result.reason) {
             *text = self.text(text);
         }
     }

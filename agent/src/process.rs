@@ -46,13 +46,18 @@ pub(crate) async fn run(
     // One pipe for both streams keeps their lines in order.
     let (output, writer) = io::pipe()?;
     let mut output = pipe::Receiver::from_owned_fd(output.into())?;
-    let stdout = match &invocation.stdout {
-        Some(path) => Stdio::from(fs::File::create(path)?),
-        None => writer.try_clone()?.into(),
+    let (stdout, stderr): (Stdio, Stdio) = match &invocation.stdout {
+        Some(path) if invocation.reports_errors() => {
+            let file = fs::File::create(path)?;
+            drop(writer);
+            (file.try_clone()?.into(), file.into())
+        }
+        Some(path) => (fs::File::create(path)?.into(), writer.into()),
+        None => (writer.try_clone()?.into(), writer.into()),
     };
     let Entrance { mut command, container, own_failure } = invocation.enter(false);
     let spawned =
-        command.stdin(Stdio::null()).stdout(stdout).stderr(writer).process_group(0).spawn();
+        command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).process_group(0).spawn();
     // It holds the pipe open.
     drop(command);
     let mut child = match spawned {

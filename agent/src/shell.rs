@@ -42,7 +42,7 @@ impl Shell {
         let build = jobs.first().ok_or_else(|| Error::Shell("the cell has no job".to_owned()))?;
         let tree = agent.workspace.tree(AttemptId { job: JobId(0), number: 1 });
         progress(Activity::new("copying the source"));
-        let laid_out = tree.take_turn(&agent, None, &build.source).await;
+        let laid_out = tree.take_turn(&agent, None, build).await;
         drop(laid_out.map_err(|why| trouble(format!("cannot get the source: {why}")))?);
         let workbench = Workbench::prepare(&agent, &build.setup, tree.places(), progress).await;
         Ok(Self { jobs, workbench: workbench.map_err(Error::Shell)?, _tree: tree, agent })

@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use kernelyard_matrix::{AttemptId, Check};
+use kernelyard_matrix::{AttemptId, Check, JobSpec};
 use kernelyard_proto::v1;
 use kernelyard_toolchains::Lock;
 use tokio::sync::{Mutex, MutexGuard};
@@ -124,18 +124,21 @@ impl Tree {
         self: &Arc<Self>,
         agent: &Agent,
         ticket: Option<&v1::Ticket>,
-        source: &str,
+        spec: &JobSpec,
     ) -> Result<MutexGuard<'_, bool>, Trouble> {
         let mut has_source = self.has_source.lock().await;
         if !*has_source {
-            let source = agent.sources.get(agent, ticket, source).await?;
-            let tree = self.clone();
-            let lay_out = move || {
-                let tree = tree.places();
-                [tree.build(), tree.home(), tree.tmp()].iter().try_for_each(fs::create_dir_all)?;
-                source.unpack(&tree.source())
-            };
-            blocking(lay_out).await?;
+            for (spec, places) in self.places.sides(spec) {
+                let source = agent.sources.get(agent, ticket, &spec.source).await?;
+                // The thread goes on if the attempt is dropped, and the folder must outlast it.
+                let tree = self.clone();
+                let lay_out = move || {
+                    let folders = [places.build(), places.home(), places.tmp()];
+                    folders.iter().try_for_each(fs::create_dir_all)?;
+                    source.unpack(&places.source()).map(|()| drop(tree))
+                };
+                blocking(lay_out).await?;
+            }
             *has_source = true;
         }
         Ok(has_source)
@@ -157,6 +160,17 @@ impl Places {
 
     pub(crate) fn path(&self) -> &Path {
         &self.0
+    }
+
+    /// The job, and then its base if it has one, each with a tree of its own. Their names are of
+    /// one length, since that of a path moves a program's stack, and with it its timings.
+    pub(crate) fn sides<'a>(&self, spec: &'a JobSpec) -> Vec<(&'a JobSpec, Self)> {
+        match &spec.base {
+            None => vec![(spec, self.clone())],
+            Some(base) => {
+                vec![(spec, Self(self.0.join("head"))), (base, Self(self.0.join("base")))]
+            }
+        }
     }
 
     /// Whether `path`, with its links followed, is a plain file or a folder of the tree.

@@ -11,7 +11,7 @@ use futures::{StreamExt, stream};
 use kernelyard_agent::Folders;
 use kernelyard_matrix::{MatrixFile, Origin, Rule};
 use kernelyard_proto::{Connection, split_into_pieces, v1};
-use kernelyard_sources::{Digest, Manifest, Snapshot};
+use kernelyard_sources::{Digest, History, Manifest, Snapshot};
 
 use crate::{arguments::Cells, failure::Failure, terminal};
 
@@ -83,8 +83,20 @@ impl Project {
     }
 }
 
+/// Sends the source as a commit has it.
+pub(crate) async fn send_commit(
+    coordinator: &Connection,
+    history: &mut History,
+    commit: String,
+) -> Result<Origin, Failure> {
+    let snapshot = tokio::task::block_in_place(|| history.snapshot(&commit));
+    let (manifest, files) = snapshot.map_err(Failure::bad_input)?;
+    let source = send(coordinator, &manifest, files).await?;
+    Ok(Origin { source, commit: Some(commit), ..Origin::default() })
+}
+
 /// Sends a manifest, and those of `files` that the coordinator lacks. Returns the manifest's digest.
-pub(crate) async fn send(
+async fn send(
     coordinator: &Connection,
     manifest: &Manifest,
     mut files: BTreeMap<Digest, PathBuf>,

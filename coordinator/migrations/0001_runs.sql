@@ -136,6 +136,9 @@ CREATE TABLE checks (
     step      BIGINT  NOT NULL,
     name      TEXT    NOT NULL,
     label     TEXT,
+    -- In a comparison: whether it is done on the base.
+    on_base   BIGINT  NOT NULL,
+    threshold TEXT,
     outcome   TEXT,
     reason    TEXT,
     seconds   DOUBLE PRECISION NOT NULL DEFAULT 0,
@@ -156,16 +159,44 @@ CREATE TABLE tests (
 );
 
 CREATE TABLE measurements (
-    job_id   BIGINT  NOT NULL,
-    step     BIGINT  NOT NULL,
-    position BIGINT  NOT NULL,
-    name     TEXT    NOT NULL,
-    value    DOUBLE PRECISION NOT NULL,
-    unit     TEXT    NOT NULL,
-    process  BIGINT  NOT NULL,
-    gpu      TEXT,
+    job_id           BIGINT NOT NULL,
+    step             BIGINT NOT NULL,
+    position         BIGINT NOT NULL,
+    name             TEXT   NOT NULL,
+    value            DOUBLE PRECISION NOT NULL,
+    unit             TEXT   NOT NULL,
+    better           TEXT,
+    process          BIGINT NOT NULL,
+    hardware         TEXT,
+    gpu              TEXT,
+    driver           TEXT,
+    clock_mhz        BIGINT,
+    memory_clock_mhz BIGINT,
+    throttling       TEXT   NOT NULL, -- JSON: a list of Throttle
     PRIMARY KEY (job_id, step, position),
     FOREIGN KEY (job_id, step) REFERENCES checks
+);
+
+CREATE TABLE kernels (
+    job_id       BIGINT NOT NULL,
+    step         BIGINT NOT NULL,
+    position     BIGINT NOT NULL,
+    name         TEXT   NOT NULL,
+    arch         TEXT   NOT NULL,
+    registers    BIGINT NOT NULL,
+    spill_bytes  BIGINT NOT NULL,
+    stack_bytes  BIGINT NOT NULL,
+    shared_bytes BIGINT NOT NULL,
+    occupancy    DOUBLE PRECISION,
+    PRIMARY KEY (job_id, step, position),
+    FOREIGN KEY (job_id, step) REFERENCES checks
+);
+
+-- The runs at which the steps in their project's figures are known, and need no more mention.
+CREATE TABLE acceptances (
+    run_id      BIGINT PRIMARY KEY REFERENCES runs,
+    reason      TEXT   NOT NULL,
+    accepted_at BIGINT NOT NULL
 );
 
 CREATE TABLE tokens (

@@ -36,8 +36,11 @@ fn demand(path: &str) -> Demand {
     let path = path.trim_start_matches('/').trim_start_matches("kernelyard.v1.");
     match path.split_once('/').unwrap_or((path, "")) {
         ("healthz", "") | ("grpc.health.v1.Health", _) => Demand::Nothing,
-        ("Runs", "GetRun" | "WatchRun" | "ListRuns" | "ReadLog" | "GetCell")
-        | ("Reports", "GetTable")
+        (
+            "Runs",
+            "GetRun" | "WatchRun" | "ListRuns" | "ReadLog" | "GetCell" | "ListAcceptances",
+        )
+        | ("Reports", "GetTable" | "GetSinceLast" | "GetChanges")
         | ("Nodes", "GetFleet")
         | ("metrics", "")
         | ("grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection", _) => {
@@ -45,7 +48,7 @@ fn demand(path: &str) -> Demand {
         }
         // A source is never public, and an agent must also show a ticket.
         ("Blobs", "Get") => Demand::AnyOf(&[Role::Read, Role::Agent]),
-        ("Runs", "Plan" | "Submit" | "Blame" | "Bisect" | "CancelRun")
+        ("Runs", "Plan" | "Submit" | "Blame" | "Bisect" | "Compare" | "Accept" | "CancelRun")
         | ("Blobs", "FindMissing" | "Put") => Demand::AnyOf(&[Role::Submit]),
         ("Link", _) => Demand::AnyOf(&[Role::Agent]),
         _ => Demand::AnyOf(&[Role::Admin]),

@@ -37,7 +37,8 @@ impl Class {
             ships,
             holder: None,
             avoid: Vec::new(),
-            alone: false,
+            // Where the CPUs are what is measured, other jobs would drown the comparison in noise.
+            alone: kind == JobKind::Device && cell.base.is_some() && cell.needs.gpus.is_none(),
         };
         if ships && kind == JobKind::Build {
             (class.needs.gpus, class.gpu_counts) = (None, Vec::new());

@@ -1,13 +1,13 @@
-//! What the questions `blame` and `bisect` find.
+//! What questions find, beyond the results of their cells.
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, CellId, spelling::words};
+use crate::{Cause, CellId, Comparison, spelling::words};
 
 words! {
     /// What a run asks.
-    pub enum QuestionKind { Plan, Blame, Bisect }
+    pub enum QuestionKind { Plan, Blame, Bisect, Compare }
 }
 
 /// One failure, and the least condition on the axes under which it happens.
@@ -48,7 +48,7 @@ pub struct Detour {
 }
 
 /// All that a finished run says beyond its cells.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Conclusions {
     /// The trials that the question itself ran.
@@ -58,6 +58,7 @@ pub struct Conclusions {
     pub findings: Vec<Culprit>,
     pub boundaries: Vec<Boundary>,
     pub skipped: Vec<Detour>,
-    /// Why there is no finding, or no boundary.
+    pub comparison: Option<Comparison>,
+    /// Why there is no finding, no boundary, or nothing to compare.
     pub note: Option<String>,
 }

@@ -55,7 +55,7 @@ pub struct GpuNeed {
     /// The most that any one check wants.
     pub count: u32,
     pub arch: Option<Arch>,
-    /// A word of the model's name, such as `H100`.
+    /// A word of the model's name, such as `H100`; or the id of one GPU.
     pub model: Option<String>,
     pub driver: Option<Version>,
 }
@@ -74,7 +74,10 @@ impl GpuNeed {
                 .as_ref()
                 .zip(gpu.arch.as_ref())
                 .is_none_or(|(built, has)| built.runs_on(has))
-            && self.model.as_ref().is_none_or(|model| words(&gpu.model).contains(&words(model)))
+            && self.model.as_ref().is_none_or(|model| {
+                words(&gpu.model).contains(&words(model))
+                    || *model == gpu.id && !gpu.is_named_by_place()
+            })
             && self.driver.as_ref().is_none_or(|series| {
                 let driver = gpu.driver.as_ref().and_then(|driver| driver.parse::<Version>().ok());
                 driver.is_some_and(|driver| driver.is_within(series))

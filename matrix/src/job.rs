@@ -4,8 +4,11 @@ use std::{collections::BTreeMap, fmt, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use strum::VariantNames;
 
-use crate::{Check, GpuNeed, Setup, Template, Variable, spelling::words};
+use crate::{
+    BadValue, Bench, Check, CheckResult, GpuNeed, Setup, Template, Variable, spelling::words,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobId(pub i64);
@@ -54,6 +57,18 @@ pub struct JobSpec {
     pub steps: Vec<Step>,
     /// Which GPUs the steps may use; set for device jobs that want any.
     pub gpus: Option<GpuNeed>,
+    /// In a comparison: the same job for the base. One agent does both, so that neither the node
+    /// nor the GPU can differ. Its benches are this job's, in the same order.
+    pub base: Option<Box<JobSpec>>,
+}
+
+impl JobSpec {
+    /// Its checks, yet to be done: its own, and then the base's.
+    pub fn checks(&self) -> Vec<CheckResult> {
+        let of_base = self.base.iter().flat_map(|base| &base.steps);
+        let of_base = of_base.map(|step| CheckResult { on_base: true, ..step.pending() });
+        self.steps.iter().map(Step::pending).chain(of_base).collect()
+    }
 }
 
 /// An attempt that an agent should be running.
@@ -96,6 +111,7 @@ pub struct Step {
     pub timeout: Duration,
     pub gpus: u32,
     pub format: Option<Format>,
+    pub bench: Option<Bench>,
     /// Set if what the check leaves is to be held against the set-up: what `discover` resolved,
     /// or the architectures that `compile` built for.
     pub audit: Option<Audit>,
@@ -107,6 +123,11 @@ words! {
 }
 
 impl Step {
+    pub fn pending(&self) -> CheckResult {
+        let threshold = self.bench.as_ref().map(|bench| bench.threshold);
+        CheckResult { threshold, ..CheckResult::pending(self.check, self.label.clone()) }
+    }
+
     /// Whether the command is told where `${output}` is.
     pub fn names_output(&self) -> bool {
         let values = self.env.iter().map(|(_, value)| value);
@@ -123,7 +144,16 @@ impl Step {
 
 words! {
     /// How a command reports its tests or its figures.
-    pub enum Format { Junit, Csv }
+    pub enum Format { Junit, Nvbench, GoogleBenchmark, Csv, Regex }
+}
+
+impl Format {
+    /// Reads the name of any that a bench can have.
+    pub fn of_figures(name: &str) -> Result<Self, BadValue> {
+        let known = Self::VARIANTS.iter().copied().filter(|&it| it != "junit");
+        let format = name.parse().ok().filter(|&format| format != Self::Junit);
+        format.ok_or_else(|| BadValue::unknown("bench format", name, known))
+    }
 }
 
 /// A digest that is equal for equal values, to use as a key.

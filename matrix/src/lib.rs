@@ -4,7 +4,9 @@
 
 mod answer;
 pub mod axis;
+mod bench;
 mod cell;
+mod comparison;
 mod cover;
 mod covering;
 mod diagnosis;
@@ -13,10 +15,12 @@ mod explanation;
 mod file;
 mod fleet;
 mod gpu;
+mod history;
 mod init;
 mod installation;
 mod job;
 mod kernel;
+mod measurement;
 mod needs;
 mod node;
 mod os;
@@ -42,7 +46,11 @@ mod toolkit;
 mod version;
 
 pub use answer::{Boundary, Conclusions, Culprit, Detour, QuestionKind};
+pub use bench::{Bench, FigurePattern, Threshold};
 pub use cell::{Axes, Cell, CellId};
+pub use comparison::{
+    Comparison, Contrast, Difference, Interval, KernelChange, Pace, SinceLast, Turn,
+};
 pub use covering::Cover;
 pub use diagnosis::{Cause, Change, Cure, Diagnosis};
 pub use expansion::{Choice, PlanError};
@@ -50,6 +58,7 @@ pub use explanation::Explanation;
 pub use file::{MatrixFile, Problem};
 pub use fleet::{Backlog, Fleet, FleetGpu, FleetNode, Role, Standing, Token};
 pub use gpu::{Gpu, GpuNeed};
+pub use history::{Acceptance, ChangeFinding, Changes, Movement, RunLabel, SeriesChange};
 pub use init::first_file;
 pub use installation::Installation;
 pub use job::{
@@ -57,6 +66,7 @@ pub use job::{
     is_secret_name,
 };
 pub use kernel::Kernel;
+pub use measurement::{Better, Conditions, Measurement, Throttle};
 pub use needs::{Needs, Resources};
 pub use node::{Node, NodeToolkit};
 pub use os::{Backend, Os};
@@ -65,8 +75,8 @@ pub use pinned::{PinnedFile, Planner};
 pub use plan::{Coverage, Exclusion, Plan, PlannedCell};
 pub use rule::{CureForm, LogPattern, Rank, Rule};
 pub use run::{
-    Activity, CellResult, CheckResult, Facts, Finding, Measurement, Mismatch, Origin, Priority,
-    Run, RunId, RunState, RunSummary, Tally, TestResult,
+    Activity, CellResult, CheckResult, Facts, Finding, Mismatch, Origin, Priority, Run, RunId,
+    RunState, RunSummary, Tally, TestResult,
 };
 pub use selector::Selector;
 pub use setup::{Arch, Cmake, Compiler, Layout, Packages, Provision, Setup, Vendor};

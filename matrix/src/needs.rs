@@ -54,6 +54,15 @@ impl Needs {
         self.toolkits.iter().find_map(shortage)
     }
 
+    /// Adds what it takes to build `other` on the same node.
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.same_node |= other.same_node || other.os != self.os;
+        self.uses_node_files |= other.uses_node_files;
+        self.system_cmake |= other.system_cmake;
+        let lacking = other.toolkits.iter().filter(|it| !self.toolkits.contains(it));
+        self.toolkits.extend(lacking.cloned().collect::<Vec<_>>());
+    }
+
     /// Whether a build tree works on another node: only a sandbox shows it at the same path.
     pub fn is_portable(&self) -> bool {
         self.os != Os::Host && !self.same_node

@@ -50,6 +50,7 @@ impl Expansion<'_> {
             cell,
             setup,
             steps,
+            base: None,
         })
     }
 
@@ -100,7 +101,8 @@ impl Expansion<'_> {
         let on_device = entries.filter(|entry| entry.when.matches(cell)).filter_map(|entry| {
             let step = entry.settings.step(entry.check, &cell.resolved)?;
             let gpus = if setup.vendor == Vendor::Cpu { 0 } else { entry.gpus.unwrap_or(1) };
-            Some(Step { label: entry.label.clone(), gpus, format: entry.format, ..step })
+            let (label, bench) = (entry.label.clone(), entry.bench.clone());
+            Some(Step { label, gpus, format: entry.format, bench, ..step })
         });
         let steps = discover.into_iter().chain(compile).chain(on_device);
         steps.filter(|step| settings.through.is_none_or(|last| step.check <= last)).collect()

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cause, Cell, CellOutcome, Check, Conclusions, Diagnosis, Exclusion, Gpu, Installation, Outcome,
-    QuestionKind, TestOutcome, Verdict,
+    Cause, Cell, CellOutcome, Check, Conclusions, Diagnosis, Exclusion, Gpu, Installation, Kernel,
+    Measurement, Outcome, QuestionKind, TestOutcome, Threshold, Verdict,
     spelling::{serde_as_text, words},
 };
 
@@ -64,7 +64,7 @@ pub struct RunSummary {
 pub type Tally = BTreeMap<CellOutcome, u32>;
 
 /// What a run was made on.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
     /// The digest of the snapshot's manifest.
     pub source: String,
@@ -138,6 +138,10 @@ impl CellResult {
 pub struct CheckResult {
     pub name: Check,
     pub label: Option<String>,
+    /// In a comparison: whether it was done on the base.
+    pub on_base: bool,
+    /// A bench's.
+    pub threshold: Option<Threshold>,
     /// Absent until the check has ended.
     pub outcome: Option<Outcome>,
     pub reason: Option<String>,
@@ -146,6 +150,8 @@ pub struct CheckResult {
     pub diagnosis: Option<Diagnosis>,
     pub tests: Vec<TestResult>,
     pub measurements: Vec<Measurement>,
+    /// What `compile` has built. They can be many, and so are read only where asked for.
+    pub kernels: Vec<Kernel>,
 }
 
 impl CheckResult {
@@ -153,6 +159,8 @@ impl CheckResult {
         Self {
             name,
             label,
+            on_base: false,
+            threshold: None,
             outcome: None,
             reason: None,
             seconds: 0.0,
@@ -160,6 +168,7 @@ impl CheckResult {
             diagnosis: None,
             tests: Vec::new(),
             measurements: Vec::new(),
+            kernels: Vec::new(),
         }
     }
 
@@ -172,12 +181,10 @@ impl CheckResult {
         format!("{} did not pass", self.title())
     }
 
-    /// `compile`, or `bench saxpy`.
+    /// `compile`, `bench saxpy`, or `compile of the base`.
     pub fn title(&self) -> String {
-        match &self.label {
-            Some(label) => format!("{} {label}", self.name),
-            None => self.name.to_string(),
-        }
+        let label = self.label.as_ref().map(|label| format!(" {label}")).unwrap_or_default();
+        format!("{}{label}{}", self.name, if self.on_base { " of the base" } else { "" })
     }
 }
 
@@ -186,22 +193,6 @@ pub struct TestResult {
     pub name: String,
     pub outcome: TestOutcome,
     pub seconds: f64,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Measurement {
-    pub name: String,
-    pub value: f64,
-    pub unit: String,
-    /// Which launch of the benchmark gave it, from 0. Samples of one process are not independent.
-    pub process: u32,
-    pub gpu: Option<String>,
-}
-
-impl Measurement {
-    pub fn new(name: &str, value: f64, unit: &str) -> Self {
-        Self { name: name.to_owned(), value, unit: unit.to_owned(), process: 0, gpu: None }
-    }
 }
 
 /// What a cell really ran on.

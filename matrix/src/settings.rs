@@ -5,7 +5,7 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use crate::{Audit, Axes, Check, Format, Packages, Resources, Selector, Step, Template};
+use crate::{Audit, Axes, Bench, Check, Format, Packages, Resources, Selector, Step, Template};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 
@@ -44,6 +44,7 @@ pub(crate) struct DeviceCheck {
     pub when: Selector,
     pub gpus: Option<u32>,
     pub format: Option<Format>,
+    pub bench: Option<Bench>,
     pub settings: CheckSettings,
 }
 
@@ -131,6 +132,7 @@ impl CheckSettings {
             timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
             gpus: 0,
             format: None,
+            bench: None,
             audit: None,
         })
     }

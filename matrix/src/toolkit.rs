@@ -67,7 +67,7 @@ pub struct Toolkit {
 
 impl Toolkit {
     /// Reads a value of the `toolkit` axis.
-    pub(crate) fn all_in(value: &str) -> Result<Vec<Self>, BadValue> {
+    pub fn all_in(value: &str) -> Result<Vec<Self>, BadValue> {
         if value == "system" {
             return Ok(Vec::new());
         }

@@ -128,7 +128,14 @@ impl Connection {
 
     /// The run with this number, or `latest`.
     pub async fn run(&self, name: &str) -> Result<Run, Status> {
-        let request = GetRunRequest { run: name.to_owned() };
+        self.get_run(GetRunRequest { run: name.to_owned(), kernels: false }).await
+    }
+
+    pub async fn run_with_kernels(&self, name: &str) -> Result<Run, Status> {
+        self.get_run(GetRunRequest { run: name.to_owned(), kernels: true }).await
+    }
+
+    async fn get_run(&self, request: GetRunRequest) -> Result<Run, Status> {
         Ok(self.runs().get_run(request).await?.into_inner().try_into()?)
     }
 }

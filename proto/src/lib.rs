@@ -18,7 +18,7 @@ pub const LOG_TAIL_BYTES: usize = 1 << 20;
 
 /// For a check's results, and the digests of a source. Other services take tonic's 4 MiB.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;
-/// The tests and figures of one check. The scheduler waits while they are stored.
+/// The tests, figures and kernels of one check. The scheduler waits while they are stored.
 pub const MAX_ENTRIES: usize = 200_000;
 
 /// The `FileDescriptorSet` of all services.

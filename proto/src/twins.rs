@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use jiff::Timestamp;
-use kernelyard_matrix::{self as matrix, CellId, CellOutcome, JobId, Template};
+use kernelyard_matrix::{self as matrix, CellId, CellOutcome, JobId, JobSpec, RunLabel, Template};
 
 use crate::{
     Malformed, Numbered,
@@ -57,7 +57,9 @@ twin_enums! {
     RunState { Running, Finished, Cancelled }
     Verdict { Pass, Fail, Inconclusive }
     JobKind { Build, Device }
-    QuestionKind { Plan, Blame, Bisect }
+    QuestionKind { Plan, Blame, Bisect, Compare }
+    Pace { Same, Faster, Undecided, Slower }
+    Turn { NewlyFailing, Slower, Flaky, Fixed, Faster }
     Priority { Low, Normal, High }
     Standing { Idle, Busy, Draining, Drained, Quarantined, Offline, ShortOfDisk }
     Role { Admin, Submit, Read, Agent }
@@ -70,10 +72,13 @@ twin_structs! {
     Coverage { strength, covered, legal }
     CheckResult {
         name: Number, label, outcome: Option<Number>, reason, seconds, timed_out,
-        diagnosis: Option<Twin>, tests: Vec<Twin>, measurements: Vec<Twin>,
+        diagnosis: Option<Twin>, tests: Vec<Twin>, measurements: Vec<Twin>, kernels: Vec<Twin>,
+        on_base, threshold: Option<Text>,
     }
     TestResult { name, outcome: Number, seconds }
-    Measurement { name, value, unit, process, gpu }
+    Measurement { name, value, unit, better: Option<Text>, process, conditions: Required<Twin> }
+    Conditions { hardware, gpu, driver, clock_mhz, memory_clock_mhz, throttling: Vec<Text> }
+    Kernel { name, arch, registers, spill_bytes, stack_bytes, shared_bytes, occupancy }
     Diagnosis { cause: Text, rule, summary, evidence, remedy, cures: Vec<Twin> }
     Cure { change: Required<Twin>, confirmed, trial: Option<Special>, reason }
     Change { axes: Vec<Special>, components, options: Vec<Text>, env: Vec<Special> }
@@ -91,7 +96,10 @@ twin_structs! {
         summary: Required<Twin>, cells: Vec<Twin>, excluded: Vec<Twin>, trials: Vec<Twin>,
         conclusions: Required<Twin>,
     }
-    Conclusions { builds, reused, findings: Vec<Twin>, boundaries: Vec<Twin>, skipped: Vec<Twin>, note }
+    Conclusions {
+        builds, reused, findings: Vec<Twin>, boundaries: Vec<Twin>, skipped: Vec<Twin>,
+        comparison: Option<Twin>, note,
+    }
     Culprit {
         when: Vec<Special>, cause: Text, confirmed, summary, cells, seen, example: Special,
         example_run: Option<Text>,
@@ -109,6 +117,31 @@ twin_structs! {
         allow_failure, checks: Vec<Twin>, facts: Required<Twin>, activity: Option<Twin>,
     }
 
+    Comparison {
+        base: Option<Twin>, outcome: Option<Number>, benchmarks: Vec<Twin>, kernels: Vec<Twin>,
+        kernel_count,
+    }
+    Contrast {
+        cell: Option<Special>, bench, name, unit, outcome: Number, threshold: Text, base, head,
+        base_processes, head_processes, change, interval: Option<Twin>, note,
+    }
+    Interval { low, high }
+    KernelChange { cell: Special, worse, before: Option<Twin>, after: Required<Twin> }
+    SinceLast { run: Option<Text>, differences: Vec<Twin>, kernels: Vec<Twin> }
+    Difference {
+        cell: Special, against: Text, change: Number, check, test, figure, before, after, unit,
+    }
+    Changes { project, git_ref, series, runs, changes: Vec<Twin>, findings: Vec<Twin> }
+    SeriesChange {
+        series, cell: Option<Special>, run: Special, finding: Special, before, after, change, unit,
+        outcome: Option<Number>,
+    }
+    ChangeFinding {
+        run: Special, series, last_before: Special, first_after: Special, causes: Vec<Twin>, accepted,
+    }
+    Movement { what, from, to }
+    Acceptance { run: Text, reason, accepted_at: Required<Special> }
+
     AttemptId { job: Special, number }
     Node {
         name, slots, gpus: Vec<Twin>, cmake: Option<Text>, toolkits: Vec<Twin>, installed,
@@ -122,7 +155,7 @@ twin_structs! {
     Sickness { gpu, reason }
     JobSpec {
         kind: Number, source, setup: Required<Twin>, env: Vec<Special>, steps: Vec<Twin>,
-        gpus: Option<Twin>, secrets,
+        gpus: Option<Twin>, secrets, base: Option<Special>,
     }
     Setup {
         os: Text, cmake: Text, toolkits: Vec<Text>, layout: Text, components, compiler: Text,
@@ -133,6 +166,11 @@ twin_structs! {
     Step {
         check: Number, label, command: Special, options: Vec<Text>, env: Vec<Special>,
         timeout: Required<Special>, gpus, format: Option<Text>, audit: Option<Text>,
+        bench: Option<Twin>,
+    }
+    Bench {
+        pattern: Option<Text>, unit, better: Option<Text>, threshold: Text, repeat, processes,
+        budget: Required<Special>, among,
     }
     GpuNeed { vendor: Text, count, arch: Option<Text>, model, driver: Option<Text> }
 
@@ -168,6 +206,10 @@ macro_rules! special {
 special! {
     CellId, String: |id| id.0, |id| Ok(CellId(id));
     JobId, i64: |id| id.0, |id| Ok(JobId(id));
+    RunLabel, String: |run| run.to_string(), |run| Ok(RunLabel::Text(run));
+    Box<JobSpec>, Box<v1::JobSpec>:
+        |spec| Box::new((*spec).into()),
+        |spec| (*spec).try_into().map(Box::new);
     PathBuf, String: |path| path.display().to_string(), |path| Ok(path.into());
 
     (String, String), v1::AxisValue:

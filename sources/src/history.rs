@@ -26,17 +26,18 @@ impl History {
         Self { folder: folder.to_owned(), scratch: scratch.to_owned(), known: HashMap::new() }
     }
 
+    /// The full id of what `name` stands for.
+    pub fn commit(&self, name: &str) -> Result<String, Error> {
+        let commit = format!("{name}^{{commit}}");
+        let id = git::line(&self.folder, &["rev-parse", "--verify", "--end-of-options", &commit]);
+        id.ok_or_else(|| {
+            Error::History(format!("git knows no commit `{name}` in {}", self.folder.display()))
+        })
+    }
+
     /// The commits from the older of two to the newer, along first parents; and whether `from` is the newer.
     pub fn span(&self, from: &str, to: &str) -> Result<(Vec<String>, bool), Error> {
-        let commit = |name: &str| {
-            let commit = format!("{name}^{{commit}}");
-            let id =
-                git::line(&self.folder, &["rev-parse", "--verify", "--end-of-options", &commit]);
-            id.ok_or_else(|| {
-                Error::History(format!("git knows no commit `{name}` in {}", self.folder.display()))
-            })
-        };
-        let mut ends = [commit(from)?, commit(to)?];
+        let mut ends = [self.commit(from)?, self.commit(to)?];
         let base = git::line(&self.folder, &["merge-base", &ends[0], &ends[1]]);
         let is_backwards = Some(&ends[0]) != base.as_ref();
         ends.sort_by_key(|end| Some(end) != base.as_ref());

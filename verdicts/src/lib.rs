@@ -6,10 +6,17 @@
 
 mod bisect;
 mod blame;
+mod compare;
 mod cure;
+mod history;
+mod kernels;
 mod plan;
+#[cfg(test)]
+mod runs;
 mod shifts;
+mod siblings;
 mod sighting;
+mod since;
 mod suspects;
 #[cfg(test)]
 mod tests;
@@ -25,8 +32,11 @@ use serde::{Deserialize, Serialize};
 pub use crate::{
     bisect::{Bisection, Span},
     blame::Blame,
+    compare::{Compare, Terms},
     cure::Curing,
-    shifts::{Shift, shifts},
+    history::{Chronicle, History},
+    siblings::laggards,
+    since::{LOOK_BACK, since_last},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,6 +54,8 @@ pub enum Asks {
     Blame(Blame),
     /// Between which versions, or commits, does a failure come or go?
     Bisect(Bisection),
+    /// Is a head slower than its base?
+    Compare(Compare),
 }
 
 impl Question {
@@ -52,7 +64,13 @@ impl Question {
             Asks::Plan { .. } => QuestionKind::Plan,
             Asks::Blame(_) => QuestionKind::Blame,
             Asks::Bisect(_) => QuestionKind::Bisect,
+            Asks::Compare(_) => QuestionKind::Compare,
         }
+    }
+
+    /// Whether the results that it is given must have their kernels.
+    pub fn reads_kernels(&self) -> bool {
+        self.kind() == QuestionKind::Compare
     }
 }
 
@@ -86,6 +104,8 @@ pub enum Purpose {
     Cure,
     Blame,
     Bisect,
+    /// A cell with its base beside it.
+    Compare,
 }
 
 /// A trial that has been started, and how far it has got.
@@ -97,7 +117,7 @@ pub struct TrialResult {
     pub result: CellResult,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Answer {
     pub verdict: Verdict,
     pub tally: Tally,
@@ -160,5 +180,6 @@ pub fn next<'a>(question: &'a Question, results: &[TrialResult], room: Room) -> 
         }
         Asks::Blame(blame) => blame.next(&question.file, results, room),
         Asks::Bisect(bisection) => bisection.next(results, room),
+        Asks::Compare(compare) => compare.next(results, room),
     }
 }

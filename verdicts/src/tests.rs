@@ -8,7 +8,7 @@ use proptest::{prelude::*, sample::subsequence, strategy::ValueTree, test_runner
 
 use crate::*;
 
-fn pinned(text: &str) -> PinnedFile {
+pub(crate) fn pinned(text: &str) -> PinnedFile {
     let releases = |list: &str| list.split(' ').map(|it| it.parse().unwrap()).collect();
     let gcc = releases("9.5.0 10.4.0 11.4.0 12.3.0 12.4.0 13.4.0 14.3.0 15.2.0");
     let catalogue = [("gcc".into(), gcc), ("cuda".into(), releases("12.0 12.4 12.9 13.0 13.2"))];

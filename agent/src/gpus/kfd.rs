@@ -10,7 +10,7 @@ use itertools::Itertools;
 use kernelyard_matrix::{Arch, Gpu, Vendor};
 use rustix::fs::{Access, access};
 
-use super::Listing;
+use super::{Listing, watch::Reading};
 
 type Properties = HashMap<String, u64>;
 
@@ -75,6 +75,20 @@ pub(super) fn examine(system: &Path, gpu: &Gpu) -> Result<(), String> {
     match counts.lines().find_map(|line| line.strip_prefix("ue:")?.trim().parse::<u64>().ok()) {
         Some(count @ 1..) => Err(format!("it has {count} uncorrected memory errors")),
         _ => Ok(()),
+    }
+}
+
+/// Why it is throttled is only in `gpu_metrics`, whose layout differs from card to card.
+pub(super) fn reading(system: &Path, gpu: &Gpu) -> Reading {
+    let device = system.join(format!("sys/class/drm/renderD{}/device", gpu.minor.unwrap_or(0)));
+    let number = |path: PathBuf| fs::read_to_string(path).ok()?.trim().parse::<u64>().ok();
+    let sensors = fs::read_dir(device.join("hwmon")).into_iter().flatten().flatten().next();
+    let mhz = |name| Some((number(sensors.as_ref()?.path().join(name))? / 1_000_000) as u32);
+    Reading {
+        clock_mhz: mhz("freq1_input"),
+        memory_clock_mhz: mhz("freq2_input"),
+        is_idle: number(device.join("gpu_busy_percent")) == Some(0),
+        throttling: Vec::new(),
     }
 }
 

@@ -4,6 +4,7 @@ mod health;
 mod kfd;
 mod lease;
 mod nvml;
+mod watch;
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
@@ -11,7 +12,7 @@ use itertools::Itertools;
 use kernelyard_matrix::{Gpu, JobSpec, Step, Vendor};
 use tokio::time::{sleep, timeout};
 
-pub(crate) use self::{health::Probe, lease::Lease};
+pub(crate) use self::{health::Probe, lease::Lease, watch::Watch};
 
 /// Drivers hang on sick nodes.
 const PROBE_LIMIT: Duration = Duration::from_secs(20);

@@ -1,14 +1,15 @@
 //! NVIDIA's GPUs, through NVML, which comes with the driver and is loaded at run time.
 
 use itertools::Itertools;
-use kernelyard_matrix::{Gpu, Vendor};
+use kernelyard_matrix::{Gpu, Throttle, Vendor};
 use nvml_wrapper::{
     Device, Nvml,
-    enum_wrappers::device::{EccCounter, MemoryError},
+    bitmasks::device::ThrottleReasons,
+    enum_wrappers::device::{Clock, EccCounter, MemoryError},
     error::NvmlError,
 };
 
-use super::Listing;
+use super::{Listing, watch::Reading};
 
 pub(super) fn list() -> Listing {
     let nvml = Nvml::init().map_err(explain)?;
@@ -60,6 +61,34 @@ pub(super) fn examine(gpu: &Gpu) -> Result<(), String> {
         // Many cards have no ECC.
         _ => Ok(()),
     }
+}
+
+/// Reads the card's clocks again and again, for as long as they are wanted.
+pub(super) fn read_while(gpu: &Gpu, is_wanted: impl Fn(Reading) -> bool) {
+    const THROTTLES: [(ThrottleReasons, Throttle); 6] = [
+        (ThrottleReasons::SW_POWER_CAP, Throttle::Power),
+        (ThrottleReasons::HW_POWER_BRAKE_SLOWDOWN, Throttle::Power),
+        (ThrottleReasons::SW_THERMAL_SLOWDOWN, Throttle::Thermal),
+        (ThrottleReasons::HW_THERMAL_SLOWDOWN, Throttle::Thermal),
+        (ThrottleReasons::HW_SLOWDOWN, Throttle::Hardware),
+        (ThrottleReasons::SYNC_BOOST, Throttle::SyncBoost),
+    ];
+    let Ok(nvml) = Nvml::init() else { return };
+    let Ok(card) = nvml.device_by_uuid(gpu.card.as_deref().unwrap_or(&gpu.id)) else { return };
+    let read = || {
+        let reasons = card.current_throttle_reasons().unwrap_or(ThrottleReasons::NONE);
+        Reading {
+            clock_mhz: card.clock_info(Clock::SM).ok(),
+            memory_clock_mhz: card.clock_info(Clock::Memory).ok(),
+            is_idle: reasons.contains(ThrottleReasons::GPU_IDLE),
+            throttling: THROTTLES
+                .iter()
+                .filter(|it| reasons.contains(it.0))
+                .map(|it| it.1)
+                .collect(),
+        }
+    };
+    while is_wanted(read()) {}
 }
 
 fn explain(error: NvmlError) -> String {

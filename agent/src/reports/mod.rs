@@ -1,6 +1,5 @@
 //! The files in which checks report their tests and figures.
 
-mod csv;
 mod ctest;
 mod junit;
 
@@ -10,18 +9,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use kernelyard_matrix::{Measurement, TestResult};
+use kernelyard_figures::MAX_REPORT_BYTES;
+use kernelyard_matrix::{Bench, Format, Measurement, TestResult};
 
 use crate::workspace::Places;
-
-const MAX_BYTES: u64 = 128 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) enum ReportFile {
     /// The folder that CTest runs in.
     Ctest(PathBuf),
     Junit(PathBuf),
-    Csv(PathBuf),
+    Figures(PathBuf, Format, Bench),
 }
 
 pub(crate) enum Report {
@@ -42,7 +40,7 @@ impl ReportFile {
             Self::Ctest(folder) => {
                 ctest::report_by(&Some(folder.join("Testing/TAG")).filter(is_there)?)
             }
-            Self::Junit(path) | Self::Csv(path) => path.clone(),
+            Self::Junit(path) | Self::Figures(path, ..) => path.clone(),
         };
         Some(path).filter(is_there)
     }
@@ -56,15 +54,19 @@ impl ReportFile {
             Self::Ctest(_) if path.is_none() => return Ok(Report::Tests(Vec::new())),
             Self::Ctest(_) => (file().and_then(ctest::read).map(Report::Tests), "CTest's report"),
             Self::Junit(_) => (file().and_then(junit::read).map(Report::Tests), "its JUnit report"),
-            Self::Csv(_) => (file().and_then(csv::read).map(Report::Figures), "its CSV"),
+            Self::Figures(_, format, bench) => {
+                let text = file().and_then(|it| kernelyard_figures::text(it, MAX_REPORT_BYTES));
+                let figures = text.and_then(|it| kernelyard_figures::read(&it, *format, bench));
+                (figures.map(Report::Figures), "its figures")
+            }
         };
         report.map_err(|why| format!("cannot read {kind}: {why}"))
     }
 }
 
 fn open(path: &Path) -> Result<BufReader<File>, String> {
-    if path.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
-        return Err(format!("it is over {} MiB", MAX_BYTES >> 20));
+    if path.metadata().is_ok_and(|file| file.len() > MAX_REPORT_BYTES) {
+        return Err(format!("it is over {} MiB", MAX_REPORT_BYTES >> 20));
     }
     File::open(path).map(BufReader::new).map_err(|error| error.to_string())
 }

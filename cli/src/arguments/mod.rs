@@ -1,6 +1,7 @@
 //! The command line.
 
 mod fleet;
+pub(crate) mod perf;
 
 use std::{num::NonZeroU32, path::PathBuf, str::FromStr, time::Duration};
 
@@ -57,6 +58,9 @@ pub(crate) enum Command {
     Blame(Blame),
     /// Find the version or the commit at which a failure comes or goes
     Bisect(Bisect),
+    /// Compare performance, find when it changed, and list kernels
+    #[command(subcommand)]
+    Perf(perf::Perf),
     /// Cancel a run
     Cancel {
         /// A run's number, or `latest`

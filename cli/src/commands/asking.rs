@@ -3,8 +3,10 @@
 use std::{num::NonZeroU32, time::Duration};
 
 use kernelyard_agent::{Options, program};
-use kernelyard_matrix::{Priority, QuestionKind, Run, RunState};
+use kernelyard_matrix::{Contrast, Priority, QuestionKind, Run, RunState, SinceLast};
 use kernelyard_proto::{Numbered, describe, is_transient, v1};
+use kernelyard_verdicts::laggards;
+use serde::Serialize;
 use tokio::time::sleep;
 
 use super::Ending;
@@ -14,9 +16,10 @@ use crate::{
     project::Project,
     session::Session,
     terminal::{
-        self, answers,
+        self, answers, comparison,
         progress::Progress,
         report::{self, Detail},
+        suite,
     },
 };
 
@@ -54,19 +57,31 @@ impl Pursuit {
     }
 }
 
-/// Pursues a run, and prints it.
+/// Pursues a run, prints it, and exits by its verdict.
 pub(super) async fn ask(
+    session: &Session,
+    asking: Asking,
+    submit: impl Future<Output = Result<String, Failure>>,
+) -> Ending {
+    Ok(exit(&ask_for_run(session, asking, submit).await?, asking.detach))
+}
+
+pub(super) async fn ask_for_run(
     session: &Session,
     Asking { slots, detach, json, .. }: Asking,
     submit: impl Future<Output = Result<String, Failure>>,
-) -> Ending {
+) -> Result<Run, Failure> {
     let run = Pursuit { slots, detach, is_quiet: false }.pursue(session, submit).await?;
     if detach && !json {
         terminal::print(format!("{}\n", run.summary.id))?;
     } else {
         print(session, &run, json, Detail::Summary).await?;
     }
-    Ok(if detach { Exit::Fine } else { run.summary.verdict.into() })
+    Ok(run)
+}
+
+pub(super) fn exit(run: &Run, is_detached: bool) -> Exit {
+    if is_detached { Exit::Fine } else { run.summary.verdict.into() }
 }
 
 pub(super) fn new_key() -> String {
@@ -102,7 +117,7 @@ async fn give_up(session: &Session, id: &str) -> Result<(), Failure> {
     };
     let mut runs = session.connection.runs();
     let trouble = tokio::select! {
-        answer = runs.cancel_run(v1::GetRunRequest { run: id.to_owned() }) => match answer {
+        answer = runs.cancel_run(v1::GetRunRequest { run: id.to_owned(), kernels: false }) => match answer {
             Ok(_) => return Ok(()),
             Err(status) => describe(&status),
         },
@@ -116,7 +131,7 @@ pub(super) async fn follow(session: &Session, id: &str, is_quiet: bool) -> Resul
     let mut progress = Progress::default();
     loop {
         let watch = async {
-            let request = v1::GetRunRequest { run: id.to_owned() };
+            let request = v1::GetRunRequest { run: id.to_owned(), kernels: false };
             let mut updates = session.connection.runs().watch_run(request).await?.into_inner();
             while let Some(update) = updates.message().await? {
                 let run = Run::try_from(update)?;
@@ -145,16 +160,33 @@ pub(super) async fn print(
     json: bool,
     detail: Detail,
 ) -> Result<(), Failure> {
+    #[derive(Serialize)]
+    struct Whole {
+        #[serde(flatten)]
+        run: Run,
+        since_last: SinceLast,
+        laggards: Vec<Contrast>,
+    }
+    let (id, mut reports) = (run.summary.id.to_string(), session.connection.reports());
+    let since_last = reports.get_since_last(v1::GetSinceLastRequest { run: id.clone() }).await?;
+    let since_last = since_last.into_inner().try_into()?;
+    let laggards = laggards(&run.cells);
     if json {
-        return Ok(terminal::print_json(run)?);
+        let run = session.connection.run_with_kernels(&id).await?;
+        return Ok(terminal::print_json(&Whole { run, since_last, laggards })?);
     }
     let report = report::Report::new(run, detail, session.fleet());
     let page = match run.summary.question {
-        QuestionKind::Plan => {
-            let scope = Some(v1::get_table_request::Scope::Run(run.summary.id.to_string()));
-            let request = v1::GetTableRequest { scope, ..Default::default() };
-            report.render(&session.connection.reports().get_table(request).await?.into_inner())
+        QuestionKind::Plan if run.summary.project == suite::PROJECT => {
+            suite::page(&report, &laggards)
         }
+        QuestionKind::Plan => {
+            let scope = Some(v1::get_table_request::Scope::Run(id));
+            let request = v1::GetTableRequest { scope, ..Default::default() };
+            let table = reports.get_table(request).await?.into_inner();
+            report.render(&table, &since_last, &laggards)
+        }
+        QuestionKind::Compare => comparison::of_run(&report),
         QuestionKind::Blame => answers::blame(&report),
         QuestionKind::Bisect => answers::bisection(&report),
     };

@@ -29,7 +29,9 @@ pub(super) async fn runs(session: &Session, arguments: arguments::Runs) -> Endin
 
 fn row(run: &RunSummary) -> Vec<String> {
     let result = match (run.state, run.verdict) {
-        (RunState::Finished, Some(Verdict::Pass)) if run.question != QuestionKind::Plan => {
+        (RunState::Finished, Some(Verdict::Pass))
+            if matches!(run.question, QuestionKind::Blame | QuestionKind::Bisect) =>
+        {
             "answered".to_owned()
         }
         (RunState::Finished, Some(verdict)) => verdict.to_string(),

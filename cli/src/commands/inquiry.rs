@@ -68,11 +68,8 @@ async fn upload_commits(
     let (mut commits, mut origin) = (Vec::new(), Origin::default());
     let (span, backwards) = history.span(from, to).map_err(Failure::bad_input)?;
     for commit in span {
-        let snapshot = tokio::task::block_in_place(|| history.snapshot(&commit));
-        let (manifest, files) = snapshot.map_err(Failure::bad_input)?;
-        let source = project::send(&session.connection, &manifest, files).await?;
-        origin = Origin { source: source.clone(), commit: Some(commit.clone()), ..origin };
-        commits.push(v1::Commit { commit, source });
+        origin = project::send_commit(&session.connection, &mut history, commit.clone()).await?;
+        commits.push(v1::Commit { commit, source: origin.source.clone() });
     }
     Ok((origin, Span::Commits(v1::Commits { commits, backwards })))
 }

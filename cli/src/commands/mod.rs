@@ -9,6 +9,7 @@ mod history;
 mod init;
 mod inquiry;
 mod logs;
+mod perf;
 mod plan;
 mod run;
 mod serve;
@@ -46,6 +47,7 @@ pub(crate) async fn dispatch(Arguments { coordinator, command }: Arguments) -> E
             inquiry::blame(&Session::open(coordinator).await?, arguments).await
         }
         Command::Bisect(arguments) => inquiry::bisect(coordinator, arguments).await,
+        Command::Perf(perf) => perf::perf(coordinator, perf).await,
         Command::Plan(arguments) => plan::plan(coordinator, arguments).await,
         Command::Show(arguments) => run::show(&Session::open(coordinator).await?, arguments).await,
         Command::Cancel { run } => run::cancel(&Session::open(coordinator).await?, run).await,

@@ -39,7 +39,8 @@ pub(super) async fn show(session: &Session, arguments: arguments::Show) -> Endin
 }
 
 pub(super) async fn cancel(session: &Session, run: String) -> Ending {
-    let run = session.connection.runs().cancel_run(v1::GetRunRequest { run }).await?;
+    let run =
+        session.connection.runs().cancel_run(v1::GetRunRequest { run, kernels: false }).await?;
     let RunSummary { id, state, .. } = run.into_inner().try_into()?;
     terminal::print(format!("run {id} is {state}\n"))?;
     Ok(Exit::Fine)

@@ -24,7 +24,13 @@ async fn visit(session: &Session, arguments: arguments::Shell) -> Ending {
     let arguments::Shell { run, cell, check, no_replay, command } = arguments;
     let response = session.connection.runs().get_cell(v1::GetCellRequest { run, cell }).await?;
     let v1::GetCellResponse { result, jobs } = response.into_inner();
-    let CellResult { cell, checks, facts, .. } = required(result)?;
+    let CellResult { cell, mut checks, facts, .. } = required(result)?;
+    // Of a comparison's two sides, it is the one that failed; or else the head.
+    let failure = checks.iter().find(|check| check.outcome == Some(Outcome::Failed));
+    let on_base = failure.is_some_and(|check| check.on_base);
+    checks.retain(|check| check.on_base == on_base);
+    let side = |mut job: v1::JobSpec| job.base.take().filter(|_| on_base).map_or(job, |base| *base);
+    let jobs = decode_all(jobs.into_iter().map(side).collect())?;
     let last = match check {
         None => checks.iter().position(|check| check.outcome == Some(Outcome::Failed)),
         Some(name) => {
@@ -35,11 +41,11 @@ async fn visit(session: &Session, arguments: arguments::Shell) -> Ending {
     };
 
     let (spinner, progress) = progress::of_installations();
-    let (connection, jobs) = (session.connection.clone(), decode_all(jobs)?);
-    let shell = Shell::prepare(connection, &session.folders, jobs, &progress).await?;
+    let shell =
+        Shell::prepare(session.connection.clone(), &session.folders, jobs, &progress).await?;
     spinner.finish_and_clear();
     let now = shell.packages();
-    if let Some(gone) = facts.packages.iter().find(|package| !now.contains(package)) {
+    if let Some(gone) = facts.packages.iter().find(|package| !on_base && !now.contains(package)) {
         terminal::warn(format!("the packages are not those of the run, which had {gone}"));
     }
 

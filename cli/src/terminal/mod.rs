@@ -1,11 +1,16 @@
 //! What people read. Results go to stdout; progress and complaints go to stderr.
 
 pub(crate) mod answers;
+pub(crate) mod changes;
+pub(crate) mod comparison;
 pub(crate) mod diagnosis;
 pub(crate) mod fleet;
+pub(crate) mod kernels;
 pub(crate) mod problems;
 pub(crate) mod progress;
 pub(crate) mod report;
+mod since;
+pub(crate) mod suite;
 pub(crate) mod table;
 
 use std::{
@@ -18,6 +23,7 @@ use console::{Style, StyledObject, measure_text_width, style};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use jiff::{Timestamp, tz::TimeZone};
+use kernelyard_figures::Quantity;
 
 /// A reader that has seen enough, as `head` has, is no error.
 pub(crate) fn print(text: impl AsRef<[u8]>) -> io::Result<()> {
@@ -48,9 +54,13 @@ pub(crate) fn plain(text: &str) -> String {
 /// An outcome, a state or a verdict, in its colour.
 pub(crate) fn paint(word: &str) -> StyledObject<&str> {
     let style = match word {
-        "passed" | "pass" | "answered" | "idle" => Style::new().green(),
+        "passed" | "pass" | "answered" | "idle" | "same" | "faster" | "better" | "fixed" => {
+            Style::new().green()
+        }
         "built" | "busy" => Style::new().cyan(),
-        "failed" | "fail" | "quarantined" => Style::new().red().bold(),
+        "failed" | "fail" | "quarantined" | "slower" | "worse" | "newly-failing" => {
+            Style::new().red().bold()
+        }
         "excluded" | "untested" | "running" | "queued" => Style::new().dim(),
         _ => Style::new().yellow(),
     };
@@ -66,6 +76,24 @@ pub(crate) fn seconds(seconds: f64) -> String {
         0..10 => format!("{seconds:.1}s"),
         whole => humantime::format_duration(std::time::Duration::from_secs(whole)).to_string(),
     }
+}
+
+pub(crate) fn quantity(value: f64, unit: &str) -> String {
+    plain(&Quantity(value, unit).to_string())
+}
+
+/// Such as `+5.2%` for 0.052. What is large is a factor, and the ratio to a zero no number.
+pub(crate) fn percent(change: f64) -> String {
+    match change {
+        1e6.. => "∞".to_owned(),
+        9.0.. => format!("×{:.0}", change + 1.0),
+        _ => format!("{:+.1}%", change * 100.0),
+    }
+}
+
+/// What a command needs in order to reach the same coordinator.
+fn flags(fleet: Option<&str>) -> String {
+    fleet.map(|url| format!(" --coordinator {url}")).unwrap_or_default()
 }
 
 pub(crate) fn local_time(time: Timestamp) -> String {

@@ -2,13 +2,17 @@
 
 use console::style;
 use itertools::Itertools;
+use kernelyard_figures::Samples;
 use kernelyard_matrix::{
-    CellId, CellOutcome, CellResult, Cure, Origin, QuestionKind, Run, RunId, RunState, Tally,
-    Verdict,
+    CellId, CellOutcome, CellResult, Contrast, Cure, Measurement, Origin, QuestionKind, Run, RunId,
+    RunState, SinceLast, Tally, Verdict,
 };
 use kernelyard_proto::v1;
 
-use super::{by_reason, columns, count, diagnosis, header, paint, plain, seconds, table::Grid};
+use super::{
+    by_reason, columns, count, diagnosis, header, paint, plain, quantity, seconds, since, suite,
+    table::Grid,
+};
 
 /// In a summary, lists stop after this many lines.
 const MOST_LINES: usize = 12;
@@ -23,7 +27,7 @@ pub(crate) struct Report<'a> {
     pub run: &'a Run,
     detail: Detail,
     /// What a command needs in order to reach this run.
-    flags: String,
+    pub(super) flags: String,
 }
 
 /// Such as `main@1a2b3c4+changes`; nothing outside git.
@@ -43,17 +47,22 @@ pub(crate) fn tally(tally: &Tally) -> String {
 
 impl<'a> Report<'a> {
     pub(crate) fn new(run: &'a Run, detail: Detail, fleet: Option<&str>) -> Self {
-        let flags = fleet.map(|url| format!(" --coordinator {url}")).unwrap_or_default();
-        Self { run, detail, flags }
+        Self { run, detail, flags: super::flags(fleet) }
     }
 
-    pub(crate) fn render(&self, table: &v1::Table) -> String {
-        let sections = [self.title(), self.cells(), self.figures()]
+    pub(crate) fn render(
+        &self,
+        table: &v1::Table,
+        since_last: &SinceLast,
+        laggards: &[Contrast],
+    ) -> String {
+        let sections = [self.title(), self.cells(), self.figures(), suite::lags(self, laggards)]
             .into_iter()
             .chain(self.failures())
             .chain([
                 Grid::new(table).to_string(),
                 self.reasons(),
+                since::section(self, since_last),
                 self.conclusion() + &self.next_steps(),
             ]);
         sections.filter(|section| !section.is_empty()).join("\n")
@@ -63,6 +72,12 @@ impl<'a> Report<'a> {
         style(format!("kernelyard {name} {run} {cell}{}", self.flags)).cyan().to_string()
     }
 
+    /// Its values, for people to know it by.
+    pub(super) fn cell(&self, id: &CellId) -> String {
+        let cell = self.run.cells.iter().map(|result| &result.cell).find(|cell| cell.id == *id);
+        cell.map_or_else(|| id.to_string(), ToString::to_string)
+    }
+
     pub(super) fn title(&self) -> String {
         let run = &self.run.summary;
         let plan = match run.question {
@@ -70,7 +85,10 @@ impl<'a> Report<'a> {
             question => Some(question.to_string()),
         };
         let parts = [style(plain(&run.project)).bold().to_string(), format!("run {}", run.id)];
-        parts.into_iter().chain(plan).chain(origin(&run.origin)).join(", ") + "\n"
+        let base =
+            self.run.conclusions.comparison.as_ref().and_then(|it| origin(it.base.as_ref()?));
+        let base = base.map(|base| format!("against {base}"));
+        parts.into_iter().chain(plan).chain(origin(&run.origin)).chain(base).join(", ") + "\n"
     }
 
     pub(super) fn cells(&self) -> String {
@@ -101,17 +119,12 @@ impl<'a> Report<'a> {
 
     fn figures(&self) -> String {
         let rows = self.run.cells.iter().flat_map(|result| {
-            let figures = result
-                .checks
-                .iter()
-                .flat_map(|check| check.measurements.iter().map(move |figure| (check, figure)));
-            figures.map(|(check, figure)| {
-                let name = check.label.iter().chain([&figure.name]).join(": ");
-                vec![
-                    result.cell.to_string(),
-                    plain(&name),
-                    plain(&format!("{} {}", rounded(figure.value), figure.unit)),
-                ]
+            result.checks.iter().flat_map(move |check| {
+                let row = |(figure, value): (&Measurement, _)| {
+                    let name = check.label.iter().chain([&figure.name]).join(": ");
+                    vec![result.cell.to_string(), plain(&name), quantity(value, &figure.unit)]
+                };
+                Samples::new(&check.measurements).medians().map(row).collect_vec()
             })
         });
         match self.shortened(rows.collect(), |more| vec![more]) {
@@ -121,7 +134,7 @@ impl<'a> Report<'a> {
     }
 
     /// Cells that failed alike share one excerpt, and those that were cured alike, one cure.
-    fn failures(&self) -> Vec<String> {
+    pub(super) fn failures(&self) -> Vec<String> {
         let failures = self.run.cells.iter().flat_map(|result| {
             let deciding = result.failure();
             result.checks.iter().filter_map(move |check| {
@@ -176,7 +189,7 @@ impl<'a> Report<'a> {
         if steps.is_empty() { steps } else { format!("{}\n", style(steps + ".").dim()) }
     }
 
-    fn reasons(&self) -> String {
+    pub(super) fn reasons(&self) -> String {
         let others = self.run.cells.iter().filter_map(|result| {
             let outcome = result.outcome.filter(|&outcome| outcome != CellOutcome::Failed)?;
             Some((outcome.to_string(), result.reason.clone()?))
@@ -186,9 +199,18 @@ impl<'a> Report<'a> {
             .excluded
             .iter()
             .map(|exclusion| ("excluded".to_owned(), exclusion.reason.clone()));
-        let warnings = self.run.cells.iter().flat_map(|result| &result.facts.mismatches);
-        let warnings =
-            warnings.filter(|it| !it.fatal).map(|it| ("warning".to_owned(), it.to_string()));
+        let warnings = self.run.cells.iter().flat_map(|result| {
+            let mismatches = result.facts.mismatches.iter().filter(|it| !it.fatal);
+            let figures = result.checks.iter().flat_map(|check| &check.measurements);
+            let throttles =
+                figures.flat_map(|it| &it.conditions.throttling).unique().sorted().join(", ");
+            let throttled = (!throttles.is_empty())
+                .then(|| format!("the GPU was throttled during a bench: {throttles}"));
+            mismatches
+                .map(ToString::to_string)
+                .chain(throttled)
+                .map(|it| ("warning".to_owned(), it))
+        });
         let groups = by_reason(others.chain(warnings).chain(excluded).map(|reason| (reason, ())));
         let line = |((outcome, reason), cells): ((String, String), Vec<()>)| {
             format!("{} ({}): {}\n", paint(&outcome), count(cells.len(), "cell"), plain(&reason))
@@ -215,7 +237,7 @@ impl<'a> Report<'a> {
         format!("{}: {}, in {time}.\n", verdict.bold(), tally(&run.tally))
     }
 
-    fn shortened<T>(&self, mut items: Vec<T>, rest: impl FnOnce(String) -> T) -> Vec<T> {
+    pub(super) fn shortened<T>(&self, mut items: Vec<T>, rest: impl FnOnce(String) -> T) -> Vec<T> {
         if self.detail == Detail::Summary && items.len() > MOST_LINES + 1 {
             let more = items.drain(MOST_LINES..).len();
             items.push(rest(format!(
@@ -224,14 +246,5 @@ impl<'a> Report<'a> {
             )));
         }
         items
-    }
-}
-
-/// To four significant digits, but never short of the units.
-fn rounded(value: f64) -> f64 {
-    if value.abs() >= 1000.0 {
-        value.round()
-    } else {
-        format!("{value:.3e}").parse().unwrap_or(value)
     }
 }

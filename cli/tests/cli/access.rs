@@ -15,7 +15,7 @@ use crate::{
 
 const ROLES: [&str; 4] = ["admin", "submit", "read", "agent"];
 /// Besides an admin. `reader` is a token that can read, or anybody where reading is open.
-const ALLOWED: [(&str, &str); 31] = [
+const ALLOWED: [(&str, &str); 36] = [
     ("kernelyard.v1.Blobs/FindMissing", "submit"),
     ("kernelyard.v1.Blobs/Get", "submit read agent"),
     ("kernelyard.v1.Blobs/Put", "submit"),
@@ -31,12 +31,17 @@ const ALLOWED: [(&str, &str); 31] = [
     ("kernelyard.v1.Nodes/Drain", ""),
     ("kernelyard.v1.Nodes/GetFleet", "reader"),
     ("kernelyard.v1.Nodes/Resume", ""),
+    ("kernelyard.v1.Reports/GetChanges", "reader"),
+    ("kernelyard.v1.Reports/GetSinceLast", "reader"),
     ("kernelyard.v1.Reports/GetTable", "reader"),
+    ("kernelyard.v1.Runs/Accept", "submit"),
     ("kernelyard.v1.Runs/Bisect", "submit"),
     ("kernelyard.v1.Runs/Blame", "submit"),
     ("kernelyard.v1.Runs/CancelRun", "submit"),
+    ("kernelyard.v1.Runs/Compare", "submit"),
     ("kernelyard.v1.Runs/GetCell", "reader"),
     ("kernelyard.v1.Runs/GetRun", "reader"),
+    ("kernelyard.v1.Runs/ListAcceptances", "reader"),
     ("kernelyard.v1.Runs/ListRuns", "reader"),
     ("kernelyard.v1.Runs/Plan", "submit"),
     ("kernelyard.v1.Runs/ReadLog", "reader"),

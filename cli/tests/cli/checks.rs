@@ -140,9 +140,9 @@ fn a_bench_must_give_its_figures() {
     assert_eq!(
         cells.iter().map(|cell| text(&cell["reason"])).collect::<Vec<_>>(),
         [
-            "cannot read its CSV: the command wrote no file at ${output}",
+            "cannot read its figures: the command wrote no file at ${output}",
             "it gave no figure",
-            "cannot read its CSV: line 1: `fast` is not a finite number, such as 12.5",
+            "cannot read its figures: line 1: `fast` is not a finite number, such as 12.5",
             "`sh` exited with status 3",
         ]
     );

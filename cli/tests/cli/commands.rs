@@ -99,7 +99,7 @@ fn json_holds_what_programs_need() {
             .iter()
             .all(|check| check["outcome"] == "passed" && check["seconds"].as_f64() > Some(0.0))
     );
-    assert_eq!(checks[2]["measurements"][0]["value"], 1234.5678);
+    assert_eq!(checks[2]["measurements"][0]["value"], 1_234_567_800.0);
     let line = "sum.cu(7): error: too large to be safe";
     assert_eq!(
         cells[4]["diagnosis"],

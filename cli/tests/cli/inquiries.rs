@@ -1,11 +1,9 @@
 //! `blame` and `bisect`, with shell scripts for builds.
 
-use std::process::Command;
-
 use itertools::Itertools;
 use serde_json::json;
 
-use crate::yard::{Yard, assert_holds, list, scripted, text};
+use crate::yard::{Yard, assert_holds, git, list, scripted, text};
 
 const MATRIX: &str = "[axes]\na = [0, 1, 2, 3, 4, 5, 6, 7]\nb = [0, 1, 2, 3, 4, 5]\nc = [0, 1, 2, 3]\n\
                       d = [0, 1, 2]\ne = [0, 1]\n[plans.pr]\ncover = 2";
@@ -48,15 +46,6 @@ fn blame_claims_nothing_of_cells_that_gave_no_result() {
     assert_eq!(json!([finding["when"], finding["confirmed"]]), json!([{"a": ["x"]}, false]));
     yard.run("run --where a=y", 3);
     assert_holds(&yard.run("blame", 3).stdout, "not all gave a result");
-}
-
-fn git(yard: &Yard, folder: &str, arguments: &str) -> String {
-    let settings = ["user.name=t", "user.email=t@example.org", "protocol.file.allow=always"];
-    let mut git = Command::new("git");
-    git.args(settings.iter().flat_map(|it| ["-c", it])).args(arguments.split(' '));
-    let output = git.current_dir(yard.path(folder)).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap().trim().to_owned()
 }
 
 /// Commits a `build.sh` for each letter: it passes, has the Bug, or fails in an Other way.

@@ -58,3 +58,12 @@ int nvmlDeviceGetTotalEccErrors(size_t device, int kind, int counter, unsigned l
   while (has_fault("hang")) sleep(1);
   return *errors = 3 * has_fault(uuids[device - 1]), 0;
 }
+
+/* Its clocks are held down for heat while a file called "hot" is among the faults. */
+int nvmlDeviceGetCurrentClocksThrottleReasons(size_t device, unsigned long long *reasons) {
+  return *reasons = has_fault("hot") ? 0x20 : 0, 0;
+}
+
+int nvmlDeviceGetClockInfo(size_t device, int kind, unsigned *mhz) {
+  return *mhz = kind == 2 ? 2619 : has_fault("hot") ? 1200 : 1980, 0;
+}

@@ -236,6 +236,25 @@ pub(crate) fn skip(why: &str) {
     io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
+pub(crate) fn git(yard: &Yard, folder: &str, arguments: &str) -> String {
+    let settings = ["user.name=t", "user.email=t@example.org", "protocol.file.allow=always"];
+    let mut git = Command::new("git");
+    git.args(settings.iter().flat_map(|it| ["-c", it])).args(arguments.split(' '));
+    let output = git.current_dir(yard.path(folder)).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap().trim().to_owned()
+}
+
+/// Commits all of the project, in a repository that is made if need be. Returns the commit.
+pub(crate) fn commit(yard: &Yard) -> String {
+    // A command fills in `$YARD`.
+    yard.command("--version");
+    for arguments in ["init -q -b main", "add .", "commit -q --allow-empty -m change"] {
+        git(yard, "project", arguments);
+    }
+    git(yard, "project", "rev-parse HEAD")
+}
+
 pub(crate) fn example(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples").join(name)
 }

@@ -12,7 +12,7 @@ use tonic::Status;
 use super::{Api, check_name, unavailable};
 use crate::{
     scheduler::Event,
-    store::NewRun,
+    store::{Kernels, NewRun},
     submission::{self, Pinned, invalid},
 };
 
@@ -51,7 +51,12 @@ impl Api {
         let mut tx = self.0.store.read().await?;
         let Question { file, asks } = tx.question(id).await.map_err(unavailable)?;
         let rules = tx.rules(id).await.map_err(unavailable)?;
-        let trials = tx.trials(id).await.map_err(unavailable)?.into_iter().map(|it| it.trial);
+        let trials = tx
+            .trials(id, Kernels::Without)
+            .await
+            .map_err(unavailable)?
+            .into_iter()
+            .map(|it| it.trial);
         let results =
             trials.filter(|it| it.purpose != Purpose::Cure).map(|it| it.result).collect_vec();
         drop(tx);
@@ -63,9 +68,9 @@ impl Api {
                     Blame::new(id, (&file, &source, &plan), &results, limit)
                 }
                 Asks::Blame(earlier) => Ok(earlier.resume(id, &results, limit)),
-                Asks::Bisect(_) => {
+                Asks::Bisect(_) | Asks::Compare(_) => {
                     return Err(invalid(format!(
-                        "run {id} is a bisection; give the number of the run that failed"
+                        "run {id} is a bisection or a comparison; give the number of the run that failed"
                     )));
                 }
             };
@@ -118,8 +123,12 @@ impl Api {
             let (works, since) =
                 (bisection.works(), tx.now().await.map_err(unavailable)? - RESULTS_KEEP);
             for run in tx.runs_that_did(&works, &rules, since).await.map_err(unavailable)? {
-                let trials =
-                    tx.trials(run).await.map_err(unavailable)?.into_iter().map(|it| it.trial);
+                let trials = tx
+                    .trials(run, Kernels::Without)
+                    .await
+                    .map_err(unavailable)?
+                    .into_iter()
+                    .map(|it| it.trial);
                 trials
                     .filter(|it| works.contains(&it.work))
                     .for_each(|it| bisection.remember(&it.work, &it.result));
@@ -141,7 +150,7 @@ impl Api {
         Ok(v1::SubmitResponse { run: run.to_string() })
     }
 
-    async fn pin(
+    pub(super) async fn pin(
         &self,
         request: Option<v1::PlanRequest>,
         seeks_versions: bool,
@@ -164,12 +173,12 @@ impl Api {
     }
 }
 
-fn priority_or(asked: Option<i32>, usual: Priority) -> Result<Priority, Status> {
+pub(super) fn priority_or(asked: Option<i32>, usual: Priority) -> Result<Priority, Status> {
     Ok(asked.map_or(Ok(usual), Priority::from_number)?)
 }
 
 /// A run of nothing would pass.
-fn check_not_empty(plan: &Plan, explanations: &[Explanation]) -> Result<(), Status> {
+pub(super) fn check_not_empty(plan: &Plan, explanations: &[Explanation]) -> Result<(), Status> {
     if !plan.cells.is_empty() {
         return Ok(());
     }

@@ -79,7 +79,7 @@ impl Api {
         Manifest::decode(&self.blob(&digest.parse().map_err(invalid)?).await?).map_err(invalid)
     }
 
-    /// An agent gets the source of its own attempt, and nothing else.
+    /// An agent gets the sources of its own attempt, and nothing else.
     async fn check_ticket_covers(
         &self,
         caller: &Caller,
@@ -87,10 +87,14 @@ impl Api {
         asked: &[Digest],
     ) -> Result<(), Status> {
         let job = self.held(caller, ticket).await?.job;
-        let source = self.0.store.read().await?.spec(job.id).await.map_err(unavailable)?.source;
-        let manifest = self.manifest(&source).await?;
-        let own = manifest.blobs();
-        match asked.iter().find(|digest| digest.as_str() != source && !own.contains(digest)) {
+        let spec = self.0.store.read().await?.spec(job.id).await.map_err(unavailable)?;
+        let mut others = asked.to_vec();
+        for source in spec.base.iter().map(|base| &base.source).chain([&spec.source]) {
+            let manifest = self.manifest(source).await?;
+            let own = manifest.blobs();
+            others.retain(|digest| digest.as_str() != source && !own.contains(digest));
+        }
+        match others.first() {
             Some(other) => {
                 Err(Status::permission_denied(format!("{other} is not of this job's source")))
             }

@@ -249,12 +249,15 @@ fn checked(node: Option<v1::Node>) -> Result<Node, Status> {
 
 /// The database has no NaN, and refusing one there would take the whole batch with it.
 fn check_numbers(check: &CheckResult) -> Result<(), Status> {
-    if check.tests.len() + check.measurements.len() > MAX_ENTRIES {
-        return Err(invalid(format!("a check has at most {MAX_ENTRIES} tests and figures")));
+    if check.tests.len() + check.measurements.len() + check.kernels.len() > MAX_ENTRIES {
+        return Err(invalid(format!(
+            "a check has at most {MAX_ENTRIES} tests, figures and kernels"
+        )));
     }
     let tests = check.tests.iter().map(|test| test.seconds);
     let figures = check.measurements.iter().map(|measurement| measurement.value);
-    let finite = tests.chain(figures).chain([check.seconds]).all(f64::is_finite);
+    let occupancies = check.kernels.iter().filter_map(|kernel| kernel.occupancy);
+    let finite = tests.chain(figures).chain(occupancies).chain([check.seconds]).all(f64::is_finite);
     finite
         .then_some(())
         .ok_or_else(|| Status::invalid_argument("a result holds a number that is not finite"))

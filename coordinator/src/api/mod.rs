@@ -2,6 +2,7 @@
 
 mod asking;
 mod blobs;
+mod comparing;
 mod link;
 mod logs;
 mod nodes;

@@ -3,15 +3,20 @@
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use kernelyard_matrix::{Check, Run, RunState};
+use kernelyard_matrix::{Acceptance, Check, Run, RunState};
 use kernelyard_proto::{
     Numbered, encode_all,
     v1::{self, runs_server::Runs},
 };
 use tonic::{Request, Response, Status};
 
-use super::{Api, Reply, Stream, logs::Wish, unavailable};
-use crate::{access::Caller, scheduler::Event, store::StoredTrial, submission};
+use super::{Api, Reply, Stream, check_name, logs::Wish, unavailable};
+use crate::{
+    access::Caller,
+    scheduler::Event,
+    store::{Kernels, StoredTrial},
+    submission,
+};
 
 const WATCH_EVERY: Duration = Duration::from_millis(100);
 
@@ -50,14 +55,20 @@ impl Runs for Api {
         Ok(Response::new(self.start(self.bisect_run(request.into_inner()).await?).await?))
     }
 
+    async fn compare(&self, request: Request<v1::CompareRequest>) -> Reply<v1::SubmitResponse> {
+        Ok(Response::new(self.start(self.compare_run(request.into_inner()).await?).await?))
+    }
+
     async fn get_run(&self, request: Request<v1::GetRunRequest>) -> Reply<v1::Run> {
-        Ok(Response::new(self.view(&request.get_ref().run).await?.into()))
+        let v1::GetRunRequest { run, kernels } = request.into_inner();
+        let kernels = if kernels { Kernels::With } else { Kernels::Without };
+        Ok(Response::new(self.view(&run, kernels).await?.into()))
     }
 
     type WatchRunStream = Stream<v1::Run>;
 
     async fn watch_run(&self, request: Request<v1::GetRunRequest>) -> Reply<Self::WatchRunStream> {
-        let first = self.view(&request.get_ref().run).await?;
+        let first = self.view(&request.get_ref().run, Kernels::Without).await?;
         let later = stream::try_unfold(
             (self.clone(), Caller::of(&request), first.clone(), WATCH_EVERY),
             |(api, caller, seen, mut pause)| async move {
@@ -95,6 +106,32 @@ impl Runs for Api {
         Ok(Response::new(v1::GetCellResponse { result: Some(trial.result.into()), jobs: specs }))
     }
 
+    async fn accept(&self, request: Request<v1::AcceptRequest>) -> Reply<v1::AcceptResponse> {
+        let v1::AcceptRequest { run, reason, undo } = request.into_inner();
+        if !reason.is_empty() {
+            check_name("the reason", &reason)?;
+        }
+        let run = self.plans_run(&run).await?.id;
+        let mut tx = self.0.store.write().await?;
+        if !undo {
+            let accepted_at = tx.now().await.map_err(unavailable)?;
+            tx.accept(&Acceptance { run, reason, accepted_at }).await.map_err(unavailable)?;
+        } else if !tx.withdraw_acceptance(run).await.map_err(unavailable)? {
+            return Err(Status::not_found(format!("nothing has been accepted at run {run}")));
+        }
+        tx.commit().await.map_err(unavailable)?;
+        Ok(Response::new(v1::AcceptResponse {}))
+    }
+
+    async fn list_acceptances(
+        &self,
+        request: Request<v1::ListAcceptancesRequest>,
+    ) -> Reply<v1::ListAcceptancesResponse> {
+        let found = self.0.store.read().await?.acceptances(&request.get_ref().project).await;
+        let acceptances = encode_all(found.map_err(unavailable)?);
+        Ok(Response::new(v1::ListAcceptancesResponse { acceptances }))
+    }
+
     type ReadLogStream = Stream<v1::LogPiece>;
 
     async fn read_log(&self, request: Request<v1::ReadLogRequest>) -> Reply<Self::ReadLogStream> {
@@ -115,7 +152,7 @@ impl Api {
         loop {
             tokio::time::sleep(*pause).await;
             let start = Instant::now();
-            let run = self.view(&seen.summary.id.to_string()).await?;
+            let run = self.view(&seen.summary.id.to_string(), Kernels::Without).await?;
             // A large run is looked at less often, so that watching takes a bounded share of a core.
             *pause = WATCH_EVERY.max(start.elapsed() * 10);
             if run != *seen {

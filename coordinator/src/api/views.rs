@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use kernelyard_matrix::{Activity, CellResult, Run, RunState, RunSummary};
+use kernelyard_matrix::{Activity, CellResult, QuestionKind, Run, RunState, RunSummary};
 use kernelyard_verdicts::Purpose;
 use tonic::Status;
 
 use super::{Api, unavailable};
 use crate::{
     roster::Roster,
-    store::{Job, JobState, StoredTrial, Tx},
+    store::{Job, JobState, Kernels, StoredTrial, Tx},
     submission::invalid,
 };
 
@@ -19,10 +19,19 @@ impl Api {
         find(&mut self.0.store.read().await?, name).await
     }
 
-    pub(super) async fn view(&self, name: &str) -> Result<Run, Status> {
+    pub(super) async fn plans_run(&self, name: &str) -> Result<RunSummary, Status> {
+        match self.summary(name).await? {
+            run if run.question == QuestionKind::Plan => Ok(run),
+            RunSummary { id, question, .. } => Err(invalid(format!(
+                "run {id} is of `{question}`; give the number of one that `kernelyard run` has made"
+            ))),
+        }
+    }
+
+    pub(super) async fn view(&self, name: &str, kernels: Kernels) -> Result<Run, Status> {
         let mut tx = self.0.store.read().await?;
         let summary = find(&mut tx, name).await?;
-        let trials = tx.trials(summary.id).await.map_err(unavailable)?;
+        let trials = tx.trials(summary.id, kernels).await.map_err(unavailable)?;
         let conclusions = tx.conclusions(summary.id).await.map_err(unavailable)?;
         let excluded = tx.exclusions(summary.id).await.map_err(unavailable)?;
         let mut roster = None;
@@ -51,7 +60,7 @@ impl Api {
     pub(super) async fn trial(&self, run: &str, cell: &str) -> Result<StoredTrial, Status> {
         let mut tx = self.0.store.read().await?;
         let run = find(&mut tx, run).await?;
-        let trials = tx.trials(run.id).await.map_err(unavailable)?;
+        let trials = tx.trials(run.id, Kernels::Without).await.map_err(unavailable)?;
         drop(tx);
         let named =
             trials.into_iter().filter(|stored| stored.trial.result.cell.id.0.starts_with(cell));

@@ -5,11 +5,15 @@ use std::collections::HashSet;
 
 use itertools::Itertools;
 use kernelyard_matrix::{JobKind, Needs, Outcome, RunId, RunState, RunSummary, fingerprint};
-use kernelyard_verdicts::{Next, Room, Trial, TrialResult, next};
+use kernelyard_verdicts::{Next, Question, Room, Trial, TrialResult, next};
 use sqlx::Result;
 
 use super::batch::Batch;
-use crate::{class::Class, roster::Roster, store::NewJob};
+use crate::{
+    class::Class,
+    roster::Roster,
+    store::{Kernels, NewJob},
+};
 
 impl Batch<'_> {
     pub(super) async fn ask(&mut self, run: RunId) -> Result<()> {
@@ -18,7 +22,7 @@ impl Batch<'_> {
             return Ok(());
         }
         let Some(summary) = self.running(run).await? else { return Ok(()) };
-        let (question, results) = (self.tx.question(run).await?, self.results(run).await?);
+        let (question, results) = self.state_of(run).await?;
         let roster = self.roster().await?;
         let trials = match next(&question, &results, Room::IdleSlots(roster.idle_slots())) {
             Next::Try(trials) => trials,
@@ -46,7 +50,7 @@ impl Batch<'_> {
         }
         self.metrics.runs_ended.with_label_values(&[RunState::Cancelled.to_string()]).inc();
         self.end_jobs(run, reason).await?;
-        let (question, results) = (self.tx.question(run).await?, self.results(run).await?);
+        let (question, results) = self.state_of(run).await?;
         let answer = match next(&question, &results, Room::Closed) {
             Next::Answer(answer) => Some(answer),
             Next::Try(_) => None,
@@ -98,7 +102,10 @@ impl Batch<'_> {
         Ok(self.tx.run(run).await?.filter(|run| run.state == RunState::Running))
     }
 
-    async fn results(&mut self, run: RunId) -> Result<Vec<TrialResult>> {
-        Ok(self.tx.trials(run).await?.into_iter().map(|stored| stored.trial).collect())
+    async fn state_of(&mut self, run: RunId) -> Result<(Question, Vec<TrialResult>)> {
+        let question = self.tx.question(run).await?;
+        let kernels = if question.reads_kernels() { Kernels::With } else { Kernels::Without };
+        let trials = self.tx.trials(run, kernels).await?;
+        Ok((question, trials.into_iter().map(|stored| stored.trial).collect()))
     }
 }

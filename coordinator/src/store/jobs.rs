@@ -103,7 +103,7 @@ impl Tx {
         let (lane, state) = (lane(&run.project, run.priority, class), first_state(build));
         let values = values![run.id, &key, json(spec), json(class), &lane, build, word(state), now];
         let inserted = self.one(insert, values, Job::read).await?;
-        self.insert_checks(inserted.id, &spec.steps).await?;
+        self.insert_checks(inserted.id, &spec.checks()).await?;
         Ok(inserted)
     }
 

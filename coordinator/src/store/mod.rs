@@ -1,7 +1,9 @@
 //! The database, which is the record. All SQL is here, as methods of a transaction.
 
+mod acceptances;
 mod agents;
 mod attempts;
+mod entries;
 mod jobs;
 mod nodes;
 mod queue;
@@ -27,6 +29,7 @@ use self::sql::Columns;
 pub(crate) use self::{
     agents::Agent,
     attempts::{Attempt, Setback},
+    entries::Kernels,
     jobs::{Job, JobState, NewJob},
     results::StoredTrial,
     runs::NewRun,

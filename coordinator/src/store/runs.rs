@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use kernelyard_matrix::{
     Cell, Conclusions, Exclusion, JobId, Origin, Priority, Rule, RunId, RunState, RunSummary,
+    Tally, Verdict,
 };
 use kernelyard_verdicts::{Answer, Question, Trial};
+use serde::Deserialize;
 
 use super::{
     Result, Tx,
@@ -49,13 +51,10 @@ impl Tx {
             values![id, json(question), json(rules)],
         )
         .await?;
-        for (position, Exclusion { cell, reason }) in (0_u32..).zip(excluded) {
-            self.execute(
-                "INSERT INTO exclusions (run_id, position, cell, reason) VALUES ($1, $2, $3, $4)",
-                values![id, position, json(cell), reason],
-            )
-            .await?;
-        }
+        let exclusions = excluded.iter().zip(0_u32..);
+        let rows =
+            exclusions.map(|(it, position)| values![id, position, json(&it.cell), &it.reason]);
+        self.insert_all("INSERT INTO exclusions (run_id, position, cell, reason)", rows).await?;
         Ok(id)
     }
 
@@ -183,7 +182,13 @@ impl Tx {
 }
 
 fn summary(row: &Row) -> Result<RunSummary> {
-    let answer: Option<Answer> = row.json("answer")?;
+    /// An answer, without its conclusions.
+    #[derive(Deserialize)]
+    struct Gist {
+        verdict: Verdict,
+        tally: Tally,
+    }
+    let answer: Option<Gist> = row.json("answer")?;
     let (verdict, tally) = answer.map(|answer| (answer.verdict, answer.tally)).unzip();
     Ok(RunSummary {
         id: row.get("id")?,

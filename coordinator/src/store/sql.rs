@@ -1,5 +1,7 @@
 //! Statements, and our types as the few that both databases have.
 
+use std::{error::Error, str::FromStr};
+
 use itertools::Itertools;
 use jiff::Timestamp;
 use kernelyard_matrix::{JobId, RunId};
@@ -15,7 +17,7 @@ pub(super) type Row = sqlx::any::AnyRow;
 /// A parameter. PostgreSQL wants to know the type of a NULL, too.
 pub(super) enum Value {
     Integer(Option<i64>),
-    Real(f64),
+    Real(Option<f64>),
     Text(Option<String>),
 }
 
@@ -40,7 +42,9 @@ parameters! {
     i64 => |number| Self::Integer(Some(number));
     u32 => |number| i64::from(number).into();
     bool => |flag| i64::from(flag).into();
-    f64 => Self::Real;
+    Option<u32> => |number| Self::Integer(number.map(i64::from));
+    Option<f64> => Self::Real;
+    f64 => |number| Some(number).into();
     Timestamp => |time| time.as_millisecond().into();
     RunId => |run| run.0.into();
     JobId => |job| job.0.into();
@@ -167,9 +171,9 @@ columns! {
     JobId, i64: |id| Ok(JobId(id));
 }
 
-pub(super) trait Word: std::str::FromStr<Err = strum::ParseError> {}
+pub(super) trait Word: FromStr<Err: Error + Send + Sync + 'static> {}
 
-impl<T: std::str::FromStr<Err = strum::ParseError>> Word for T {}
+impl<T: FromStr<Err: Error + Send + Sync + 'static>> Word for T {}
 
 pub(super) trait Columns {
     fn maybe<T: Column>(&self, name: &str) -> Result<Option<T>>;

@@ -49,7 +49,7 @@ impl Database {
     }
 
     pub(crate) async fn empty(&self) {
-        let tables = "tests measurements checks attempts bookings trial_jobs jobs trials exclusions \
+        let tables = "tests measurements kernels acceptances checks attempts bookings trial_jobs jobs trials exclusions \
                       questions runs agents nodes";
         let mut tx = self.store.write().await.unwrap();
         for table in tables.split(' ') {

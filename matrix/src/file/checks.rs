@@ -3,8 +3,8 @@
 use std::collections::HashSet;
 
 use super::{
-    MatrixFile,
-    value::{Table, Value, unsupported},
+    MatrixFile, bench,
+    value::{Table, Value},
 };
 use crate::{
     BadValue, Check, Format, Packages, Resources, Template, Variable, is_secret_name,
@@ -111,20 +111,21 @@ impl MatrixFile {
     pub(super) fn read_device_checks(&self, top: &mut Table, check: Check) -> Vec<DeviceCheck> {
         let is_bench = check == Check::Bench;
         top.each(if is_bench { "bench" } else { "test" }, |table| {
-            let command = if is_bench {
-                table.unsupported(&["threshold", "pattern"]);
-                table.require("command", "[\"./my-benchmark\"]")
-            } else {
-                table.get("command")
+            let command = match is_bench {
+                true => table.require("command", "[\"./my-benchmark\"]"),
+                false => table.get("command"),
+            };
+            let (format, bench) = match table.get("format") {
+                format if is_bench => bench::read(table, format),
+                format => (format.and_then(|it| test_format(it, command.is_some())), None),
             };
             DeviceCheck {
                 check,
                 label: table.get("name").and_then(Value::name),
                 when: self.read_selector(table.get("when")),
                 gpus: table.get("gpus").and_then(Value::count),
-                format: table
-                    .get("format")
-                    .and_then(|value| format(value, check, command.is_some())),
+                format,
+                bench,
                 settings: self.read_check(table, command),
             }
         })
@@ -174,19 +175,13 @@ impl MatrixFile {
     }
 }
 
-fn format(value: Value, check: Check, has_command: bool) -> Option<Format> {
-    match (check, value.text()?) {
-        (Check::Test, "junit") if has_command => Some(Format::Junit),
-        (Check::Test, "junit") => value.refuse(BadValue::new(
+fn test_format(value: Value, has_command: bool) -> Option<Format> {
+    match value.text()? {
+        "junit" if has_command => Some(Format::Junit),
+        "junit" => value.refuse(BadValue::new(
             "`format` describes the report of a `command`, and this test has none",
             "remove it: CTest's results are read without being asked for",
         )),
-        (Check::Test, other) => value.refuse(BadValue::unknown("test format", other, ["junit"])),
-        (_, "csv") => Some(Format::Csv),
-        (_, name @ ("nvbench" | "google-benchmark" | "regex")) => value.refuse(unsupported(
-            &format!("the format `{name}`"),
-            "use \"csv\", or leave `format` out to time the whole command",
-        )),
-        (_, other) => value.refuse(BadValue::unknown("bench format", other, ["csv"])),
+        other => value.refuse(BadValue::unknown("test format", other, ["junit"])),
     }
 }

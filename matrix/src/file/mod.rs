@@ -1,6 +1,7 @@
 //! `kernelyard.toml`: what it holds, and reading it with every problem found at once.
 
 mod axes;
+mod bench;
 mod checks;
 mod defines;
 mod plans;

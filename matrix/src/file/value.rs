@@ -70,6 +70,11 @@ impl<'a> Value<'a> {
         self.problems.text.get(self.value.span()).unwrap_or_default()
     }
 
+    /// Text without its quotes, or whatever else stands there.
+    pub(super) fn as_written(self) -> &'a str {
+        self.value.get_ref().as_str().unwrap_or(self.spelling())
+    }
+
     pub(super) fn text(self) -> Option<&'a str> {
         match self.value.get_ref() {
             DeValue::String(text) if text.contains('\0') => {

@@ -13,6 +13,8 @@ mod prune;
 #[cfg(test)]
 mod tests;
 
+use kernelyard_figures::median;
+
 use self::{grid::Grid, noise::Noise};
 
 /// A level has to last so many runs. Fewer are outliers, however far out.
@@ -26,7 +28,7 @@ const LEAST_ODDS: [f64; 2] = [-2.0, 0.0];
 
 /// A lasting change in the level of a series.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Shift {
+pub(crate) struct Shift {
     /// The index of the first value at the new level.
     pub at: usize,
     /// The median of the values since the previous shift.
@@ -36,12 +38,12 @@ pub struct Shift {
 }
 
 /// The shifts in `values`, which are finite. Both are oldest first.
-pub fn shifts(values: &[f64]) -> Vec<Shift> {
+pub(crate) fn shifts(values: &[f64]) -> Vec<Shift> {
     let bounds = [vec![0], steps(values), vec![values.len()]].concat();
     let shifts = bounds.array_windows().map(|&[start, at, end]| Shift {
         at,
-        before: median(&values[start..at]),
-        after: median(&values[at..end]),
+        before: median(values[start..at].iter().copied()),
+        after: median(values[at..end].iter().copied()),
     });
     shifts.filter(|shift| shift.before != shift.after).collect()
 }
@@ -102,12 +104,6 @@ fn noiseless_steps(values: &[f64]) -> Option<Vec<usize>> {
         at += equal.len();
     }
     (strays < LEAST_RUNS + values.len() / 50).then_some(steps)
-}
-
-fn median(values: &[f64]) -> f64 {
-    let mut values = values.to_vec();
-    values.sort_unstable_by(f64::total_cmp);
-    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
 }
 
 fn quantile(values: impl Iterator<Item = f64>, share: f64) -> f64 {

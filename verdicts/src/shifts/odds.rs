@@ -4,7 +4,7 @@ use super::{LEAST_RUNS, grid::Grid, noise::Noise, partition::Segment};
 
 // The weights began as a logistic regression on histories with planted steps, in both modelled and
 // recorded noise, and were then adjusted for F1. `benches/changes.rs` scores a change to them.
-const BASE: f64 = -5.3;
+const BASE: f64 = -5.5;
 const PER_EVIDENCE: f64 = 0.18;
 const PER_LOG_SIZE: f64 = 2.9;
 const PER_LOG_RUNS: f64 = 1.45;

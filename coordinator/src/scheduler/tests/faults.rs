@@ -154,7 +154,19 @@ async fn a_result_is_stored_whole_whatever_its_text_holds() {
         fleet.send([heard(node("a")), submit("key", &builds(1))]).await;
         let mut results = results_of(&fleet.job_of("a").await, &[Outcome::Passed; 2]);
         let name = "a\0'); DROP TABLE runs; --";
-        let measurement = Measurement::new("größe", 1e-300, "s");
+        let measurement = Measurement {
+            name: "größe".into(),
+            value: 1e-300,
+            better: Some(Better::Higher),
+            conditions: Conditions {
+                clock_mhz: Some(1980),
+                throttling: vec![Throttle::Power],
+                ..Conditions::default()
+            },
+            ..Measurement::default()
+        };
+        let kernels = [None, Some(0.5)].map(|occupancy| Kernel { occupancy, ..Kernel::default() });
+        results.checks[1].kernels = kernels.to_vec();
         results.checks[1].tests.push(TestResult {
             name: name.into(),
             outcome: TestOutcome::Passed,
@@ -168,9 +180,10 @@ async fn a_result_is_stored_whole_whatever_its_text_holds() {
             (&name.replace('\0', "\u{fffd}"), 0.1)
         );
         assert_eq!(check.measurements, vec![measurement; 150]);
+        assert_eq!(check.kernels, kernels);
 
         let mut tx = fleet.read().await;
-        let work = tx.trials(RunId(1)).await.unwrap().remove(0).trial.work;
+        let work = tx.trials(RunId(1), Kernels::With).await.unwrap().remove(0).trial.work;
         assert_eq!(
             tx.runs_that_did(&[work], &[], Timestamp::UNIX_EPOCH).await.unwrap(),
             [RunId(1)]

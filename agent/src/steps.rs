@@ -1,0 +1,150 @@
+//! One of a job's steps from its start to its result: its processes, its kernels and its audit.
+
+use std::time::Instant;
+
+use kernelyard_matrix::{Check, CheckResult, Facts, Gpu, JobKind, JobSpec, Outcome, Vendor};
+
+use crate::{
+    Agent, audit, blocking,
+    check::{self, Checking},
+    invocation::Invocation,
+    kernels,
+    log::Log,
+    mask::Mask,
+    outbox::Outbox,
+    sampling::Sampler,
+    workbench::Workbench,
+};
+
+/// A job, or in a comparison its base, ready to be done.
+pub(crate) struct Side<'a> {
+    pub spec: &'a JobSpec,
+    pub workbench: Workbench,
+}
+
+pub(crate) struct Steps<'a> {
+    pub agent: &'a Agent,
+    pub outbox: &'a Outbox,
+    pub mask: &'a Mask,
+    /// The head first.
+    pub sides: &'a [Side<'a>],
+    pub gpus: &'a [Gpu],
+}
+
+impl<'a> Steps<'a> {
+    /// Does the check at `position`; and if that is a bench with a base, the base's with it.
+    pub(crate) async fn run(
+        &self,
+        position: usize,
+        facts: &mut Facts,
+    ) -> Vec<(usize, CheckResult)> {
+        let (start, mut own) = (Instant::now(), self.begin(position));
+        self.outbox.announce(own.result.title());
+        let mut twin = self.twin_of(position).map(|position| self.begin(position));
+        let step = own.step;
+        match (&step.bench, &mut twin) {
+            (None, _) => own.result = own.launch().await,
+            (Some(bench), None) => {
+                Sampler::new(bench, self.outbox, self.gpus).await.repeat(&mut own).await
+            }
+            (Some(bench), Some(base)) => {
+                Sampler::new(bench, self.outbox, self.gpus).await.alternate(&mut own, base).await
+            }
+        }
+        let mut results = Vec::new();
+        for check in [own].into_iter().chain(twin) {
+            results.push((check.position, self.finish(check, start, facts).await));
+        }
+        results
+    }
+
+    /// The side that has the job's check at `position`, and where among its own steps.
+    fn locate(&self, position: usize) -> (&'a Side<'a>, usize) {
+        let steps = |side: &'a Side<'a>| (0..side.spec.steps.len()).map(move |at| (side, at));
+        self.sides.iter().flat_map(steps).nth(position).expect("the job has that check")
+    }
+
+    fn twin_of(&self, position: usize) -> Option<usize> {
+        let [head, base] = self.sides else { return None };
+        head.spec.steps.get(position)?.bench.as_ref()?;
+        let earlier = head.spec.steps[..position].iter().filter(|it| it.bench.is_some()).count();
+        (earlier < base.spec.steps.len()).then_some(head.spec.steps.len() + earlier)
+    }
+
+    fn begin(&self, position: usize) -> Checking<'a> {
+        let (Side { spec, workbench }, at) = self.locate(position);
+        let (step, mut log) = (&spec.steps[at], Log::new(self.outbox, self.mask, position));
+        if step.check == Check::Compile {
+            log.listen_to_ptxas();
+        }
+        let invocation = Invocation::new(spec, at, workbench, self.gpus);
+        let result = CheckResult { on_base: position != at, ..step.pending() };
+        Checking { position, step, invocation, log, result }
+    }
+
+    async fn finish(
+        &self,
+        mut check: Checking<'_>,
+        start: Instant,
+        facts: &mut Facts,
+    ) -> CheckResult {
+        let (Self { agent, .. }, (side, _)) = (self, self.locate(check.position));
+        // Many a tool says only that it could not write.
+        if agent.disk.has_been_full_since(start) && check.result.outcome == Some(Outcome::Failed) {
+            let reason = format!("the disk of {} was full", agent.node.name);
+            check.result = check.result.ended(Outcome::Error, reason);
+        }
+        if let Some(ptxas) = check.log.take_ptxas()
+            && check.result.outcome == Some(Outcome::Passed)
+        {
+            let build = side.workbench.tree.build();
+            check.result.kernels = blocking(move || kernels::gather(ptxas, &build)).await;
+        }
+        let objection = audit(&mut check, side, facts).await;
+        let Checking { mut result, mut log, invocation, .. } = check;
+        if let Some((outcome, reason)) = objection {
+            result = result.ended(outcome, reason);
+        }
+
+        if result.outcome == Some(Outcome::Failed) {
+            // The log alone cannot tell what is absent from what is only unseen.
+            if facts.on_disk.is_empty() {
+                let found = side.workbench.environment.installations(&invocation.env).await;
+                facts.on_disk = found.unwrap_or_default();
+            }
+            let has_gpus = side.spec.kind == JobKind::Device && !agent.inventory.gpus.is_empty();
+            if has_gpus && side.spec.setup.vendor == Vendor::Cpu {
+                log.write(b"[a cell sees no GPU unless its `vendor` is nvidia or amd]\n");
+            }
+        }
+        let result = check::within_limits(result, &mut log);
+        log.close();
+        result
+    }
+}
+
+/// Adds what the audit finds to the `facts`. Returns how that ends the check, if it does.
+async fn audit(
+    check: &mut Checking<'_>,
+    side: &Side<'_>,
+    facts: &mut Facts,
+) -> Option<(Outcome, String)> {
+    let Checking { step, log, result, .. } = check;
+    // A configure that failed has nothing to answer for, but what it found helps to tell why.
+    let has_passed = result.outcome == Some(Outcome::Passed);
+    let mode = step.audit.filter(|_| has_passed || step.check == Check::Discover)?;
+    let audited = audit::run(step.check, mode, &side.spec.setup, &side.workbench, log.opening());
+    let audited = match audited.await {
+        Ok(audited) => audited,
+        Err(error) => return has_passed.then(|| (Outcome::Error, error.to_string())),
+    };
+    let mut objection = None;
+    if has_passed {
+        log.write(audited.to_string().as_bytes());
+        objection = audited.mismatches.iter().find(|it| it.fatal).map(ToString::to_string);
+        facts.mismatches.extend(audited.mismatches);
+    }
+    facts.findings.extend(audited.findings);
+    facts.unfound.extend(audited.unfound);
+    objection.map(|reason| (Outcome::Failed, reason))
+}

@@ -1,0 +1,82 @@
+//! Which runs make a history, and reading them for `verdicts` to judge.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use kernelyard_matrix::{
+    BadValue, Changes, QuestionKind, RunState, RunSummary, Selector, SinceLast, Threshold,
+};
+use kernelyard_proto::{decode_all, v1};
+use kernelyard_verdicts::{Chronicle, LOOK_BACK, since_last};
+use tonic::Status;
+
+use crate::{Analysis, blocking, invalid};
+
+const USUAL_RUNS: u32 = 200;
+
+impl Analysis {
+    /// Only the runs that had finished by its own end count, so that the answer never changes.
+    pub(crate) async fn since_last(&self, name: &str) -> Result<SinceLast, Status> {
+        let run = self.coordinator.run_with_kernels(name).await?;
+        let own = &run.summary;
+        if own.question != QuestionKind::Plan || own.state == RunState::Running {
+            return Ok(SinceLast::default());
+        }
+        let (_, others) = self.runs_of(Some(own.project.clone())).await?;
+        let is_earlier = |it: &&RunSummary| {
+            (&it.plan, it.state) == (&own.plan, RunState::Finished)
+                && it.id < own.id
+                && it.ended_at <= own.ended_at
+        };
+        let mut earlier = Vec::new();
+        for id in others.iter().filter(is_earlier).take(LOOK_BACK).map(|it| it.id.to_string()) {
+            earlier.push(match earlier.is_empty() {
+                true => self.coordinator.run_with_kernels(&id).await?,
+                false => self.coordinator.run(&id).await?,
+            });
+        }
+        blocking(move || since_last(&run, &earlier)).await
+    }
+
+    pub(crate) async fn changes(&self, request: v1::GetChangesRequest) -> Result<Changes, Status> {
+        let v1::GetChangesRequest { project, git_ref, r#where, runs: most, threshold, all } =
+            request;
+        let only = Selector::all_of(&r#where).map_err(invalid)?;
+        let threshold = threshold.map(|it| it.parse::<Threshold>()).transpose().map_err(invalid)?;
+        let (project, mut runs) = self.runs_of(project).await?;
+
+        // Runs of two branches in turns would look like one noisy series.
+        let git_ref = match git_ref {
+            Some(name) => Some(full_name(&name, &runs).map_err(invalid)?),
+            None => runs.first().and_then(|run| run.origin.git_ref.clone()),
+        };
+        runs.retain(|run| run.origin.git_ref == git_ref && run.state != RunState::Running);
+        runs.truncate(most.unwrap_or(USUAL_RUNS) as usize);
+
+        let (mut chronicle, mut axes) = (Chronicle::default(), BTreeSet::new());
+        for run in runs.iter().rev() {
+            let run = self.coordinator.run(&run.id.to_string()).await?;
+            axes.extend(run.cells.iter().flat_map(|it| it.cell.resolved.keys()).cloned());
+            chronicle.add(&run, &only);
+        }
+        if let Some(axis) = only.axes().find(|axis| !axes.is_empty() && !axes.contains(*axis)) {
+            return Err(invalid(BadValue::unknown("axis", axis, axes.iter().map(String::as_str))));
+        }
+        let request = v1::ListAcceptancesRequest { project: project.clone() };
+        let accepted = self.coordinator.runs().list_acceptances(request).await?.into_inner();
+        let history = chronicle.into_history(decode_all(accepted.acceptances)?);
+        let changes = blocking(move || history.changes(threshold, all)).await?;
+        Ok(Changes { project: Some(project), git_ref, ..changes })
+    }
+}
+
+fn full_name(name: &str, runs: &[RunSummary]) -> Result<String, BadValue> {
+    let known = runs.iter().filter_map(|run| run.origin.git_ref.as_deref()).unique().collect_vec();
+    fn short(full: &str) -> &str {
+        full.trim_start_matches("refs/heads/")
+    }
+    let found = known.iter().find(|it| **it == name || short(it) == name);
+    found
+        .map(|it| (*it).to_owned())
+        .ok_or_else(|| BadValue::unknown("branch", name, known.iter().map(|it| short(it))))
+}

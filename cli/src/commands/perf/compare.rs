@@ -1,0 +1,109 @@
+//! `perf compare`: which two are meant, and starting the run that compares them.
+
+use std::path::{Path, PathBuf};
+
+use kernelyard_matrix::{Bench, Priority};
+use kernelyard_proto::{
+    Numbered,
+    v1::{self, compare_request::Sides},
+};
+use kernelyard_sources::History;
+
+use super::files;
+use crate::{
+    arguments::{
+        Cells, Filter,
+        perf::{Compare, Reading},
+    },
+    commands::{Ending, asking},
+    failure::Failure,
+    project::{self, Project},
+    session::Session,
+    terminal::progress::spinner,
+};
+
+enum Pair {
+    Runs(v1::TwoRuns),
+    /// The working tree, and a commit.
+    Sources(Project, String),
+}
+
+pub(super) async fn compare(url: Option<String>, arguments: Compare) -> Ending {
+    let Compare { operands, base, plan, filter, threshold, processes, budget, asking, reading } =
+        arguments;
+    let pair = match (base, &operands[..]) {
+        (Some(base), [] | [_]) => {
+            let path = operands.into_iter().next().unwrap_or_else(|| PathBuf::from("."));
+            let filter = Filter { conditions: filter.conditions.clone() };
+            Pair::Sources(Project::open(Cells { path, plan, cover: None, filter })?, base)
+        }
+        (None, [base, head]) => match [base, head].map(|it| run_name(it)) {
+            [Some(base), Some(head)] => Pair::Runs(v1::TwoRuns { base, head }),
+            [None, None]
+                if processes.is_some() || budget.is_some() || !filter.conditions.is_empty() =>
+            {
+                return Err(Failure::bad_input(
+                    "--where, --processes and --budget are not for files",
+                ));
+            }
+            [None, None] => {
+                let Reading { format, pattern, unit, better } = reading;
+                let threshold = threshold.unwrap_or_default();
+                let bench = Bench { pattern, unit, better, threshold, ..Bench::default() };
+                return files::compare([base, head], format, &bench, asking.json);
+            }
+            _ => {
+                return Err(Failure::bad_input(
+                    "a run cannot be compared with a file; write ./ before a file whose name is a number",
+                ));
+            }
+        },
+        _ => {
+            return Err(Failure::bad_input(
+                "give two runs or two result files, the base first; or --base REF, to compare the working tree with a commit",
+            ));
+        }
+    };
+    if reading != Reading::default() {
+        return Err(Failure::bad_input("--format, --pattern, --unit and --better are for files"));
+    }
+
+    let session = Session::open(url).await?;
+    let submit = async {
+        let _spinner = spinner("taking snapshots and pinning versions");
+        let request = v1::CompareRequest {
+            key: asking::new_key(),
+            sides: Some(match pair {
+                Pair::Runs(runs) => Sides::Runs(runs),
+                Pair::Sources(project, base) => {
+                    Sides::Sources(upload(&session, project, &base).await?)
+                }
+            }),
+            r#where: filter.conditions,
+            threshold: threshold.map(|it| it.to_string()),
+            processes,
+            budget: budget.map(TryInto::try_into).transpose().map_err(Failure::bad_input)?,
+            priority: asking.priority.map(Priority::number),
+        };
+        Ok(session.connection.runs().compare(request).await?.into_inner().run)
+    };
+    asking::ask(&session, asking, submit).await
+}
+
+fn run_name(operand: &Path) -> Option<String> {
+    operand.to_str().filter(|it| *it == "latest" || it.parse::<u64>().is_ok()).map(str::to_owned)
+}
+
+async fn upload(
+    session: &Session,
+    project: Project,
+    base: &str,
+) -> Result<v1::TwoSources, Failure> {
+    let scratch = tempfile::tempdir()?;
+    let mut history = History::new(&project.source, scratch.path());
+    let commit = history.commit(base).map_err(Failure::bad_input)?;
+    let base = project::send_commit(&session.connection, &mut history, commit).await?;
+    let head = project.upload(&session.connection, session.folders.clone()).await?;
+    let (base, head) = (Some(base.into()), Some(head.into()));
+    Ok(v1::TwoSources { project: project.name, plan: Some(project.request), base, head })
+}

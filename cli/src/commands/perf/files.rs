@@ -1,0 +1,87 @@
+//! `perf compare` on result files, each of which is one process.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
+
+use itertools::Itertools;
+use kernelyard_figures::{self as figures, Duel, MAX_REPORT_BYTES, Samples};
+use kernelyard_matrix::{Bench, Comparison, Format, Measurement};
+
+use crate::{
+    commands::Ending,
+    failure::{Exit, Failure},
+    terminal,
+};
+
+pub(super) fn compare(
+    sides: [&Path; 2],
+    format: Option<Format>,
+    bench: &Bench,
+    json: bool,
+) -> Ending {
+    let format = match (format, &bench.pattern) {
+        (None | Some(Format::Regex), Some(_)) => Some(Format::Regex),
+        (Some(Format::Regex), None) | (Some(_), Some(_)) => {
+            return Err(Failure::bad_input("--pattern and the format `regex` go together"));
+        }
+        (format, None) => format,
+    };
+    let [base, head] = sides.map(|path| read_side(path, format, bench));
+    let (base, head) = (base?, head?);
+    let duel = Duel { bench, base: Samples::new(&base), head: Samples::new(&head) };
+    let comparison = Comparison::of(duel.contrasts_at_one_look());
+    if comparison.benchmarks.iter().all(|it| it.base.is_none() || it.head.is_none()) {
+        return Err(Failure::bad_input("the two have no figure of the same name and unit"));
+    }
+    if json {
+        terminal::print_json(&serde_json::json!({ "comparison": comparison }))?;
+    } else {
+        terminal::print(terminal::comparison::of_files(&comparison))?;
+    }
+    Ok(if comparison.has_regressed() { Exit::Failed } else { Exit::Fine })
+}
+
+fn read_side(
+    path: &Path,
+    format: Option<Format>,
+    bench: &Bench,
+) -> Result<Vec<Measurement>, Failure> {
+    let unreadable = |path: &Path, why: String| {
+        Failure::BadInput(format!("cannot read {}: {why}", path.display()))
+    };
+    let files = files_of(path).map_err(|why| unreadable(path, why.to_string()))?;
+    let mut all = Vec::new();
+    for (file, process) in files.iter().zip(0..) {
+        let found = read(file, format, bench).map_err(|why| unreadable(file, why))?;
+        all.extend(found.into_iter().map(|it| Measurement { process, ..it }));
+    }
+    Ok(all)
+}
+
+fn files_of(path: &Path) -> io::Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut files: Vec<_> = fs::read_dir(path)?.map_ok(|entry| entry.path()).try_collect()?;
+    let is_hidden =
+        |path: &Path| path.file_name().is_some_and(|it| it.as_encoded_bytes().starts_with(b"."));
+    files.retain(|file| file.is_file() && !is_hidden(file));
+    files.sort();
+    match files.len() {
+        count if (1..=Bench::MOST_PROCESSES as usize).contains(&count) => Ok(files),
+        count => Err(io::Error::other(format!(
+            "it has {count} files, and must have 1 to {}: one for each process",
+            Bench::MOST_PROCESSES
+        ))),
+    }
+}
+
+fn read(path: &Path, format: Option<Format>, bench: &Bench) -> Result<Vec<Measurement>, String> {
+    let text = figures::text(File::open(path).map_err(|it| it.to_string())?, MAX_REPORT_BYTES)?;
+    let format = format.unwrap_or_else(|| figures::guess_format(&text));
+    let found = figures::read(&text, format, bench).map_err(|why| format!("as {format}, {why}"))?;
+    if found.is_empty() { Err(format!("as {format}, it has no figure")) } else { Ok(found) }
+}

@@ -1,0 +1,88 @@
+//! The findings in a history, as a page of text.
+
+use console::style;
+use itertools::Itertools;
+use kernelyard_matrix::{ChangeFinding, Changes, Movement, SeriesChange};
+
+use super::{columns, count, flags, paint, percent, plain, quantity};
+
+/// Unless all are asked for, a finding lists so many of its series.
+const MOST_SERIES: usize = 8;
+
+pub(crate) fn page(changes: &Changes, all: bool, fleet: Option<&str>) -> String {
+    let by_finding = changes.changes.iter().into_group_map_by(|change| &change.finding);
+    let most = if all { usize::MAX } else { MOST_SERIES };
+    let findings = changes.findings.iter().map(|it| finding(it, by_finding[&it.run].clone(), most));
+    let branch =
+        changes.git_ref.iter().map(|it| format!(" on {}", it.trim_start_matches("refs/heads/")));
+    let of = changes.project.iter().map(|project| format!(" of {project}")).chain(branch).join("");
+    let found = match changes.findings.len() {
+        0 => "No step".to_owned(),
+        findings => count(findings, "finding"),
+    };
+    let mut end = plain(&format!(
+        "{found} in {} series over {}{of}.",
+        changes.series,
+        count(changes.runs as usize, "run")
+    ));
+    if changes.findings.iter().any(|it| it.accepted.is_none()) {
+        let advice = match changes.project {
+            Some(_) => format!("`kernelyard perf accept RUN{}` quiets a finding.", flags(fleet)),
+            None => "To quiet a finding, give a row of its run a reason in a column `accepted`."
+                .to_owned(),
+        };
+        end += &format!("\n{}", style(advice).dim());
+    }
+    findings.chain([end + "\n"]).join("\n")
+}
+
+fn finding(it: &ChangeFinding, mut own: Vec<&SeriesChange>, most: usize) -> String {
+    let size = |it: &SeriesChange| it.change.map_or(f64::MAX, f64::abs);
+    own.sort_by(|one, other| size(other).total_cmp(&size(one)));
+    let row = |it: &&SeriesChange| {
+        let unit = it.unit.as_deref().unwrap_or_default();
+        let word = it
+            .outcome
+            .map_or((if it.after > it.before { "up" } else { "down" }).to_owned(), |it| {
+                it.to_string()
+            });
+        vec![
+            format!("  {}", paint(&word)),
+            it.change.map(percent).unwrap_or_default(),
+            format!("{} → {}", quantity(it.before, unit), quantity(it.after, unit)),
+            plain(&it.series),
+        ]
+    };
+    let title = format!("run {}: {} series", it.run, own.len());
+    let accepted = it
+        .accepted
+        .iter()
+        .map(|why| format!("  accepted: {why}").trim_end_matches([':', ' ']).to_owned());
+    let span = format!("between runs {} and {}", it.last_before, it.first_after);
+    let cause = match &it.causes[..] {
+        [] if own.iter().all(|it| it.cell.is_none()) => format!("  {span}"),
+        [] => format!("  {span}, on the same source, toolchain, driver and node"),
+        causes => format!("  {span}: {}", causes.iter().map(movement).join("; ")),
+    };
+    let more =
+        (own.len() > most).then(|| format!("  and {} more, which --all lists\n", own.len() - most));
+    let lines = [cause].into_iter().chain(accepted).map(|line| plain(&line) + "\n").join("");
+    format!(
+        "{}\n{lines}{}{}",
+        style(plain(&title)).bold(),
+        columns(own.iter().take(most).map(row)),
+        more.unwrap_or_default()
+    )
+}
+
+fn movement(Movement { what, from, to }: &Movement) -> String {
+    let short = |commit: &str| {
+        let (id, rest) = commit.split_at(commit.find('+').unwrap_or(commit.len()));
+        format!("{id:.10}{rest}")
+    };
+    match what.as_str() {
+        "commit" => format!("commits {}..{}", short(from), short(to)),
+        "source" => "edits that no commit has".to_owned(),
+        _ => format!("{what} {from} → {to}"),
+    }
+}

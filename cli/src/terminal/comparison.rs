@@ -1,0 +1,103 @@
+//! A head against its base, as a page of text.
+
+use std::cmp::Reverse;
+
+use console::style;
+use itertools::Itertools;
+use kernelyard_matrix::{Comparison, Contrast, Pace};
+
+use super::{
+    by_reason, columns, count, header, kernels, paint, percent, plain, quantity, report::Report,
+};
+
+pub(crate) fn of_run(report: &Report) -> String {
+    let conclusions = &report.run.conclusions;
+    let found = conclusions.comparison.iter().flat_map(|comparison| {
+        let is_plain = report.run.cells.len() == 1;
+        let row = |it: &Contrast| {
+            let cell = it.cell.iter().filter(|_| !is_plain).map(|cell| report.cell(cell));
+            row(it).into_iter().chain(cell).collect()
+        };
+        let rows = report
+            .shortened(in_order(comparison).map(row).collect(), |more| vec![String::new(), more]);
+        [
+            table(rows, (!is_plain).then_some("cell")),
+            kernels::changes(report, &comparison.kernels),
+            tally(comparison),
+        ]
+    });
+    let note = conclusions.note.iter().map(|note| plain(note) + "\n");
+    let sections =
+        [report.title(), report.cells()].into_iter().chain(report.failures()).chain(found);
+    let sections = sections.chain(note).chain([report.reasons(), report.conclusion()]);
+    sections.filter(|section| !section.is_empty()).join("\n")
+}
+
+pub(crate) fn of_files(comparison: &Comparison) -> String {
+    let is_short =
+        comparison.benchmarks.iter().any(|it| it.change.is_some() && it.interval.is_none());
+    let advice = "A file is one process, however many samples it holds. Give two folders with a file for each\n\
+                  process, or let `kernelyard perf compare --base REF` launch them in turns.\n";
+    let rows = in_order(comparison).map(row).collect();
+    format!("{}\n{}{}", table(rows, None), tally(comparison), if is_short { advice } else { "" })
+}
+
+/// What weighs most first, and among equals what has changed most.
+fn in_order(comparison: &Comparison) -> impl Iterator<Item = &Contrast> {
+    let size = |it: &Contrast| it.change.map_or(0.0, |change| change.ln_1p().abs());
+    let by_size =
+        comparison.benchmarks.iter().sorted_by(|one, other| size(other).total_cmp(&size(one)));
+    by_size.sorted_by_key(|it| Reverse(it.outcome))
+}
+
+fn table(rows: Vec<Vec<String>>, last: Option<&str>) -> String {
+    let names = ["", "benchmark", "base", "head", "change", "interval", "processes"];
+    match rows.len() {
+        0 => String::new(),
+        _ => columns([header(names.into_iter().chain(last))].into_iter().chain(rows)),
+    }
+}
+
+fn row(it: &Contrast) -> Vec<String> {
+    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
+    vec![
+        paint(&it.outcome.to_string()).to_string(),
+        plain(&it.bench.iter().chain([&it.name]).join(": ")),
+        or_dash(it.base.map(|value| quantity(value, &it.unit))),
+        or_dash(it.head.map(|value| quantity(value, &it.unit))),
+        or_dash(it.change.map(percent)),
+        or_dash(it.interval.map(|it| format!("{} to {}", percent(it.low), percent(it.high)))),
+        [it.base_processes, it.head_processes].iter().dedup().join(", "),
+    ]
+}
+
+fn tally(comparison: &Comparison) -> String {
+    let Comparison { benchmarks, kernels, kernel_count, .. } = comparison;
+    let mut lines = Vec::new();
+    if !benchmarks.is_empty() {
+        let outcomes = benchmarks.iter().map(|it| it.outcome).sorted().rev().dedup_with_count();
+        let outcomes = outcomes.map(|(count, outcome)| format!("{count} {outcome}")).join(", ");
+        let thresholds = benchmarks.iter().map(|it| it.threshold).sorted().dedup().join(" or ");
+        lines.push(format!(
+            "{}: {outcomes}, at a threshold of {thresholds}.",
+            count(benchmarks.len(), "benchmark")
+        ));
+    }
+    if benchmarks.iter().any(|it| it.interval.is_some()) {
+        lines
+            .push(style("The intervals hold all together, with 99% confidence.").dim().to_string());
+    }
+    let notes = by_reason(benchmarks.iter().filter_map(|it| Some((it.note.as_ref()?, ()))));
+    let undecided = Pace::Undecided.to_string();
+    lines.extend(
+        notes.map(|(note, all)| format!("{} ({}): {}", paint(&undecided), all.len(), plain(note))),
+    );
+    if *kernel_count > 0 {
+        let worse = kernels.iter().filter(|it| it.worse).count();
+        lines.push(format!(
+            "{}: {worse} with a new spill or a lower occupancy.",
+            count(*kernel_count as usize, "kernel")
+        ));
+    }
+    lines.into_iter().map(|line| line + "\n").collect()
+}

@@ -1,0 +1,60 @@
+//! What kernels take of a GPU, and how that has changed.
+
+use console::{style, truncate_str};
+use itertools::Itertools;
+use kernelyard_matrix::{Cell, Kernel, KernelChange};
+
+use super::{by_reason, columns, header, paint, plain, report::Report};
+
+/// A template's name can fill the screen. JSON has all of it.
+const NAME_WIDTH: usize = 160;
+const FIGURES: [&str; 5] = ["registers", "spills", "stack", "shared", "occupancy"];
+
+fn figures(kernel: &Kernel) -> [String; 5] {
+    let Kernel { registers, spill_bytes, stack_bytes, shared_bytes, occupancy, .. } = kernel;
+    let [spills, stack, shared] =
+        [spill_bytes, stack_bytes, shared_bytes].map(|it| format!("{it} B"));
+    let occupancy = occupancy.map_or("-".to_owned(), |it| format!("{:.0}%", it * 100.0));
+    [registers.to_string(), spills, stack, shared, occupancy]
+}
+
+fn name(kernel: &Kernel) -> String {
+    truncate_str(&plain(&kernel.name), NAME_WIDTH, "…").into_owned()
+}
+
+pub(crate) fn list(cell: &Cell, kernels: &[Kernel]) -> String {
+    let names = header(["arch"].into_iter().chain(FIGURES).chain(["kernel"]));
+    let rows = kernels
+        .iter()
+        .map(|it| [plain(&it.arch)].into_iter().chain(figures(it)).chain([name(it)]).collect());
+    format!("{}\n{}", style(cell).bold(), columns([names].into_iter().chain(rows)))
+}
+
+/// The worse first. Cells in which a kernel has changed alike share a line.
+pub(super) fn changes(report: &Report, changes: &[KernelChange]) -> String {
+    let lines = changes.iter().sorted_by_key(|it| !it.worse).map(|it| {
+        let KernelChange { cell, worse, before, after } = it;
+        let pairs = FIGURES.iter().zip(figures(after)).enumerate();
+        let mut moved = pairs.filter_map(|(at, (what, now))| match before.as_ref().map(figures) {
+            Some(was) => (was[at] != now).then(|| format!("{what} {} → {now}", was[at])),
+            None => Some(format!("{what} {now}")),
+        });
+        let word = paint(if *worse { "worse" } else { "better" });
+        let new = if before.is_none() { "new " } else { "" };
+        (
+            format!(
+                "{word}: {new}kernel {}\n  {}: {}",
+                name(after),
+                plain(&after.arch),
+                moved.join(", ")
+            ),
+            cell,
+        )
+    });
+    let entries = by_reason(lines).map(|(line, cells)| match &cells[..] {
+        _ if report.run.cells.len() == 1 => line + "\n",
+        [cell] => format!("{line}; in {}\n", report.cell(cell)),
+        _ => format!("{line}; in {} and {} more\n", report.cell(cells[0]), cells.len() - 1),
+    });
+    report.shortened(entries.collect(), |more| more + "\n").concat()
+}

@@ -1,0 +1,55 @@
+//! How a run differs from the last of its plan.
+
+use console::style;
+use itertools::Itertools;
+use kernelyard_matrix::{Difference, SinceLast, Turn};
+
+use super::{columns, kernels, paint, percent, plain, quantity, report::Report};
+
+pub(super) fn section(report: &Report, since: &SinceLast) -> String {
+    let Some(last) = since.run else { return String::new() };
+    if since.differences.is_empty() && since.kernels.is_empty() {
+        return format!("No change since run {last}.\n");
+    }
+    let row = |it: &Difference| {
+        let what = [&it.check].into_iter().chain(&it.test).chain(&it.figure).join(": ");
+        let unit = it.unit.as_deref().unwrap_or_default();
+        let figures = it.before.zip(it.after).map(|(before, after)| {
+            let change = percent(after / before - 1.0);
+            format!("{} → {} ({change})", quantity(before, unit), quantity(after, unit))
+        });
+        let against = match it.change {
+            Turn::Flaky => Some(format!("otherwise in run {}, on the same source", it.against)),
+            _ => (it.against != last).then(|| format!("since run {}", it.against)),
+        };
+        let change = format!("  {}", paint(&it.change.to_string()));
+        vec![
+            change,
+            report.cell(&it.cell),
+            plain(&what),
+            figures.into_iter().chain(against).join(", "),
+        ]
+    };
+    let rows = report
+        .shortened(since.differences.iter().map(row).collect(), |more| vec![String::new(), more]);
+    let kernels =
+        kernels::changes(report, &since.kernels).lines().map(|it| format!("  {it}\n")).join("");
+    let slower =
+        since.differences.iter().find(|it| it.change == Turn::Slower && it.figure.is_some());
+    let advice = slower.map(|it| {
+        let command = format!(
+            "kernelyard perf compare {} {}{}",
+            it.against, report.run.summary.id, report.flags
+        );
+        format!(
+            "{}\n",
+            style(format!("  One run is no proof: `{command}` measures the two in turns.")).dim()
+        )
+    });
+    format!(
+        "{}\n{}{kernels}{}",
+        style(format!("Since run {last}")).bold(),
+        columns(rows),
+        advice.unwrap_or_default()
+    )
+}

@@ -1,0 +1,73 @@
+//! The built-in suite's figures side by side, and the GPUs that lag.
+
+use itertools::Itertools;
+use kernelyard_figures::Samples;
+use kernelyard_matrix::{CellResult, Contrast, Measurement, axis};
+
+use super::{columns, header, paint, percent, plain, quantity, report::Report};
+
+/// Its `name`, by which a run of it is known whenever it is shown.
+pub(crate) const PROJECT: &str = "kernelyard-suite";
+
+pub(crate) fn page(report: &Report, laggards: &[Contrast]) -> String {
+    let cells = report.run.cells.iter().filter(|it| it.is_sound()).map(|it| (it, medians(it)));
+    let cells = cells.filter(|(_, figures)| !figures.is_empty()).collect_vec();
+    let has_systems = !cells.iter().map(|(it, _)| it.cell.value(axis::OS)).all_equal();
+    let rows = cells.iter().map(|(result, figures)| {
+        let conditions = &figures[0].0.conditions;
+        let toolkit =
+            result.facts.tools.get(axis::TOOLKIT).or(result.cell.resolved.get(axis::TOOLKIT));
+        let system = result.cell.resolved.get(axis::OS).filter(|_| has_systems);
+        let toolkit = toolkit.into_iter().chain(system).join(" in ");
+        let about = [Some(toolkit), conditions.hardware.clone(), conditions.driver.clone()];
+        let about = about.into_iter().map(|it| plain(it.as_deref().unwrap_or("-")));
+        let figures = figures.iter().map(|(figure, value)| quantity(*value, &figure.unit));
+        about.chain(figures).chain([place(result)]).collect_vec()
+    });
+    let table = cells.first().map(|(_, figures)| {
+        let names = figures.iter().map(|(figure, _)| figure.name.as_str());
+        let names =
+            header(["toolkit", "hardware", "driver"].into_iter().chain(names).chain(["where"]));
+        columns([names].into_iter().chain(rows.sorted_by(|one, other| one[..3].cmp(&other[..3]))))
+    });
+
+    let sections =
+        [report.title(), report.cells(), table.unwrap_or_default(), lags(report, laggards)];
+    let sections = sections
+        .into_iter()
+        .chain(report.failures())
+        .chain([report.reasons(), report.conclusion()]);
+    sections.filter(|section| !section.is_empty()).join("\n")
+}
+
+pub(super) fn lags(report: &Report, laggards: &[Contrast]) -> String {
+    let lag = |it: &Contrast| {
+        let result =
+            report.run.cells.iter().find(|result| Some(&result.cell.id) == it.cell.as_ref())?;
+        let [own, usual] = [it.head?, it.base?].map(|value| quantity(value, &it.unit));
+        let [change, low, high] = [it.change?, it.interval?.low, it.interval?.high].map(percent);
+        let (gpu, name, cell) = (place(result), plain(&it.name), &result.cell);
+        Some(format!(
+            "{gpu} is {} than its siblings\n  {name}: {own} against {usual}, {change} ({low} to {high}), in {cell}\n",
+            paint("slower"),
+        ))
+    };
+    laggards.iter().filter_map(lag).collect()
+}
+
+fn medians(result: &CellResult) -> Vec<(&Measurement, f64)> {
+    Samples::new(result.checks.iter().flat_map(|check| &check.measurements)).medians().collect()
+}
+
+fn place(result: &CellResult) -> String {
+    plain(
+        &result
+            .facts
+            .gpus
+            .first()
+            .map(|gpu| &gpu.id)
+            .into_iter()
+            .chain(&result.facts.node)
+            .join(" on "),
+    )
+}

@@ -1,0 +1,176 @@
+//! `perf compare`, on benches that print what their build has told them to.
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use crate::{
+    engines::bare_root,
+    yard::{Output, Yard, assert_holds, can_make_roots, commit, list, scripted, text, wait_until},
+};
+
+const BENCH: &str = "[[bench]]\nname = 'b'\ncommand = ['sh', './bench']\nformat = 'csv'\n";
+const BUILD: &str = "cp ${source}/bench .";
+
+/// The base is committed, and the head is the working tree.
+fn project(yard: &Yard, file: &str, base: &str, head: &str) {
+    yard.write("project/kernelyard.toml", &scripted(file, BUILD));
+    yard.write("project/bench", base);
+    commit(yard);
+    yard.write("project/bench", head);
+}
+
+fn benchmarks(run: &Output) -> Vec<String> {
+    let line = |it: &Value| {
+        format!("{} {} after {}", text(&it["name"]), text(&it["outcome"]), it["head_processes"])
+    };
+    list(&run.json()["comparison"]["benchmarks"]).iter().map(line).collect()
+}
+
+#[test]
+fn both_builds_take_turns_on_one_gpu_until_all_is_decided() {
+    let yard = Yard::offline("").with_gpus(&["1", "2"]);
+    let script = |side, figures| {
+        format!(
+            "echo {side} $CUDA_VISIBLE_DEVICES $$ >> {}; printf '{figures}'",
+            yard.path("turns").display()
+        )
+    };
+    let base = script("b", r"gemm,2,ms\ncopy,100,GB/s\nscan,1,ms\ngone,1,s");
+    let head = script("h", r"gemm,2200,us\ncopy,150,GB/s\nscan,1.01,ms");
+    project(
+        &yard,
+        &format!("axes.vendor = 'nvidia'\n[[test]]\ncommand = ['false']\n{BENCH}"),
+        &base,
+        &head,
+    );
+
+    let run = yard.run("perf compare --base main --json", 1);
+    let expected = [
+        "gemm slower after 8",
+        "copy faster after 8",
+        "scan same after 8",
+        "gone undecided after 0",
+    ];
+    assert_eq!(benchmarks(&run), expected);
+    let turns = yard.read("turns");
+    let turns: Vec<(&str, &str, &str)> =
+        turns.lines().map(|it| it.split(' ').collect_tuple().unwrap()).collect();
+    assert_eq!(turns.iter().map(|it| it.0).take(8).join(""), "hbbhbhhb");
+    assert!(
+        turns.len() == 16
+            && turns.iter().map(|it| it.1).all_equal()
+            && turns.iter().map(|it| it.2).all_unique()
+    );
+
+    let page = yard.run("show latest", 0).stdout;
+    let table = page.split("\n\n").skip(2).take(2).join("\n\n");
+    insta::assert_snapshot!(table);
+    assert_eq!(
+        benchmarks(&yard.run("perf compare --base main --threshold 20% --json", 0))[0],
+        "gemm same after 8"
+    );
+}
+
+#[test]
+fn what_the_budget_leaves_open_is_undecided_and_blocks_nothing() {
+    let yard = Yard::offline("");
+    // Each process is another 1 % slower than the last.
+    let drifting = "echo >> count; echo t,$((100 + $(wc -l < count))),ms";
+    project(&yard, &format!("{BENCH}processes = 20"), drifting, drifting);
+    assert_eq!(
+        benchmarks(&yard.run("perf compare --base HEAD --json", 0)),
+        ["t undecided after 20"]
+    );
+    let hurried = yard.run("perf compare --base HEAD --budget 1ms", 0).stdout;
+    assert_holds(&hurried, "so few processes cannot tell a change");
+}
+
+#[test]
+fn a_head_that_fails_fails_and_a_base_that_does_gives_no_verdict() {
+    let yard = Yard::offline("");
+    let (fine, broken) =
+        ("echo t,1,s", "echo >> count; [ $(wc -l < count) -lt 3 ] && echo t,1,s || exit 7");
+    project(&yard, BENCH, fine, broken);
+    assert_holds(&yard.run("perf compare --base HEAD", 1).stdout, "bench b failed");
+    project(&yard, BENCH, broken, fine);
+    assert_holds(&yard.run("perf compare --base HEAD", 3).stdout, "bench b of the base failed");
+
+    let cell = yard.run("show 2 --json", 0).cells().remove(0);
+    let logs = yard.run(&format!("logs 2 {}", text(&cell["id"])), 0).stdout;
+    assert_holds(&logs, "compile of the base");
+    assert_eq!(yard.run(&format!("shell 2 {} -- cat bench", text(&cell["id"])), 0).stdout, broken);
+}
+
+#[test]
+fn two_runs_are_each_built_by_their_own_file() {
+    let yard = Yard::offline("");
+    yard.write("project/bench", "echo t,$TIME,ms");
+    for (time, values) in [(10, "[1, 2, 3]"), (5, "[2, 3, 4]")] {
+        let file = format!("axes.n = {values}\nenv.TIME = '{time}'\n{BENCH}");
+        yard.write("project/kernelyard.toml", &scripted(&file, BUILD));
+        yard.run("run", 0);
+    }
+    assert_eq!(benchmarks(&yard.run("perf compare 1 latest --json", 0)), ["t faster after 8"; 2]);
+    assert_eq!(
+        benchmarks(&yard.run("perf compare 2 1 --where n=3 --json", 1)),
+        ["t slower after 8"]
+    );
+    assert_holds(&yard.run("perf compare 1 2 --where n=4", 2).stderr, "no cell in common");
+    assert_holds(&yard.run("perf compare 1 3", 2).stderr, "run 3 is of `compare`");
+    assert_eq!(yard.run("table --json", 0).cells().len(), 4);
+}
+
+#[test]
+fn on_a_fleet_both_builds_travel_to_the_gpu_and_are_seen_at_one_path() {
+    if !can_make_roots() {
+        return;
+    }
+    let (yard, _server) = Yard::offline("").in_a_fleet("");
+    let file = format!(
+        "axes = {{ os = 'mine', vendor = 'nvidia' }}\ndefine.os.mine.path = '{}'\n{BENCH}",
+        bare_root(&yard)
+    );
+    project(&yard, &file, "echo $PWD,1,s", "echo $PWD,2,s");
+    let builder = yard.agent("builder", "");
+    let _gpus =
+        yard.connect("gpus", yard.agent_command("gpus", "").envs(yard.simulation_of(&["1"])));
+    yard.run("fleet drain gpus", 0);
+    yard.run("perf compare --base main --detach", 0);
+    wait_until(|| yard.run("show 1", 0).stdout.contains("waiting: gpus is drained"));
+    builder.kill();
+    yard.run("fleet resume gpus", 0);
+    assert_eq!(
+        benchmarks(&yard.run("show 1 --wait --json", 1)),
+        ["/kernelyard/job/build slower after 8"]
+    );
+}
+
+#[test]
+fn a_file_is_one_process_and_a_folder_is_many() {
+    let yard = Yard::offline("");
+    for process in 0..8 {
+        for (side, time) in [("old", 100), ("new", 150)] {
+            let rows = (0..30)
+                .map(|_| json!({"name": "sort", "real_time": time + process, "time_unit": "ns"}));
+            yard.write(
+                &format!("project/{side}/{process}.json"),
+                &json!({"benchmarks": rows.collect_vec()}).to_string(),
+            );
+        }
+    }
+    insta::assert_snapshot!(yard.run("perf compare old/0.json new/0.json", 0).stdout);
+    assert_eq!(benchmarks(&yard.run("perf compare old new --json", 1)), ["sort slower after 8"]);
+    assert!(!yard.path("home").exists());
+
+    yard.write("project/other.csv", "scan,1,s");
+    for (arguments, complaint) in [
+        ("old other.csv", "no figure of the same name"),
+        ("old missing", "cannot read missing"),
+        ("old kernelyard.toml", "as csv, it has no figure"),
+        ("old 3", "a run cannot be compared with a file"),
+        ("old", "give two runs or two result files"),
+        ("--base main", "git knows no commit `main`"),
+    ] {
+        assert_holds(&yard.run(&format!("perf compare {arguments}"), 2).stderr, complaint);
+    }
+}

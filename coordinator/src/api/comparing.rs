@@ -1,0 +1,82 @@
+//! From a request to a stored comparison, of two runs or of two sources.
+
+use kernelyard_matrix::{Origin, PinnedFile, Plan, Priority, Rule, Selector};
+use kernelyard_proto::{
+    required,
+    v1::{self, compare_request::Sides},
+};
+use kernelyard_verdicts::{Asks, Compare, Question, Terms};
+use tonic::Status;
+
+use super::{
+    Api,
+    asking::{check_not_empty, priority_or},
+    unavailable,
+};
+use crate::{
+    store::NewRun,
+    submission::{Pinned, invalid},
+};
+
+#[derive(Clone)]
+struct Side {
+    project: String,
+    origin: Origin,
+    file: PinnedFile,
+    rules: Vec<Rule>,
+    plan: Plan,
+}
+
+impl Api {
+    pub(super) async fn compare_run(&self, request: v1::CompareRequest) -> Result<NewRun, Status> {
+        let v1::CompareRequest { key, sides, r#where, threshold, processes, budget, priority } =
+            request;
+        let terms = Terms {
+            only: Selector::all_of(&r#where).map_err(invalid)?,
+            threshold: threshold.map(|it| it.parse()).transpose().map_err(invalid)?,
+            processes,
+            budget: budget.map(TryInto::try_into).transpose().map_err(invalid)?,
+        };
+        let [base, head] = match sides.ok_or_else(|| invalid("the sides are missing"))? {
+            Sides::Runs(runs) => [self.side_of(&runs.base).await?, self.side_of(&runs.head).await?],
+            Sides::Sources(sources) => self.sides_of(sources).await?,
+        };
+        self.check_sources([&base, &head].map(|it| it.origin.source.clone()).into()).await?;
+
+        let Side { project, origin, file, rules, plan } = head;
+        let (name, priority) = (plan.name.clone(), priority_or(priority, Priority::Normal)?);
+        let compare = Compare::new((base.origin, base.plan), (&origin.source, plan), &terms);
+        let question = Question { file, asks: Asks::Compare(compare.map_err(invalid)?) };
+        Ok(NewRun {
+            key,
+            project,
+            plan: name,
+            priority,
+            origin,
+            question,
+            rules,
+            excluded: Vec::new(),
+        })
+    }
+
+    async fn side_of(&self, run: &str) -> Result<Side, Status> {
+        let run = self.plans_run(run).await?;
+        let mut tx = self.0.store.read().await?;
+        let rules = tx.rules(run.id).await.map_err(unavailable)?;
+        match tx.question(run.id).await.map_err(unavailable)? {
+            Question { file, asks: Asks::Plan { plan, .. } } => {
+                Ok(Side { project: run.project, origin: run.origin, file, rules, plan })
+            }
+            _ => Err(Status::internal("a plan's run has no plan")),
+        }
+    }
+
+    async fn sides_of(&self, sources: v1::TwoSources) -> Result<[Side; 2], Status> {
+        let v1::TwoSources { project, plan, base, head } = sources;
+        let (Pinned { file, rules, .. }, plan, explanations) =
+            self.pin(plan, false).await?.expand().await?;
+        check_not_empty(&plan, &explanations)?;
+        let head = Side { project, origin: required(head)?, file, rules, plan };
+        Ok([Side { origin: required(base)?, ..head.clone() }, head])
+    }
+}

@@ -1,0 +1,31 @@
+//! The runs at which steps in a project's figures have been accepted.
+
+use kernelyard_matrix::{Acceptance, RunId};
+
+use super::{
+    Result, Tx,
+    sql::{Columns, values},
+};
+
+impl Tx {
+    pub(crate) async fn accept(&mut self, acceptance: &Acceptance) -> Result<()> {
+        let Acceptance { run, reason, accepted_at } = acceptance;
+        self.withdraw_acceptance(*run).await?;
+        let insert = "INSERT INTO acceptances (run_id, reason, accepted_at) VALUES ($1, $2, $3)";
+        self.execute(insert, values![*run, reason, *accepted_at]).await
+    }
+
+    /// Returns whether there was one.
+    pub(crate) async fn withdraw_acceptance(&mut self, run: RunId) -> Result<bool> {
+        Ok(self.change("DELETE FROM acceptances WHERE run_id = $1", values![run]).await? > 0)
+    }
+
+    pub(crate) async fn acceptances(&mut self, project: &str) -> Result<Vec<Acceptance>> {
+        let all = "SELECT acceptances.* FROM acceptances JOIN runs ON id = run_id WHERE project = $1 ORDER BY id";
+        self.all(all, values![project], |row| {
+            let (run, reason) = (row.get("run_id")?, row.get("reason")?);
+            Ok(Acceptance { run, reason, accepted_at: row.get("accepted_at")? })
+        })
+        .await
+    }
+}

@@ -1,0 +1,161 @@
+//! What a check has reported, row by row: its tests, its figures and its kernels.
+
+use std::collections::BTreeMap;
+
+use kernelyard_matrix::{CheckResult, Conditions, JobId, Kernel, Measurement, RunId, TestResult};
+
+use super::{
+    Result, Tx,
+    sql::{Columns, Row, json, values, word},
+};
+
+/// Whether to read the kernels, which can far outnumber all else.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kernels {
+    With,
+    Without,
+}
+
+/// By job and step.
+pub(super) type Checks = BTreeMap<(JobId, u32), CheckResult>;
+
+pub(super) fn place(row: &Row) -> Result<(JobId, u32)> {
+    Ok((row.get("job_id")?, row.get("step")?))
+}
+
+impl Tx {
+    pub(super) async fn insert_entries(
+        &mut self,
+        job: JobId,
+        step: u32,
+        check: &CheckResult,
+    ) -> Result<()> {
+        let tests = check.tests.iter().zip(0_u32..).map(|(test, position)| {
+            values![job, step, position, &test.name, word(test.outcome), test.seconds]
+        });
+        let insert = "INSERT INTO tests (job_id, step, position, name, outcome, seconds)";
+        self.insert_all(insert, tests).await?;
+
+        let figures = check.measurements.iter().zip(0_u32..).map(|(it, position)| {
+            let Conditions { hardware, gpu, driver, clock_mhz, memory_clock_mhz, throttling } =
+                &it.conditions;
+            values![
+                job,
+                step,
+                position,
+                &it.name,
+                it.value,
+                &it.unit,
+                it.better.map(word),
+                it.process,
+                hardware,
+                gpu,
+                driver,
+                *clock_mhz,
+                *memory_clock_mhz,
+                json(throttling),
+            ]
+        });
+        let insert = "INSERT INTO measurements (job_id, step, position, name, value, unit, better, process,
+                                                hardware, gpu, driver, clock_mhz, memory_clock_mhz, throttling)";
+        self.insert_all(insert, figures).await?;
+
+        let kernels = check.kernels.iter().zip(0_u32..).map(|(it, position)| {
+            values![
+                job,
+                step,
+                position,
+                &it.name,
+                &it.arch,
+                it.registers,
+                it.spill_bytes,
+                it.stack_bytes,
+                it.shared_bytes,
+                it.occupancy,
+            ]
+        });
+        let insert =
+            "INSERT INTO kernels (job_id, step, position, name, arch, registers, spill_bytes,
+                                           stack_bytes, shared_bytes, occupancy)";
+        self.insert_all(insert, kernels).await
+    }
+
+    pub(super) async fn delete_entries(&mut self, job: JobId) -> Result<()> {
+        self.execute("DELETE FROM tests WHERE job_id = $1", values![job]).await?;
+        self.execute("DELETE FROM measurements WHERE job_id = $1", values![job]).await?;
+        self.execute("DELETE FROM kernels WHERE job_id = $1", values![job]).await
+    }
+
+    pub(super) async fn add_entries(
+        &mut self,
+        run: RunId,
+        checks: &mut Checks,
+        kernels: Kernels,
+    ) -> Result<()> {
+        let tests = "SELECT tests.* FROM tests JOIN jobs ON id = job_id WHERE run_id = $1 ORDER BY position";
+        self.add_rows(tests, run, checks, |check, row| test(row).map(|it| check.tests.push(it)))
+            .await?;
+        let figures = "SELECT measurements.* FROM measurements JOIN jobs ON id = job_id WHERE run_id = $1 ORDER BY position";
+        self.add_rows(figures, run, checks, |check, row| {
+            measurement(row).map(|it| check.measurements.push(it))
+        })
+        .await?;
+        if kernels == Kernels::Without {
+            return Ok(());
+        }
+        let kernels = "SELECT kernels.* FROM kernels JOIN jobs ON id = job_id WHERE run_id = $1 ORDER BY position";
+        self.add_rows(kernels, run, checks, |check, row| {
+            kernel(row).map(|it| check.kernels.push(it))
+        })
+        .await
+    }
+
+    async fn add_rows(
+        &mut self,
+        select: &'static str,
+        run: RunId,
+        checks: &mut Checks,
+        add: fn(&mut CheckResult, &Row) -> Result<()>,
+    ) -> Result<()> {
+        let add = |row: &Row| checks.get_mut(&place(row)?).map_or(Ok(()), |check| add(check, row));
+        self.all(select, values![run], add).await.map(drop)
+    }
+}
+
+fn test(row: &Row) -> Result<TestResult> {
+    Ok(TestResult {
+        name: row.get("name")?,
+        outcome: row.word("outcome")?,
+        seconds: row.get("seconds")?,
+    })
+}
+
+fn measurement(row: &Row) -> Result<Measurement> {
+    Ok(Measurement {
+        name: row.get("name")?,
+        value: row.get("value")?,
+        unit: row.get("unit")?,
+        better: row.maybe_word("better")?,
+        process: row.get("process")?,
+        conditions: Conditions {
+            hardware: row.maybe("hardware")?,
+            gpu: row.maybe("gpu")?,
+            driver: row.maybe("driver")?,
+            clock_mhz: row.maybe("clock_mhz")?,
+            memory_clock_mhz: row.maybe("memory_clock_mhz")?,
+            throttling: row.json("throttling")?,
+        },
+    })
+}
+
+fn kernel(row: &Row) -> Result<Kernel> {
+    Ok(Kernel {
+        name: row.get("name")?,
+        arch: row.get("arch")?,
+        registers: row.get("registers")?,
+        spill_bytes: row.get("spill_bytes")?,
+        stack_bytes: row.get("stack_bytes")?,
+        shared_bytes: row.get("shared_bytes")?,
+        occupancy: row.maybe("occupancy")?,
+    })
+}

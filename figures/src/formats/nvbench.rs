@@ -1,0 +1,81 @@
+//! What NVBench writes with `--json`: the mean time of each state that was not skipped.
+
+use itertools::Itertools;
+use kernelyard_matrix::Measurement;
+use serde::Deserialize;
+use serde_json::Value;
+
+/// In seconds. A state has the others if it has been told to leave out the first.
+const TIMES: [&str; 3] =
+    ["nv/cold/time/gpu/mean", "nv/batch/time/gpu/mean", "nv/cpu_only/time/cpu/mean"];
+
+// An empty list is written as `null`.
+#[derive(Deserialize)]
+struct Report {
+    devices: Option<Vec<Device>>,
+    #[serde(deserialize_with = "Option::deserialize")]
+    benchmarks: Option<Vec<Benchmark>>,
+}
+
+#[derive(Deserialize)]
+struct Device {
+    id: i64,
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct Benchmark {
+    name: String,
+    #[serde(deserialize_with = "Option::deserialize")]
+    states: Option<Vec<State>>,
+}
+
+#[derive(Deserialize)]
+struct State {
+    name: String,
+    device: Option<i64>,
+    #[serde(default)]
+    is_skipped: bool,
+    summaries: Option<Vec<Summary>>,
+}
+
+#[derive(Deserialize)]
+struct Summary {
+    tag: String,
+    data: Option<Vec<Datum>>,
+}
+
+#[derive(Deserialize)]
+struct Datum {
+    name: String,
+    value: Value,
+}
+
+pub(super) fn read(text: &str) -> Result<Vec<Measurement>, String> {
+    let Report { devices, benchmarks } = serde_json::from_str(text).map_err(|it| it.to_string())?;
+    let states = benchmarks.iter().flatten().flat_map(|benchmark| {
+        benchmark.states.iter().flatten().map(move |state| (&benchmark.name, state))
+    });
+    // On one GPU, a figure keeps its name whatever that GPU's number is.
+    let has_several = !states.clone().filter_map(|(_, state)| state.device).all_equal();
+    let figures = states.filter_map(|(benchmark, state)| {
+        let axes = state.name.split(' ').filter(|it| has_several || !it.starts_with("Device="));
+        let name = [benchmark.as_str()].into_iter().chain(axes).join(" ");
+        let mut figure = super::figure(name.trim(), state.seconds()?, "s");
+        let device = devices.iter().flatten().find(|device| Some(device.id) == state.device);
+        figure.conditions.hardware = device.map(|device| device.name.clone());
+        Some(figure)
+    });
+    Ok(figures.collect())
+}
+
+impl State {
+    fn seconds(&self) -> Option<f64> {
+        let summaries = self.summaries.as_ref().filter(|_| !self.is_skipped)?;
+        let time = TIMES.iter().find_map(|tag| summaries.iter().find(|it| it.tag == *tag))?;
+        let value = &time.data.iter().flatten().find(|it| it.name == "value")?.value;
+        // Numbers are written as text, so that no digit is lost.
+        let seconds = value.as_f64().or_else(|| value.as_str()?.parse().ok());
+        seconds.filter(|seconds| seconds.is_finite())
+    }
+}

@@ -1,0 +1,117 @@
+//! Each format on a small report, and on real ones where `KERNELYARD_SAMPLES` has them.
+
+use std::{fs::File, io::Write, path::PathBuf};
+
+use itertools::Itertools;
+use kernelyard_matrix::Better;
+
+use super::*;
+
+fn lines(text: &str, format: Format, bench: &Bench) -> Result<Vec<String>, String> {
+    let line = |it: &Measurement| {
+        let better = it.better.map_or("?".to_owned(), |it| it.to_string());
+        format!("{}: {} {} {better}", it.name, it.value, it.unit)
+    };
+    let text = super::text(text.as_bytes(), MAX_REPORT_BYTES)?;
+    Ok(read(&text, format, bench)?.iter().map(line).collect())
+}
+
+fn guessed(text: &str) -> Result<Vec<String>, String> {
+    lines(text, guess_format(text), &Bench::default())
+}
+
+#[test]
+fn a_table_may_have_a_header_a_banner_and_any_delimiter() {
+    for text in [
+        "\"n=1,024\",1.5e3,us",
+        "\u{feff}Name,Value,Unit\r\n\r\n\"n=1,024\", 1500 ,us\r\n,,\r\n",
+        "Using device 0\nunit;name;value\nms;n=1,024;1,5",
+        "n=1,024\t1.5\tms",
+    ] {
+        assert_eq!(guessed(text).unwrap(), ["n=1,024: 0.0015 s lower"], "{text}");
+    }
+}
+
+#[test]
+fn a_column_beats_the_unit_and_the_unit_the_file() {
+    let bench = Bench { better: Some(Better::Higher), ..Bench::default() };
+    let found = lines("uptime,2,s,Higher\ntime,2,s\nscore,2,", Format::Csv, &bench).unwrap();
+    assert_eq!(found, ["uptime: 2 s higher", "time: 2 s lower", "score: 2  higher"]);
+}
+
+#[test]
+fn a_bad_row_is_named() {
+    assert!(guessed("a,1,s\nb,NaN,s").unwrap_err().starts_with("line 2: `NaN`"));
+    assert!(guessed("a,1,5,s").unwrap_err().starts_with("line 1: `s` stands after the unit"));
+    assert!(guessed("a,1,s\ndone").unwrap_err().starts_with("line 2: it is not name, value, unit"));
+    assert!(guessed("a,1e308,TB").unwrap_err().contains("too large"));
+    assert_eq!(text(&b"a\n\xb5s"[..], 1 << 20), Err("line 2 is not UTF-8".into()));
+    assert_eq!(text(std::io::repeat(b'a'), 1 << 20), Err("it is over 1 MiB".into()));
+}
+
+#[test]
+fn a_pattern_finds_figures_in_any_output() {
+    let found = |pattern: &str, unit: Option<&str>| {
+        let (pattern, unit) = (Some(pattern.parse().unwrap()), unit.map(Into::into));
+        let output = "warming up\r\ncopy: 2.5 GB/s\r\nscan: 1,200.5 us\r\nin all 7.\r\n";
+        lines(output, Format::Regex, &Bench { pattern, unit, ..Bench::default() })
+    };
+    assert_eq!(
+        found(r"^(?<name>\w+): (?<value>\S+) (?<unit>.*)$", None).unwrap(),
+        ["copy: 2500000000 B/s higher", "scan: 0.0012005 s lower"]
+    );
+    assert_eq!(found(r"in all ([\d.]+)", Some("ms")).unwrap(), ["value: 0.007 s lower"]);
+    assert!(found(r"(\w+):", None).unwrap_err().starts_with("line 2: `copy` is not"));
+}
+
+#[test]
+fn google_benchmark_gives_its_samples_and_not_its_aggregates_or_errors() {
+    let report = r#"{"benchmarks": [
+        {"name": "a NaN \" inf", "run_type": "iteration", "real_time": 2, "time_unit": "ms", "rate": -Infinity},
+        {"name": "b", "run_name": "b", "run_type": "iteration", "real_time": 3, "time_unit": "us"},
+        {"name": "b_median", "run_name": "b", "run_type": "aggregate", "aggregate_name": "median", "real_time": 3},
+        {"name": "c_median", "run_name": "c", "run_type": "aggregate", "aggregate_name": "median", "real_time": 4},
+        {"name": "c_cv", "run_name": "c", "run_type": "aggregate", "aggregate_name": "cv", "real_time": NaN},
+        {"name": "d", "run_type": "iteration", "error_occurred": true, "real_time": 0},
+        {"name": "e_BigO", "run_type": "aggregate", "aggregate_name": "BigO", "big_o": "N"}
+    ]}"#;
+    let expected = ["a NaN \" inf: 0.002 s lower", "b: 0.000003 s lower", "c: 0.000000004 s lower"];
+    assert_eq!(guessed(report).unwrap(), expected);
+    assert!(guessed(&report[..200]).unwrap_err().contains("line 3"));
+}
+
+#[test]
+fn nvbench_gives_the_time_of_each_state_that_ran() {
+    let report = r#"{"devices": [{"id": 3, "name": "H100"}], "benchmarks": [{"name": "copy", "states": [
+        {"name": "Device=3 T=F32", "device": 3, "axis_values": null, "summaries": [
+            {"tag": "nv/cold/time/cpu/mean", "data": [{"name": "value", "value": "0.5"}]},
+            {"tag": "nv/cold/time/gpu/mean", "data": [{"name": "value", "value": "0.25"}]}]},
+        {"name": "Device=3 T=I8", "device": 3, "summaries": null, "is_skipped": true}
+    ]}]}"#;
+    assert_eq!(guessed(report).unwrap(), ["copy T=F32: 0.25 s lower"]);
+    let other = lines(r#"{"benchmarks": [{"name": "a"}]}"#, Format::Nvbench, &Bench::default());
+    assert!(other.unwrap_err().contains("`states`"));
+}
+
+#[test]
+fn real_reports_are_read() {
+    let Some(samples) = std::env::var_os("KERNELYARD_SAMPLES").map(PathBuf::from) else {
+        // Not `eprintln!`, which the test runner would swallow.
+        return std::io::stderr().write_all(b"skipped: KERNELYARD_SAMPLES is not set\n").unwrap();
+    };
+    let figures = |name: &str| {
+        let text = text(File::open(samples.join(name)).unwrap(), MAX_REPORT_BYTES).unwrap();
+        read(&text, guess_format(&text), &Bench::default()).unwrap()
+    };
+    let nvbench = figures("nvbench/ref.json");
+    assert!(nvbench.iter().map(|it| &it.name).all_unique());
+    let name = "copy_sweep_grid_shape Device=0 BlockSize=2^6 NumBlocks=2^6";
+    let copy = nvbench.iter().find(|it| it.name == name).unwrap();
+    assert_eq!(copy.value, 0.006_485_689_823_444_072);
+    assert_eq!(copy.conditions.hardware.as_deref(), Some("Quadro GV100"));
+
+    let google = figures("google-benchmark/test1_run1.json");
+    assert_eq!((google.len(), google[0].value, google[11].value), (14, 1e-8, 0.4));
+    assert_eq!(figures("google-benchmark/test3_run1.json").len(), 4);
+    assert_eq!(figures("google-benchmark/test4_run.json"), []);
+}

@@ -1,0 +1,104 @@
+//! A column of numbers, written with decimal points or commas and perhaps in groups of digits.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+/// What a column says of its decimal mark. `1,234` alone could be either of two numbers.
+pub(crate) struct Notation {
+    /// The mark that goes with the table's delimiter.
+    usual: char,
+    /// Whether some number can only be read with a point, and with a comma.
+    shown: [bool; 2],
+    has_whole: bool,
+}
+
+const MARKS: [char; 2] = ['.', ','];
+
+impl Notation {
+    pub(crate) fn new(usual: char) -> Self {
+        Self { usual, shown: [false; 2], has_whole: false }
+    }
+
+    /// Every field must have been seen before any is read.
+    pub(crate) fn see(&mut self, field: &str) {
+        match MARKS.map(|mark| read_with(mark, field)) {
+            [Some(_), None] => self.shown[0] = true,
+            [None, Some(_)] => self.shown[1] = true,
+            [Some(one), Some(other)] => self.has_whole |= one == other,
+            [None, None] => {}
+        }
+    }
+
+    pub(crate) fn read(&self, field: &str) -> Result<f64, String> {
+        let [point, comma] = match MARKS.map(|mark| read_with(mark, field)) {
+            [Some(point), Some(comma)] if point != comma => [point, comma],
+            [point, comma] => {
+                let complaint = || format!("`{field}` is not a finite number, such as 12.5");
+                return point.or(comma).ok_or_else(complaint);
+            }
+        };
+        match self.shown {
+            [true, false] => Ok(point),
+            [false, true] => Ok(comma),
+            // If all have the mark, they keep their proportions whatever it is.
+            [false, false] if field.contains(self.usual) || !self.has_whole => {
+                Ok(if field.contains('.') { point } else { comma })
+            }
+            _ => Err(format!(
+                "`{field}` could be {point} or {comma}; save the numbers with one decimal mark, and no separator of thousands"
+            )),
+        }
+    }
+}
+
+fn read_with(mark: char, field: &str) -> Option<f64> {
+    static GROUPED: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^[+-]?[1-9][0-9]{0,2}([.,'’\s][0-9]{3})+$").expect("a valid pattern")
+    });
+    let field = field.replace('−', "-");
+    let (whole, fraction) = field.split_once(mark).unwrap_or((&field, ""));
+    let is_plain = !whole.contains(|c: char| ".,'’".contains(c) || c.is_whitespace());
+    let number = match (is_plain, fraction) {
+        (true, "") => whole.parse(),
+        (true, _) => format!("{whole}.{fraction}").parse(),
+        (false, _) if GROUPED.is_match(whole) => {
+            let digits = whole.replace(|c: char| !c.is_ascii_digit() && c != '-', "");
+            format!("{digits}.{fraction}").parse()
+        }
+        (false, _) => return None,
+    };
+    number.ok().filter(|number: &f64| number.is_finite())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn column(usual: char, fields: &[&str]) -> Result<Vec<f64>, String> {
+        let mut notation = Notation::new(usual);
+        fields.iter().for_each(|field| notation.see(field));
+        fields.iter().map(|field| notation.read(field)).collect()
+    }
+
+    #[test]
+    fn the_rest_of_the_column_tells_what_a_mark_is() {
+        assert_eq!(column('.', &["1,234", "987.5"]), Ok(vec![1234.0, 987.5]));
+        assert_eq!(column('.', &["1,234", "0,987"]), Ok(vec![1.234, 0.987]));
+        assert_eq!(column(',', &["1.234", "1.234,5", "2"]), Ok(vec![1234.0, 1234.5, 2.0]));
+        assert_eq!(column(',', &["1,234", "2"]), Ok(vec![1.234, 2.0]));
+        assert_eq!(column(',', &["1.234", "-2.345"]), Ok(vec![1.234, -2.345]));
+        let spaced = ["1\u{a0}234,5", "1'234.5", "−1,5E+03", ".5"];
+        assert_eq!(column(',', &spaced), Ok(vec![1234.5, 1234.5, -1500.0, 0.5]));
+    }
+
+    #[test]
+    fn what_could_be_two_numbers_or_none_is_refused() {
+        let complaint = |usual, fields| column(usual, fields).unwrap_err();
+        assert!(complaint(',', &["987", "1.234"]).starts_with("`1.234` could be 1.234 or 1234;"));
+        assert!(complaint('.', &["1.5", "2,5", "1,234"]).starts_with("`1,234` could be"));
+        for bad in [&["NaN"], &["1e999"], &["1,2,3"], &["12 ms"], &[""]] {
+            assert!(complaint('.', bad).contains("is not a finite number"));
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! A table as a program prints it or a spreadsheet saves it, read by the names of its columns.
+
+use csv::{ReaderBuilder, StringRecord};
+use itertools::Itertools;
+
+use crate::numbers::Notation;
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+/// A title or a banner may stand above the header.
+const HEADER_WITHIN: usize = 50;
+
+/// Its `N` columns are the three that it must have, one of which is `value`, and any that it may.
+pub(crate) struct Sheet<'a, const N: usize> {
+    /// From the header on.
+    text: &'a str,
+    lines_above: u64,
+    delimiter: u8,
+    names: [&'static str; N],
+    places: [Option<usize>; N],
+    width: usize,
+}
+
+pub(crate) struct Row<const N: usize> {
+    pub line: u64,
+    record: StringRecord,
+    places: [Option<usize>; N],
+}
+
+impl<const N: usize> Row<N> {
+    /// Empty for a column that the table lacks.
+    pub(crate) fn fields(&self) -> [&str; N] {
+        self.places.map(|place| place.and_then(|at| self.record.get(at)).unwrap_or_default().trim())
+    }
+
+    pub(crate) fn blame(&self, why: impl std::fmt::Display) -> String {
+        format!("line {}: {why}", self.line)
+    }
+}
+
+impl<'a, const N: usize> Sheet<'a, N> {
+    pub(crate) fn with_header(
+        text: &'a str,
+        names: [&'static str; N],
+    ) -> Result<Option<Self>, String> {
+        let starts = text.match_indices(['\n', '\r']).map(|(at, _)| at + 1);
+        for start in [0].into_iter().chain(starts).take(2 * HEADER_WITHIN) {
+            let (above, text) = text.split_at(start);
+            let line = text.split(['\n', '\r']).next().unwrap_or_default();
+            for delimiter in DELIMITERS {
+                let header = records(line, delimiter).flatten().next().unwrap_or_default();
+                let places = |name| header.iter().positions(move |it| is_called(it, name));
+                if names[..3].iter().any(|name| places(name).next().is_none()) {
+                    continue;
+                }
+                let lines_above = above.matches('\n').count() as u64;
+                if let Some(name) = names.iter().find(|name| places(name).count() > 1) {
+                    return Err(format!(
+                        "line {}: two columns are called `{name}`",
+                        lines_above + 1
+                    ));
+                }
+                let (places, width) = (names.map(|name| places(name).next()), header.len());
+                return Ok(Some(Self { text, lines_above, delimiter, names, places, width }));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The columns are then in the order of their `names`.
+    pub(crate) fn without_header(text: &'a str, names: [&'static str; N]) -> Self {
+        let fits = |&delimiter: &u8| {
+            let first = records(text, delimiter).flatten().find(|it| !is_blank(it));
+            first.is_some_and(|first| (3..=N).contains(&first.len()))
+        };
+        // A name may hold commas, and a number one, without quotes around them.
+        let delimiter = b";\t,".iter().copied().find(fits).unwrap_or(b',');
+        let places = std::array::from_fn(Some);
+        Self { text, lines_above: 0, delimiter, names, places, width: N }
+    }
+
+    /// Without the empty ones, and the header wherever it stands.
+    pub(crate) fn rows(&self) -> impl Iterator<Item = Result<Row<N>, String>> {
+        records(self.text, self.delimiter).filter_map(|record| {
+            let record = match record {
+                Ok(record) if is_blank(&record) => return None,
+                Ok(record) => record,
+                Err(error) => return Some(Err(error.to_string())),
+            };
+            let row = Row { line: self.line_of(&record), record, places: self.places };
+            if row.fields().iter().zip(&self.names[..3]).all(|(field, name)| is_called(field, name)) {
+                return None;
+            }
+            let is_long = row.record.iter().skip(self.width).any(|it| !it.trim().is_empty());
+            if is_long {
+                let why = "it has more fields than the table has columns; put quotes around one that holds a delimiter, such as a decimal comma";
+                return Some(Err(row.blame(why)));
+            }
+            let value = self.places[self.value_column()];
+            if value.is_some_and(|at| at >= row.record.len()) {
+                let (names, delimiter) = (self.names[..3].join(", "), char::from(self.delimiter));
+                return Some(Err(row.blame(format!("it is not {names} with {delimiter:?} between"))));
+            }
+            Some(Ok(row))
+        })
+    }
+
+    /// That of the column `value`.
+    pub(crate) fn notation(&self) -> Notation {
+        let mut notation = Notation::new(if self.delimiter == b';' { ',' } else { '.' });
+        self.rows().flatten().for_each(|row| notation.see(row.fields()[self.value_column()]));
+        notation
+    }
+
+    fn value_column(&self) -> usize {
+        self.names.iter().position(|&name| name == "value").expect("it has that column")
+    }
+
+    /// The reader puts a record at the first of any empty lines before it.
+    fn line_of(&self, record: &StringRecord) -> u64 {
+        let (line, byte) = record.position().map_or((0, 0), |it| (it.line(), it.byte() as usize));
+        let breaks = self.text.as_bytes()[byte..].iter().take_while(|it| b"\r\n".contains(it));
+        self.lines_above + line + breaks.filter(|&&it| it == b'\n').count() as u64
+    }
+}
+
+fn records(text: &str, delimiter: u8) -> impl Iterator<Item = csv::Result<StringRecord>> {
+    let mut builder = ReaderBuilder::new();
+    builder.has_headers(false).flexible(true).delimiter(delimiter);
+    builder.from_reader(text.as_bytes()).into_records()
+}
+
+fn is_blank(record: &StringRecord) -> bool {
+    record.as_slice().trim().is_empty()
+}
+
+fn is_called(field: &str, name: &str) -> bool {
+    field.trim().trim_matches('"').eq_ignore_ascii_case(name)
+}

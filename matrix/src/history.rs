@@ -1,0 +1,86 @@
+//! The steps in the history of figures. Serialised, these types are the output of `--json`.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{CellId, Pace, RunId};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Changes {
+    /// Both are absent for a table.
+    pub project: Option<String>,
+    #[serde(rename = "ref")]
+    pub git_ref: Option<String>,
+    /// How many were looked at.
+    pub series: u32,
+    pub runs: u32,
+    /// One for each series and step, the oldest first.
+    pub changes: Vec<SeriesChange>,
+    pub findings: Vec<ChangeFinding>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct SeriesChange {
+    pub series: String,
+    pub cell: Option<CellId>,
+    /// The first at the new level.
+    pub run: RunLabel,
+    /// The run of its finding.
+    pub finding: RunLabel,
+    /// The two levels, and 0.05 if the second is 5 % more.
+    pub before: f64,
+    pub after: f64,
+    pub change: Option<f64>,
+    pub unit: Option<String>,
+    /// Slower or faster; absent if it is not known which is better.
+    pub outcome: Option<Pace>,
+}
+
+/// The series that have moved together.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ChangeFinding {
+    pub run: RunLabel,
+    pub series: Vec<String>,
+    /// The last run that is surely before the step, and the first that is surely after it.
+    pub last_before: RunLabel,
+    pub first_after: RunLabel,
+    /// All that differs between those two.
+    pub causes: Vec<Movement>,
+    /// The reason, which may be empty; absent unless it has been accepted.
+    pub accepted: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Movement {
+    /// `commit`, `source`, `toolkit`, `driver`, `compiler`, `cmake`, `package`, `node` or `throttling`.
+    pub what: String,
+    pub from: String,
+    pub to: String,
+}
+
+/// A run as its history spells it. One of our own is text, as everywhere.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(untagged)]
+pub enum RunLabel {
+    Number(i64),
+    Text(String),
+}
+
+impl fmt::Display for RunLabel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(f),
+            Self::Text(text) => text.fmt(f),
+        }
+    }
+}
+
+/// Says that the steps at a run are known, and need no more mention.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Acceptance {
+    pub run: RunId,
+    pub reason: String,
+    pub accepted_at: Timestamp,
+}

@@ -1,0 +1,108 @@
+//! The steps in every series of a history, gathered into findings with what may have caused them.
+
+mod causes;
+mod series;
+mod steps;
+#[cfg(test)]
+mod tests;
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use itertools::{Either, Itertools};
+use kernelyard_matrix::{Better, ChangeFinding, Changes, Pace, RunLabel, SeriesChange, Threshold};
+
+pub use self::series::Chronicle;
+use self::{causes::Setting, series::Series, steps::Step};
+
+pub struct History {
+    /// The oldest first. All else names a run by its place here.
+    runs: Vec<RunLabel>,
+    series: Vec<Series>,
+    /// What the points were measured under; many share one.
+    settings: Vec<Setting>,
+    /// With the reason.
+    accepted: BTreeMap<usize, String>,
+}
+
+impl History {
+    /// Steps below the `threshold` are left out, and so are those that have been accepted, unless
+    /// `all` are wanted.
+    pub fn changes(&self, threshold: Option<Threshold>, all: bool) -> Changes {
+        let mut steps = self.series.iter().flat_map(Step::all_in).collect_vec();
+        steps.retain(|step| threshold.is_none_or(|it| step.exceeds(it.factor())));
+        let (known, new): (Vec<_>, Vec<_>) = steps.iter().partition_map(|step| {
+            match self.accepted.range(step.possible.clone()).next() {
+                Some((&run, _)) => Either::Left((run, step)),
+                None => Either::Right(step),
+            }
+        });
+        let known = known.into_iter().filter(|_| all).into_group_map();
+        let known = known.into_iter().map(|(run, steps)| (run, self.accepted.get(&run), steps));
+        let new = together(new, self.runs.len()).map(|(run, steps)| (run, None, steps));
+
+        let (series, runs) = (self.series.len() as u32, self.runs.len() as u32);
+        let mut changes = Changes { series, runs, ..Changes::default() };
+        for (run, reason, steps) in new.chain(known).sorted_by_key(|(run, ..)| *run) {
+            changes.changes.extend(steps.iter().map(|step| self.change(step, run)));
+            changes.findings.push(self.finding(run, &steps, reason));
+        }
+        changes
+    }
+
+    fn change(&self, step: &Step, finding: usize) -> SeriesChange {
+        let Step { series, run, before, after, .. } = *step;
+        let is_slower = |better| (after > before) == (better == Better::Lower);
+        SeriesChange {
+            series: series.name.clone(),
+            cell: series.cell.clone(),
+            run: self.runs[run].clone(),
+            finding: self.runs[finding].clone(),
+            before,
+            after,
+            change: Some((after - before) / before.abs()).filter(|change| change.is_finite()),
+            unit: series.unit.clone(),
+            outcome: series
+                .better
+                .map(|it| if is_slower(it) { Pace::Slower } else { Pace::Faster }),
+        }
+    }
+
+    fn finding(&self, run: usize, steps: &[&Step], accepted: Option<&String>) -> ChangeFinding {
+        // The series that tells best speaks for all.
+        let first = steps.iter().map(|it| *it.likely.start()).max().unwrap_or(run).min(run);
+        let last = steps.iter().map(|it| *it.likely.end()).min().unwrap_or(run).max(run);
+        let around = steps.iter().filter_map(|step| step.series.settings_around(first..=last));
+        let around = around.sorted_by_key(|(span, _)| *span).map(|(_, pair)| pair).unique();
+        let around = around.map(|pair| pair.map(|it| &self.settings[it]));
+        ChangeFinding {
+            run: self.runs[run].clone(),
+            series: steps.iter().map(|step| step.series.name.clone()).collect(),
+            last_before: self.runs[first.saturating_sub(1)].clone(),
+            first_after: self.runs[last].clone(),
+            causes: causes::between(around),
+            accepted: accepted.cloned(),
+        }
+    }
+}
+
+/// Takes the run at which most steps are likely to lie, with all of those, and so on.
+fn together<'s, 'a>(
+    steps: Vec<&'s Step<'a>>,
+    runs: usize,
+) -> impl Iterator<Item = (usize, Vec<&'s Step<'a>>)> {
+    let mut at_run = vec![Vec::new(); runs];
+    for (index, step) in steps.iter().enumerate() {
+        step.likely.clone().for_each(|run| at_run[run].push(index));
+    }
+    // Among equals, that at which most of them were placed.
+    let weight = |run: usize| {
+        (at_run[run].len(), at_run[run].iter().filter(|&&it| steps[it].run == run).count())
+    };
+    let placed = steps.iter().map(|step| step.run).unique();
+    let order = placed.sorted_by_cached_key(|&run| (Reverse(weight(run)), run));
+    let mut left = steps.iter().copied().map(Some).collect_vec();
+    order.filter_map(move |run| {
+        let taken = at_run[run].iter().filter_map(|&it| left[it].take()).collect_vec();
+        (!taken.is_empty()).then_some((run, taken))
+    })
+}

@@ -1,0 +1,108 @@
+//! From runs, or from a table, to series.
+
+use std::ops::RangeInclusive;
+
+use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
+use kernelyard_figures::{HistoryTable, Samples};
+use kernelyard_matrix::{Acceptance, Better, CellId, Outcome, Run, RunLabel, Selector};
+
+use super::{History, causes::Setting};
+
+/// One figure of one cell, on one kind of hardware.
+#[derive(Default)]
+pub(super) struct Series {
+    pub name: String,
+    pub cell: Option<CellId>,
+    pub unit: Option<String>,
+    pub better: Option<Better>,
+    /// In the order of their runs, one for each.
+    pub points: Vec<Point>,
+}
+
+pub(super) struct Point {
+    pub run: usize,
+    pub value: f64,
+    setting: Option<usize>,
+}
+
+impl Series {
+    /// Those of its last point before a step at any of these `runs`, and of its first after it;
+    /// and how many runs apart the two are.
+    pub(super) fn settings_around(
+        &self,
+        runs: RangeInclusive<usize>,
+    ) -> Option<(usize, [usize; 2])> {
+        let [first, last] =
+            [runs.start(), runs.end()].map(|run| self.points.partition_point(|it| it.run < *run));
+        let (before, after) = (self.points[..first].last()?, self.points.get(last)?);
+        Some((after.run - before.run, [before.setting?, after.setting?]))
+    }
+}
+
+impl From<HistoryTable> for History {
+    fn from(HistoryTable { runs, series, accepted, .. }: HistoryTable) -> Self {
+        let series = series.into_iter().map(|(name, points)| {
+            let points = points.into_iter().map(|(run, value)| Point { run, value, setting: None });
+            Series { name, points: points.collect(), ..Series::default() }
+        });
+        let (series, accepted) = (series.collect(), accepted.into_iter().collect());
+        Self { runs, series, settings: Vec::new(), accepted }
+    }
+}
+
+/// Takes runs one at a time, the oldest first, and keeps only their figures.
+#[derive(Default)]
+pub struct Chronicle {
+    runs: Vec<RunLabel>,
+    series: IndexMap<(String, String), Series>,
+    settings: IndexSet<Setting>,
+}
+
+impl Chronicle {
+    pub fn add(&mut self, run: &Run, only: &Selector) {
+        let place = self.runs.len();
+        self.runs.push(RunLabel::Text(run.summary.id.to_string()));
+        for result in run.cells.iter().filter(|it| only.matches(&it.cell)) {
+            let cell = &result.cell;
+            let passed = result.checks.iter().filter(|it| it.outcome == Some(Outcome::Passed));
+            for check in passed.filter(|check| !check.measurements.is_empty()) {
+                let setting = Setting::new(&run.summary.origin, &result.facts, &check.measurements);
+                let setting = Some(self.settings.insert_full(setting).0);
+                for (figure, value) in Samples::new(&check.measurements).medians() {
+                    let axes =
+                        cell.axes.iter().sorted().map(|(axis, value)| format!("{axis}={value}"));
+                    let place_of = axes
+                        .chain(figure.conditions.hardware.iter().map(|it| format!("on {it}")))
+                        .join(" ");
+                    let name = format!(
+                        "{} ({place_of})",
+                        check.label.iter().chain([&figure.name]).join(": ")
+                    );
+                    let series = self.series.entry((name, figure.unit.clone())).or_insert_with_key(
+                        |(name, unit)| Series {
+                            name: name.clone(),
+                            cell: Some(cell.id.clone()),
+                            unit: Some(unit.clone()),
+                            ..Series::default()
+                        },
+                    );
+                    series.better = figure.better;
+                    if series.points.last().is_none_or(|last| last.run < place) {
+                        series.points.push(Point { run: place, value, setting });
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn into_history(self, acceptances: Vec<Acceptance>) -> History {
+        let Self { runs, series, settings } = self;
+        let accepted = acceptances.into_iter().filter_map(|it| {
+            let label = RunLabel::Text(it.run.to_string());
+            Some((runs.iter().position(|run| *run == label)?, it.reason))
+        });
+        let (accepted, settings) = (accepted.collect(), settings.into_iter().collect());
+        History { runs, series: series.into_values().collect(), settings, accepted }
+    }
+}

@@ -1,0 +1,42 @@
+//! Made-up runs of one cell, for the tests of what runs show side by side.
+
+use kernelyard_matrix::*;
+
+pub(crate) fn check(name: Check, outcome: Outcome) -> CheckResult {
+    CheckResult::pending(name, None).ended(outcome, "so it went")
+}
+
+/// With one figure in seconds for each of `values`, called `f0` and so on.
+pub(crate) fn bench(hardware: &str, values: &[f64]) -> CheckResult {
+    let figure = |(at, &value)| Measurement {
+        name: format!("f{at}"),
+        value,
+        unit: "s".into(),
+        better: Some(Better::Lower),
+        conditions: Conditions { hardware: Some(hardware.into()), ..Conditions::default() },
+        ..Measurement::default()
+    };
+    let measurements = values.iter().enumerate().map(figure).collect();
+    CheckResult { measurements, ..check(Check::Bench, Outcome::Passed) }
+}
+
+/// It has compiled, and then had `last`.
+pub(crate) fn run(id: usize, commit: &str, last: CheckResult) -> Run {
+    let summary = RunSummary {
+        id: RunId(id as i64),
+        project: "project".into(),
+        question: QuestionKind::Plan,
+        plan: None,
+        priority: Priority::Normal,
+        origin: Origin { source: commit.into(), commit: Some(commit.into()), ..Origin::default() },
+        state: RunState::Finished,
+        verdict: None,
+        tally: Tally::new(),
+        submitted_at: Default::default(),
+        ended_at: None,
+    };
+    let checks = vec![check(Check::Compile, Outcome::Passed), last];
+    let cells = vec![CellResult::new(Cell::new(Axes::new(), Axes::new()), checks)];
+    let (excluded, trials, conclusions) = Default::default();
+    Run { summary, cells, excluded, trials, conclusions }
+}

@@ -1,0 +1,96 @@
+//! Which GPUs are slower than others of their model, in a run whose cells differ in `gpu`.
+
+use itertools::Itertools;
+use kernelyard_figures::{Duel, Samples};
+use kernelyard_matrix::{Bench, Better, CellResult, Contrast, Measurement, Pace, axis};
+
+/// One figure on one GPU.
+struct Entrant<'a> {
+    cell: &'a CellResult,
+    bench: Bench,
+    processes: Vec<&'a Measurement>,
+    /// The median, signed so that the best is the least.
+    cost: f64,
+}
+
+/// Each is set against the middle one of those with its model, driver and every other axis; of two,
+/// against the better. It is the head, and that one the base.
+pub fn laggards(cells: &[CellResult]) -> Vec<Contrast> {
+    let checks = cells.iter().flat_map(|cell| cell.checks.iter().map(move |check| (cell, check)));
+    let checks =
+        checks.filter(|(cell, check)| cell.cell.axes.contains_key(axis::GPU) && !check.on_base);
+    let entrants = checks.flat_map(|(cell, check)| {
+        let others = cell.cell.resolved.iter().filter(|(name, _)| *name != axis::GPU).collect_vec();
+        let mut by_name = check.measurements.iter().into_group_map_by(|it| &it.name);
+        let entrant = |(figure, median): (&Measurement, f64)| {
+            let it = &figure.conditions;
+            let kin = (
+                others.clone(),
+                check.title(),
+                figure.name.clone(),
+                it.hardware.clone(),
+                it.driver.clone(),
+            );
+            let bench =
+                Bench { threshold: check.threshold.unwrap_or_default(), ..Bench::default() };
+            let processes = by_name.remove(&figure.name).unwrap_or_default();
+            let cost = if figure.better == Some(Better::Higher) { -median } else { median };
+            (kin, Entrant { cell, bench, processes, cost })
+        };
+        Samples::new(&check.measurements).medians().map(entrant).collect_vec()
+    });
+    let families = entrants.into_group_map();
+    let among = families.values().map(|family| family.len() as u32 - 1).sum();
+
+    let mut laggards = Vec::new();
+    for mut family in families.into_values() {
+        family.sort_by(|one, other| one.cost.total_cmp(&other.cost));
+        let middle = (family.len() - 1) / 2;
+        for entrant in &family[middle + 1..] {
+            let [base, head] =
+                [&family[middle], entrant].map(|it| Samples::new(it.processes.iter().copied()));
+            let bench = &Bench { among, ..entrant.bench.clone() };
+            let contrasts = Duel { bench, base, head }.contrasts_at_one_look().into_iter();
+            let slower = contrasts.filter(|it| it.outcome == Pace::Slower);
+            laggards.extend(
+                slower.map(|it| Contrast { cell: Some(entrant.cell.cell.id.clone()), ..it }),
+            );
+        }
+    }
+    laggards.sort_by(|one, other| (&one.cell, &one.name).cmp(&(&other.cell, &other.name)));
+    laggards
+}
+
+#[cfg(test)]
+mod tests {
+    use kernelyard_matrix::{Axes, Cell, Check, CheckResult, Conditions};
+
+    use super::*;
+
+    fn gpu(id: &str, model: &str, bandwidth: f64) -> CellResult {
+        let axes: Axes = [(axis::GPU.to_owned(), id.to_owned())].into();
+        let figure = |process| Measurement {
+            value: bandwidth + f64::from(process % 4),
+            better: Some(Better::Higher),
+            process,
+            conditions: Conditions { hardware: Some(model.into()), ..Conditions::default() },
+            ..Measurement::default()
+        };
+        let measurements = (0..12).map(figure).collect();
+        let check = CheckResult { measurements, ..CheckResult::pending(Check::Bench, None) };
+        CellResult::new(Cell::new(axes.clone(), axes), vec![check])
+    }
+
+    #[test]
+    fn a_gpu_lags_only_behind_its_own_model() {
+        let cells = [
+            gpu("a", "H100", 3000.0),
+            gpu("b", "H100", 2500.0),
+            gpu("c", "H100", 2990.0),
+            gpu("lucky", "H100", 3400.0),
+            gpu("old", "A100", 1500.0),
+        ];
+        let found = laggards(&cells).into_iter().exactly_one().unwrap();
+        assert_eq!((found.cell, found.base), (Some(cells[1].cell.id.clone()), Some(3001.5)));
+    }
+}

@@ -1,0 +1,64 @@
+//! A run against the earlier ones of its plan, cell by cell.
+
+mod outcomes;
+mod paces;
+#[cfg(test)]
+mod tests;
+
+use itertools::Itertools;
+use kernelyard_matrix::{
+    CellResult, Check, Difference, Kernel, Outcome, Run, RunId, SinceLast, Turn,
+};
+
+use crate::kernels;
+
+/// How many earlier runs are worth giving. They tell the noise, and fill in for a narrowed run.
+pub const LOOK_BACK: usize = 20;
+
+/// A cell in one run.
+#[derive(Clone, Copy)]
+struct Seen<'a> {
+    run: &'a Run,
+    result: &'a CellResult,
+}
+
+/// The newest of `earlier` comes first. Kernels are held against that one alone.
+pub fn since_last(run: &Run, earlier: &[Run]) -> SinceLast {
+    let past = earlier.iter().flat_map(Seen::all_in).into_group_map_by(|it| &it.result.cell.id);
+    let mut since =
+        SinceLast { run: earlier.first().map(|it| it.summary.id), ..SinceLast::default() };
+    for now in Seen::all_in(run) {
+        let Some(past) = past.get(&now.result.cell.id) else { continue };
+        since.differences.extend(outcomes::differences(now, past));
+        since.differences.extend(paces::of_figures(now, past));
+        since.differences.extend(paces::of_tests(now, past));
+        if let Some((before, after)) = past[0].kernels().zip(now.kernels())
+            && Some(past[0].id()) == since.run
+        {
+            since.kernels.extend(kernels::changes(&now.result.cell.id, before, after));
+        }
+    }
+    since.differences.sort_by_key(|difference| difference.change);
+    since
+}
+
+impl<'a> Seen<'a> {
+    fn all_in(run: &'a Run) -> impl Iterator<Item = Self> {
+        run.cells.iter().map(move |result| Self { run, result })
+    }
+
+    fn id(self) -> RunId {
+        self.run.summary.id
+    }
+
+    fn kernels(self) -> Option<&'a [Kernel]> {
+        let mut passed = self.result.checks.iter().filter(|it| it.outcome == Some(Outcome::Passed));
+        Some(&passed.find(|check| check.name == Check::Compile)?.kernels)
+    }
+
+    fn differs(self, change: Turn, check: String, against: Self) -> Difference {
+        let (cell, against) = (self.result.cell.id.clone(), against.id());
+        let (test, figure, before, after, unit) = Default::default();
+        Difference { cell, against, change, check, test, figure, before, after, unit }
+    }
+}

@@ -1,0 +1,94 @@
+//! Short histories of one cell, and what is said of their last run.
+
+use kernelyard_matrix::{CheckResult, TestOutcome, TestResult};
+
+use super::*;
+use crate::runs::{bench, check, run};
+
+/// A test whose name is in capitals fails.
+fn tests(names: &str) -> CheckResult {
+    let test = |name: &str| TestResult {
+        name: name.to_lowercase(),
+        outcome: if name == name.to_lowercase() {
+            TestOutcome::Passed
+        } else {
+            TestOutcome::Failed
+        },
+        seconds: 1.0,
+    };
+    let outcome = if names == names.to_lowercase() { Outcome::Passed } else { Outcome::Failed };
+    CheckResult { tests: names.split(' ').map(test).collect(), ..check(Check::Test, outcome) }
+}
+
+fn news<'a>(history: impl IntoIterator<Item = (&'a str, CheckResult)>) -> String {
+    let runs = history.into_iter().enumerate().map(|(id, (commit, last))| run(id, commit, last));
+    let runs = runs.collect_vec().into_iter().rev().collect_vec();
+    let line = |it: &Difference| {
+        let what = it.test.as_ref().or(it.figure.as_ref()).map_or("cell", String::as_str);
+        format!("{what} {} since {}", it.change, it.against)
+    };
+    since_last(&runs[0], &runs[1..]).differences.iter().map(line).join(", ")
+}
+
+fn paces(values: &[f64]) -> String {
+    news(values.iter().map(|&value| ("", bench("H100", &[value]))))
+}
+
+#[test]
+fn cells_and_tests_newly_fail_and_are_fixed() {
+    let two = |before, after| news([("1", tests(before)), ("2", tests(after))]);
+    assert_eq!(two("a b", "a B"), "cell newly-failing since 0, b newly-failing since 0");
+    assert_eq!(two("A b", "a b"), "cell fixed since 0, a fixed since 0");
+    assert_eq!(
+        two("A b", "a B c D"),
+        "b newly-failing since 0, d newly-failing since 0, a fixed since 0"
+    );
+    assert_eq!(two("A b", "A b"), "");
+}
+
+#[test]
+fn a_run_that_could_not_tell_is_looked_past() {
+    for outcome in [Outcome::NotRun, Outcome::Error, Outcome::Cancelled] {
+        let blind = || ("2", check(Check::Test, outcome));
+        assert_eq!(news([("1", tests("A")), blind()]), "");
+        assert_eq!(news([("1", tests("A")), blind(), ("3", tests("A"))]), "");
+        let mended = news([("1", tests("A")), blind(), ("3", tests("a"))]);
+        assert_eq!(mended, "cell fixed since 0, a fixed since 0");
+    }
+}
+
+#[test]
+fn what_flips_on_one_source_is_flaky_and_nothing_else() {
+    assert_eq!(news([("1", tests("a b")), ("1", tests("A b"))]), "a flaky since 0");
+    assert_eq!(news([("1", tests("A")), ("1", tests("a")), ("1", tests("a"))]), "a flaky since 0");
+    assert_eq!(news([("1", tests("a")), ("1", tests("A")), ("2", tests("a"))]), "");
+    let scripts = [Outcome::Passed, Outcome::Failed].map(|it| ("1", check(Check::Test, it)));
+    assert_eq!(news(scripts), "cell flaky since 0");
+
+    let [before, mut after] = [(0, "a"), (1, "A")].map(|(id, names)| run(id, "1", tests(names)));
+    after.cells[0].facts.tools.insert("toolkit".into(), "cuda-13.2".into());
+    assert_eq!(since_last(&after, &[before]).differences[0].change, Turn::NewlyFailing);
+}
+
+#[test]
+fn a_figure_must_stand_out_from_its_own_noise() {
+    assert_eq!([paces(&[1.0, 1.2]), paces(&[1.0, 1.3])], ["", "f0 slower since 0"]);
+    let then = |noise: f64, more: &[f64]| paces(&[&[1.0, 1.0 + noise].repeat(5), more].concat());
+    assert_eq!([then(0.001, &[1.015]), then(0.001, &[0.97])], ["", "f0 faster since 9"]);
+    assert_eq!([then(0.1, &[1.3]), then(0.1, &[1.4])], ["", "f0 slower since 9"]);
+    assert_eq!([then(0.001, &[2.0, 1.0]), then(0.001, &[2.0, 2.0])], ["", ""]);
+    assert_eq!(news([("1", bench("H100", &[1.0])), ("2", bench("A100", &[2.0]))]), "");
+}
+
+#[test]
+fn a_test_is_slower_only_by_much() {
+    let timed = |seconds: [f64; 2]| {
+        news(seconds.map(|seconds| {
+            let mut check = tests("a");
+            check.tests[0].seconds = seconds;
+            ("", check)
+        }))
+    };
+    assert_eq!([timed([0.01, 0.5]), timed([10.0, 18.0])], ["", ""]);
+    assert_eq!(timed([1.0, 5.0]), "a slower since 0");
+}
