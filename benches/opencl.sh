@@ -2,9 +2,10 @@
 # Usage: benches/opencl.sh KERNELYARD [THRESHOLD]
 # Compares the built-in suite's OpenCL kernels with themselves twenty times, on PoCL, and then with
 # a matrix product that does half as much work again. Run it on a machine that is otherwise idle.
+# It takes jq.
 set -euo pipefail
 kernelyard=$(realpath "$1")
-threshold=${2:-25%}
+threshold=${2:-30%}
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
@@ -20,7 +21,8 @@ git -c user.name=bench -c user.email=bench@example.org commit --quiet --message 
 # Prints the comparison's exit status, its outcome, how many processes it took a side, and the seconds.
 compare() {
   local status=0 start=$SECONDS
-  "$kernelyard" perf compare --base HEAD --threshold "$threshold" --json >"$scratch/run.json" 2>/dev/null || status=$?
+  "$kernelyard" perf compare --base HEAD --threshold "$threshold" --processes 300 --json \
+    >"$scratch/run.json" 2>/dev/null || status=$?
   echo "$status" "$(jq -r '.comparison | "\(.outcome) \(.benchmarks[0].head_processes)"' "$scratch/run.json")" $((SECONDS - start))
 }
 

@@ -161,6 +161,11 @@ mod tests {
         assert_eq!(gpu.to_string(), "Instinct MI210 (gfx90a)");
         assert_eq!((gpu.id.as_str(), gpu.memory_bytes), ("GPU-fffffffffffffe19", 1024));
 
+        assert_eq!(reading(system.path(), &gpu), Reading::default());
+        let sensor = "sys/class/drm/renderD129/device/hwmon/hwmon3/freq1_input";
+        write(&system, sensor, "1700000000\n");
+        assert_eq!(reading(system.path(), &gpu).clock_mhz, Some(1700));
+
         let counts = "sys/class/drm/renderD129/device/ras/umc_err_count";
         write(&system, counts, "ue: 0\nce: 7\n");
         assert_eq!(examine(system.path(), &gpu), Ok(()));
