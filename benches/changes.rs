@@ -55,7 +55,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn changes(table: &str) -> Result<Vec<SeriesChange>, String> {
-    Ok(History::from(HistoryTable::read(table)?).changes(None, false).changes)
+    Ok(History::from(HistoryTable::read(table.as_bytes())?).changes(None, false).changes)
 }
 
 fn print_row([precision, recall, f1, alarms]: [f64; 4], name: &str) {

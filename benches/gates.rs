@@ -3,7 +3,7 @@
 //! Processes differ by 1 %; 30 % of them are in a mode that is 4 % slower, and 3 % are outliers,
 //! slower by 10 % to 100 %. The threshold and the most processes are the defaults: 2 % and 100.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use fastrand::Rng;
 use kernelyard_figures::{Duel, Samples};
@@ -22,10 +22,8 @@ fn noise(rng: &mut Rng) -> f64 {
 /// One `[[bench]]` with so many figures, the first of which the head has slowed by `slowdown`.
 fn compare(bench: &Bench, figures: usize, slowdown: f64, rng: &mut Rng) -> Vec<Contrast> {
     let (mut base, mut head, mut done) = (Vec::new(), Vec::new(), 0);
-    loop {
-        let duel = Duel { bench, base: Samples::new(&base), head: Samples::new(&head) };
-        let Some(goal) = duel.goal(done, Duration::ZERO) else { return duel.contrasts() };
-        for process in done as u32..goal as u32 {
+    for look in Duel::looks(bench) {
+        for process in done..look {
             for (side, factor) in [(&mut base, 1.0), (&mut head, 1.0 + slowdown)] {
                 side.extend((0..figures).map(|figure| Measurement {
                     name: figure.to_string(),
@@ -36,8 +34,12 @@ fn compare(bench: &Bench, figures: usize, slowdown: f64, rng: &mut Rng) -> Vec<C
                 }));
             }
         }
-        done = goal;
+        done = look;
+        if !(Duel { bench, base: Samples::new(&base), head: Samples::new(&head) }).is_open() {
+            break;
+        }
     }
+    Duel { bench, base: Samples::new(&base), head: Samples::new(&head) }.contrasts()
 }
 
 fn main() {

@@ -82,7 +82,7 @@ impl Attempt<'_> {
             let turn = tree.take_turn(agent, Some(&outbox.ticket), spec).await;
             Some(turn.map_err(|why| format!("cannot get the source: {why}"))?)
         };
-        if let Some(name) = spec.secrets.iter().find(|name| !secrets.contains_key(*name)) {
+        if let Some(name) = spec.all_secrets().find(|name| !secrets.contains_key(*name)) {
             return Err(format!("the coordinator no longer has the secret `{name}`"));
         }
         tree.places().disarm().map_err(|error| format!("cannot read the tree: {error}"))?;
@@ -90,7 +90,9 @@ impl Attempt<'_> {
         for (spec, places) in tree.places().sides(spec) {
             let workbench =
                 Workbench::prepare(agent, &spec.setup, &places, &outbox.progress()).await?;
-            let workbench = Workbench { secrets: secrets.clone(), ..workbench };
+            let mut secrets = secrets.clone();
+            secrets.retain(|name, _| spec.secrets.contains(name));
+            let workbench = Workbench { secrets, ..workbench };
             sides.push(Side { spec, workbench });
         }
         let Workbench { environment, seen, .. } = &sides[0].workbench;

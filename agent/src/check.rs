@@ -83,6 +83,17 @@ async fn run(
     let (report, fence) = (invocation.report.clone(), invocation.fence());
     let report =
         blocking(move || report.map(|report| report.read(fence.as_ref())).transpose()).await;
+    let report = report.map_err(|why| match invocation.stdout {
+        Some(_) => format!(
+            "{why}; that is its standard output, as the command is never told of ${{output}}"
+        ),
+        None => why,
+    });
+    if let Ok(Some(Report::Figures(report))) = &report {
+        for (name, message) in &report.errors {
+            log.write(format!("[{name} has had an error: {message}]\n").as_bytes());
+        }
+    }
     judge(result, complaint, report)
 }
 
@@ -129,8 +140,12 @@ fn judge(
         }
         _ if complaint.is_some() => complaint.map(|reason| (Outcome::Failed, reason)),
         Err(reason) => Some((Outcome::Failed, reason)),
-        Ok(Some(Report::Figures(figures))) => {
-            result.measurements = figures;
+        Ok(Some(Report::Figures(report))) => {
+            // Older versions of Google Benchmark have no other way to skip, so the check may pass.
+            let failed =
+                |(name, _)| TestResult { name, outcome: TestOutcome::Failed, seconds: 0.0 };
+            result.tests = report.errors.into_iter().map(failed).collect();
+            result.measurements = report.figures;
             result
                 .measurements
                 .is_empty()

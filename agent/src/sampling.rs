@@ -1,7 +1,8 @@
 //! Launching a bench as often as it takes: alone, or in turns with its base.
 
-use std::time::{Duration, Instant};
+use std::{collections::HashSet, time::Instant};
 
+use itertools::Itertools;
 use kernelyard_figures::{Duel, Samples};
 use kernelyard_matrix::{Bench, CheckResult, Gpu, Measurement, Outcome};
 
@@ -27,37 +28,54 @@ impl<'a> Sampler<'a> {
     }
 
     pub(crate) async fn repeat(mut self, check: &mut Checking<'_>) {
-        while self.done < self.bench.repeat && self.launch(check).await {
+        while self.done < self.bench.repeat && self.has_room(check) && self.launch(check).await {
             self.done += 1;
         }
     }
 
     /// Until each figure is decided, the budget has ended, or a process has failed.
     pub(crate) async fn alternate<'c>(mut self, head: &mut Checking<'c>, base: &mut Checking<'c>) {
-        let start = Instant::now();
-        while self.wants_more(&head.result, &base.result, start.elapsed()) {
-            let (title, most) = (head.result.title(), self.bench.processes);
-            self.outbox.announce(format!("{title}: turn {} of at most {most}", self.done + 1));
-            // Each goes first as often as the other, and in no short period that noise could share.
-            let [first, second] = match self.done.count_ones() % 2 {
-                0 => [&mut *head, &mut *base],
-                _ => [&mut *base, &mut *head],
+        let (start, bench, looks) = (Instant::now(), self.bench, Duel::looks(self.bench));
+        while self.done < bench.processes && self.has_room(head) && self.turn(head, base).await {
+            let is_decided = || {
+                let [head, base] = [&head, &base].map(|it| Samples::new(&it.result.measurements));
+                !Duel { bench, base, head }.is_open()
             };
-            if !self.launch(first).await || !self.launch(second).await {
+            if looks.contains(&self.done) && is_decided() {
                 break;
             }
-            self.done += 1;
+            if start.elapsed() >= bench.budget {
+                stop(head, self.done, "its `budget` had ended");
+                break;
+            }
         }
         if base.result.outcome.is_none() {
             base.result = base.result.clone().ended(Outcome::NotRun, head.result.as_obstacle());
+        } else if let Some(name) = newly_broken(&head.result, &base.result) {
+            let reason = format!("`{name}` has an error, and on the base it has none");
+            head.result = head.result.clone().ended(Outcome::Failed, reason);
         }
     }
 
-    fn wants_more(&self, head: &CheckResult, base: &CheckResult, spent: Duration) -> bool {
-        let [head, base] = [head, base].map(|it| Samples::new(&it.measurements));
+    /// One process of each. Returns whether both have passed.
+    async fn turn<'c>(&mut self, head: &mut Checking<'c>, base: &mut Checking<'c>) -> bool {
+        let (title, most) = (head.result.title(), self.bench.processes);
+        self.outbox.announce(format!("{title}: turn {} of at most {most}", self.done + 1));
+        // Each goes first as often as the other, and in no short period that noise could share.
+        let [first, second] =
+            if self.done.count_ones() % 2 == 0 { [head, base] } else { [base, head] };
+        let have_passed = self.launch(first).await && self.launch(second).await;
+        self.done += 1;
+        have_passed
+    }
+
+    fn has_room(&self, check: &mut Checking) -> bool {
         // Later processes have longer numbers, and may have been throttled.
         let has_room = f64::from(self.done + 1) * self.bulk < 0.9;
-        has_room && Duel { bench: self.bench, base, head }.goal(self.done as usize, spent).is_some()
+        if !has_room {
+            stop(check, self.done, "no more figures could be kept");
+        }
+        has_room
     }
 
     /// Adds one process to the check. Returns whether it has passed.
@@ -65,16 +83,27 @@ impl<'a> Sampler<'a> {
         self.watch.reset();
         let mut one = check.launch().await;
         let conditions = self.watch.conditions();
-        let label = |it: &mut Measurement| {
-            (it.process, it.conditions) = (self.done, conditions.clone());
-        };
+        let label =
+            |it: &mut Measurement| (it.process, it.conditions) = (self.done, conditions.clone());
         one.measurements.iter_mut().for_each(label);
         self.bulk = self.bulk.max(check::bulk(&one));
 
-        let mut measurements = std::mem::take(&mut check.result.measurements);
+        let CheckResult { measurements, tests, seconds, .. } = &mut check.result;
         measurements.append(&mut one.measurements);
-        let seconds = check.result.seconds + one.seconds;
-        check.result = CheckResult { measurements, seconds, ..one };
+        let tests = tests.drain(..).chain(one.tests).unique_by(|it| it.name.clone()).collect();
+        let (measurements, seconds) = (std::mem::take(measurements), *seconds + one.seconds);
+        check.result = CheckResult { measurements, tests, seconds, ..one };
         check.result.outcome == Some(Outcome::Passed)
     }
+}
+
+fn stop(check: &mut Checking, done: u32, why: &str) {
+    check.result.reason = Some(format!("sampling stopped after process {done}, as {why}"));
+}
+
+/// A benchmark that has an error in the head alone, where the base gives a figure.
+fn newly_broken<'a>(head: &'a CheckResult, base: &CheckResult) -> Option<&'a str> {
+    let mut sound: HashSet<_> = base.measurements.iter().map(|it| &it.name).collect();
+    base.tests.iter().for_each(|it| _ = sound.remove(&it.name));
+    head.tests.iter().find(|it| sound.contains(&it.name)).map(|it| it.name.as_str())
 }

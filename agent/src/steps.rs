@@ -78,7 +78,8 @@ impl<'a> Steps<'a> {
             log.listen_to_ptxas();
         }
         let invocation = Invocation::new(spec, at, workbench, self.gpus);
-        let result = CheckResult { on_base: position != at, ..step.pending() };
+        let on_base = position >= self.sides[0].spec.steps.len();
+        let result = CheckResult { on_base, ..step.pending() };
         Checking { position, step, invocation, log, result }
     }
 

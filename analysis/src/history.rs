@@ -1,13 +1,13 @@
 //! Which runs make a history, and reading them for `verdicts` to judge.
 
-use std::collections::BTreeSet;
+use std::collections::HashMap;
 
 use itertools::Itertools;
 use kernelyard_matrix::{
     BadValue, Changes, QuestionKind, RunState, RunSummary, Selector, SinceLast, Threshold,
 };
 use kernelyard_proto::{decode_all, v1};
-use kernelyard_verdicts::{Chronicle, LOOK_BACK, since_last};
+use kernelyard_verdicts::{Chronicle, LOOK_BACK, since_last, wants_kernels};
 use tonic::Status;
 
 use crate::{Analysis, blocking, invalid};
@@ -22,15 +22,19 @@ impl Analysis {
         if own.question != QuestionKind::Plan || own.state == RunState::Running {
             return Ok(SinceLast::default());
         }
-        let (_, others) = self.runs_of(Some(own.project.clone())).await?;
-        let is_earlier = |it: &&RunSummary| {
+        let (_, mut others) = self.runs_of(Some(own.project.clone())).await?;
+        others.retain(|it| {
             (&it.plan, it.state) == (&own.plan, RunState::Finished)
                 && it.id < own.id
                 && it.ended_at <= own.ended_at
-        };
+        });
+        // Another branch is only for the first run of this one to go by.
+        if others.iter().any(|it| it.origin.git_ref == own.origin.git_ref) {
+            others.retain(|it| it.origin.git_ref == own.origin.git_ref);
+        }
         let mut earlier = Vec::new();
-        for id in others.iter().filter(is_earlier).take(LOOK_BACK).map(|it| it.id.to_string()) {
-            earlier.push(match earlier.is_empty() {
+        for id in others.iter().take(LOOK_BACK).map(|it| it.id.to_string()) {
+            earlier.push(match wants_kernels(&run, &earlier) {
                 true => self.coordinator.run_with_kernels(&id).await?,
                 false => self.coordinator.run(&id).await?,
             });
@@ -53,15 +57,13 @@ impl Analysis {
         runs.retain(|run| run.origin.git_ref == git_ref && run.state != RunState::Running);
         runs.truncate(most.unwrap_or(USUAL_RUNS) as usize);
 
-        let (mut chronicle, mut axes) = (Chronicle::default(), BTreeSet::new());
+        let (mut chronicle, mut cells) = (Chronicle::default(), HashMap::new());
         for run in runs.iter().rev() {
             let run = self.coordinator.run(&run.id.to_string()).await?;
-            axes.extend(run.cells.iter().flat_map(|it| it.cell.resolved.keys()).cloned());
             chronicle.add(&run, &only);
+            cells.extend(run.cells.into_iter().map(|it| (it.cell.id.clone(), it.cell)));
         }
-        if let Some(axis) = only.axes().find(|axis| !axes.is_empty() && !axes.contains(*axis)) {
-            return Err(invalid(BadValue::unknown("axis", axis, axes.iter().map(String::as_str))));
-        }
+        only.check_axes(cells.values()).map_err(invalid)?;
         let request = v1::ListAcceptancesRequest { project: project.clone() };
         let accepted = self.coordinator.runs().list_acceptances(request).await?.into_inner();
         let history = chronicle.into_history(decode_all(accepted.acceptances)?);

@@ -195,6 +195,7 @@ CREATE TABLE kernels (
 -- The runs at which the steps in their project's figures are known, and need no more mention.
 CREATE TABLE acceptances (
     run_id      BIGINT PRIMARY KEY REFERENCES runs,
+    series      TEXT   NOT NULL, -- JSON: a list of names
     reason      TEXT   NOT NULL,
     accepted_at BIGINT NOT NULL
 );

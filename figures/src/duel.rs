@@ -4,48 +4,17 @@
 //! wrong is split evenly over the benches, their figures and those looks. So all intervals of a
 //! comparison hold together, whenever its sampling has stopped.
 
-use std::time::Duration;
-
-use indexmap::IndexMap;
 use itertools::Itertools;
-use kernelyard_matrix::{Bench, Better, Contrast, Interval, Measurement, Pace};
+use kernelyard_matrix::{Bench, Better, Contrast, Interval, Pace};
 
-use crate::ranks::{Ranks, Ratio, median};
+use crate::{
+    ranks::{Ranks, Ratio},
+    samples::{Sample, Samples},
+};
 
 /// That any interval of a whole comparison misses its true change.
 const CHANCE: f64 = 0.01;
-const FIRST_LOOK: usize = 8;
-
-/// One side's figures, each with one value for each process that gave it.
-#[derive(Default)]
-pub struct Samples<'a>(IndexMap<(&'a str, &'a str), Sample<'a>>);
-
-struct Sample<'a> {
-    first: &'a Measurement,
-    /// In the order of the processes.
-    values: Vec<f64>,
-}
-
-impl<'a> Samples<'a> {
-    pub fn new(measurements: impl IntoIterator<Item = &'a Measurement>) -> Self {
-        let mut figures = IndexMap::<_, Vec<_>>::new();
-        for it in measurements {
-            figures.entry((it.name.as_str(), it.unit.as_str())).or_default().push(it);
-        }
-        let sample = |mut all: Vec<&'a Measurement>| {
-            all.sort_by_key(|it| it.process);
-            let processes = all.chunk_by(|one, other| one.process == other.process);
-            let values = processes.map(|samples| median(samples.iter().map(|it| it.value)));
-            Sample { first: all[0], values: values.collect() }
-        };
-        Self(figures.into_iter().map(|(key, all)| (key, sample(all))).collect())
-    }
-
-    /// Each figure once, with the median over its processes.
-    pub fn medians(&self) -> impl Iterator<Item = (&'a Measurement, f64)> {
-        self.0.values().map(|it| (it.first, median(it.values.iter().copied())))
-    }
-}
+const FIRST_LOOK: u32 = 8;
 
 pub struct Duel<'a> {
     pub bench: &'a Bench,
@@ -53,79 +22,101 @@ pub struct Duel<'a> {
     pub head: Samples<'a>,
 }
 
-/// A figure as far as it has been judged.
-struct Standing {
-    contrast: Contrast,
-    /// Whether more processes could decide it.
-    is_open: bool,
+/// Where an interval lies, if not across the threshold.
+#[derive(Clone, Copy)]
+enum Shift {
+    Up,
+    Down,
+    Within,
+}
+
+/// What one look has shown of a figure.
+struct Sight {
+    ratio: Ratio,
+    shift: Option<Shift>,
 }
 
 impl Duel<'_> {
-    /// For processes that were launched as [`Self::goal`] asks.
+    /// After how many processes a side to look. Sampling that ends between two takes the place of the later.
+    pub fn looks(bench: &Bench) -> Vec<u32> {
+        let counts = std::iter::successors(Some(FIRST_LOOK), |count| Some(count + count / 2));
+        let most = bench.processes;
+        counts.take_while(|&count| count + count / 8 < most).chain([most]).collect()
+    }
+
+    /// Whether more processes could decide anything more. It is to be asked at the looks alone.
+    pub fn is_open(&self) -> bool {
+        let (looks, mut ranks) = self.terms(Self::looks(self.bench));
+        let mut pairs = self.pairs().filter_map(|(_, pair)| comparable(pair).ok());
+        pairs.any(|sides| self.sight(sides, &looks, &mut ranks).shift.is_none())
+    }
+
     pub fn contrasts(&self) -> Vec<Contrast> {
-        self.judge(&self.looks()).map(|it| it.contrast).collect()
+        self.contrasts_at(Self::looks(self.bench))
     }
 
     /// For processes whose number nobody chose by their figures.
     pub fn contrasts_at_one_look(&self) -> Vec<Contrast> {
-        self.judge(&[usize::MAX]).map(|it| it.contrast).collect()
+        self.contrasts_at(vec![u32::MAX])
     }
 
-    /// How many processes a side to have at the next look, after `done` of them have taken `spent`.
-    /// Nothing, once all is decided or the budget has ended.
-    pub fn goal(&self, done: usize, spent: Duration) -> Option<usize> {
-        let looks = self.looks();
-        let next = *looks.iter().find(|&&look| look > done)?;
-        let is_open = || self.judge(&looks).any(|it| it.is_open);
-        (done == 0 || spent < self.bench.budget && (!looks.contains(&done) || is_open()))
-            .then_some(next)
-    }
-
-    /// A budget that ends between two of them takes the place of the later.
-    fn looks(&self) -> Vec<usize> {
-        let most = self.bench.processes as usize;
-        let counts = std::iter::successors(Some(FIRST_LOOK), |count| Some(count + count / 2));
-        counts.take_while(|&count| count + count / 8 < most).chain([most]).collect()
-    }
-
-    fn judge(&self, looks: &[usize]) -> impl Iterator<Item = Standing> {
-        let only_in_base = self.base.0.keys().filter(|key| !self.head.0.contains_key(*key));
-        let keys = self.head.0.keys().chain(only_in_base).collect_vec();
-        let tests = self.bench.among.max(1) as usize * keys.len() * looks.len();
-        let mut ranks = Ranks::new(CHANCE / tests as f64);
-        keys.into_iter().map(move |key @ &(name, unit)| {
-            let (base, head) = (self.base.0.get(key), self.head.0.get(key));
-            let [base_values, head_values] = [base, head].map(|it| it.map(|it| &it.values));
-            let mut contrast = Contrast {
-                cell: None,
-                bench: None,
-                name: name.to_owned(),
-                unit: unit.to_owned(),
-                outcome: Pace::Undecided,
-                threshold: self.bench.threshold,
-                base: base_values.map(|it| median(it.iter().copied())),
-                head: head_values.map(|it| median(it.iter().copied())),
-                base_processes: base_values.map_or(0, |it| it.len() as u32),
-                head_processes: head_values.map_or(0, |it| it.len() as u32),
-                change: None,
-                interval: None,
-                note: None,
-            };
-            let is_open = match comparable(base, head) {
-                Ok(sides) => decide(&mut contrast, sides, looks, &mut ranks),
-                Err(why) => {
-                    contrast.note = Some(why);
-                    false
+    fn contrasts_at(&self, looks: Vec<u32>) -> Vec<Contrast> {
+        let (looks, mut ranks) = self.terms(looks);
+        let contrast =
+            |((name, unit), pair @ [base, head]): ((&str, &str), [Option<&Sample>; 2])| {
+                let sight = comparable(pair).map(|sides| self.sight(sides, &looks, &mut ranks));
+                let ratio = sight.as_ref().ok().map(|it| it.ratio);
+                let better = head.and_then(|it| it.first.better);
+                let outcome = sight.and_then(|it| it.outcome(better, &mut ranks));
+                Contrast {
+                    cell: None,
+                    bench: None,
+                    name: name.to_owned(),
+                    unit: unit.to_owned(),
+                    outcome: outcome.clone().unwrap_or(Pace::Undecided),
+                    threshold: self.bench.threshold,
+                    base: base.map(Sample::median),
+                    head: head.map(Sample::median),
+                    base_processes: base.map_or(0, |it| it.values.len() as u32),
+                    head_processes: head.map_or(0, |it| it.values.len() as u32),
+                    change: ratio.map(|it| it.estimate - 1.0),
+                    interval: ratio
+                        .and_then(|it| it.interval)
+                        .map(|(low, high)| Interval { low: low - 1.0, high: high - 1.0 }),
+                    note: outcome.err(),
                 }
             };
-            Standing { contrast, is_open }
-        })
+        self.pairs().map(contrast).collect()
+    }
+
+    /// Every figure, as the base and the head have it.
+    fn pairs(&self) -> impl Iterator<Item = ((&str, &str), [Option<&Sample<'_>>; 2])> {
+        let only_in_base = self.base.0.keys().filter(|key| !self.head.0.contains_key(*key));
+        let keys = self.head.0.keys().chain(only_in_base);
+        keys.map(|key| (*key, [self.base.0.get(key), self.head.0.get(key)]))
+    }
+
+    fn terms(&self, looks: Vec<u32>) -> (Vec<u32>, Ranks) {
+        let tests = self.bench.among.max(1) as usize * self.pairs().count() * looks.len();
+        (looks, Ranks::new(CHANCE / tests as f64))
+    }
+
+    /// That of the last look which has decided; or if none has, of the last.
+    fn sight(&self, sides: [&Sample; 2], looks: &[u32], ranks: &mut Ranks) -> Sight {
+        let cuts = looks.iter().rev().map(|&look| sides.map(|it| it.values_after(look)));
+        let cuts = cuts.dedup_by(|one, other| one.map(<[_]>::len) == other.map(<[_]>::len));
+        let sights = cuts.filter(|cut| cut.iter().all(|it| !it.is_empty())).map(|[base, head]| {
+            let ratio = ranks.ratio(base, head);
+            let shift = ratio.interval.and_then(|it| Shift::of(it, self.bench.threshold.factor()));
+            Sight { ratio, shift }
+        });
+        let nothing = Sight { ratio: Ratio { estimate: 1.0, interval: None }, shift: None };
+        sights.find_or_first(|it| it.shift.is_some()).unwrap_or(nothing)
     }
 }
 
 fn comparable<'s, 'a>(
-    base: Option<&'s Sample<'a>>,
-    head: Option<&'s Sample<'a>>,
+    [base, head]: [Option<&'s Sample<'a>>; 2],
 ) -> Result<[&'s Sample<'a>; 2], String> {
     let sides = [base.ok_or("only the head has it")?, head.ok_or("only the base has it")?];
     match sides.map(|it| &it.first.conditions.hardware) {
@@ -139,68 +130,45 @@ fn comparable<'s, 'a>(
     }
 }
 
-/// Goes by the last look that has decided, if any has. Returns whether none has.
-fn decide(
-    contrast: &mut Contrast,
-    sides: [&Sample; 2],
-    looks: &[usize],
-    ranks: &mut Ranks,
-) -> bool {
-    let most = sides[0].values.len().max(sides[1].values.len());
-    let factor = contrast.threshold.factor();
-    let mut ratios =
-        looks.iter().map(|&look| look.min(most)).dedup().collect_vec().into_iter().rev().map(
-            |look| {
-                let [base, head] = sides.map(|it| &it.values[..look.min(it.values.len())]);
-                let ratio = ranks.ratio(base, head);
-                let shift = ratio.interval.and_then(|(low, high)| match () {
-                    () if low > factor => Some(Shift::Up),
-                    () if high * factor < 1.0 => Some(Shift::Down),
-                    () => (high <= factor && low * factor >= 1.0).then_some(Shift::None),
-                });
-                (ratio, shift)
-            },
-        );
-    let last = ratios.next().expect("there is a look");
-    let (Ratio { estimate, interval }, shift) =
-        if last.1.is_some() { last } else { ratios.find(|it| it.1.is_some()).unwrap_or(last) };
-
-    contrast.change = Some(estimate - 1.0);
-    contrast.interval = interval.map(|(low, high)| Interval { low: low - 1.0, high: high - 1.0 });
-    let outcome = match (shift, sides[1].first.better) {
-        (Some(Shift::None), _) => Ok(Pace::Same),
-        (Some(Shift::Up), Some(Better::Lower)) | (Some(Shift::Down), Some(Better::Higher)) => {
-            Ok(Pace::Slower)
+impl Shift {
+    fn of((low, high): (f64, f64), factor: f64) -> Option<Self> {
+        if low > factor {
+            Some(Self::Up)
+        } else if high * factor < 1.0 {
+            Some(Self::Down)
+        } else {
+            (high <= factor && low * factor >= 1.0).then_some(Self::Within)
         }
-        (Some(_), Some(_)) => Ok(Pace::Faster),
-        (Some(_), None) => {
-            Err("it has changed, and no `better` says whether for the worse".to_owned())
-        }
-        (None, _) if interval.is_some() => {
-            Err("its interval reaches across the threshold".to_owned())
-        }
-        (None, _) => Err(format!(
-            "so few processes cannot tell a change, however large, from the noise between processes; it takes {} a side",
-            ranks.least()
-        )),
-    };
-    match outcome {
-        Ok(outcome) => contrast.outcome = outcome,
-        Err(why) => contrast.note = Some(why),
     }
-    shift.is_none()
 }
 
-/// Of a figure, by more than the threshold.
-#[derive(Clone, Copy)]
-enum Shift {
-    Up,
-    Down,
-    None,
+impl Sight {
+    /// Or why it is undecided.
+    fn outcome(&self, better: Option<Better>, ranks: &mut Ranks) -> Result<Pace, String> {
+        match (self.shift, better) {
+            (Some(Shift::Within), _) => Ok(Pace::Same),
+            (Some(Shift::Up), Some(Better::Lower)) | (Some(Shift::Down), Some(Better::Higher)) => {
+                Ok(Pace::Slower)
+            }
+            (Some(_), Some(_)) => Ok(Pace::Faster),
+            (Some(_), None) => {
+                Err("it has changed, and no `better` says whether for the worse".to_owned())
+            }
+            (None, _) if self.ratio.interval.is_some() => {
+                Err("its interval reaches across the threshold".to_owned())
+            }
+            (None, _) => Err(format!(
+                "so few processes cannot tell a change, however large, from the noise between processes; it takes {} a side",
+                ranks.least()
+            )),
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use kernelyard_matrix::Measurement;
+
     use super::*;
 
     /// With a little noise that is the same on every call.
@@ -245,15 +213,15 @@ mod tests {
     }
 
     #[test]
-    fn sampling_ends_when_all_is_decided_or_the_budget_is_spent() {
+    fn it_is_open_until_every_figure_is_decided() {
         let bench = Bench { processes: 30, ..Bench::default() };
-        let goal = |level, done, minutes: u64| {
-            let [base, head] = [1.0, level].map(|it| side("a", it, Some(Better::Lower), done));
-            duel(&bench, &base, &head).goal(done as usize, Duration::from_secs(minutes * 60))
+        assert_eq!(Duel::looks(&bench), [8, 12, 18, 30]);
+        let is_open = |level| {
+            let [base, head] =
+                [1.0, level].map(|it| [side("a", 1.0, None, 12), side("b", it, None, 12)].concat());
+            duel(&bench, &base, &head).is_open()
         };
-        assert_eq!([goal(1.0, 0, 99), goal(1.0, 5, 0), goal(1.0, 8, 0)], [Some(8), Some(8), None]);
-        assert_eq!([goal(1.02, 8, 0), goal(1.02, 18, 0)], [Some(12), Some(30)]);
-        assert_eq!([goal(1.02, 30, 0), goal(1.02, 9, 30)], [None, None]);
+        assert_eq!([1.0, 1.02, 1.1].map(is_open), [false, true, false]);
     }
 
     #[test]
@@ -273,7 +241,7 @@ mod tests {
             let found = contrast(&base, &head);
             assert_eq!(found.outcome, Pace::Undecided);
             assert!(found.note.unwrap().starts_with(note));
-            assert_eq!(duel(&Bench::default(), &base, &head).goal(8, Duration::ZERO), None);
+            assert!(!duel(&Bench::default(), &base, &head).is_open());
         }
     }
 

@@ -5,15 +5,19 @@
 mod duel;
 mod formats;
 mod numbers;
+mod order;
 mod ranks;
+mod samples;
 mod sheet;
 mod table;
+mod text;
 mod units;
 
 pub use crate::{
-    duel::{Duel, Samples},
-    formats::{MAX_REPORT_BYTES, guess_format, read, text},
+    duel::Duel,
+    formats::{Report, read},
     ranks::median,
-    table::{HistoryTable, MAX_TABLE_BYTES},
+    samples::Samples,
+    table::HistoryTable,
     units::Quantity,
 };

@@ -11,13 +11,19 @@ pub(crate) struct Notation {
     /// Whether some number can only be read with a point, and with a comma.
     shown: [bool; 2],
     has_whole: bool,
+    /// Whether its numbers are compared with none but each other.
+    stands_alone: bool,
 }
 
 const MARKS: [char; 2] = ['.', ','];
 
 impl Notation {
     pub(crate) fn new(usual: char) -> Self {
-        Self { usual, shown: [false; 2], has_whole: false }
+        Self { usual, shown: [false; 2], has_whole: false, stands_alone: false }
+    }
+
+    pub(crate) fn standing_alone(self) -> Self {
+        Self { stands_alone: true, ..self }
     }
 
     /// Every field must have been seen before any is read.
@@ -42,7 +48,9 @@ impl Notation {
             [true, false] => Ok(point),
             [false, true] => Ok(comma),
             // If all have the mark, they keep their proportions whatever it is.
-            [false, false] if field.contains(self.usual) || !self.has_whole => {
+            [false, false]
+                if field.contains(self.usual) || self.stands_alone && !self.has_whole =>
+            {
                 Ok(if field.contains('.') { point } else { comma })
             }
             _ => Err(format!(
@@ -76,7 +84,7 @@ mod tests {
     use super::*;
 
     fn column(usual: char, fields: &[&str]) -> Result<Vec<f64>, String> {
-        let mut notation = Notation::new(usual);
+        let mut notation = Notation::new(usual).standing_alone();
         fields.iter().for_each(|field| notation.see(field));
         fields.iter().map(|field| notation.read(field)).collect()
     }
@@ -97,6 +105,7 @@ mod tests {
         let complaint = |usual, fields| column(usual, fields).unwrap_err();
         assert!(complaint(',', &["987", "1.234"]).starts_with("`1.234` could be 1.234 or 1234;"));
         assert!(complaint('.', &["1.5", "2,5", "1,234"]).starts_with("`1,234` could be"));
+        assert!(Notation::new('.').read("1,234").unwrap_err().contains("could be"));
         for bad in [&["NaN"], &["1e999"], &["1,2,3"], &["12 ms"], &[""]] {
             assert!(complaint('.', bad).contains("is not a finite number"));
         }

@@ -23,6 +23,7 @@ fn nth(values: &mut [f64], place: usize) -> f64 {
     *values.select_nth_unstable_by(place, f64::total_cmp).1
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Ratio {
     pub estimate: f64,
     /// Absent if even samples that do not overlap could be so by chance.

@@ -1,14 +1,17 @@
 //! A history that was kept elsewhere, as a table of `series,run,value`.
 
-use std::collections::{BTreeSet, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    io::Read,
+};
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use itertools::Itertools;
-use kernelyard_matrix::RunLabel;
+use kernelyard_matrix::{Better, RunLabel};
 
-use crate::{median, sheet::Sheet};
+use crate::{median, order::Order, sheet::Sheet, text, units::normalise};
 
-pub const MAX_TABLE_BYTES: u64 = 256 << 20;
+const MAX_TABLE_BYTES: u64 = 256 << 20;
 /// What spreadsheets, R and pandas write where a run gave no figure.
 const GAPS: [&str; 7] = ["", "-", "na", "n/a", "#n/a", "nan", "null"];
 
@@ -22,27 +25,32 @@ pub struct HistoryTable {
     pub series: Series,
     /// The runs that have something in the column `accepted`, with that.
     pub accepted: Vec<(usize, String)>,
-    /// The lines that have no value.
-    pub gaps: Vec<u64>,
+    /// Of the series that have one, with what it says of them.
+    pub units: HashMap<String, (String, Option<Better>)>,
+    /// What has been assumed, or left out.
+    pub warnings: Vec<String>,
 }
 
 impl HistoryTable {
-    pub fn read(text: &str) -> Result<Self, String> {
-        let sheet = Sheet::with_header(text, ["series", "run", "value", "accepted"])?.ok_or(
-            "it has no header; its first line must name the columns series, run and value",
-        )?;
-        let notation = sheet.notation();
-        let (mut runs, mut accepted, mut gaps) =
-            (IndexSet::<String>::new(), Vec::new(), Vec::new());
-        let mut series = Series::new();
+    pub fn read(file: impl Read) -> Result<Self, String> {
+        let text = &text::strictly(text::bytes(file, MAX_TABLE_BYTES)?)?;
+        let sheet = Sheet::with_header(text, ["series", "run", "value", "unit", "accepted"])?
+            .ok_or(
+                "it has no header; its first line must name the columns series, run and value",
+            )?;
+        let notation = sheet.notation().standing_alone();
+        let (mut runs, mut series, mut units) = (IndexMap::new(), Series::new(), HashMap::new());
+        let (mut accepted, mut gaps) = (Vec::new(), Vec::new());
         for row in sheet.rows() {
             let row = row?;
-            let [name, run, value, reason] = row.fields();
+            let [name, run, value, unit, reason] = row.fields();
             if name.is_empty() || run.is_empty() {
                 let lacking = if name.is_empty() { "series" } else { "run" };
                 return Err(row.blame(format!("it names no {lacking}")));
             }
-            let run = runs.get_index_of(run).unwrap_or_else(|| runs.insert_full(run.into()).0);
+            let run = runs
+                .get_index_of(run)
+                .unwrap_or_else(|| runs.insert_full(run.to_owned(), row.line).0);
             if !["", "0", "no", "false"].iter().any(|it| it.eq_ignore_ascii_case(reason)) {
                 accepted.push((run, reason.to_owned()));
             }
@@ -50,75 +58,54 @@ impl HistoryTable {
                 gaps.push(row.line);
                 continue;
             }
-            let value = notation.read(value).map_err(|why| row.blame(why))?;
+            let mut value = notation.read(value).map_err(|why| row.blame(why))?;
+            if !unit.is_empty() {
+                let normal = normalise(value, unit);
+                let (usual, _) =
+                    units.entry(name.to_owned()).or_insert((normal.unit.clone(), normal.better));
+                if *usual != normal.unit || !normal.value.is_finite() {
+                    return Err(row.blame(format!(
+                        "{value} {unit} cannot be put in {usual}, the unit of `{name}`"
+                    )));
+                }
+                value = normal.value;
+            }
             series.entry(name.to_owned()).or_default().push((run, value));
         }
         if series.is_empty() {
             return Err("it has no row with a value".to_owned());
         }
 
-        let labels = labels(runs);
-        let runs = in_order(&labels, &series)?;
-        let place = |run: usize| runs.get_index_of(&labels[run]).expect("each run has a place");
-        series.values_mut().flatten().for_each(|(run, _)| *run = place(*run));
-        accepted.iter_mut().for_each(|(run, _)| *run = place(*run));
+        let listed = series.values().map(|points| points.iter().map(|(run, _)| *run).collect());
+        let Order { runs, places, is_of_rows } = Order::of(&runs, listed)?;
+        series.values_mut().flatten().for_each(|(run, _)| *run = places[*run]);
+        accepted.iter_mut().for_each(|(run, _)| *run = places[*run]);
         let mut series = merge_spellings(series);
-        for points in series.values_mut() {
-            points.sort_by_key(|(run, _)| *run);
-            let samples = points.chunk_by(|one, other| one.0 == other.0);
-            *points = samples.map(|it| (it[0].0, median(it.iter().map(|it| it.1)))).collect();
-        }
-        Ok(Self { runs: runs.into_iter().collect(), series, accepted, gaps })
+        let repeated = merge_samples(&mut series);
+        let warnings = [
+            gaps.first().map(|line| format!("line {line} has no value; {} such are left out", gaps.len())),
+            is_of_rows.then(|| format!("the runs are taken in the order of the rows, with `{}` as the oldest", runs[0])),
+            repeated.map(|(name, run)| format!(
+                "`{name}` has several rows for run {}; such rows count as their median, whatever other columns say", runs[run]
+            )),
+        ];
+        let (runs, warnings) =
+            (runs.into_iter().collect(), warnings.into_iter().flatten().collect());
+        Ok(Self { runs, series, accepted, units, warnings })
     }
 }
 
-/// Numbers, if all of them are. A spreadsheet may have made 7 into `7.0`, or 1007 into `1,007`.
-fn labels(runs: IndexSet<String>) -> Vec<RunLabel> {
-    let whole = |run: &String| {
-        let digits = run.split_once(['.', ',']).map_or(run.clone(), |(whole, rest)| match rest {
-            "0" | "00" => whole.to_owned(),
-            _ if rest.len() == 3 && !whole.starts_with('0') => format!("{whole}{rest}"),
-            _ => String::new(),
-        });
-        digits.parse().ok().map(RunLabel::Number)
-    };
-    let numbers: Option<_> = runs.iter().map(whole).collect();
-    numbers.unwrap_or_else(|| runs.into_iter().map(RunLabel::Text).collect())
-}
-
-/// Numbers and ISO dates have an order of their own. Other names have that of each series' rows.
-fn in_order(labels: &[RunLabel], series: &Series) -> Result<IndexSet<RunLabel>, String> {
-    let is_date = |text: &str| {
-        text.bytes()
-            .take(10)
-            .map(|it| if it.is_ascii_digit() { b'0' } else { it })
-            .eq(*b"0000-00-00")
-    };
-    if labels.iter().all(|label| !matches!(label, RunLabel::Text(text) if !is_date(text))) {
-        return Ok(labels.iter().cloned().sorted().collect());
+/// Sorts each series, and leaves it one value for each run. Returns the first that had more.
+fn merge_samples(series: &mut Series) -> Option<(String, usize)> {
+    let mut repeated = None;
+    for (name, points) in series {
+        points.sort_by_key(|(run, _)| *run);
+        let samples = || points.chunk_by(|one, other| one.0 == other.0);
+        repeated = repeated
+            .or_else(|| samples().find(|it| it.len() > 1).map(|it| (name.clone(), it[0].0)));
+        *points = samples().map(|it| (it[0].0, median(it.iter().map(|it| it.1)))).collect();
     }
-    let pairs =
-        series.values().flat_map(|it| it.iter().map(|(run, _)| *run).unique().tuple_windows());
-    let pairs: Vec<(usize, usize)> = pairs.unique().collect();
-    let mut waits_for = pairs.iter().counts_by(|&(_, later)| later);
-    let followers = pairs.into_iter().into_group_map();
-    let mut ready: BTreeSet<_> =
-        (0..labels.len()).filter(|run| !waits_for.contains_key(run)).collect();
-    let mut order = IndexSet::new();
-    while let Some(run) = ready.pop_first() {
-        order.insert(labels[run].clone());
-        for &later in followers.get(&run).into_iter().flatten() {
-            if *waits_for.entry(later).and_modify(|count| *count -= 1).or_default() == 0 {
-                ready.insert(later);
-            }
-        }
-    }
-    match labels.iter().find(|label| !order.contains(*label)) {
-        None => Ok(order),
-        Some(run) => Err(format!(
-            "the series do not agree on the order of the runs around `{run}`; sort the rows with the oldest first, or number the runs"
-        )),
-    }
+    repeated
 }
 
 /// Names that differ in letter case alone are one series, unless some run has both.
@@ -143,7 +130,7 @@ mod tests {
     use super::*;
 
     fn read(text: &str) -> Result<HistoryTable, String> {
-        HistoryTable::read(&crate::text(text.as_bytes(), MAX_TABLE_BYTES)?)
+        HistoryTable::read(text.as_bytes())
     }
 
     #[test]
@@ -156,7 +143,8 @@ mod tests {
             "series\trun\tvalue\rgemm\t9\t1,234.5\rgemm\t10\t.25\rseries\trun\tvalue\rgemm\t11\t3e0\t\r",
             "series,run,value\ngemm,9,1234.5\ngemm,10,0.25\ngemm,11,2\ngemm,11,3\ngemm,11,70\n",
         ] {
-            assert_eq!(read(saved).as_ref(), Ok(&clean), "{saved}");
+            let table = read(saved).unwrap();
+            assert_eq!((&table.runs, &table.series), (&clean.runs, &clean.series), "{saved}");
         }
     }
 
@@ -171,6 +159,8 @@ mod tests {
             ("series,run,value\ngemm,,2\n", "line 2: it names no run"),
             ("series;run;value\na;1;987\na;2;1.002\n", "line 3: `1.002` could be 1.002 or 1002"),
             ("series,run,value\na,x,1\na,y,1\nb,y,1\nb,x,1", "the series do not agree"),
+            ("series,run,value\na,1,1\na,2,1\na,Average,1", "line 4: `Average` is no whole number"),
+            ("series,run,value,unit\na,1,1,s\na,2,1,B", "line 3: 1 B cannot be put in s"),
             ("series,run,value\na,1,fast\n", "line 2: `fast` is not a finite number"),
         ];
         for (text, start) in cases {
@@ -185,7 +175,16 @@ mod tests {
             "series,run,value\nx,c,1\nx,e,1\ny,a,1\ny,b,1\ny,c,1\nX,c,1\nX,d,NaN\nz,d,1\nz,e,1";
         let table = read(table).unwrap();
         assert_eq!(table.runs.iter().join(""), "abcde");
-        assert_eq!((table.series.keys().join(""), table.gaps), ("xXyz".into(), vec![8]));
+        assert_eq!(table.series.keys().join(""), "xXyz");
+        assert!(
+            table.warnings[0].starts_with("line 8 has no value")
+                && table.warnings[1].ends_with("`a` as the oldest")
+        );
+        let counted = read("series,run,value,unit\na,build-10,1.5,ms\na,build-9,1500,us").unwrap();
+        assert_eq!(
+            (counted.runs.iter().join(" "), &counted.series["a"]),
+            ("build-9 build-10".into(), &vec![(0, 0.0015), (1, 0.0015)])
+        );
         let dated = read("series,run,value\na,2026-02-01,1\na,2026-01-31,2").unwrap();
         assert_eq!(dated.series["a"], [(0, 2.0), (1, 1.0)]);
     }

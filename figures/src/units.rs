@@ -5,7 +5,7 @@ use std::fmt;
 use kernelyard_matrix::Better;
 
 /// With their seconds, as a fraction: 1500 us is then 0.0015 s to the last digit.
-const TIMES: [(&str, f64, f64); 7] = [
+const TIMES: [(&str, f64, f64); 8] = [
     ("s sec secs second seconds", 1.0, 1.0),
     ("ms msec msecs millisecond milliseconds", 1.0, 1e3),
     ("us µs μs usec usecs microsecond microseconds", 1.0, 1e6),
@@ -13,10 +13,11 @@ const TIMES: [(&str, f64, f64); 7] = [
     ("ps picosecond picoseconds", 1.0, 1e12),
     ("min mins minute minutes", 60.0, 1.0),
     ("h hr hour hours", 3600.0, 1.0),
+    ("day days", 86_400.0, 1.0),
 ];
 
 /// What can take a prefix: each as it is kept, and as it may be spelt.
-const COUNTS: [(&str, &str); 9] = [
+const COUNTS: [(&str, &str); 10] = [
     ("B", "b byte bytes"),
     ("bit", "bit bits"),
     ("FLOP", "flop flops"),
@@ -24,6 +25,7 @@ const COUNTS: [(&str, &str); 9] = [
     ("item", "item items elem elems element elements"),
     ("sample", "sample samples"),
     ("token", "tok token tokens"),
+    ("pixel", "pix pixel pixels"),
     ("cycle", "cycle cycles"),
     ("Hz", "hz"),
 ];
@@ -42,23 +44,23 @@ pub(crate) fn normalise(value: f64, unit: &str) -> Normal {
         Some((top, bottom)) => (top.trim(), Some(bottom.trim())),
         None => per_second(&unit).map_or((unit.as_str(), None), |top| (top, Some("s"))),
     };
+    // Such as `ns/day`, which is a simulation's speed and no cost.
+    if time(top).and(bottom.and_then(time)).is_some() {
+        return Normal { value, unit, better: None };
+    }
     let (value, top, better) = match (time(top), count(top)) {
         (Some((times, over)), _) => (value * times / over, "s", Some(Better::Lower)),
         (_, Some((factor, "Hz"))) => (value * factor, "Hz", Some(Better::Higher)),
-        (_, Some((factor, name @ ("B" | "cycle")))) => (value * factor, name, Some(Better::Lower)),
+        (_, Some((factor, "cycle"))) => (value * factor, "cycle", Some(Better::Lower)),
         (_, Some((factor, name))) => (value * factor, name, None),
         (None, None) => (value, top, None),
     };
     let (value, unit, better) = match (bottom, bottom.and_then(time)) {
         (None, _) => (value, top.to_owned(), better),
         (_, Some((times, over))) => {
-            (value * over / times, format!("{top}/s"), (top != "s").then_some(Better::Higher))
+            (value * over / times, format!("{top}/s"), Some(Better::Higher))
         }
-        // Bytes for each cycle are a rate, and for each item a cost.
-        (Some(bottom), None) => {
-            let is_cost = ["s", "cycle"].contains(&top);
-            (value, format!("{top}/{bottom}"), better.filter(|_| is_cost))
-        }
+        (Some(bottom), None) => (value, format!("{top}/{bottom}"), better),
     };
     Normal { value, unit, better }
 }
@@ -76,12 +78,13 @@ fn per_second(word: &str) -> Option<&str> {
         |ending: &str, rest: usize| lower.ends_with(ending) && word.len() <= ending.len() + rest;
     match lower.as_str() {
         _ if !word.is_ascii() => None,
-        "fps" => Some("frame"),
+        "fps" => return Some("frame"),
+        "qps" => return Some("query"),
         _ if has("flops", 1) || has("ops", 1) && lower != "ops" => Some(word),
         _ if has("bps", 2) => Some(&word[..word.len() - 2]),
         _ => None,
     }
-    .filter(|top| *top == "frame" || count(top).is_some())
+    .filter(|top| count(top).is_some())
 }
 
 fn count(word: &str) -> Option<(f64, &'static str)> {
@@ -148,7 +151,7 @@ mod tests {
             ("Mb/s", "1500000000 bit/s higher"),
             ("Mbps", "1500000000 bit/s higher"),
             ("MBps", "1500000000 B/s higher"),
-            ("kB", "1500000 B lower"),
+            ("kB", "1500000 B ?"),
             ("MFLOPS", "1500000000 FLOP/s higher"),
             ("MFlop/s", "1500000000 FLOP/s higher"),
             ("MOPS", "1500000000 op/s higher"),
@@ -159,6 +162,8 @@ mod tests {
             ("MHz", "1500000000 Hz higher"),
             ("cycles/elem", "1500 cycle/elem lower"),
             ("B/cycle", "1500 B/cycle ?"),
+            ("ns/day", "1500 ns/day ?"),
+            ("QPS", "1500 query/s higher"),
             ("hops", "1500 hops ?"),
             ("%", "1500 % ?"),
             ("é", "1500 é ?"),

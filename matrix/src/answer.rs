@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, CellId, Comparison, spelling::words};
+use crate::{Cause, CellId, Comparison, Contrast, spelling::words};
 
 words! {
     /// What a run asks.
@@ -58,6 +58,8 @@ pub struct Conclusions {
     pub findings: Vec<Culprit>,
     pub boundaries: Vec<Boundary>,
     pub skipped: Vec<Detour>,
+    /// Each GPU that is slower than its siblings, against the middle one of them.
+    pub laggards: Vec<Contrast>,
     pub comparison: Option<Comparison>,
     /// Why there is no finding, no boundary, or nothing to compare.
     pub note: Option<String>,

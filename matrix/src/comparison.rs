@@ -9,7 +9,7 @@ words! {
     pub enum Pace { Same, Faster, Undecided, Slower }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Comparison {
     /// Absent for files.
     pub base: Option<Origin>,
@@ -17,14 +17,43 @@ pub struct Comparison {
     pub outcome: Option<Pace>,
     pub benchmarks: Vec<Contrast>,
     pub kernels: Vec<KernelChange>,
-    /// How many kernels were compared.
+    /// How many kernels both sides have.
     pub kernel_count: u32,
+    /// What has been left out, and why.
+    pub notes: Vec<String>,
 }
 
 impl Comparison {
     pub fn of(benchmarks: Vec<Contrast>) -> Self {
         let outcome = benchmarks.iter().map(|it| it.outcome).max();
-        Self { base: None, outcome, benchmarks, kernels: Vec::new(), kernel_count: 0 }
+        Self { outcome, benchmarks, ..Self::default() }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.outcome = self.outcome.max(other.outcome);
+        self.benchmarks.extend(other.benchmarks);
+        self.kernels.extend(other.kernels);
+        self.kernel_count += other.kernel_count;
+        let new: Vec<_> = other.notes.into_iter().filter(|it| !self.notes.contains(it)).collect();
+        self.notes.extend(new);
+    }
+
+    /// Why it could not have shown a slowdown, had there been one.
+    pub fn blindness(&self) -> Option<&'static str> {
+        let lacks_direction = |it: &Contrast| {
+            let factor = it.threshold.factor();
+            let is_beyond = |it: Interval| it.low + 1.0 > factor || (it.high + 1.0) * factor < 1.0;
+            it.outcome == Pace::Undecided && it.interval.is_some_and(is_beyond)
+        };
+        if self.benchmarks.iter().any(lacks_direction) {
+            Some("a figure has changed, and it is not known whether for the worse")
+        } else if !self.benchmarks.is_empty()
+            && self.benchmarks.iter().all(|it| it.interval.is_none())
+        {
+            Some("no figure could be judged")
+        } else {
+            None
+        }
     }
 
     pub fn has_regressed(&self) -> bool {
@@ -86,7 +115,7 @@ pub struct Difference {
     pub cell: CellId,
     /// The run in which it was otherwise.
     pub against: RunId,
-    pub change: Turn,
+    pub kind: DifferenceKind,
     /// Such as `compile` or `bench saxpy`.
     pub check: String,
     /// With neither, it is about the cell.
@@ -99,5 +128,5 @@ pub struct Difference {
 }
 
 words! {
-    pub enum Turn { NewlyFailing, Slower, Flaky, Fixed, Faster }
+    pub enum DifferenceKind { NewlyFailing, Slower, Missing, Flaky, Fixed, Faster }
 }

@@ -54,7 +54,7 @@ pub struct ChangeFinding {
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Movement {
-    /// `commit`, `source`, `toolkit`, `driver`, `compiler`, `cmake`, `package`, `node` or `throttling`.
+    /// `commit`, `source`, `toolkit`, `driver`, `compiler`, `cmake`, `package`, `node`, `gpu` or `throttling`.
     pub what: String,
     pub from: String,
     pub to: String,
@@ -81,6 +81,8 @@ impl fmt::Display for RunLabel {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Acceptance {
     pub run: RunId,
+    /// Those of its finding. Others count too if they are in that run.
+    pub series: Vec<String>,
     pub reason: String,
     pub accepted_at: Timestamp,
 }

@@ -63,6 +63,11 @@ pub struct JobSpec {
 }
 
 impl JobSpec {
+    /// With those of its base.
+    pub fn all_secrets(&self) -> impl Iterator<Item = &String> {
+        self.secrets.iter().chain(self.base.iter().flat_map(|base| &base.secrets))
+    }
+
     /// Its checks, yet to be done: its own, and then the base's.
     pub fn checks(&self) -> Vec<CheckResult> {
         let of_base = self.base.iter().flat_map(|base| &base.steps);

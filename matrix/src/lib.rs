@@ -49,7 +49,7 @@ pub use answer::{Boundary, Conclusions, Culprit, Detour, QuestionKind};
 pub use bench::{Bench, FigurePattern, Threshold};
 pub use cell::{Axes, Cell, CellId};
 pub use comparison::{
-    Comparison, Contrast, Difference, Interval, KernelChange, Pace, SinceLast, Turn,
+    Comparison, Contrast, Difference, DifferenceKind, Interval, KernelChange, Pace, SinceLast,
 };
 pub use covering::Cover;
 pub use diagnosis::{Cause, Change, Cure, Diagnosis};

@@ -46,30 +46,39 @@ pub struct PlannedCell {
     pub allow_failure: Option<String>,
     /// Why a version could not be pinned. Such a cell ends in `error` without reaching an agent.
     pub unpinned: Option<String>,
-    /// In a comparison: the source of the base, and this cell as the base has it.
-    pub base: Option<Box<(String, PlannedCell)>>,
+    /// Set in a comparison.
+    pub base: Option<Box<Base>>,
+}
+
+/// A cell as the base of a comparison has it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Base {
+    source: String,
+    cell: PlannedCell,
 }
 
 impl PlannedCell {
     /// This cell with `base` beside it. Of their tests and benches, the benches that both have are left.
     pub fn against(mut self, mut base: Self, source: &str) -> Self {
-        let is_build = |step: &Step| step.check.job_kind() == JobKind::Build;
-        let mut theirs: Vec<_> = base.steps.extract_if(.., |step| !is_build(step)).collect();
-        self.steps.retain(|own| {
-            let is_twin = |it: &Step| (it.check, &it.label) == (Check::Bench, &own.label);
-            let twin = theirs.iter().position(is_twin).filter(|_| own.check == Check::Bench);
-            base.steps.extend(twin.map(|at| Step { gpus: own.gpus, ..theirs.remove(at) }));
-            is_build(own) || twin.is_some()
+        let on_device = |step: &mut Step| step.check.job_kind() == JobKind::Device;
+        let [own, mut theirs] = [&mut self, &mut base].map(|it| {
+            it.steps.extract_if(.., on_device).filter(|it| it.check == Check::Bench).collect_vec()
         });
         // It is the head that has to answer for what it resolves.
         base.steps.iter_mut().for_each(|step| step.audit = None);
+        for bench in own {
+            if let Some(at) = theirs.iter().position(|it| it.label == bench.label) {
+                base.steps.push(Step { gpus: bench.gpus, ..theirs.remove(at) });
+                self.steps.push(bench);
+            }
+        }
 
         self.needs.add(&base.needs);
         let count = self.steps.iter().map(|step| step.gpus).max().unwrap_or(0);
         self.needs.gpus = self.needs.gpus.filter(|_| count > 0).map(|it| GpuNeed { count, ..it });
-        self.secrets = self.secrets.iter().merge(&base.secrets).dedup().cloned().collect();
+
         self.unpinned = self.unpinned.or(base.unpinned.take());
-        Self { base: Some((source.to_owned(), base).into()), ..self }
+        Self { base: Some(Base { source: source.to_owned(), cell: base }.into()), ..self }
     }
 
     /// The job that makes the build tree. It exists even if both of its checks are skipped.
@@ -101,7 +110,7 @@ impl PlannedCell {
                 .cloned()
                 .collect(),
             gpus: self.needs.gpus.clone().filter(|_| on_device),
-            base: self.base.as_deref().map(|(source, base)| base.job(kind, source).into()),
+            base: self.base.as_ref().map(|base| base.cell.job(kind, &base.source).into()),
         }
     }
 }

@@ -94,6 +94,8 @@ words! {
 pub struct CellResult {
     #[serde(flatten)]
     pub cell: Cell,
+    /// Equal for cells that did the very same on the same source, in whatever run.
+    pub work: String,
     /// Absent until every check has ended.
     pub outcome: Option<CellOutcome>,
     /// Why the cell did not pass.
@@ -113,6 +115,7 @@ impl CellResult {
         let deciding = deciding.flatten();
         Self {
             cell,
+            work: String::new(),
             outcome,
             reason: deciding.and_then(|check| check.reason.clone()),
             diagnosis: deciding.and_then(|check| check.diagnosis.clone()),

@@ -10,7 +10,7 @@ pub use codec::{Malformed, Numbered, decode_all, encode_all, required};
 pub use connection::{BadAddress, Connection, Credentials, describe, is_transient, persist};
 
 /// The version of the link that this build speaks.
-pub const PROTOCOL: u32 = 1;
+pub const PROTOCOL: u32 = 2;
 
 /// A check's log keeps this much of its beginning, and of its end.
 pub const LOG_HEAD_BYTES: usize = 8 << 20;

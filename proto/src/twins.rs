@@ -59,7 +59,7 @@ twin_enums! {
     JobKind { Build, Device }
     QuestionKind { Plan, Blame, Bisect, Compare }
     Pace { Same, Faster, Undecided, Slower }
-    Turn { NewlyFailing, Slower, Flaky, Fixed, Faster }
+    DifferenceKind { NewlyFailing, Slower, Missing, Flaky, Fixed, Faster }
     Priority { Low, Normal, High }
     Standing { Idle, Busy, Draining, Drained, Quarantined, Offline, ShortOfDisk }
     Role { Admin, Submit, Read, Agent }
@@ -98,7 +98,7 @@ twin_structs! {
     }
     Conclusions {
         builds, reused, findings: Vec<Twin>, boundaries: Vec<Twin>, skipped: Vec<Twin>,
-        comparison: Option<Twin>, note,
+        laggards: Vec<Twin>, comparison: Option<Twin>, note,
     }
     Culprit {
         when: Vec<Special>, cause: Text, confirmed, summary, cells, seen, example: Special,
@@ -113,13 +113,13 @@ twin_structs! {
     }
     Origin { source, git_ref, commit, dirty }
     CellResult {
-        cell: Required<Twin>, outcome: Option<Number>, reason, diagnosis: Option<Twin>,
+        cell: Required<Twin>, work, outcome: Option<Number>, reason, diagnosis: Option<Twin>,
         allow_failure, checks: Vec<Twin>, facts: Required<Twin>, activity: Option<Twin>,
     }
 
     Comparison {
         base: Option<Twin>, outcome: Option<Number>, benchmarks: Vec<Twin>, kernels: Vec<Twin>,
-        kernel_count,
+        kernel_count, notes,
     }
     Contrast {
         cell: Option<Special>, bench, name, unit, outcome: Number, threshold: Text, base, head,
@@ -129,7 +129,7 @@ twin_structs! {
     KernelChange { cell: Special, worse, before: Option<Twin>, after: Required<Twin> }
     SinceLast { run: Option<Text>, differences: Vec<Twin>, kernels: Vec<Twin> }
     Difference {
-        cell: Special, against: Text, change: Number, check, test, figure, before, after, unit,
+        cell: Special, against: Text, kind: Number, check, test, figure, before, after, unit,
     }
     Changes { project, git_ref, series, runs, changes: Vec<Twin>, findings: Vec<Twin> }
     SeriesChange {
@@ -140,7 +140,7 @@ twin_structs! {
         run: Special, series, last_before: Special, first_after: Special, causes: Vec<Twin>, accepted,
     }
     Movement { what, from, to }
-    Acceptance { run: Text, reason, accepted_at: Required<Special> }
+    Acceptance { run: Text, series, reason, accepted_at: Required<Special> }
 
     AttemptId { job: Special, number }
     Node {

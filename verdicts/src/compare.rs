@@ -8,7 +8,7 @@ use std::{borrow::Cow, collections::HashMap, time::Duration};
 use itertools::Itertools;
 use kernelyard_figures::{Duel, Samples};
 use kernelyard_matrix::{
-    BadValue, Bench, CellOutcome, CellResult, Check, CheckResult, Comparison, Conclusions,
+    BadValue, Bench, CellId, CellOutcome, CellResult, Check, CheckResult, Comparison, Conclusions,
     Contrast, Origin, Outcome, Plan, PlannedCell, Require, Selector, Threshold, Verdict,
 };
 use serde::{Deserialize, Serialize};
@@ -76,71 +76,85 @@ impl Compare {
             return Next::Try(self.cells.iter().map(trial).collect());
         };
 
-        let benchmarks = cells.iter().flat_map(|(planned, result)| contrasts(planned, result));
-        let mut comparison =
-            Comparison { base: Some(self.base.clone()), ..Comparison::of(benchmarks.collect()) };
-        for (_, result) in &cells {
-            if let [Some(head), Some(base)] =
-                sides(result, Check::Compile).map(|mut it| it.next().filter(has_passed))
-            {
-                comparison.kernels.extend(kernels::changes(
-                    &result.cell.id,
-                    &base.kernels,
-                    &head.kernels,
-                ));
-                comparison.kernel_count += head.kernels.len() as u32;
-            }
+        let mut comparison = Comparison { base: Some(self.base.clone()), ..Comparison::default() };
+        for (planned, result) in &cells {
+            comparison.add(of_cell(&result.cell.id, planned, result));
         }
 
         // A cell that may fail is one that need not be compared.
         let counting = cells.iter().map(|(_, result)| result);
         let mut counting =
             counting.filter(|it| it.allow_failure.is_none() || it.failure().is_none());
-        let is_broken = counting.clone().any(|it| it.failure().is_some_and(|check| !check.on_base));
+        let is_broken = counting
+            .clone()
+            .flat_map(|it| &it.checks)
+            .any(|it| !it.on_base && it.outcome == Some(Outcome::Failed));
         let is_whole = counting.all(|it| match it.outcome {
             Some(CellOutcome::Built) => self.require == Require::Built,
-            outcome => outcome == Some(CellOutcome::Passed),
+            _ => it.checks.iter().all(|check| has_passed(check) || is_unknown_to_base(check)),
         });
         let is_empty = comparison.benchmarks.is_empty() && comparison.kernel_count == 0;
+        let nothing =
+            "nothing was compared: the two share no [[bench]] that could run, and no kernel";
+        let note = comparison.blindness().or((is_empty && is_whole).then_some(nothing));
+
         let has_failed = is_broken || comparison.has_regressed();
-        let note = (is_empty && is_whole).then(|| {
-            "nothing was compared: the two have no [[bench]] that could run, and no kernel"
-                .to_owned()
-        });
-        let conclusions =
-            Conclusions { comparison: Some(comparison), note, ..Conclusions::default() };
-        let answer = Answer::of_inquiry(is_whole && !is_empty, results, room, conclusions);
-        Next::Answer(Answer {
-            verdict: if has_failed { Verdict::Fail } else { answer.verdict },
-            ..answer
-        })
+        let is_answered = is_whole && note.is_none();
+        let (comparison, note) = (Some(comparison), note.map(str::to_owned));
+        let conclusions = Conclusions { comparison, note, ..Conclusions::default() };
+        let mut answer = Answer::of_inquiry(is_answered, results, room, conclusions);
+        if has_failed {
+            answer.verdict = Verdict::Fail;
+        }
+        Next::Answer(answer)
     }
 }
 
-/// The head's checks of one kind, and the base's.
-fn sides(result: &CellResult, check: Check) -> [impl Iterator<Item = &CheckResult>; 2] {
-    [false, true].map(|on_base| {
-        result.checks.iter().filter(move |it| (it.name, it.on_base) == (check, on_base))
-    })
+/// What a trial with a base shows, told of the cell `id`.
+pub(crate) fn of_cell(id: &CellId, planned: &PlannedCell, result: &CellResult) -> Comparison {
+    let pairs = |check| {
+        let side = move |on_base| {
+            result.checks.iter().filter(move |it| (it.name, it.on_base) == (check, on_base))
+        };
+        side(false).zip(side(true))
+    };
+    let mut comparison = Comparison::default();
+    let benches = planned.steps.iter().filter_map(|step| step.bench.as_ref());
+    for (bench, (own, twin)) in benches.zip(pairs(Check::Bench)) {
+        if has_passed(own) && has_passed(twin) {
+            let [base, head] = [twin, own].map(|it| Samples::new(&it.measurements));
+            let named = |it| Contrast { cell: Some(id.clone()), bench: own.label.clone(), ..it };
+            let contrasts = Duel { bench, base, head }.contrasts();
+            comparison.add(Comparison::of(contrasts.into_iter().map(named).collect()));
+        } else if is_unknown_to_base(twin) {
+            comparison
+                .notes
+                .push(format!("{} does not run on the base, and is left out", own.title()));
+        }
+    }
+    for (head, base) in
+        pairs(Check::Compile).filter(|(head, base)| has_passed(head) && has_passed(base))
+    {
+        comparison.kernels = kernels::changes(id, &base.kernels, &head.kernels);
+        comparison.kernel_count = kernels::shared(&base.kernels, &head.kernels) as u32;
+        if head.kernels.is_empty() != base.kernels.is_empty() {
+            let side = if head.kernels.is_empty() { "head" } else { "base" };
+            comparison
+                .notes
+                .push(format!("no kernel was recorded for the {side}, so none is compared"));
+        }
+    }
+    comparison
 }
 
-fn has_passed(check: &&CheckResult) -> bool {
+fn has_passed(check: &CheckResult) -> bool {
     check.outcome == Some(Outcome::Passed)
 }
 
-fn contrasts(planned: &PlannedCell, result: &CellResult) -> Vec<Contrast> {
-    let benches = planned.steps.iter().filter_map(|step| step.bench.as_ref());
-    let [heads, bases] = sides(result, Check::Bench);
-    let pairs = benches
-        .zip(heads.zip(bases))
-        .filter(|(_, (head, base))| has_passed(head) && has_passed(base));
-    let contrasts = pairs.flat_map(|(bench, (own, base))| {
-        let [base, head] = [base, own].map(|it| Samples::new(&it.measurements));
-        let named =
-            |it| Contrast { cell: Some(result.cell.id.clone()), bench: own.label.clone(), ..it };
-        Duel { bench, base, head }.contrasts().into_iter().map(named)
-    });
-    contrasts.collect()
+/// A change that adds a bench has a base in which its very first process fails.
+fn is_unknown_to_base(check: &CheckResult) -> bool {
+    (check.name, check.on_base, check.outcome) == (Check::Bench, true, Some(Outcome::Failed))
+        && check.measurements.is_empty()
 }
 
 #[cfg(test)]
@@ -174,12 +188,7 @@ mod tests {
             let allow_failure = planned.allow_failure.clone();
             let result =
                 CellResult { allow_failure, ..CellResult::new(planned.cell.clone(), checks) };
-            TrialResult {
-                key: String::new(),
-                work: String::new(),
-                purpose: Purpose::Compare,
-                result,
-            }
+            TrialResult { key: String::new(), purpose: Purpose::Compare, result }
         };
         match compare.next(&compare.cells.iter().map(result).collect_vec(), Room::IdleSlots(1)) {
             Next::Answer(it) => (it.verdict, it.conclusions.comparison.unwrap().outcome),

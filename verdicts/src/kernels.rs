@@ -3,16 +3,21 @@
 
 use std::collections::{HashMap, HashSet};
 
+use itertools::Itertools;
 use kernelyard_matrix::{CellId, Kernel, KernelChange};
 
 /// Registers alone are not worth a word, until they cost occupancy or spill.
 pub(crate) fn changes(cell: &CellId, before: &[Kernel], after: &[Kernel]) -> Vec<KernelChange> {
     let known: HashMap<_, _> = before.iter().map(|it| ((&it.name, &it.arch), it)).collect();
     let archs: HashSet<_> = before.iter().map(|it| &it.arch).collect();
-    // On an architecture that is new, every kernel would be.
-    let after = after.iter().filter(|it| archs.is_empty() || archs.contains(&it.arch));
+    let retuned = retuned(before, after);
+    // On an architecture of which none was recorded before, every kernel would be new.
+    let after = after.iter().filter(|it| archs.contains(&it.arch));
     let changes = after.filter_map(|now| {
-        let was = known.get(&(&now.name, &now.arch)).copied();
+        let was = known
+            .get(&(&now.name, &now.arch))
+            .copied()
+            .or_else(|| retuned.get(&stem(now)).copied());
         let spilt = was.map_or(0, |it| it.spill_bytes);
         let occupancy = was.and_then(|it| it.occupancy).zip(now.occupancy);
         let worse = now.spill_bytes > spilt || occupancy.is_some_and(|(was, is)| is < was);
@@ -22,6 +27,38 @@ pub(crate) fn changes(cell: &CellId, before: &[Kernel], after: &[Kernel]) -> Vec
         (worse || better).then(change)
     });
     changes.collect()
+}
+
+/// Its architecture, and its name without the arguments of its template or itself.
+fn stem(kernel: &Kernel) -> (&str, &str) {
+    let name = kernel.name.trim_start_matches("void ");
+    let skipped = name
+        .rfind("(anonymous namespace)::")
+        .filter(|&at| !name[..at].contains('<'))
+        .map_or(0, |at| at + 1);
+    (&kernel.arch, &name[..name[skipped..].find(['<', '(']).map_or(name.len(), |at| skipped + at)])
+}
+
+/// By their stems, the kernels of which one has gone and one has come: a tile's size has changed, say.
+fn retuned<'a>(
+    before: &'a [Kernel],
+    after: &'a [Kernel],
+) -> HashMap<(&'a str, &'a str), &'a Kernel> {
+    let come = only_in(after, before).counts_by(stem);
+    let gone = only_in(before, after).into_group_map_by(|it| stem(it)).into_iter();
+    gone.filter(|(stem, all)| all.len() == 1 && come.get(stem) == Some(&1))
+        .map(|(stem, all)| (stem, all[0]))
+        .collect()
+}
+
+fn only_in<'a>(own: &'a [Kernel], other: &'a [Kernel]) -> impl Iterator<Item = &'a Kernel> {
+    let known: HashSet<_> = other.iter().map(|it| (&it.name, &it.arch)).collect();
+    own.iter().filter(move |it| !known.contains(&(&it.name, &it.arch)))
+}
+
+/// How many can be compared.
+pub(crate) fn shared(before: &[Kernel], after: &[Kernel]) -> usize {
+    after.len() - only_in(after, before).count() + retuned(before, after).len()
 }
 
 #[cfg(test)]
@@ -48,5 +85,13 @@ mod tests {
         let found = changes(&CellId(String::new()), &before, &after);
         let found: Vec<_> = found.iter().map(|it| (it.after.name.as_str(), it.worse)).collect();
         assert_eq!(found, [("spills", true), ("fat", true), ("mended", false), ("new", true)]);
+    }
+
+    #[test]
+    fn a_template_with_other_arguments_is_the_same_kernel() {
+        let [before, after] = [("void a<1>(int)", 1.0), ("void a<2>(int)", 0.5)]
+            .map(|(name, it)| [kernel(name, "sm_90", 0, it)]);
+        assert!(changes(&CellId(String::new()), &before, &after)[0].worse);
+        assert_eq!(shared(&before, &after), 1);
     }
 }

@@ -11,8 +11,6 @@ mod cure;
 mod history;
 mod kernels;
 mod plan;
-#[cfg(test)]
-mod runs;
 mod shifts;
 mod siblings;
 mod sighting;
@@ -35,8 +33,7 @@ pub use crate::{
     compare::{Compare, Terms},
     cure::Curing,
     history::{Chronicle, History},
-    siblings::laggards,
-    since::{LOOK_BACK, since_last},
+    since::{LOOK_BACK, since_last, wants_kernels},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,9 +65,17 @@ impl Question {
         }
     }
 
-    /// Whether the results that it is given must have their kernels.
-    pub fn reads_kernels(&self) -> bool {
-        self.kind() == QuestionKind::Compare
+    /// Whether it wants these results again, with their tests, figures and kernels.
+    pub fn looks_into(&self, results: &[TrialResult]) -> bool {
+        let have_ended =
+            !results.is_empty() && results.iter().all(|it| it.result.outcome.is_some());
+        match self.asks {
+            Asks::Plan { .. } => {
+                have_ended && results.iter().any(|it| siblings::is_on_one_gpu(&it.result))
+            }
+            Asks::Compare(_) => have_ended,
+            Asks::Blame(_) | Asks::Bisect(_) => false,
+        }
     }
 }
 
@@ -112,7 +117,6 @@ pub enum Purpose {
 #[derive(Clone, Debug)]
 pub struct TrialResult {
     pub key: String,
-    pub work: String,
     pub purpose: Purpose,
     pub result: CellResult,
 }
@@ -135,7 +139,7 @@ impl Answer {
         results: &[TrialResult],
         room: Room,
         conclusions: Conclusions,
-    ) -> Self {
+    ) -> Box<Self> {
         let mut tally = Tally::new();
         for outcome in results.iter().filter_map(|trial| trial.result.outcome) {
             *tally.entry(outcome).or_default() += 1;
@@ -143,7 +147,7 @@ impl Answer {
         // Most of what a cancelled run had asked for never began.
         let unbegun = tally.get(&CellOutcome::Cancelled).filter(|_| room == Room::Closed);
         let builds = results.len() as u32 - unbegun.unwrap_or(&0);
-        Self {
+        Box::new(Self {
             verdict: if is_answered && room != Room::Closed {
                 Verdict::Pass
             } else {
@@ -152,7 +156,7 @@ impl Answer {
             tally,
             conclusions: Conclusions { builds, ..conclusions },
             diagnoses: Vec::new(),
-        }
+        })
     }
 }
 
@@ -160,7 +164,7 @@ impl Answer {
 pub enum Next<'a> {
     /// Trials that the question wants, started or not. It is asked again when any has ended.
     Try(Vec<Trial<'a>>),
-    Answer(Answer),
+    Answer(Box<Answer>),
 }
 
 /// What the fleet could take on just now.

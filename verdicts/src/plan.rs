@@ -8,6 +8,7 @@ use kernelyard_matrix::{CellOutcome, CellResult, Conclusions, Plan, Require, Tal
 use crate::{
     Answer, Next, Purpose, Trial, TrialResult,
     cure::{Course, Pharmacy},
+    siblings::laggards,
 };
 
 pub(crate) fn next<'a>(
@@ -39,8 +40,12 @@ pub(crate) fn next<'a>(
     if !wanted.is_empty() {
         return Next::Try(wanted);
     }
-    let conclusions = Conclusions { builds: results.len() as u32, ..Conclusions::default() };
-    Next::Answer(Answer { verdict, tally, conclusions, diagnoses })
+    let conclusions = Conclusions {
+        builds: results.len() as u32,
+        laggards: laggards(&cells),
+        ..Conclusions::default()
+    };
+    Next::Answer(Answer { verdict, tally, conclusions, diagnoses }.into())
 }
 
 fn judge(cells: &[&CellResult], require: Require) -> Option<(Verdict, Tally)> {

@@ -2,23 +2,28 @@
 
 use itertools::Itertools;
 use kernelyard_figures::{Duel, Samples};
-use kernelyard_matrix::{Bench, Better, CellResult, Contrast, Measurement, Pace, axis};
+use kernelyard_matrix::{
+    Bench, Better, CellResult, CheckResult, Contrast, Measurement, Pace, axis,
+};
 
 /// One figure on one GPU.
 struct Entrant<'a> {
     cell: &'a CellResult,
-    bench: Bench,
+    check: &'a CheckResult,
     processes: Vec<&'a Measurement>,
     /// The median, signed so that the best is the least.
     cost: f64,
 }
 
+pub(crate) fn is_on_one_gpu(result: &CellResult) -> bool {
+    result.cell.axes.contains_key(axis::GPU)
+}
+
 /// Each is set against the middle one of those with its model, driver and every other axis; of two,
 /// against the better. It is the head, and that one the base.
-pub fn laggards(cells: &[CellResult]) -> Vec<Contrast> {
-    let checks = cells.iter().flat_map(|cell| cell.checks.iter().map(move |check| (cell, check)));
-    let checks =
-        checks.filter(|(cell, check)| cell.cell.axes.contains_key(axis::GPU) && !check.on_base);
+pub(crate) fn laggards(cells: &[&CellResult]) -> Vec<Contrast> {
+    let cells = cells.iter().copied().filter(|cell| is_on_one_gpu(cell));
+    let checks = cells.flat_map(|cell| cell.checks.iter().map(move |check| (cell, check)));
     let entrants = checks.flat_map(|(cell, check)| {
         let others = cell.cell.resolved.iter().filter(|(name, _)| *name != axis::GPU).collect_vec();
         let mut by_name = check.measurements.iter().into_group_map_by(|it| &it.name);
@@ -27,20 +32,20 @@ pub fn laggards(cells: &[CellResult]) -> Vec<Contrast> {
             let kin = (
                 others.clone(),
                 check.title(),
-                figure.name.clone(),
+                (figure.name.clone(), figure.unit.clone()),
                 it.hardware.clone(),
                 it.driver.clone(),
             );
-            let bench =
-                Bench { threshold: check.threshold.unwrap_or_default(), ..Bench::default() };
+
             let processes = by_name.remove(&figure.name).unwrap_or_default();
             let cost = if figure.better == Some(Better::Higher) { -median } else { median };
-            (kin, Entrant { cell, bench, processes, cost })
+            (kin, Entrant { cell, check, processes, cost })
         };
         Samples::new(&check.measurements).medians().map(entrant).collect_vec()
     });
     let families = entrants.into_group_map();
-    let among = families.values().map(|family| family.len() as u32 - 1).sum();
+    // Which pairs are tested depends on the figures, so all of them are paid for.
+    let among = families.values().map(|it| (it.len() * (it.len() - 1) / 2) as u32).sum();
 
     let mut laggards = Vec::new();
     for mut family in families.into_values() {
@@ -49,12 +54,18 @@ pub fn laggards(cells: &[CellResult]) -> Vec<Contrast> {
         for entrant in &family[middle + 1..] {
             let [base, head] =
                 [&family[middle], entrant].map(|it| Samples::new(it.processes.iter().copied()));
-            let bench = &Bench { among, ..entrant.bench.clone() };
+            let bench = &Bench {
+                among,
+                threshold: entrant.check.threshold.unwrap_or_default(),
+                ..Bench::default()
+            };
             let contrasts = Duel { bench, base, head }.contrasts_at_one_look().into_iter();
             let slower = contrasts.filter(|it| it.outcome == Pace::Slower);
-            laggards.extend(
-                slower.map(|it| Contrast { cell: Some(entrant.cell.cell.id.clone()), ..it }),
-            );
+            laggards.extend(slower.map(|it| Contrast {
+                cell: Some(entrant.cell.cell.id.clone()),
+                bench: entrant.check.label.clone(),
+                ..it
+            }));
         }
     }
     laggards.sort_by(|one, other| (&one.cell, &one.name).cmp(&(&other.cell, &other.name)));
@@ -63,7 +74,7 @@ pub fn laggards(cells: &[CellResult]) -> Vec<Contrast> {
 
 #[cfg(test)]
 mod tests {
-    use kernelyard_matrix::{Axes, Cell, Check, CheckResult, Conditions};
+    use kernelyard_matrix::{Axes, Cell, Check, Conditions};
 
     use super::*;
 
@@ -90,7 +101,7 @@ mod tests {
             gpu("lucky", "H100", 3400.0),
             gpu("old", "A100", 1500.0),
         ];
-        let found = laggards(&cells).into_iter().exactly_one().unwrap();
+        let found = laggards(&cells.each_ref()).into_iter().exactly_one().unwrap();
         assert_eq!((found.cell, found.base), (Some(cells[1].cell.id.clone()), Some(3001.5)));
     }
 }

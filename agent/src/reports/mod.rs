@@ -9,10 +9,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use kernelyard_figures::MAX_REPORT_BYTES;
-use kernelyard_matrix::{Bench, Format, Measurement, TestResult};
+use kernelyard_matrix::{Bench, Format, TestResult};
 
 use crate::workspace::Places;
+
+const MAX_BYTES: u64 = 128 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) enum ReportFile {
@@ -24,7 +25,7 @@ pub(crate) enum ReportFile {
 
 pub(crate) enum Report {
     Tests(Vec<TestResult>),
-    Figures(Vec<Measurement>),
+    Figures(kernelyard_figures::Report),
 }
 
 impl ReportFile {
@@ -55,9 +56,8 @@ impl ReportFile {
             Self::Ctest(_) => (file().and_then(ctest::read).map(Report::Tests), "CTest's report"),
             Self::Junit(_) => (file().and_then(junit::read).map(Report::Tests), "its JUnit report"),
             Self::Figures(_, format, bench) => {
-                let text = file().and_then(|it| kernelyard_figures::text(it, MAX_REPORT_BYTES));
-                let figures = text.and_then(|it| kernelyard_figures::read(&it, *format, bench));
-                (figures.map(Report::Figures), "its figures")
+                let read = |file| kernelyard_figures::read(file, Some(*format), bench);
+                (file().and_then(read).map(Report::Figures), "its figures")
             }
         };
         report.map_err(|why| format!("cannot read {kind}: {why}"))
@@ -65,8 +65,8 @@ impl ReportFile {
 }
 
 fn open(path: &Path) -> Result<BufReader<File>, String> {
-    if path.metadata().is_ok_and(|file| file.len() > MAX_REPORT_BYTES) {
-        return Err(format!("it is over {} MiB", MAX_REPORT_BYTES >> 20));
+    if path.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
+        return Err(format!("it is over {} MiB", MAX_BYTES >> 20));
     }
     File::open(path).map(BufReader::new).map_err(|error| error.to_string())
 }

@@ -3,9 +3,8 @@
 use std::{num::NonZeroU32, time::Duration};
 
 use kernelyard_agent::{Options, program};
-use kernelyard_matrix::{Contrast, Priority, QuestionKind, Run, RunState, SinceLast};
+use kernelyard_matrix::{Priority, QuestionKind, Run, RunState, SinceLast};
 use kernelyard_proto::{Numbered, describe, is_transient, v1};
-use kernelyard_verdicts::laggards;
 use serde::Serialize;
 use tokio::time::sleep;
 
@@ -63,7 +62,8 @@ pub(super) async fn ask(
     asking: Asking,
     submit: impl Future<Output = Result<String, Failure>>,
 ) -> Ending {
-    Ok(exit(&ask_for_run(session, asking, submit).await?, asking.detach))
+    let run = ask_for_run(session, asking, submit).await?;
+    Ok(if asking.detach { Exit::Fine } else { exit(&run) })
 }
 
 pub(super) async fn ask_for_run(
@@ -80,8 +80,12 @@ pub(super) async fn ask_for_run(
     Ok(run)
 }
 
-pub(super) fn exit(run: &Run, is_detached: bool) -> Exit {
-    if is_detached { Exit::Fine } else { run.summary.verdict.into() }
+/// A slow GPU is no project's fault, but finding one is what the suite is for.
+pub(super) fn exit(run: &Run) -> Exit {
+    match run.summary.project.as_str() {
+        suite::PROJECT if !run.conclusions.laggards.is_empty() => Exit::Failed,
+        _ => run.summary.verdict.into(),
+    }
 }
 
 pub(super) fn new_key() -> String {
@@ -117,7 +121,7 @@ async fn give_up(session: &Session, id: &str) -> Result<(), Failure> {
     };
     let mut runs = session.connection.runs();
     let trouble = tokio::select! {
-        answer = runs.cancel_run(v1::GetRunRequest { run: id.to_owned(), kernels: false }) => match answer {
+        answer = runs.cancel_run(v1::CancelRunRequest { run: id.to_owned() }) => match answer {
             Ok(_) => return Ok(()),
             Err(status) => describe(&status),
         },
@@ -131,7 +135,7 @@ pub(super) async fn follow(session: &Session, id: &str, is_quiet: bool) -> Resul
     let mut progress = Progress::default();
     loop {
         let watch = async {
-            let request = v1::GetRunRequest { run: id.to_owned(), kernels: false };
+            let request = v1::WatchRunRequest { run: id.to_owned() };
             let mut updates = session.connection.runs().watch_run(request).await?.into_inner();
             while let Some(update) = updates.message().await? {
                 let run = Run::try_from(update)?;
@@ -165,26 +169,30 @@ pub(super) async fn print(
         #[serde(flatten)]
         run: Run,
         since_last: SinceLast,
-        laggards: Vec<Contrast>,
     }
     let (id, mut reports) = (run.summary.id.to_string(), session.connection.reports());
-    let since_last = reports.get_since_last(v1::GetSinceLastRequest { run: id.clone() }).await?;
-    let since_last = since_last.into_inner().try_into()?;
-    let laggards = laggards(&run.cells);
+    let mut since_last = SinceLast::default();
+    if run.summary.question == QuestionKind::Plan {
+        match reports.get_since_last(v1::GetSinceLastRequest { run: id.clone() }).await {
+            Ok(answer) => since_last = answer.into_inner().try_into()?,
+            // The run's own report matters more.
+            Err(why) => {
+                terminal::warn(format!("it is not set against the last run: {}", describe(&why)))
+            }
+        }
+    }
     if json {
         let run = session.connection.run_with_kernels(&id).await?;
-        return Ok(terminal::print_json(&Whole { run, since_last, laggards })?);
+        return Ok(terminal::print_json(&Whole { run, since_last })?);
     }
     let report = report::Report::new(run, detail, session.fleet());
     let page = match run.summary.question {
-        QuestionKind::Plan if run.summary.project == suite::PROJECT => {
-            suite::page(&report, &laggards)
-        }
+        QuestionKind::Plan if run.summary.project == suite::PROJECT => suite::page(&report),
         QuestionKind::Plan => {
             let scope = Some(v1::get_table_request::Scope::Run(id));
             let request = v1::GetTableRequest { scope, ..Default::default() };
             let table = reports.get_table(request).await?.into_inner();
-            report.render(&table, &since_last, &laggards)
+            report.render(&table, &since_last)
         }
         QuestionKind::Compare => comparison::of_run(&report),
         QuestionKind::Blame => answers::blame(&report),

@@ -35,12 +35,11 @@ pub(super) async fn show(session: &Session, arguments: arguments::Show) -> Endin
         run = session.connection.run(&id).await?;
     }
     asking::print(session, &run, arguments.json, Detail::EveryCell).await?;
-    Ok(if arguments.wait { run.summary.verdict.into() } else { Exit::Fine })
+    Ok(if arguments.wait { asking::exit(&run) } else { Exit::Fine })
 }
 
 pub(super) async fn cancel(session: &Session, run: String) -> Ending {
-    let run =
-        session.connection.runs().cancel_run(v1::GetRunRequest { run, kernels: false }).await?;
+    let run = session.connection.runs().cancel_run(v1::CancelRunRequest { run }).await?;
     let RunSummary { id, state, .. } = run.into_inner().try_into()?;
     terminal::print(format!("run {id} is {state}\n"))?;
     Ok(Exit::Fine)

@@ -33,6 +33,12 @@ pub(crate) fn page(changes: &Changes, all: bool, fleet: Option<&str>) -> String 
         };
         end += &format!("\n{}", style(advice).dim());
     }
+    if changes.findings.is_empty() {
+        end += &format!(
+            "\n{}",
+            style("A level shows once it has lasted 3 runs, and in noise later.").dim()
+        );
+    }
     findings.chain([end + "\n"]).join("\n")
 }
 

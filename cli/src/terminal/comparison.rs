@@ -92,6 +92,7 @@ fn tally(comparison: &Comparison) -> String {
     lines.extend(
         notes.map(|(note, all)| format!("{} ({}): {}", paint(&undecided), all.len(), plain(note))),
     );
+    lines.extend(comparison.notes.iter().map(|note| plain(note)));
     if *kernel_count > 0 {
         let worse = kernels.iter().filter(|it| it.worse).count();
         lines.push(format!(

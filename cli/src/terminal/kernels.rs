@@ -6,7 +6,7 @@ use kernelyard_matrix::{Cell, Kernel, KernelChange};
 
 use super::{by_reason, columns, header, paint, plain, report::Report};
 
-/// A template's name can fill the screen. JSON has all of it.
+/// A template's name can fill the screen. `perf kernels` has all of it.
 const NAME_WIDTH: usize = 160;
 const FIGURES: [&str; 5] = ["registers", "spills", "stack", "shared", "occupancy"];
 
@@ -24,9 +24,9 @@ fn name(kernel: &Kernel) -> String {
 
 pub(crate) fn list(cell: &Cell, kernels: &[Kernel]) -> String {
     let names = header(["arch"].into_iter().chain(FIGURES).chain(["kernel"]));
-    let rows = kernels
-        .iter()
-        .map(|it| [plain(&it.arch)].into_iter().chain(figures(it)).chain([name(it)]).collect());
+    let rows = kernels.iter().map(|it| {
+        [plain(&it.arch)].into_iter().chain(figures(it)).chain([plain(&it.name)]).collect()
+    });
     format!("{}\n{}", style(cell).bold(), columns([names].into_iter().chain(rows)))
 }
 

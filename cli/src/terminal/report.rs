@@ -4,8 +4,8 @@ use console::style;
 use itertools::Itertools;
 use kernelyard_figures::Samples;
 use kernelyard_matrix::{
-    CellId, CellOutcome, CellResult, Contrast, Cure, Measurement, Origin, QuestionKind, Run, RunId,
-    RunState, SinceLast, Tally, Verdict,
+    CellId, CellOutcome, CellResult, Check, CheckResult, Cure, Measurement, Origin, Outcome,
+    QuestionKind, Run, RunId, RunState, SinceLast, Tally, Verdict,
 };
 use kernelyard_proto::v1;
 
@@ -50,13 +50,8 @@ impl<'a> Report<'a> {
         Self { run, detail, flags: super::flags(fleet) }
     }
 
-    pub(crate) fn render(
-        &self,
-        table: &v1::Table,
-        since_last: &SinceLast,
-        laggards: &[Contrast],
-    ) -> String {
-        let sections = [self.title(), self.cells(), self.figures(), suite::lags(self, laggards)]
+    pub(crate) fn render(&self, table: &v1::Table, since_last: &SinceLast) -> String {
+        let sections = [self.title(), self.cells(), self.figures(), suite::lags(self)]
             .into_iter()
             .chain(self.failures())
             .chain([
@@ -201,15 +196,9 @@ impl<'a> Report<'a> {
             .map(|exclusion| ("excluded".to_owned(), exclusion.reason.clone()));
         let warnings = self.run.cells.iter().flat_map(|result| {
             let mismatches = result.facts.mismatches.iter().filter(|it| !it.fatal);
-            let figures = result.checks.iter().flat_map(|check| &check.measurements);
-            let throttles =
-                figures.flat_map(|it| &it.conditions.throttling).unique().sorted().join(", ");
-            let throttled = (!throttles.is_empty())
-                .then(|| format!("the GPU was throttled during a bench: {throttles}"));
-            mismatches
-                .map(ToString::to_string)
-                .chain(throttled)
-                .map(|it| ("warning".to_owned(), it))
+            let benches =
+                result.checks.iter().filter(|it| it.name == Check::Bench).flat_map(remarks);
+            mismatches.map(ToString::to_string).chain(benches).map(|it| ("warning".to_owned(), it))
         });
         let groups = by_reason(others.chain(warnings).chain(excluded).map(|reason| (reason, ())));
         let line = |((outcome, reason), cells): ((String, String), Vec<()>)| {
@@ -234,7 +223,11 @@ impl<'a> Report<'a> {
             (_, Some(Verdict::Inconclusive) | None) => style("No verdict").yellow(),
         };
         let time = seconds(ended_at.duration_since(run.submitted_at).as_secs_f64());
-        format!("{}: {}, in {time}.\n", verdict.bold(), tally(&run.tally))
+        match run.question {
+            // A cell that has passed may well be slower.
+            QuestionKind::Compare => format!("{}, in {time}.\n", verdict.bold()),
+            _ => format!("{}: {}, in {time}.\n", verdict.bold(), tally(&run.tally)),
+        }
     }
 
     pub(super) fn shortened<T>(&self, mut items: Vec<T>, rest: impl FnOnce(String) -> T) -> Vec<T> {
@@ -247,4 +240,19 @@ impl<'a> Report<'a> {
         }
         items
     }
+}
+
+/// What is worth knowing of a bench that has passed.
+fn remarks(bench: &CheckResult) -> Vec<String> {
+    let throttles = bench.measurements.iter().flat_map(|it| &it.conditions.throttling);
+    let throttles = throttles.unique().sorted().join(", ");
+    let errors = bench.tests.iter().map(|it| &it.name).take(3).join(", ");
+    let remarks = [
+        (!throttles.is_empty()).then(|| format!("the GPU was throttled: {throttles}")),
+        (!errors.is_empty())
+            .then(|| format!("{} had an error: {errors}", count(bench.tests.len(), "benchmark"))),
+        bench.reason.clone(),
+    ];
+    let remarks = remarks.into_iter().flatten().filter(|_| bench.outcome == Some(Outcome::Passed));
+    remarks.map(|remark| format!("{}: {remark}", bench.title())).collect()
 }

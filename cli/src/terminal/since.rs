@@ -2,7 +2,7 @@
 
 use console::style;
 use itertools::Itertools;
-use kernelyard_matrix::{Difference, SinceLast, Turn};
+use kernelyard_matrix::{Difference, DifferenceKind, SinceLast};
 
 use super::{columns, kernels, paint, percent, plain, quantity, report::Report};
 
@@ -18,13 +18,15 @@ pub(super) fn section(report: &Report, since: &SinceLast) -> String {
             let change = percent(after / before - 1.0);
             format!("{} → {} ({change})", quantity(before, unit), quantity(after, unit))
         });
-        let against = match it.change {
-            Turn::Flaky => Some(format!("otherwise in run {}, on the same source", it.against)),
+        let against = match it.kind {
+            DifferenceKind::Flaky => {
+                Some(format!("otherwise in run {}, on the same source", it.against))
+            }
             _ => (it.against != last).then(|| format!("since run {}", it.against)),
         };
-        let change = format!("  {}", paint(&it.change.to_string()));
+        let kind = format!("  {}", paint(&it.kind.to_string()));
         vec![
-            change,
+            kind,
             report.cell(&it.cell),
             plain(&what),
             figures.into_iter().chain(against).join(", "),
@@ -34,8 +36,10 @@ pub(super) fn section(report: &Report, since: &SinceLast) -> String {
         .shortened(since.differences.iter().map(row).collect(), |more| vec![String::new(), more]);
     let kernels =
         kernels::changes(report, &since.kernels).lines().map(|it| format!("  {it}\n")).join("");
-    let slower =
-        since.differences.iter().find(|it| it.change == Turn::Slower && it.figure.is_some());
+    let slower = since
+        .differences
+        .iter()
+        .find(|it| it.kind == DifferenceKind::Slower && it.figure.is_some());
     let advice = slower.map(|it| {
         let command = format!(
             "kernelyard perf compare {} {}{}",

@@ -9,7 +9,7 @@ use super::{columns, header, paint, percent, plain, quantity, report::Report};
 /// Its `name`, by which a run of it is known whenever it is shown.
 pub(crate) const PROJECT: &str = "kernelyard-suite";
 
-pub(crate) fn page(report: &Report, laggards: &[Contrast]) -> String {
+pub(crate) fn page(report: &Report) -> String {
     let cells = report.run.cells.iter().filter(|it| it.is_sound()).map(|it| (it, medians(it)));
     let cells = cells.filter(|(_, figures)| !figures.is_empty()).collect_vec();
     let has_systems = !cells.iter().map(|(it, _)| it.cell.value(axis::OS)).all_equal();
@@ -31,8 +31,7 @@ pub(crate) fn page(report: &Report, laggards: &[Contrast]) -> String {
         columns([names].into_iter().chain(rows.sorted_by(|one, other| one[..3].cmp(&other[..3]))))
     });
 
-    let sections =
-        [report.title(), report.cells(), table.unwrap_or_default(), lags(report, laggards)];
+    let sections = [report.title(), report.cells(), table.unwrap_or_default(), lags(report)];
     let sections = sections
         .into_iter()
         .chain(report.failures())
@@ -40,7 +39,7 @@ pub(crate) fn page(report: &Report, laggards: &[Contrast]) -> String {
     sections.filter(|section| !section.is_empty()).join("\n")
 }
 
-pub(super) fn lags(report: &Report, laggards: &[Contrast]) -> String {
+pub(super) fn lags(report: &Report) -> String {
     let lag = |it: &Contrast| {
         let result =
             report.run.cells.iter().find(|result| Some(&result.cell.id) == it.cell.as_ref())?;
@@ -52,7 +51,7 @@ pub(super) fn lags(report: &Report, laggards: &[Contrast]) -> String {
             paint("slower"),
         ))
     };
-    laggards.iter().filter_map(lag).collect()
+    report.run.conclusions.laggards.iter().filter_map(lag).collect()
 }
 
 fn medians(result: &CellResult) -> Vec<(&Measurement, f64)> {

@@ -81,7 +81,8 @@ fn what_the_budget_leaves_open_is_undecided_and_blocks_nothing() {
         benchmarks(&yard.run("perf compare --base HEAD --json", 0)),
         ["t undecided after 20"]
     );
-    let hurried = yard.run("perf compare --base HEAD --budget 1ms", 0).stdout;
+    let hurried = yard.run("perf compare --base HEAD --budget 1ms", 3).stdout;
+    assert_holds(&hurried, "sampling stopped after process 1, as its `budget` had ended");
     assert_holds(&hurried, "so few processes cannot tell a change");
 }
 
@@ -166,11 +167,59 @@ fn a_file_is_one_process_and_a_folder_is_many() {
     for (arguments, complaint) in [
         ("old other.csv", "no figure of the same name"),
         ("old missing", "cannot read missing"),
-        ("old kernelyard.toml", "as csv, it has no figure"),
+        ("old kernelyard.toml", "it has no figure"),
         ("old 3", "a run cannot be compared with a file"),
         ("old", "give two runs or two result files"),
         ("--base main", "git knows no commit `main`"),
     ] {
         assert_holds(&yard.run(&format!("perf compare {arguments}"), 2).stderr, complaint);
     }
+}
+
+#[test]
+fn a_new_bench_is_left_out_and_nothing_else_goes_unjudged() {
+    let yard = Yard::offline("");
+    let added = format!("{BENCH}[[bench]]\nname = 'added'\ncommand = ['sh', '${{source}}/added']");
+    project(&yard, &added, "echo t,1,s; echo score,9,points", "echo t,1,s; echo score,9,points");
+    yard.write("project/added", "true");
+    assert_holds(
+        &yard.run("perf compare --base main", 0).stdout,
+        "bench added does not run on the base",
+    );
+    for (head, why) in [
+        ("echo u,1,s", "no figure could be judged"),
+        ("echo score,1,points", "whether for the worse"),
+    ] {
+        yard.write("project/bench", head);
+        assert_holds(&yard.run("perf compare --base main", 3).stdout, why);
+    }
+}
+
+#[test]
+fn a_benchmark_with_an_error_that_the_base_has_not_fails_the_head() {
+    let yard = Yard::offline("");
+    let report = |error: bool| {
+        let rows = [("a", false), ("unsupported", true), ("b", error)];
+        let rows = rows
+            .map(|(name, error)| json!({"name": name, "real_time": 1, "error_occurred": error}));
+        format!("echo '{}'", json!({"benchmarks": rows}))
+    };
+    project(&yard, &BENCH.replace("csv", "google-benchmark"), &report(false), &report(true));
+    assert_holds(&yard.run("run", 0).stdout, "bench b: 2 benchmarks had an error: unsupported, b");
+    assert_holds(
+        &yard.run("perf compare --base main", 1).stdout,
+        "`b` has an error, and on the base it has none",
+    );
+}
+
+#[test]
+fn each_side_has_its_own_secrets() {
+    let yard = Yard::offline("").env("KERNELYARD_SECRET_KEY", "1234");
+    yard.write("project/bench", "echo t,1${KEY:+0},s");
+    for secrets in ["", "secrets = ['KEY']\n"] {
+        yard.write("project/kernelyard.toml", &scripted(&format!("{secrets}{BENCH}"), BUILD));
+        yard.run("run", 0);
+    }
+    assert_eq!(benchmarks(&yard.run("perf compare 1 2 --json", 1)), ["t slower after 8"]);
+    assert_eq!(benchmarks(&yard.run("perf compare 2 1 --json", 0)), ["t faster after 8"]);
 }

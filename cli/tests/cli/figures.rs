@@ -71,7 +71,7 @@ fn a_figure_keeps_its_gpu_driver_clocks_and_throttling() {
     assert_eq!(conditions(), json!([model, gpu, "580.65.06", 1980, 2619, []]));
     yard.write("faults/hot", "");
     assert_eq!(conditions(), json!([model, gpu, "580.65.06", 1200, 2619, ["thermal"]]));
-    assert_holds(&yard.run("show 2", 0).stdout, "the GPU was throttled during a bench: thermal");
+    assert_holds(&yard.run("show 2", 0).stdout, "bench: the GPU was throttled: thermal");
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn a_gpu_that_is_slower_than_its_siblings_is_shown() {
         format!("[ $CUDA_VISIBLE_DEVICES = {slow} ] && echo copy,2400,GB/s || echo copy,3000,GB/s");
     let file = format!(
         "axes = {{ vendor = 'nvidia', gpu = {gpus:?} }}\n\
-         [[bench]]\ncommand = ['sh', '-c', '{script}']\nformat = 'csv'\nrepeat = 8"
+         [[bench]]\ncommand = ['sh', '-c', '{script}']\nformat = 'csv'\nrepeat = 10"
     );
     yard.write("project/kernelyard.toml", &scripted(&file, "true"));
     let run = yard.run("run --json", 0).json();

@@ -47,7 +47,7 @@ fn a_run_is_set_against_the_last_of_its_plan() {
 
     let since = &yard.run("show 3 --json", 0).json()["since_last"];
     assert_eq!(
-        [&since["run"], &since["differences"][0]["change"], &since["differences"][0]["test"]],
+        [&since["run"], &since["differences"][0]["kind"], &since["differences"][0]["test"]],
         ["2", "flaky", "race"]
     );
 }
@@ -87,6 +87,7 @@ fn a_step_is_found_with_its_commits_and_stays_quiet_once_accepted() {
     );
     assert_holds(&yard.run("perf changes --ref main --where n=1", 0).stdout, "run 8: 1 series");
 
+    assert_holds(&yard.run("perf accept 3", 2).stderr, "there is no finding at run 3");
     yard.run("perf accept 8 --reason exact", 0);
     run(14, 500);
     assert_eq!(yard.run("perf changes --ref main --json", 0).json()["changes"], json!([]));

@@ -12,7 +12,7 @@ use tonic::Status;
 use super::{Api, check_name, unavailable};
 use crate::{
     scheduler::Event,
-    store::{Kernels, NewRun},
+    store::{Depth, NewRun},
     submission::{self, Pinned, invalid},
 };
 
@@ -52,7 +52,7 @@ impl Api {
         let Question { file, asks } = tx.question(id).await.map_err(unavailable)?;
         let rules = tx.rules(id).await.map_err(unavailable)?;
         let trials = tx
-            .trials(id, Kernels::Without)
+            .trials(id, Depth::Outcomes)
             .await
             .map_err(unavailable)?
             .into_iter()
@@ -124,14 +124,14 @@ impl Api {
                 (bisection.works(), tx.now().await.map_err(unavailable)? - RESULTS_KEEP);
             for run in tx.runs_that_did(&works, &rules, since).await.map_err(unavailable)? {
                 let trials = tx
-                    .trials(run, Kernels::Without)
+                    .trials(run, Depth::Outcomes)
                     .await
                     .map_err(unavailable)?
                     .into_iter()
                     .map(|it| it.trial);
                 trials
-                    .filter(|it| works.contains(&it.work))
-                    .for_each(|it| bisection.remember(&it.work, &it.result));
+                    .filter(|it| works.contains(&it.result.work))
+                    .for_each(|it| bisection.remember(&it.result));
             }
         }
         let (plan, question) =

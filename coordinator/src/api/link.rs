@@ -203,7 +203,7 @@ impl Api {
 
     fn with_secrets(&self, assignment: Assignment) -> Assignment {
         let mut secrets = self.0.secrets.clone();
-        secrets.retain(|name, _| assignment.spec.secrets.contains(name));
+        secrets.retain(|name, _| assignment.spec.all_secrets().contains(name));
         Assignment { secrets, ..assignment }
     }
 

@@ -14,7 +14,7 @@ use super::{Api, Reply, Stream, check_name, logs::Wish, unavailable};
 use crate::{
     access::Caller,
     scheduler::Event,
-    store::{Kernels, StoredTrial},
+    store::{Depth, StoredTrial},
     submission,
 };
 
@@ -61,14 +61,17 @@ impl Runs for Api {
 
     async fn get_run(&self, request: Request<v1::GetRunRequest>) -> Reply<v1::Run> {
         let v1::GetRunRequest { run, kernels } = request.into_inner();
-        let kernels = if kernels { Kernels::With } else { Kernels::Without };
-        Ok(Response::new(self.view(&run, kernels).await?.into()))
+        let depth = if kernels { Depth::Kernels } else { Depth::Figures };
+        Ok(Response::new(self.view(&run, depth).await?.into()))
     }
 
     type WatchRunStream = Stream<v1::Run>;
 
-    async fn watch_run(&self, request: Request<v1::GetRunRequest>) -> Reply<Self::WatchRunStream> {
-        let first = self.view(&request.get_ref().run, Kernels::Without).await?;
+    async fn watch_run(
+        &self,
+        request: Request<v1::WatchRunRequest>,
+    ) -> Reply<Self::WatchRunStream> {
+        let first = self.view(&request.get_ref().run, Depth::Outcomes).await?;
         let later = stream::try_unfold(
             (self.clone(), Caller::of(&request), first.clone(), WATCH_EVERY),
             |(api, caller, seen, mut pause)| async move {
@@ -90,7 +93,7 @@ impl Runs for Api {
         Ok(Response::new(v1::ListRunsResponse { runs: encode_all(runs.map_err(unavailable)?) }))
     }
 
-    async fn cancel_run(&self, request: Request<v1::GetRunRequest>) -> Reply<v1::RunSummary> {
+    async fn cancel_run(&self, request: Request<v1::CancelRunRequest>) -> Reply<v1::RunSummary> {
         let run = self.summary(&request.get_ref().run).await?.id;
         self.0.scheduler.send(Event::Cancel(run)).await?;
         Ok(Response::new(self.summary(&run.to_string()).await?.into()))
@@ -107,7 +110,7 @@ impl Runs for Api {
     }
 
     async fn accept(&self, request: Request<v1::AcceptRequest>) -> Reply<v1::AcceptResponse> {
-        let v1::AcceptRequest { run, reason, undo } = request.into_inner();
+        let v1::AcceptRequest { run, series, reason, undo } = request.into_inner();
         if !reason.is_empty() {
             check_name("the reason", &reason)?;
         }
@@ -115,7 +118,9 @@ impl Runs for Api {
         let mut tx = self.0.store.write().await?;
         if !undo {
             let accepted_at = tx.now().await.map_err(unavailable)?;
-            tx.accept(&Acceptance { run, reason, accepted_at }).await.map_err(unavailable)?;
+            tx.accept(&Acceptance { run, series, reason, accepted_at })
+                .await
+                .map_err(unavailable)?;
         } else if !tx.withdraw_acceptance(run).await.map_err(unavailable)? {
             return Err(Status::not_found(format!("nothing has been accepted at run {run}")));
         }
@@ -152,7 +157,7 @@ impl Api {
         loop {
             tokio::time::sleep(*pause).await;
             let start = Instant::now();
-            let run = self.view(&seen.summary.id.to_string(), Kernels::Without).await?;
+            let run = self.view(&seen.summary.id.to_string(), Depth::Outcomes).await?;
             // A large run is looked at less often, so that watching takes a bounded share of a core.
             *pause = WATCH_EVERY.max(start.elapsed() * 10);
             if run != *seen {

@@ -10,7 +10,7 @@ use tonic::Status;
 use super::{Api, unavailable};
 use crate::{
     roster::Roster,
-    store::{Job, JobState, Kernels, StoredTrial, Tx},
+    store::{Depth, Job, JobState, StoredTrial, Tx},
     submission::invalid,
 };
 
@@ -28,10 +28,10 @@ impl Api {
         }
     }
 
-    pub(super) async fn view(&self, name: &str, kernels: Kernels) -> Result<Run, Status> {
+    pub(super) async fn view(&self, name: &str, depth: Depth) -> Result<Run, Status> {
         let mut tx = self.0.store.read().await?;
         let summary = find(&mut tx, name).await?;
-        let trials = tx.trials(summary.id, kernels).await.map_err(unavailable)?;
+        let trials = tx.trials(summary.id, depth).await.map_err(unavailable)?;
         let conclusions = tx.conclusions(summary.id).await.map_err(unavailable)?;
         let excluded = tx.exclusions(summary.id).await.map_err(unavailable)?;
         let mut roster = None;
@@ -60,7 +60,7 @@ impl Api {
     pub(super) async fn trial(&self, run: &str, cell: &str) -> Result<StoredTrial, Status> {
         let mut tx = self.0.store.read().await?;
         let run = find(&mut tx, run).await?;
-        let trials = tx.trials(run.id, Kernels::Without).await.map_err(unavailable)?;
+        let trials = tx.trials(run.id, Depth::Figures).await.map_err(unavailable)?;
         drop(tx);
         let named =
             trials.into_iter().filter(|stored| stored.trial.result.cell.id.0.starts_with(cell));

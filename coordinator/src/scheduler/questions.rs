@@ -12,7 +12,7 @@ use super::batch::Batch;
 use crate::{
     class::Class,
     roster::Roster,
-    store::{Kernels, NewJob},
+    store::{Depth, NewJob},
 };
 
 impl Batch<'_> {
@@ -52,7 +52,7 @@ impl Batch<'_> {
         self.end_jobs(run, reason).await?;
         let (question, results) = self.state_of(run).await?;
         let answer = match next(&question, &results, Room::Closed) {
-            Next::Answer(answer) => Some(answer),
+            Next::Answer(answer) => Some(*answer),
             Next::Try(_) => None,
         };
         self.tx.end_run(run, RunState::Cancelled, answer.as_ref(), self.now).await
@@ -104,8 +104,14 @@ impl Batch<'_> {
 
     async fn state_of(&mut self, run: RunId) -> Result<(Question, Vec<TrialResult>)> {
         let question = self.tx.question(run).await?;
-        let kernels = if question.reads_kernels() { Kernels::With } else { Kernels::Without };
-        let trials = self.tx.trials(run, kernels).await?;
-        Ok((question, trials.into_iter().map(|stored| stored.trial).collect()))
+        let mut results = self.results(run, Depth::Outcomes).await?;
+        if question.looks_into(&results) {
+            results = self.results(run, Depth::Kernels).await?;
+        }
+        Ok((question, results))
+    }
+
+    async fn results(&mut self, run: RunId, depth: Depth) -> Result<Vec<TrialResult>> {
+        Ok(self.tx.trials(run, depth).await?.into_iter().map(|stored| stored.trial).collect())
     }
 }

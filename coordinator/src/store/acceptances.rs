@@ -4,15 +4,16 @@ use kernelyard_matrix::{Acceptance, RunId};
 
 use super::{
     Result, Tx,
-    sql::{Columns, values},
+    sql::{Columns, json, values},
 };
 
 impl Tx {
     pub(crate) async fn accept(&mut self, acceptance: &Acceptance) -> Result<()> {
-        let Acceptance { run, reason, accepted_at } = acceptance;
+        let Acceptance { run, series, reason, accepted_at } = acceptance;
         self.withdraw_acceptance(*run).await?;
-        let insert = "INSERT INTO acceptances (run_id, reason, accepted_at) VALUES ($1, $2, $3)";
-        self.execute(insert, values![*run, reason, *accepted_at]).await
+        let insert =
+            "INSERT INTO acceptances (run_id, series, reason, accepted_at) VALUES ($1, $2, $3, $4)";
+        self.execute(insert, values![*run, json(series), reason, *accepted_at]).await
     }
 
     /// Returns whether there was one.
@@ -23,8 +24,9 @@ impl Tx {
     pub(crate) async fn acceptances(&mut self, project: &str) -> Result<Vec<Acceptance>> {
         let all = "SELECT acceptances.* FROM acceptances JOIN runs ON id = run_id WHERE project = $1 ORDER BY id";
         self.all(all, values![project], |row| {
-            let (run, reason) = (row.get("run_id")?, row.get("reason")?);
-            Ok(Acceptance { run, reason, accepted_at: row.get("accepted_at")? })
+            let (run, series, reason) =
+                (row.get("run_id")?, row.json("series")?, row.get("reason")?);
+            Ok(Acceptance { run, series, reason, accepted_at: row.get("accepted_at")? })
         })
         .await
     }

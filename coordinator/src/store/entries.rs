@@ -9,11 +9,13 @@ use super::{
     sql::{Columns, Row, json, values, word},
 };
 
-/// Whether to read the kernels, which can far outnumber all else.
+/// How much to read of each check. Each can far outnumber all before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kernels {
-    With,
-    Without,
+pub(crate) enum Depth {
+    Outcomes,
+    /// With its tests and figures.
+    Figures,
+    Kernels,
 }
 
 /// By job and step.
@@ -90,8 +92,11 @@ impl Tx {
         &mut self,
         run: RunId,
         checks: &mut Checks,
-        kernels: Kernels,
+        depth: Depth,
     ) -> Result<()> {
+        if depth == Depth::Outcomes {
+            return Ok(());
+        }
         let tests = "SELECT tests.* FROM tests JOIN jobs ON id = job_id WHERE run_id = $1 ORDER BY position";
         self.add_rows(tests, run, checks, |check, row| test(row).map(|it| check.tests.push(it)))
             .await?;
@@ -100,7 +105,7 @@ impl Tx {
             measurement(row).map(|it| check.measurements.push(it))
         })
         .await?;
-        if kernels == Kernels::Without {
+        if depth == Depth::Figures {
             return Ok(());
         }
         let kernels = "SELECT kernels.* FROM kernels JOIN jobs ON id = job_id WHERE run_id = $1 ORDER BY position";

@@ -29,7 +29,7 @@ use self::sql::Columns;
 pub(crate) use self::{
     agents::Agent,
     attempts::{Attempt, Setback},
-    entries::Kernels,
+    entries::Depth,
     jobs::{Job, JobState, NewJob},
     results::StoredTrial,
     runs::NewRun,

@@ -7,7 +7,7 @@ use kernelyard_matrix::{CellResult, CheckResult, Facts, JobId, Outcome, RunId};
 use kernelyard_verdicts::TrialResult;
 
 use super::{
-    Job, Kernels, Result, Tx,
+    Depth, Job, Result, Tx,
     entries::place,
     sql::{Columns, Row, json, values, word},
 };
@@ -75,12 +75,8 @@ impl Tx {
     }
 
     /// In the order in which they were started.
-    pub(crate) async fn trials(
-        &mut self,
-        run: RunId,
-        kernels: Kernels,
-    ) -> Result<Vec<StoredTrial>> {
-        let checks = self.checks_by_job(run, kernels).await?;
+    pub(crate) async fn trials(&mut self, run: RunId, depth: Depth) -> Result<Vec<StoredTrial>> {
+        let checks = self.checks_by_job(run, depth).await?;
         let links = "SELECT trial_id, jobs.* FROM jobs JOIN trial_jobs ON job_id = jobs.id WHERE run_id = $1 ORDER BY jobs.id";
         let link = |row: &Row| Ok((row.get("trial_id")?, (Job::read(row)?, row.json("facts")?)));
         let links: Vec<(i64, (Job, Option<Facts>))> = self.all(links, values![run], link).await?;
@@ -91,6 +87,7 @@ impl Tx {
                 links.remove(&row.get("id")?).into_iter().flatten().unzip();
             let checks_of = |job: &Job| checks.get(&job.id).map_or(&[][..], Vec::as_slice);
             let mut result = CellResult {
+                work: row.get("work")?,
                 allow_failure: row.maybe("allow_failure")?,
                 facts: facts.into_iter().flatten().reduce(Facts::then).unwrap_or_default(),
                 ..CellResult::new(
@@ -100,12 +97,7 @@ impl Tx {
             };
             result.diagnosis = row.json::<Option<_>>("diagnosis")?.or(result.diagnosis);
             Ok(StoredTrial {
-                trial: TrialResult {
-                    key: row.get("key")?,
-                    work: row.get("work")?,
-                    purpose: row.word("purpose")?,
-                    result,
-                },
+                trial: TrialResult { key: row.get("key")?, purpose: row.word("purpose")?, result },
                 jobs,
             })
         };
@@ -115,12 +107,12 @@ impl Tx {
     async fn checks_by_job(
         &mut self,
         run: RunId,
-        kernels: Kernels,
+        depth: Depth,
     ) -> Result<HashMap<JobId, Vec<CheckResult>>> {
         let checks = "SELECT checks.* FROM checks JOIN jobs ON id = job_id WHERE run_id = $1";
         let checks = self.all(checks, values![run], |row| Ok((place(row)?, check(row)?))).await?;
         let mut checks = checks.into_iter().collect();
-        self.add_entries(run, &mut checks, kernels).await?;
+        self.add_entries(run, &mut checks, depth).await?;
         Ok(checks.into_iter().map(|((job, _), check)| (job, check)).into_group_map())
     }
 }

@@ -2,12 +2,15 @@
 
 use std::{collections::HashSet, sync::LazyLock};
 
-use kernelyard_matrix::Measurement;
+use itertools::Itertools;
 use regex::{Captures, Regex};
 use serde::Deserialize;
 
+use super::Report;
+
 #[derive(Deserialize)]
-struct Report {
+#[serde(expecting = "the JSON of Google Benchmark")]
+struct Rows {
     benchmarks: Vec<Row>,
 }
 
@@ -21,13 +24,15 @@ struct Row {
     #[serde(default)]
     error_occurred: bool,
     #[serde(default)]
+    error_message: String,
+    #[serde(default)]
     skipped: bool,
     /// With `UseManualTime`, it is the GPU's.
     real_time: Option<f64>,
     time_unit: Option<String>,
 }
 
-pub(super) fn read(text: &str) -> Result<Vec<Measurement>, String> {
+pub(super) fn read(text: &str) -> Result<Report, String> {
     static TEXT_OR_NO_NUMBER: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"("(?:[^"\\]|\\.)*")|-?(?:NaN|Infinity|nan|inf)"#).expect("a valid pattern")
     });
@@ -35,7 +40,7 @@ pub(super) fn read(text: &str) -> Result<Vec<Measurement>, String> {
     let json = TEXT_OR_NO_NUMBER.replace_all(text, |found: &Captures| {
         found.get(1).map_or("null", |text| text.as_str()).to_owned()
     });
-    let Report { benchmarks } = serde_json::from_str(&json).map_err(|it| it.to_string())?;
+    let Rows { benchmarks } = serde_json::from_str(&json).map_err(|it| it.to_string())?;
 
     let sound = benchmarks.iter().filter(|row| !row.error_occurred && !row.skipped);
     let is_sample = |row: &Row| row.run_type.as_deref() != Some("aggregate");
@@ -47,7 +52,9 @@ pub(super) fn read(text: &str) -> Result<Vec<Measurement>, String> {
     let figures = sound.filter(|row| is_sample(row) || stands_in(row)).filter_map(|row| {
         Some(super::figure(row.name(), row.real_time?, row.time_unit.as_deref().unwrap_or("ns")))
     });
-    Ok(figures.collect())
+    let errors = benchmarks.iter().filter(|row| row.error_occurred);
+    let errors = errors.map(|row| (row.name().to_owned(), row.error_message.clone())).unique();
+    Ok(Report { figures: figures.collect(), errors: errors.collect() })
 }
 
 impl Row {

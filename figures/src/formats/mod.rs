@@ -7,58 +7,72 @@ mod tests;
 
 use std::io::Read;
 
-use encoding_rs_io::DecodeReaderBytes;
-use kernelyard_matrix::{Bench, FigurePattern, Format, Measurement};
+use kernelyard_matrix::{Bench, Better, FigurePattern, Format, Measurement};
 
 use crate::{
     numbers::Notation,
     sheet::Sheet,
+    text,
     units::{Normal, normalise},
 };
 
-pub const MAX_REPORT_BYTES: u64 = 128 << 20;
+const MAX_REPORT_BYTES: u64 = 128 << 20;
 
-/// All of a file that has at most `limit` bytes, in UTF-8 or as its byte order mark says.
-pub fn text(file: impl Read, limit: u64) -> Result<String, String> {
-    let (mut file, mut bytes) = (file.take(limit + 1), Vec::new());
-    DecodeReaderBytes::new(&mut file).read_to_end(&mut bytes).map_err(|it| it.to_string())?;
-    if file.limit() == 0 {
-        return Err(format!("it is over {} MiB", limit >> 20));
-    }
-    String::from_utf8(bytes).map_err(|error| {
-        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        format!("line {} is not UTF-8", valid.split(|&byte| byte == b'\n').count())
-    })
+/// What one process has reported.
+#[derive(Debug, Default)]
+pub struct Report {
+    /// Several of one name are samples of it.
+    pub figures: Vec<Measurement>,
+    /// The benchmarks that have had an error instead, each with its message.
+    pub errors: Vec<(String, String)>,
 }
 
-/// For a file that nobody has described.
-pub fn guess_format(text: &str) -> Format {
+/// Without a `format`, that is told from the file.
+pub fn read(file: impl Read, format: Option<Format>, bench: &Bench) -> Result<Report, String> {
+    let bytes = text::bytes(file, MAX_REPORT_BYTES)?;
+    let text = match format {
+        // What the pattern does not match may be anything.
+        Some(Format::Regex) => String::from_utf8_lossy(&bytes).into_owned(),
+        _ => text::strictly(bytes)?,
+    };
+    let only = |figures| Report { figures, errors: Vec::new() };
+    let Report { figures, errors } = match (format.unwrap_or_else(|| guess(&text)), &bench.pattern)
+    {
+        (Format::Nvbench, _) => only(nvbench::read(&text)?),
+        (Format::GoogleBenchmark, _) => google::read(&text)?,
+        (Format::Csv, _) => only(table(&text)?),
+        (Format::Regex, Some(pattern)) => only(matches(&text, pattern)?),
+        (Format::Regex, None) => return Err("there is no pattern to read it by".to_owned()),
+        (Format::Junit, _) => return Err("JUnit has no figures".to_owned()),
+    };
+    Ok(Report { figures: in_base_units(figures, bench)?, errors })
+}
+
+fn in_base_units(figures: Vec<Measurement>, bench: &Bench) -> Result<Vec<Measurement>, String> {
+    let normal = |it: &Measurement| {
+        normalise(it.value, bench.unit.as_ref().filter(|_| it.unit.is_empty()).unwrap_or(&it.unit))
+    };
+    let normals: Vec<_> = figures.iter().map(normal).collect();
+    // The bench's `better` must be meant for something.
+    let overruling = bench.better.filter(|_| normals.iter().all(|it| it.better.is_some()));
+    let figures = figures.into_iter().zip(normals).map(|(it, Normal { value, unit, better })| {
+        if !value.is_finite() {
+            return Err(format!("`{}` is too large a number", it.name));
+        }
+        // Bytes are usually a cost, but may be a capacity.
+        let usual = (unit == "B").then_some(Better::Lower);
+        let better = it.better.or(overruling).or(better).or(bench.better).or(usual);
+        Ok(Measurement { value, unit, better, ..it })
+    });
+    figures.collect()
+}
+
+fn guess(text: &str) -> Format {
     match text.trim_start().starts_with('{') {
         true if text.contains("\"states\"") => Format::Nvbench,
         true => Format::GoogleBenchmark,
         false => Format::Csv,
     }
-}
-
-/// The figures of one process. Several of one name are samples of it.
-pub fn read(text: &str, format: Format, bench: &Bench) -> Result<Vec<Measurement>, String> {
-    let spelt = match (format, &bench.pattern) {
-        (Format::Nvbench, _) => nvbench::read(text)?,
-        (Format::GoogleBenchmark, _) => google::read(text)?,
-        (Format::Csv, _) => table(text)?,
-        (Format::Regex, Some(pattern)) => matches(text, pattern)?,
-        (Format::Regex, None) => return Err("there is no pattern to read it by".to_owned()),
-        (Format::Junit, _) => return Err("JUnit has no figures".to_owned()),
-    };
-    let normal = |it: Measurement| {
-        let unit = bench.unit.as_ref().filter(|_| it.unit.is_empty()).unwrap_or(&it.unit);
-        let Normal { value, unit, better } = normalise(it.value, unit);
-        if !value.is_finite() {
-            return Err(format!("`{}` is too large a number", it.name));
-        }
-        Ok(Measurement { value, unit, better: it.better.or(better).or(bench.better), ..it })
-    };
-    spelt.into_iter().map(normal).collect()
 }
 
 fn figure(name: &str, value: f64, unit: &str) -> Measurement {
@@ -77,6 +91,9 @@ fn table(text: &str) -> Result<Vec<Measurement>, String> {
             return Err(row.blame("it has no name"));
         }
         let value = notation.read(value).map_err(|why| row.blame(why))?;
+        if unit.parse::<f64>().is_ok_and(f64::is_finite) {
+            return Err(row.blame(format!("`{unit}` is a number, where the unit should be")));
+        }
         let direction = (!better.is_empty()).then(|| better.to_lowercase().parse()).transpose();
         let better = direction.map_err(|_| {
             row.blame(format!(
@@ -95,12 +112,18 @@ fn matches(text: &str, pattern: &FigurePattern) -> Result<Vec<Measurement>, Stri
     }
     let mut notation = Notation::new('.');
     pattern.find(text).for_each(|([_, value, _], _)| notation.see(number(value)));
-    let figures = pattern.find(text).map(|([name, value, unit], start)| {
+    let has_several = pattern.find(text).nth(1).is_some();
+    let figures = pattern.find(text).zip(1..).map(|(([name, value, unit], start), nth)| {
         let line = || text[..start].matches('\n').count() + 1;
         let value =
             notation.read(number(value)).map_err(|why| format!("line {}: {why}", line()))?;
-        let name = name.filter(|name| !name.is_empty()).unwrap_or("value");
-        Ok(figure(name, value, unit.unwrap_or_default()))
+        // Nothing says that two without a name are samples of one thing.
+        let unnamed = if has_several { format!("value {nth}") } else { "value".to_owned() };
+        Ok(figure(
+            name.filter(|name| !name.is_empty()).unwrap_or(&unnamed),
+            value,
+            unit.unwrap_or_default(),
+        ))
     });
     figures.collect()
 }

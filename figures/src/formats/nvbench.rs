@@ -11,6 +11,7 @@ const TIMES: [&str; 3] =
 
 // An empty list is written as `null`.
 #[derive(Deserialize)]
+#[serde(expecting = "the JSON of NVBench")]
 struct Report {
     devices: Option<Vec<Device>>,
     #[serde(deserialize_with = "Option::deserialize")]

@@ -3,21 +3,23 @@
 use std::{fs::File, io::Write, path::PathBuf};
 
 use itertools::Itertools;
-use kernelyard_matrix::Better;
 
 use super::*;
 
-fn lines(text: &str, format: Format, bench: &Bench) -> Result<Vec<String>, String> {
+fn lines(
+    text: impl AsRef<[u8]>,
+    format: Option<Format>,
+    bench: &Bench,
+) -> Result<Vec<String>, String> {
     let line = |it: &Measurement| {
         let better = it.better.map_or("?".to_owned(), |it| it.to_string());
         format!("{}: {} {} {better}", it.name, it.value, it.unit)
     };
-    let text = super::text(text.as_bytes(), MAX_REPORT_BYTES)?;
-    Ok(read(&text, format, bench)?.iter().map(line).collect())
+    Ok(read(text.as_ref(), format, bench)?.figures.iter().map(line).collect())
 }
 
 fn guessed(text: &str) -> Result<Vec<String>, String> {
-    lines(text, guess_format(text), &Bench::default())
+    lines(text, None, &Bench::default())
 }
 
 #[test]
@@ -35,8 +37,13 @@ fn a_table_may_have_a_header_a_banner_and_any_delimiter() {
 #[test]
 fn a_column_beats_the_unit_and_the_unit_the_file() {
     let bench = Bench { better: Some(Better::Higher), ..Bench::default() };
-    let found = lines("uptime,2,s,Higher\ntime,2,s\nscore,2,", Format::Csv, &bench).unwrap();
-    assert_eq!(found, ["uptime: 2 s higher", "time: 2 s lower", "score: 2  higher"]);
+    let found = lines("uptime,2,s,Higher\ntime,2,s\nscore,2,\nroom,2,B", Some(Format::Csv), &bench)
+        .unwrap();
+    assert_eq!(
+        found,
+        ["uptime: 2 s higher", "time: 2 s lower", "score: 2  higher", "room: 2 B higher"]
+    );
+    assert_eq!(lines("uptime,2,s", None, &bench).unwrap(), ["uptime: 2 s higher"]);
 }
 
 #[test]
@@ -44,23 +51,28 @@ fn a_bad_row_is_named() {
     assert!(guessed("a,1,s\nb,NaN,s").unwrap_err().starts_with("line 2: `NaN`"));
     assert!(guessed("a,1,5,s").unwrap_err().starts_with("line 1: `s` stands after the unit"));
     assert!(guessed("a,1,s\ndone").unwrap_err().starts_with("line 2: it is not name, value, unit"));
+    assert!(guessed("gemm,128,1.5").unwrap_err().contains("where the unit should be"));
     assert!(guessed("a,1e308,TB").unwrap_err().contains("too large"));
-    assert_eq!(text(&b"a\n\xb5s"[..], 1 << 20), Err("line 2 is not UTF-8".into()));
-    assert_eq!(text(std::io::repeat(b'a'), 1 << 20), Err("it is over 1 MiB".into()));
+    assert!(guessed("a,\"1,234\",s").unwrap_err().contains("could be 1234 or 1.234"));
+    assert!(
+        lines(b"a\n\xb5s", None, &Bench::default()).unwrap_err().starts_with("line 2 is not UTF-8")
+    );
+    assert_eq!(text::bytes(std::io::repeat(b'a'), 1 << 20), Err("it is over 1 MiB".into()));
 }
 
 #[test]
 fn a_pattern_finds_figures_in_any_output() {
     let found = |pattern: &str, unit: Option<&str>| {
         let (pattern, unit) = (Some(pattern.parse().unwrap()), unit.map(Into::into));
-        let output = "warming up\r\ncopy: 2.5 GB/s\r\nscan: 1,200.5 us\r\nin all 7.\r\n";
-        lines(output, Format::Regex, &Bench { pattern, unit, ..Bench::default() })
+        let output = b"warming up \xff\r\ncopy: 2.5 GB/s\r\nscan: 1,200.5 us\r\nin all 7.\r\n";
+        lines(output, Some(Format::Regex), &Bench { pattern, unit, ..Bench::default() })
     };
     assert_eq!(
         found(r"^(?<name>\w+): (?<value>\S+) (?<unit>.*)$", None).unwrap(),
         ["copy: 2500000000 B/s higher", "scan: 0.0012005 s lower"]
     );
     assert_eq!(found(r"in all ([\d.]+)", Some("ms")).unwrap(), ["value: 0.007 s lower"]);
+    assert_eq!(found(r": (\d)", None).unwrap(), ["value 1: 2  ?", "value 2: 1  ?"]);
     assert!(found(r"(\w+):", None).unwrap_err().starts_with("line 2: `copy` is not"));
 }
 
@@ -72,11 +84,15 @@ fn google_benchmark_gives_its_samples_and_not_its_aggregates_or_errors() {
         {"name": "b_median", "run_name": "b", "run_type": "aggregate", "aggregate_name": "median", "real_time": 3},
         {"name": "c_median", "run_name": "c", "run_type": "aggregate", "aggregate_name": "median", "real_time": 4},
         {"name": "c_cv", "run_name": "c", "run_type": "aggregate", "aggregate_name": "cv", "real_time": NaN},
-        {"name": "d", "run_type": "iteration", "error_occurred": true, "real_time": 0},
+        {"name": "d", "run_type": "iteration", "error_occurred": true, "error_message": "no", "real_time": 0},
         {"name": "e_BigO", "run_type": "aggregate", "aggregate_name": "BigO", "big_o": "N"}
     ]}"#;
     let expected = ["a NaN \" inf: 0.002 s lower", "b: 0.000003 s lower", "c: 0.000000004 s lower"];
     assert_eq!(guessed(report).unwrap(), expected);
+    assert_eq!(
+        read(report.as_bytes(), None, &Bench::default()).unwrap().errors,
+        [("d".into(), "no".into())]
+    );
     assert!(guessed(&report[..200]).unwrap_err().contains("line 3"));
 }
 
@@ -89,7 +105,8 @@ fn nvbench_gives_the_time_of_each_state_that_ran() {
         {"name": "Device=3 T=I8", "device": 3, "summaries": null, "is_skipped": true}
     ]}]}"#;
     assert_eq!(guessed(report).unwrap(), ["copy T=F32: 0.25 s lower"]);
-    let other = lines(r#"{"benchmarks": [{"name": "a"}]}"#, Format::Nvbench, &Bench::default());
+    let other =
+        lines(r#"{"benchmarks": [{"name": "a"}]}"#, Some(Format::Nvbench), &Bench::default());
     assert!(other.unwrap_err().contains("`states`"));
 }
 
@@ -100,8 +117,7 @@ fn real_reports_are_read() {
         return std::io::stderr().write_all(b"skipped: KERNELYARD_SAMPLES is not set\n").unwrap();
     };
     let figures = |name: &str| {
-        let text = text(File::open(samples.join(name)).unwrap(), MAX_REPORT_BYTES).unwrap();
-        read(&text, guess_format(&text), &Bench::default()).unwrap()
+        read(File::open(samples.join(name)).unwrap(), None, &Bench::default()).unwrap().figures
     };
     let nvbench = figures("nvbench/ref.json");
     assert!(nvbench.iter().map(|it| &it.name).all_unique());

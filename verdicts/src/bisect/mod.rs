@@ -62,9 +62,9 @@ impl Bisection {
         self.points(&[]).iter().map(|point| point.trial.work()).unique().collect()
     }
 
-    /// Takes over an earlier result of the same `work`, unless it has one, or this may not repeat:
+    /// Takes over an earlier result of the same work, unless it has one, or this may not repeat:
     /// tests can be flaky, and time and memory depend on what else ran.
-    pub fn remember(&mut self, work: &str, result: &CellResult) {
+    pub fn remember(&mut self, result: &CellResult) {
         let sighting = Sighting::of(result);
         let repeats = match sighting.failed().first() {
             Some(it) => {
@@ -77,7 +77,7 @@ impl Bisection {
             }
         };
         if repeats {
-            self.known.entry(work.to_owned()).or_insert(sighting);
+            self.known.entry(result.work.clone()).or_insert(sighting);
         }
     }
 
@@ -122,7 +122,7 @@ impl Bisection {
     }
 
     fn points(&self, results: &[TrialResult]) -> Vec<Point<'_>> {
-        let own: HashMap<_, _> = results.iter().map(|it| (&it.work, &it.result)).collect();
+        let own: HashMap<_, _> = results.iter().map(|it| (&it.result.work, &it.result)).collect();
         let points = self.candidates.iter().enumerate().filter_map(|(position, candidate)| {
             let cell = Cow::Borrowed(candidate.cell.as_ref().ok()?);
             let trial = Trial { cell, source: &candidate.source, purpose: Purpose::Bisect };

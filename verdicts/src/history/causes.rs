@@ -13,6 +13,7 @@ pub(super) struct Setting {
     versions: BTreeMap<String, String>,
     packages: Vec<String>,
     node: String,
+    gpu: String,
     throttling: String,
 }
 
@@ -31,6 +32,7 @@ impl Setting {
             },
             versions,
             packages: facts.packages.clone(),
+            gpu: facts.gpus.iter().map(|gpu| &gpu.id).join(", "),
             node: facts.node.clone().unwrap_or_default(),
             throttling: if throttling.is_empty() { "none".to_owned() } else { throttling },
         }
@@ -62,6 +64,7 @@ impl Setting {
             }
         }
         note("node", &self.node, &after.node);
+        note("gpu", &self.gpu, &after.gpu);
         note("throttling", &self.throttling, &after.throttling);
         moved
     }

@@ -6,7 +6,10 @@ mod steps;
 #[cfg(test)]
 mod tests;
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashSet},
+};
 
 use itertools::{Either, Itertools};
 use kernelyard_matrix::{Better, ChangeFinding, Changes, Pace, RunLabel, SeriesChange, Threshold};
@@ -14,14 +17,22 @@ use kernelyard_matrix::{Better, ChangeFinding, Changes, Pace, RunLabel, SeriesCh
 pub use self::series::Chronicle;
 use self::{causes::Setting, series::Series, steps::Step};
 
+/// A series with no noise at all would report its last digit.
+const LEAST_STEP: f64 = 1.001;
+
 pub struct History {
     /// The oldest first. All else names a run by its place here.
     runs: Vec<RunLabel>,
     series: Vec<Series>,
     /// What the points were measured under; many share one.
     settings: Vec<Setting>,
-    /// With the reason.
-    accepted: BTreeMap<usize, String>,
+    accepted: BTreeMap<usize, Accepted>,
+}
+
+#[derive(Default)]
+struct Accepted {
+    series: HashSet<String>,
+    reason: String,
 }
 
 impl History {
@@ -29,16 +40,22 @@ impl History {
     /// `all` are wanted.
     pub fn changes(&self, threshold: Option<Threshold>, all: bool) -> Changes {
         let mut steps = self.series.iter().flat_map(Step::all_in).collect_vec();
-        steps.retain(|step| threshold.is_none_or(|it| step.exceeds(it.factor())));
+        steps.retain(|step| step.exceeds(threshold.map_or(LEAST_STEP, Threshold::factor)));
         let (known, new): (Vec<_>, Vec<_>) = steps.iter().partition_map(|step| {
-            match self.accepted.range(step.possible.clone()).next() {
+            // A series that was not in that run may have moved for another reason, unless it was listed.
+            let covers = |(run, it): &(&usize, &Accepted)| {
+                step.series.has(**run) || it.series.contains(&step.series.name)
+            };
+            match self.accepted.range(step.possible.clone()).find(covers) {
                 Some((&run, _)) => Either::Left((run, step)),
                 None => Either::Right(step),
             }
         });
         let known = known.into_iter().filter(|_| all).into_group_map();
-        let known = known.into_iter().map(|(run, steps)| (run, self.accepted.get(&run), steps));
-        let new = together(new, self.runs.len()).map(|(run, steps)| (run, None, steps));
+        let known = known
+            .into_iter()
+            .map(|(run, steps)| (run, self.accepted.get(&run).map(|it| &it.reason), steps));
+        let new = together(&new).map(|(run, steps)| (run, None, steps));
 
         let (series, runs) = (self.series.len() as u32, self.runs.len() as u32);
         let mut changes = Changes { series, runs, ..Changes::default() };
@@ -87,22 +104,19 @@ impl History {
 
 /// Takes the run at which most steps are likely to lie, with all of those, and so on.
 fn together<'s, 'a>(
-    steps: Vec<&'s Step<'a>>,
-    runs: usize,
-) -> impl Iterator<Item = (usize, Vec<&'s Step<'a>>)> {
-    let mut at_run = vec![Vec::new(); runs];
+    steps: &[&'s Step<'a>],
+) -> impl Iterator<Item = (usize, Vec<&'s Step<'a>>)> + use<'s, 'a> {
+    let placed = steps.iter().counts_by(|step| step.run);
+    let mut likely: BTreeMap<_, _> = placed.keys().map(|&run| (run, Vec::new())).collect();
     for (index, step) in steps.iter().enumerate() {
-        step.likely.clone().for_each(|run| at_run[run].push(index));
+        likely.range_mut(step.likely.clone()).for_each(|(_, there)| there.push(index as u32));
     }
     // Among equals, that at which most of them were placed.
-    let weight = |run: usize| {
-        (at_run[run].len(), at_run[run].iter().filter(|&&it| steps[it].run == run).count())
-    };
-    let placed = steps.iter().map(|step| step.run).unique();
-    let order = placed.sorted_by_cached_key(|&run| (Reverse(weight(run)), run));
+    let order =
+        likely.into_iter().sorted_by_key(|(run, there)| Reverse((there.len(), placed[run])));
     let mut left = steps.iter().copied().map(Some).collect_vec();
-    order.filter_map(move |run| {
-        let taken = at_run[run].iter().filter_map(|&it| left[it].take()).collect_vec();
+    order.filter_map(move |(run, there)| {
+        let taken = there.into_iter().filter_map(|it| left[it as usize].take()).collect_vec();
         (!taken.is_empty()).then_some((run, taken))
     })
 }

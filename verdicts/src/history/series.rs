@@ -7,7 +7,7 @@ use itertools::Itertools;
 use kernelyard_figures::{HistoryTable, Samples};
 use kernelyard_matrix::{Acceptance, Better, CellId, Outcome, Run, RunLabel, Selector};
 
-use super::{History, causes::Setting};
+use super::{Accepted, History, causes::Setting};
 
 /// One figure of one cell, on one kind of hardware.
 #[derive(Default)]
@@ -27,6 +27,10 @@ pub(super) struct Point {
 }
 
 impl Series {
+    pub(super) fn has(&self, run: usize) -> bool {
+        self.points.binary_search_by_key(&run, |point| point.run).is_ok()
+    }
+
     /// Those of its last point before a step at any of these `runs`, and of its first after it;
     /// and how many runs apart the two are.
     pub(super) fn settings_around(
@@ -41,12 +45,16 @@ impl Series {
 }
 
 impl From<HistoryTable> for History {
-    fn from(HistoryTable { runs, series, accepted, .. }: HistoryTable) -> Self {
+    fn from(HistoryTable { runs, series, accepted, mut units, .. }: HistoryTable) -> Self {
         let series = series.into_iter().map(|(name, points)| {
             let points = points.into_iter().map(|(run, value)| Point { run, value, setting: None });
-            Series { name, points: points.collect(), ..Series::default() }
+            let (unit, better) = units.remove(&name).unzip();
+            Series { name, cell: None, unit, better: better.flatten(), points: points.collect() }
         });
-        let (series, accepted) = (series.collect(), accepted.into_iter().collect());
+        let accepted = accepted
+            .into_iter()
+            .map(|(run, reason)| (run, Accepted { reason, ..Accepted::default() }));
+        let (series, accepted) = (series.collect(), accepted.collect());
         Self { runs, series, settings: Vec::new(), accepted }
     }
 }
@@ -100,7 +108,10 @@ impl Chronicle {
         let Self { runs, series, settings } = self;
         let accepted = acceptances.into_iter().filter_map(|it| {
             let label = RunLabel::Text(it.run.to_string());
-            Some((runs.iter().position(|run| *run == label)?, it.reason))
+            Some((
+                runs.iter().position(|run| *run == label)?,
+                Accepted { series: it.series.into_iter().collect(), reason: it.reason },
+            ))
         });
         let (accepted, settings) = (accepted.collect(), settings.into_iter().collect());
         History { runs, series: series.into_values().collect(), settings, accepted }

@@ -4,7 +4,7 @@ use kernelyard_figures::HistoryTable;
 use kernelyard_matrix::{Acceptance, Run, RunId, Selector};
 
 use super::*;
-use crate::runs::{bench, run};
+use crate::tests::runs::{bench, run};
 
 /// Three figures with a little noise. Those in `slowed` are 20 % slower from the run beside them on.
 fn runs(slowed: &[(usize, usize)]) -> Vec<Run> {
@@ -23,6 +23,7 @@ fn changes(runs: &[Run], accepted: &[i64], all: bool) -> Changes {
     runs.iter().for_each(|run| chronicle.add(run, &Selector::default()));
     let acceptance = |&run| Acceptance {
         run: RunId(run),
+        series: Vec::new(),
         reason: "worth it".into(),
         accepted_at: Default::default(),
     };
@@ -53,6 +54,8 @@ fn a_series_that_missed_some_runs_joins_the_finding_among_them() {
     let found = changes(&runs, &[], false);
     assert_eq!(findings(&found), ["15: 2 by commit c14..c15"]);
     assert_eq!(found.changes.iter().map(|it| &it.run).join(" "), "15 18");
+    // It was not listed in that acceptance.
+    assert_eq!(findings(&changes(&runs, &[15], false)), ["18: 1 by commit c12..c18"]);
 }
 
 #[test]
@@ -99,7 +102,7 @@ fn a_table_has_its_own_runs_and_acceptances() {
         format!("a,{},{value},{mark}\n", 100 + run)
     };
     let text = format!("series,run,value,accepted\n{}", (0..60).map(row).join(""));
-    let history = History::from(HistoryTable::read(&text).unwrap());
+    let history = History::from(HistoryTable::read(text.as_bytes()).unwrap());
     let found = history.changes(None, false).changes.into_iter().exactly_one().unwrap();
     assert_eq!((found.run, found.change, found.outcome), (RunLabel::Number(140), Some(0.5), None));
     assert_eq!(history.changes("60%".parse().ok(), false).changes, []);

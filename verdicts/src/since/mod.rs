@@ -5,9 +5,11 @@ mod paces;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
+
 use itertools::Itertools;
 use kernelyard_matrix::{
-    CellResult, Check, Difference, Kernel, Outcome, Run, RunId, SinceLast, Turn,
+    CellResult, Check, Difference, DifferenceKind, Kernel, Outcome, Run, RunId, SinceLast,
 };
 
 use crate::kernels;
@@ -22,7 +24,16 @@ struct Seen<'a> {
     result: &'a CellResult,
 }
 
-/// The newest of `earlier` comes first. Kernels are held against that one alone.
+/// Whether a cell of `run` has kernels, and has compiled in none of the `earlier` runs so far.
+pub fn wants_kernels(run: &Run, earlier: &[Run]) -> bool {
+    let compiled = earlier.iter().flat_map(Seen::all_in).filter(|it| it.kernels().is_some());
+    let compiled: HashSet<_> = compiled.map(|it| &it.result.cell.id).collect();
+    let mut with_kernels =
+        Seen::all_in(run).filter(|it| it.kernels().is_some_and(|it| !it.is_empty()));
+    with_kernels.any(|it| !compiled.contains(&it.result.cell.id))
+}
+
+/// The newest of `earlier` comes first.
 pub fn since_last(run: &Run, earlier: &[Run]) -> SinceLast {
     let past = earlier.iter().flat_map(Seen::all_in).into_group_map_by(|it| &it.result.cell.id);
     let mut since =
@@ -32,13 +43,11 @@ pub fn since_last(run: &Run, earlier: &[Run]) -> SinceLast {
         since.differences.extend(outcomes::differences(now, past));
         since.differences.extend(paces::of_figures(now, past));
         since.differences.extend(paces::of_tests(now, past));
-        if let Some((before, after)) = past[0].kernels().zip(now.kernels())
-            && Some(past[0].id()) == since.run
-        {
+        if let Some((before, after)) = past.iter().find_map(|it| it.kernels()).zip(now.kernels()) {
             since.kernels.extend(kernels::changes(&now.result.cell.id, before, after));
         }
     }
-    since.differences.sort_by_key(|difference| difference.change);
+    since.differences.sort_by_key(|difference| difference.kind);
     since
 }
 
@@ -56,9 +65,9 @@ impl<'a> Seen<'a> {
         Some(&passed.find(|check| check.name == Check::Compile)?.kernels)
     }
 
-    fn differs(self, change: Turn, check: String, against: Self) -> Difference {
+    fn differs(self, kind: DifferenceKind, check: String, against: Self) -> Difference {
         let (cell, against) = (self.result.cell.id.clone(), against.id());
         let (test, figure, before, after, unit) = Default::default();
-        Difference { cell, against, change, check, test, figure, before, after, unit }
+        Difference { cell, against, kind, check, test, figure, before, after, unit }
     }
 }

@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use kernelyard_matrix::{Check, CheckResult, Difference, Outcome, TestOutcome, Turn};
+use kernelyard_matrix::{
+    CellResult, Check, CheckResult, Difference, DifferenceKind, Outcome, TestOutcome,
+};
 
 use super::Seen;
 
@@ -24,23 +26,24 @@ pub(super) fn differences(now: Seen, past: &[Seen]) -> Vec<Difference> {
             seen.clone().find(|&(it, failed)| failed != fails && is_rerun(one, it))
         };
         let turn = match (flip_of(now, fails), seen.clone().next()) {
-            (Some((against, _)), _) => Some((Turn::Flaky, against)),
+            (Some((against, _)), _) => Some((DifferenceKind::Flaky, against)),
             _ if test.1.is_none() => None,
             // What failed by chance has not been fixed.
             (_, Some((last, true))) if !fails && flip_of(last, true).is_some() => {
                 chance.insert(test.0.clone());
                 None
             }
-            (_, Some((last, failed))) => (failed != fails).then_some((turn(fails), last)),
+            (_, Some((last, failed))) => (failed != fails).then_some((kind_of(fails), last)),
             // A test that is new is news only if it fails.
-            (_, None) => fails.then_some((Turn::NewlyFailing, past[0])),
+            (_, None) => fails.then_some((DifferenceKind::NewlyFailing, past[0])),
         };
-        found.extend(turn.map(|(change, against)| Difference {
+        found.extend(turn.map(|(kind, against)| Difference {
             test: test.1.map(str::to_owned),
-            ..now.differs(change, test.0, against)
+            ..now.differs(kind, test.0, against)
         }));
     }
-    let (flaky, real): (Vec<_>, Vec<_>) = found.iter().partition(|it| it.change == Turn::Flaky);
+    let (flaky, real): (Vec<_>, Vec<_>) =
+        found.iter().partition(|it| it.kind == DifferenceKind::Flaky);
     chance.extend(flaky.into_iter().map(|it| it.check.clone()));
     let is_real = |cell: &Difference| {
         !chance.contains(&cell.check) || real.iter().any(|it| it.check == cell.check)
@@ -49,8 +52,8 @@ pub(super) fn differences(now: Seen, past: &[Seen]) -> Vec<Difference> {
     of_cell.into_iter().chain(found).collect()
 }
 
-fn turn(fails: bool) -> Turn {
-    if fails { Turn::NewlyFailing } else { Turn::Fixed }
+fn kind_of(fails: bool) -> DifferenceKind {
+    if fails { DifferenceKind::NewlyFailing } else { DifferenceKind::Fixed }
 }
 
 /// Only a check that has run both times can tell: a cell that has lost its GPU is not fixed.
@@ -71,13 +74,14 @@ fn of_cell(now: Seen, past: &[Seen]) -> Option<Difference> {
         })?;
         let is_new =
             last.result.failure().is_none() || outcome(last, &title) == Some(Outcome::Passed);
-        return is_new.then(|| now.differs(Turn::NewlyFailing, title, last));
+        return is_new.then(|| now.differs(DifferenceKind::NewlyFailing, title, last));
     }
     // One that was only built may have left a failure as it was.
     let last = telling
         .find(|it| it.result.outcome == now.result.outcome || it.result.failure().is_some())?;
     let title = last.result.failure()?.title();
-    (outcome(now, &title) == Some(Outcome::Passed)).then(|| now.differs(Turn::Fixed, title, last))
+    (outcome(now, &title) == Some(Outcome::Passed))
+        .then(|| now.differs(DifferenceKind::Fixed, title, last))
 }
 
 /// Each that has run, and whether it failed.
@@ -99,9 +103,9 @@ fn tests(seen: Seen<'_>) -> impl Iterator<Item = (Test<'_>, bool)> {
 /// Whether nothing that we know of could have made the two differ.
 fn is_rerun(one: Seen, other: Seen) -> bool {
     fn making(seen: Seen<'_>) -> impl PartialEq {
-        let (origin, facts) = (&seen.run.summary.origin, &seen.result.facts);
+        let CellResult { work, facts, .. } = seen.result;
         let gpus = facts.gpus.iter().map(|gpu| (&gpu.model, &gpu.driver)).collect_vec();
-        (&origin.source, &seen.result.cell.resolved, &facts.tools, &facts.packages, gpus)
+        (work, &facts.tools, &facts.packages, gpus)
     }
     making(one) == making(other)
 }

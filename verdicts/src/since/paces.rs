@@ -1,11 +1,11 @@
 //! What is slower or faster than last time. A run has too few processes to tell its own noise, so
 //! that is taken from the runs before it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 use kernelyard_figures::{Samples, median};
-use kernelyard_matrix::{Better, Difference, Measurement, Outcome, TestOutcome, Turn};
+use kernelyard_matrix::{Better, Difference, DifferenceKind, Measurement, Outcome, TestOutcome};
 
 use super::Seen;
 
@@ -40,7 +40,19 @@ pub(super) fn of_figures(now: Seen, past: &[Seen]) -> Vec<Difference> {
             ..difference
         })
     });
-    found.collect()
+
+    // A bench that has passed both times should have given the same figures.
+    let given: HashSet<_> =
+        figures(now).map(|(check, _, figure, _)| (check, &figure.name)).collect();
+    let benches: HashSet<_> = given.iter().map(|(check, _)| check).collect();
+    let gone = figures(past[0]).filter(|(check, _, figure, _)| {
+        benches.contains(check) && !given.contains(&(check.clone(), &figure.name))
+    });
+    let gone = gone.map(|(check, _, figure, _)| Difference {
+        figure: Some(figure.name.clone()),
+        ..now.differs(DifferenceKind::Missing, check, past[0])
+    });
+    found.chain(gone).collect()
 }
 
 pub(super) fn of_tests(now: Seen, past: &[Seen]) -> Vec<Difference> {
@@ -83,13 +95,17 @@ fn judge(
     }
     let jumps =
         values.clone().tuple_windows().map(|(one, next)| (one / next).max(next / one).max(1.0));
-    // The largest may have been a real step.
-    let jump = jumps.k_largest_by(2, f64::total_cmp).nth(1).filter(|_| earlier.len() >= TELL_NOISE);
-    let margin = jump.map_or(IN_THE_DARK, |jump| jump * jump).max(threshold);
+    // The largest two may have been a real step, or the two sides of one outlier.
+    let jump = jumps.k_largest_by(3, f64::total_cmp).nth(2).filter(|_| earlier.len() >= TELL_NOISE);
+    let margin = jump.map_or(IN_THE_DARK, |jump| jump.powi(3)).max(threshold);
     let level = median(values.take(5));
     let is_up = value > last.max(level) * margin;
     let is_down = value * margin < last.min(level);
-    let change = if is_up == (better == Better::Lower) { Turn::Slower } else { Turn::Faster };
+    let kind = if is_up == (better == Better::Lower) {
+        DifferenceKind::Slower
+    } else {
+        DifferenceKind::Faster
+    };
     let (before, after) = (Some(last), Some(value));
-    (is_up || is_down).then(|| Difference { before, after, ..now.differs(change, check, against) })
+    (is_up || is_down).then(|| Difference { before, after, ..now.differs(kind, check, against) })
 }

@@ -3,7 +3,7 @@
 use kernelyard_matrix::{CheckResult, TestOutcome, TestResult};
 
 use super::*;
-use crate::runs::{bench, check, run};
+use crate::tests::runs::{bench, check, run};
 
 /// A test whose name is in capitals fails.
 fn tests(names: &str) -> CheckResult {
@@ -25,7 +25,7 @@ fn news<'a>(history: impl IntoIterator<Item = (&'a str, CheckResult)>) -> String
     let runs = runs.collect_vec().into_iter().rev().collect_vec();
     let line = |it: &Difference| {
         let what = it.test.as_ref().or(it.figure.as_ref()).map_or("cell", String::as_str);
-        format!("{what} {} since {}", it.change, it.against)
+        format!("{what} {} since {}", it.kind, it.against)
     };
     since_last(&runs[0], &runs[1..]).differences.iter().map(line).join(", ")
 }
@@ -67,7 +67,7 @@ fn what_flips_on_one_source_is_flaky_and_nothing_else() {
 
     let [before, mut after] = [(0, "a"), (1, "A")].map(|(id, names)| run(id, "1", tests(names)));
     after.cells[0].facts.tools.insert("toolkit".into(), "cuda-13.2".into());
-    assert_eq!(since_last(&after, &[before]).differences[0].change, Turn::NewlyFailing);
+    assert_eq!(since_last(&after, &[before]).differences[0].kind, DifferenceKind::NewlyFailing);
 }
 
 #[test]
@@ -75,8 +75,13 @@ fn a_figure_must_stand_out_from_its_own_noise() {
     assert_eq!([paces(&[1.0, 1.2]), paces(&[1.0, 1.3])], ["", "f0 slower since 0"]);
     let then = |noise: f64, more: &[f64]| paces(&[&[1.0, 1.0 + noise].repeat(5), more].concat());
     assert_eq!([then(0.001, &[1.015]), then(0.001, &[0.97])], ["", "f0 faster since 9"]);
-    assert_eq!([then(0.1, &[1.3]), then(0.1, &[1.4])], ["", "f0 slower since 9"]);
+    assert_eq!([then(0.1, &[1.4]), then(0.1, &[1.5])], ["", "f0 slower since 9"]);
     assert_eq!([then(0.001, &[2.0, 1.0]), then(0.001, &[2.0, 2.0])], ["", ""]);
+    assert_eq!(then(0.001, &[2.0, 1.0, 1.0, 1.1]), "f0 slower since 12");
+    assert_eq!(
+        news([("1", bench("H100", &[1.0, 1.0])), ("2", bench("H100", &[1.0]))]),
+        "f1 missing since 0"
+    );
     assert_eq!(news([("1", bench("H100", &[1.0])), ("2", bench("A100", &[2.0]))]), "");
 }
 
@@ -91,4 +96,15 @@ fn a_test_is_slower_only_by_much() {
     };
     assert_eq!([timed([0.01, 0.5]), timed([10.0, 18.0])], ["", ""]);
     assert_eq!(timed([1.0, 5.0]), "a slower since 0");
+}
+
+#[test]
+fn a_spill_is_new_since_the_last_run_that_compiled() {
+    let mut runs = [0, 1, 2].map(|id| run(id, "", tests("a")));
+    for (run, spill_bytes) in runs.iter_mut().zip([64, 0, 0]) {
+        run.cells[0].checks[0].kernels = vec![Kernel { spill_bytes, ..Kernel::default() }];
+    }
+    runs[1].cells[0].checks[0] = check(Check::Compile, Outcome::Failed);
+    assert_eq!([2, 3].map(|end| wants_kernels(&runs[0], &runs[1..end])), [true, false]);
+    assert!(since_last(&runs[0], &runs[1..]).kernels[0].worse);
 }

@@ -2,7 +2,7 @@
 
 use std::{fs::File, io, path::Path};
 
-use kernelyard_figures::{HistoryTable, MAX_TABLE_BYTES, text};
+use kernelyard_figures::HistoryTable;
 use kernelyard_proto::v1;
 use kernelyard_verdicts::History;
 
@@ -11,7 +11,7 @@ use crate::{
     commands::Ending,
     failure::{Exit, Failure},
     session::Session,
-    terminal::{self, count},
+    terminal,
 };
 
 pub(super) async fn changes(url: Option<String>, arguments: Changes) -> Ending {
@@ -34,28 +34,37 @@ pub(super) async fn changes(url: Option<String>, arguments: Changes) -> Ending {
 }
 
 fn read(path: &Path) -> Result<HistoryTable, Failure> {
-    let (name, text) = match path.to_str() {
-        Some("-") => ("standard input".to_owned(), text(io::stdin(), MAX_TABLE_BYTES)),
+    let (name, table) = match path.to_str() {
+        Some("-") => ("standard input".to_owned(), HistoryTable::read(io::stdin())),
         _ => {
             let file = File::open(path).map_err(|error| error.to_string());
-            (path.display().to_string(), file.and_then(|file| text(file, MAX_TABLE_BYTES)))
+            (path.display().to_string(), file.and_then(HistoryTable::read))
         }
     };
-    let table = text.and_then(|text| HistoryTable::read(&text));
     let table = table
         .map_err(|why| Failure::BadInput(terminal::plain(&format!("cannot read {name}: {why}"))))?;
-    if let Some(first) = table.gaps.first() {
-        let rows = count(table.gaps.len(), "row");
-        terminal::warn(format!("{name}: {rows} without a value left out, from line {first} on"));
-    }
+    table.warnings.iter().for_each(|warning| terminal::warn(format!("in {name}, {warning}")));
     Ok(table)
 }
 
 pub(super) async fn accept(session: &Session, Accept { run, reason, undo }: Accept) -> Ending {
     let run = session.connection.run(&run).await?.summary;
-    let request = v1::AcceptRequest { run: run.id.to_string(), reason, undo };
+    let mut request =
+        v1::AcceptRequest { run: run.id.to_string(), reason, undo, series: Vec::new() };
+    if !undo {
+        let (project, git_ref) = (Some(run.project.clone()), run.origin.git_ref);
+        let all = v1::GetChangesRequest { project, git_ref, all: true, ..Default::default() };
+        let findings = session.connection.reports().get_changes(all).await?.into_inner().findings;
+        let finding = findings.into_iter().find(|it| it.run == request.run).ok_or_else(|| {
+            Failure::BadInput(format!(
+                "there is no finding at run {}; `kernelyard perf changes` lists them",
+                run.id
+            ))
+        })?;
+        request.series = finding.series;
+    }
     session.connection.runs().accept(request).await?;
     let (project, now) = (terminal::plain(&run.project), if undo { "no longer" } else { "now" });
-    terminal::print(format!("The steps of {project} at run {} are {now} accepted.\n", run.id))?;
+    terminal::print(format!("The finding of {project} at run {} is {now} accepted.\n", run.id))?;
     Ok(Exit::Fine)
 }

@@ -46,6 +46,11 @@ pub(super) async fn compare(url: Option<String>, arguments: Compare) -> Ending {
                     "--where, --processes and --budget are not for files",
                 ));
             }
+            [None, None] if !base.exists() && !head.exists() => {
+                return Err(Failure::bad_input(
+                    "neither is a run or a file; to compare the working tree with a commit, give --base REF",
+                ));
+            }
             [None, None] => {
                 let Reading { format, pattern, unit, better } = reading;
                 let threshold = threshold.unwrap_or_default();

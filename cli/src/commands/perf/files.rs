@@ -7,7 +7,7 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_figures::{self as figures, Duel, MAX_REPORT_BYTES, Samples};
+use kernelyard_figures::{Duel, Report, Samples};
 use kernelyard_matrix::{Bench, Comparison, Format, Measurement};
 
 use crate::{
@@ -80,8 +80,10 @@ fn files_of(path: &Path) -> io::Result<Vec<PathBuf>> {
 }
 
 fn read(path: &Path, format: Option<Format>, bench: &Bench) -> Result<Vec<Measurement>, String> {
-    let text = figures::text(File::open(path).map_err(|it| it.to_string())?, MAX_REPORT_BYTES)?;
-    let format = format.unwrap_or_else(|| figures::guess_format(&text));
-    let found = figures::read(&text, format, bench).map_err(|why| format!("as {format}, {why}"))?;
-    if found.is_empty() { Err(format!("as {format}, it has no figure")) } else { Ok(found) }
+    let file = File::open(path).map_err(|error| error.to_string())?;
+    let Report { figures, errors } = kernelyard_figures::read(file, format, bench)?;
+    for (name, message) in errors {
+        terminal::warn(format!("in {}, {name} has had an error: {message}", path.display()));
+    }
+    if figures.is_empty() { Err("it has no figure".to_owned()) } else { Ok(figures) }
 }

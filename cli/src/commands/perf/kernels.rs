@@ -1,7 +1,7 @@
 //! `perf kernels`.
 
 use itertools::Itertools;
-use kernelyard_matrix::{BadValue, Cell, Kernel, Selector};
+use kernelyard_matrix::{Cell, Kernel, Selector};
 use serde::Serialize;
 
 use crate::{
@@ -22,10 +22,7 @@ struct Built<'a> {
 pub(super) async fn kernels(session: &Session, Kernels { run, filter, json }: Kernels) -> Ending {
     let only = Selector::all_of(&filter.conditions).map_err(Failure::bad_input)?;
     let run = session.connection.run_with_kernels(&run).await?;
-    let axes = || run.cells.iter().flat_map(|it| it.cell.resolved.keys()).map(String::as_str);
-    if let Some(axis) = only.axes().find(|axis| !axes().contains(axis)) {
-        return Err(Failure::bad_input(BadValue::unknown("axis", axis, axes())));
-    }
+    only.check_axes(run.cells.iter().map(|it| &it.cell)).map_err(Failure::bad_input)?;
     let cells = run.cells.iter().filter(|result| only.matches(&result.cell)).filter_map(|result| {
         let compile = result.checks.iter().find(|it| !it.on_base && !it.kernels.is_empty())?;
         Some(Built { cell: &result.cell, kernels: &compile.kernels })

@@ -5,13 +5,12 @@ use std::{fs, num::NonZeroU32};
 use itertools::Itertools;
 use kernelyard_matrix::{BadValue, Fleet, FleetNode, Gpu, Standing, Toolkit, Vendor, Version};
 use kernelyard_proto::v1;
-use kernelyard_verdicts::laggards;
 use toml::{Table, toml};
 
 use crate::{
     arguments::{Asking, Cells, perf::Suite},
     commands::{Ending, asking},
-    failure::{Exit, Failure},
+    failure::Failure,
     project::{FILE, Project},
     session::Session,
 };
@@ -39,12 +38,7 @@ pub(super) async fn suite(session: &Session, Suite { toolkit, os, node, asking }
     };
     // Without a GPU it is the CPUs that are measured, so nothing else is to run on them meanwhile.
     let asking = Asking { slots: asking.slots.or(Some(NonZeroU32::MIN)), ..asking };
-    let run = asking::ask_for_run(session, asking, submit).await?;
-    Ok(if laggards(&run.cells).is_empty() {
-        asking::exit(&run, asking.detach)
-    } else {
-        Exit::Failed
-    })
+    asking::ask(session, asking, submit).await
 }
 
 /// Those that can be given a job.

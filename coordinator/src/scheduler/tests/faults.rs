@@ -183,7 +183,7 @@ async fn a_result_is_stored_whole_whatever_its_text_holds() {
         assert_eq!(check.kernels, kernels);
 
         let mut tx = fleet.read().await;
-        let work = tx.trials(RunId(1), Kernels::With).await.unwrap().remove(0).trial.work;
+        let work = tx.trials(RunId(1), Depth::Kernels).await.unwrap().remove(0).trial.result.work;
         assert_eq!(
             tx.runs_that_did(&[work], &[], Timestamp::UNIX_EPOCH).await.unwrap(),
             [RunId(1)]

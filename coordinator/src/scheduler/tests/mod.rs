@@ -18,7 +18,7 @@ use crate::{
     metrics::Metrics,
     owner::Owner,
     roster::Roster,
-    store::{Agent, Kernels, NewRun, Tx, tests::Database},
+    store::{Agent, Depth, NewRun, Tx, tests::Database},
 };
 
 const LEASE: Duration = Duration::from_secs(30);
@@ -175,14 +175,14 @@ impl Fleet {
         let state = tx.run(RunId(1)).await.unwrap().unwrap().state;
         let word =
             |check: &CheckResult| check.outcome.map_or("-".into(), |outcome| outcome.to_string());
-        let trials = tx.trials(RunId(1), Kernels::With).await.unwrap();
+        let trials = tx.trials(RunId(1), Depth::Kernels).await.unwrap();
         let cells =
             trials.iter().map(|stored| stored.trial.result.checks.iter().map(word).join(" "));
         format!("{state}: {}", cells.format(", "))
     }
 
     async fn cell(&self) -> CellResult {
-        self.read().await.trials(RunId(1), Kernels::With).await.unwrap().remove(0).trial.result
+        self.read().await.trials(RunId(1), Depth::Kernels).await.unwrap().remove(0).trial.result
     }
 
     async fn reason(&self) -> String {

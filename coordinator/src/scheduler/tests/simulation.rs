@@ -189,7 +189,7 @@ impl History<'_> {
         let (mut tx, mut cells) = (self.fleet.read().await, Vec::new());
         assert_eq!(tx.runs(None, 99).await.unwrap().len(), runs);
         for run in 1..=runs {
-            for stored in tx.trials(RunId(run as i64), Kernels::With).await.unwrap() {
+            for stored in tx.trials(RunId(run as i64), Depth::Kernels).await.unwrap() {
                 for check in &stored.trial.result.checks {
                     let job = stored.jobs.iter().find(|it| it.class.kind == check.name.job_kind());
                     let heard = check.tests.iter().map(|test| test.name.clone()).collect_vec();

@@ -1,5 +1,7 @@
 //! Whole questions, played to their answers against a made-up world.
 
+pub(crate) mod runs;
+
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
@@ -34,15 +36,15 @@ fn play(file: PinnedFile, asks: Asks, world: impl Fn(&PlannedCell) -> Option<Dia
         (serde_json::from_str(&question).unwrap(), Vec::<TrialResult>::new());
     loop {
         let trials = match next(&question, &results, Room::IdleSlots(1)) {
-            Next::Answer(answer) => return answer,
+            Next::Answer(answer) => return *answer,
             Next::Try(trials) => trials,
         };
         let before = results.len();
         for trial in trials {
             let (key, work, purpose) = (trial.key(), trial.work(), trial.purpose);
             if results.iter().all(|known| known.key != key) {
-                let result = result(&trial.cell.cell, world(&trial.cell));
-                results.push(TrialResult { key, work, purpose, result });
+                let result = CellResult { work, ..result(&trial.cell.cell, world(&trial.cell)) };
+                results.push(TrialResult { key, purpose, result });
             }
         }
         assert!(results.len() > before, "the question waits for nothing");

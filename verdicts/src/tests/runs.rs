@@ -36,7 +36,10 @@ pub(crate) fn run(id: usize, commit: &str, last: CheckResult) -> Run {
         ended_at: None,
     };
     let checks = vec![check(Check::Compile, Outcome::Passed), last];
-    let cells = vec![CellResult::new(Cell::new(Axes::new(), Axes::new()), checks)];
+    let cells = vec![CellResult {
+        work: commit.into(),
+        ..CellResult::new(Cell::new(Axes::new(), Axes::new()), checks)
+    }];
     let (excluded, trials, conclusions) = Default::default();
     Run { summary, cells, excluded, trials, conclusions }
 }

@@ -1,0 +1,20 @@
+//! A file's text, in UTF-8 or as its byte order mark says.
+
+use std::io::Read;
+
+use encoding_rs_io::DecodeReaderBytes;
+
+/// All of a file that has at most `limit` bytes.
+pub(crate) fn bytes(file: impl Read, limit: u64) -> Result<Vec<u8>, String> {
+    let (mut file, mut bytes) = (file.take(limit + 1), Vec::new());
+    DecodeReaderBytes::new(&mut file).read_to_end(&mut bytes).map_err(|it| it.to_string())?;
+    if file.limit() == 0 { Err(format!("it is over {} MiB", limit >> 20)) } else { Ok(bytes) }
+}
+
+pub(crate) fn strictly(bytes: Vec<u8>) -> Result<String, String> {
+    String::from_utf8(bytes).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = valid.split(|&byte| byte == b'\n').count();
+        format!("line {line} is not UTF-8; save the file as UTF-8")
+    })
+}
