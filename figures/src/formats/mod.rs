@@ -92,7 +92,7 @@ fn table(text: &str) -> Result<Vec<Measurement>, String> {
         }
         let value = notation.read(value).map_err(|why| row.blame(why))?;
         if unit.parse::<f64>().is_ok_and(f64::is_finite) {
-            return Err(row.blame(format!("`{unit}` is a number, where the unit should be")));
+            return Err(row.blame(format!("`{unit}` is a number, where the unit should be; write a decimal point, and quotes around a name with a comma")));
         }
         let direction = (!better.is_empty()).then(|| better.to_lowercase().parse()).transpose();
         let better = direction.map_err(|_| {

@@ -49,9 +49,9 @@ fn a_column_beats_the_unit_and_the_unit_the_file() {
 #[test]
 fn a_bad_row_is_named() {
     assert!(guessed("a,1,s\nb,NaN,s").unwrap_err().starts_with("line 2: `NaN`"));
-    assert!(guessed("a,1,5,s").unwrap_err().starts_with("line 1: `s` stands after the unit"));
+    assert!(guessed("a,1,s,fast").unwrap_err().starts_with("line 1: `fast` stands after the unit"));
     assert!(guessed("a,1,s\ndone").unwrap_err().starts_with("line 2: it is not name, value, unit"));
-    assert!(guessed("gemm,128,1.5").unwrap_err().contains("where the unit should be"));
+    assert!(guessed("a,1,5,s").unwrap_err().contains("where the unit should be"));
     assert!(guessed("a,1e308,TB").unwrap_err().contains("too large"));
     assert!(guessed("a,\"1,234\",s").unwrap_err().contains("could be 1234 or 1.234"));
     assert!(
