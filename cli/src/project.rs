@@ -20,6 +20,9 @@ pub(crate) const FILE: &str = "kernelyard.toml";
 pub(crate) struct Project {
     pub name: String,
     pub request: v1::PlanRequest,
+    /// The file's folder, and its name in that.
+    pub folder: PathBuf,
+    pub file_name: String,
     pub source: PathBuf,
     pub rules: Vec<Rule>,
 }
@@ -40,6 +43,8 @@ impl Project {
         Ok(Self {
             name: file.name.unwrap_or_else(folder_name),
             source: folder.join(file.source),
+            file_name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            folder,
             rules: file.rules,
             request: v1::PlanRequest {
                 file: text,

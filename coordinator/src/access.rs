@@ -48,7 +48,10 @@ fn demand(path: &str) -> Demand {
         }
         // A source is never public, and an agent must also show a ticket.
         ("Blobs", "Get") => Demand::AnyOf(&[Role::Read, Role::Agent]),
-        ("Runs", "Plan" | "Submit" | "Blame" | "Bisect" | "Compare" | "Accept" | "CancelRun")
+        (
+            "Runs",
+            "Plan" | "Submit" | "Blame" | "Bisect" | "Compare" | "Gate" | "Accept" | "CancelRun",
+        )
         | ("Blobs", "FindMissing" | "Put") => Demand::AnyOf(&[Role::Submit]),
         ("Link", _) => Demand::AnyOf(&[Role::Agent]),
         _ => Demand::AnyOf(&[Role::Admin]),

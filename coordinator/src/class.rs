@@ -21,6 +21,8 @@ pub(crate) struct Class {
     pub avoid: Vec<String>,
     /// Whether it may have harmed other jobs or been harmed by one, and so gets an agent to itself.
     pub alone: bool,
+    /// Whether a verdict hangs on it, so that it goes before its project's other jobs.
+    pub is_urgent: bool,
 }
 
 impl Class {
@@ -37,6 +39,7 @@ impl Class {
             ships,
             holder: None,
             avoid: Vec::new(),
+            is_urgent: false,
             // Where the CPUs are what is measured, other jobs would drown the comparison in noise.
             alone: kind == JobKind::Device && cell.base.is_some() && cell.needs.gpus.is_none(),
         };

@@ -3,11 +3,11 @@
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
-use crate::{Cause, CellId, Comparison, Contrast, spelling::words};
+use crate::{Cause, CellId, Comparison, Contrast, Gating, spelling::words};
 
 words! {
     /// What a run asks.
-    pub enum QuestionKind { Plan, Blame, Bisect, Compare }
+    pub enum QuestionKind { Plan, Blame, Bisect, Compare, Gate }
 }
 
 /// One failure, and the least condition on the axes under which it happens.
@@ -61,6 +61,8 @@ pub struct Conclusions {
     /// Each GPU that is slower than its siblings, against the middle one of them.
     pub laggards: Vec<Contrast>,
     pub comparison: Option<Comparison>,
+    /// Unlike the rest, it is there while the run goes on.
+    pub gate: Option<Gating>,
     /// Why there is no finding, no boundary, or nothing to compare.
     pub note: Option<String>,
 }

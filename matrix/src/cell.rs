@@ -48,7 +48,7 @@ pub struct CellId(pub String);
 
 impl CellId {
     /// The id of this cell with something changed that no axis shows.
-    pub(crate) fn variant(&self, change: &str) -> Self {
+    pub fn variant(&self, change: &str) -> Self {
         Self::of(&[(self.0.clone(), change.to_owned())].into())
     }
 

@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use crate::{
-    Axes, BadValue, Compiler, Cover, Coverage, Exclusion, MatrixFile, Plan, PlannedCell, Require,
-    Selector, Supply, Toolkit, axis,
+    Axes, BadValue, Compiler, Cover, Coverage, Exclusion, MatrixFile, Plan, PlannedCell, Selector,
+    Supply, Toolkit, axis,
     cover::{MAX_TUPLES, Random},
     covering::Covering,
     file::{Include, PlanSettings},
@@ -168,7 +168,7 @@ impl<'a> Expansion<'a> {
         };
         Ok(Plan {
             name: self.name.cloned(),
-            require: self.settings.require.unwrap_or(Require::Built),
+            require: self.settings.require,
             priority: self.settings.priority,
             coverage: covering.map(measure).transpose()?,
             cells,
@@ -211,7 +211,11 @@ impl<'a> Expansion<'a> {
         pairs.multi_cartesian_product().map(Axes::from_iter)
     }
 
-    fn candidate(&self, axes: Axes, include: Option<&'a Include>) -> Option<Candidate<'a>> {
+    pub(crate) fn candidate(
+        &self,
+        axes: Axes,
+        include: Option<&'a Include>,
+    ) -> Option<Candidate<'a>> {
         let candidate = (self.product.file.resolve(axes, self.product.supply), include);
         self.unmatched(&candidate).is_none().then_some(candidate)
     }

@@ -48,7 +48,49 @@ impl Planner<'_> {
         self.file.expand(&Choice { cover: Some(Cover::All), ..self.choice.clone() }, &self.supply)
     }
 
-    /// The same; or, where they are too many to list, enough of them to hold every few values together.
+    /// The cells that the plan chooses.
+    pub fn plan(&self) -> Result<Plan, PlanError> {
+        self.file.expand(&self.choice, &self.supply)
+    }
+
+    /// The cell with these values, if it is one that the plan could have chosen.
+    pub fn member(&self, axes: &Axes) -> Option<PlannedCell> {
+        let choice = self.includes_alone();
+        let expansion = Expansion::new(&self.file, &choice, &self.supply).ok()?;
+        let has_product =
+            expansion.name.is_none_or(|it| self.file.plans[it].cover != Cover::Tuples(0));
+        let is_declared =
+            |(axis, values): (_, &Vec<_>)| axes.get(axis).is_some_and(|it| values.contains(it));
+        let is_in_product = has_product
+            && axes.len() == self.file.axes.len()
+            && self.file.axes.iter().all(is_declared);
+        let include = expansion.include_of(axes);
+        if include.is_none() && !is_in_product {
+            return None;
+        }
+        expansion.plan_cell(expansion.candidate(axes.clone(), include)?).ok()
+    }
+
+    /// What this file would make of another file's cell, as far as it knows those axes and values.
+    pub fn likeness(&self, axes: &Axes) -> Option<PlannedCell> {
+        let firsts = self.file.axes.iter().map(|(axis, values)| (axis, &values[0]));
+        let known = axes.iter().filter(|(axis, value)| {
+            self.file.check_axis(axis).is_ok() && self.pin(axis, value).is_ok()
+        });
+        let axes = firsts.chain(known).map(|(axis, value)| (axis.clone(), value.clone())).collect();
+        self.cell(&axes, &Change::default()).ok()
+    }
+
+    /// A choice that is within the limits, however large the matrix.
+    fn includes_alone(&self) -> Choice {
+        Choice {
+            cover: Some(Cover::Tuples(0)),
+            plan: self.choice.plan.clone(),
+            ..Choice::default()
+        }
+    }
+
+    /// Every cell that the plan could have chosen; or, where they are too many to list, enough of them to hold every few values together.
     pub fn whole_or_sample(&self) -> Result<Vec<PlannedCell>, PlanError> {
         const SAMPLE: usize = 10_000;
         match self.whole() {
@@ -69,11 +111,7 @@ impl Planner<'_> {
             }
             file.base.components.push(name.clone());
         }
-        let choice = Choice {
-            cover: Some(Cover::Tuples(0)),
-            plan: self.choice.plan.clone(),
-            ..Choice::default()
-        };
+        let choice = self.includes_alone();
         let expansion =
             Expansion::new(&file, &choice, &self.supply).map_err(|it| it.to_string())?;
         let mut changed = axes.clone();

@@ -11,7 +11,8 @@ use crate::{
 pub struct Plan {
     /// Absent when the file has no `[plans]`.
     pub name: Option<String>,
-    pub require: Require,
+    /// Absent if the file leaves it to the command.
+    pub require: Option<Require>,
     pub priority: Priority,
     pub cells: Vec<PlannedCell>,
     /// In a covering plan, only an example of each kind.
@@ -79,6 +80,11 @@ impl PlannedCell {
 
         self.unpinned = self.unpinned.or(base.unpinned.take());
         Self { base: Some(Base { source: source.to_owned(), cell: base }.into()), ..self }
+    }
+
+    /// The same under another id, for a run that does one cell more than once.
+    pub fn as_take(&self, name: &str) -> Self {
+        Self { cell: Cell { id: self.cell.id.variant(name), ..self.cell.clone() }, ..self.clone() }
     }
 
     /// The job that makes the build tree. It exists even if both of its checks are skipped.

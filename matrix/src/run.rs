@@ -36,7 +36,7 @@ pub struct Run {
     pub summary: RunSummary,
     pub cells: Vec<CellResult>,
     pub excluded: Vec<Exclusion>,
-    /// The changed cells in which cures were tried.
+    /// The changed cells in which cures were tried, or what a gate ran to judge its cells.
     pub trials: Vec<CellResult>,
     /// Empty until the run has ended.
     #[serde(flatten)]

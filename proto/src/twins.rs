@@ -57,7 +57,9 @@ twin_enums! {
     RunState { Running, Finished, Cancelled }
     Verdict { Pass, Fail, Inconclusive }
     JobKind { Build, Device }
-    QuestionKind { Plan, Blame, Bisect, Compare }
+    QuestionKind { Plan, Blame, Bisect, Compare, Gate }
+    GateVerdict { Pass, Block, Error }
+    Effect { New, Error, Flaky, Existing, Allowed, Removed, Fixed, None }
     Pace { Same, Faster, Undecided, Slower }
     DifferenceKind { NewlyFailing, Slower, Missing, Flaky, Fixed, Faster }
     Priority { Low, Normal, High }
@@ -98,7 +100,7 @@ twin_structs! {
     }
     Conclusions {
         builds, reused, findings: Vec<Twin>, boundaries: Vec<Twin>, skipped: Vec<Twin>,
-        laggards: Vec<Twin>, comparison: Option<Twin>, note,
+        laggards: Vec<Twin>, comparison: Option<Twin>, gate: Option<Twin>, note,
     }
     Culprit {
         when: Vec<Special>, cause: Text, confirmed, summary, cells, seen, example: Special,
@@ -124,6 +126,14 @@ twin_structs! {
     Contrast {
         cell: Option<Special>, bench, name, unit, outcome: Number, threshold: Text, base, head,
         base_processes, head_processes, change, interval: Option<Twin>, note,
+    }
+    Gating {
+        verdict: Option<Number>, notes, base: Required<Twin>, cells: Vec<Twin>,
+        regressions: Vec<Twin>, undecided: Vec<Twin>, kernels: Vec<Twin>,
+    }
+    GatedCell {
+        cell: Required<Twin>, change: Number, reason, check, diagnosis: Option<Twin>,
+        trials: Vec<Special>, removed_checks, altered_checks,
     }
     Interval { low, high }
     KernelChange { cell: Special, worse, before: Option<Twin>, after: Required<Twin> }

@@ -35,6 +35,29 @@ impl History {
         })
     }
 
+    /// Where the working tree's commit has left `name`; then the commits before that, the newest first.
+    pub fn base_and_ancestors(&self, name: &str) -> Result<Vec<String>, Error> {
+        let ends = [self.commit(name)?, self.commit("HEAD")?];
+        let base = git::line(&self.folder, &["merge-base", &ends[0], &ends[1]]).ok_or_else(|| {
+            Error::History(format!(
+                "git finds no commit that HEAD and `{name}` share; if the clone is shallow, fetch all of it"
+            ))
+        })?;
+        let most = format!("--max-count={MAX_COMMITS}");
+        let all =
+            git::line(&self.folder, &["rev-list", "--topo-order", &most, &base]).unwrap_or(base);
+        Ok(all.lines().map(str::to_owned).collect())
+    }
+
+    /// The text of a file of the folder, if `commit` has that.
+    pub fn text(&self, commit: &str, name: &str) -> Option<String> {
+        String::from_utf8(git::output(
+            &self.folder,
+            &["cat-file", "blob", &format!("{commit}:./{name}")],
+        )?)
+        .ok()
+    }
+
     /// The commits from the older of two to the newer, along first parents; and whether `from` is the newer.
     pub fn span(&self, from: &str, to: &str) -> Result<(Vec<String>, bool), Error> {
         let mut ends = [self.commit(from)?, self.commit(to)?];

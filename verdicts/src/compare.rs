@@ -63,7 +63,12 @@ impl Compare {
             bench.processes = terms.processes.unwrap_or(bench.processes);
             bench.budget = terms.budget.unwrap_or(bench.budget);
         }
-        Ok(Self { base, source: source.to_owned(), cells, require: plan.require })
+        Ok(Self {
+            base,
+            source: source.to_owned(),
+            cells,
+            require: plan.require.unwrap_or(Require::Built),
+        })
     }
 
     pub(crate) fn next(&self, results: &[TrialResult], room: Room) -> Next<'_> {

@@ -8,6 +8,7 @@ mod bisect;
 mod blame;
 mod compare;
 mod cure;
+mod gate;
 mod history;
 mod kernels;
 mod plan;
@@ -32,6 +33,7 @@ pub use crate::{
     blame::Blame,
     compare::{Compare, Terms},
     cure::Curing,
+    gate::{Gate, Proposal},
     history::{Chronicle, History},
     since::{LOOK_BACK, since_last, wants_kernels},
 };
@@ -53,6 +55,8 @@ pub enum Asks {
     Bisect(Bisection),
     /// Is a head slower than its base?
     Compare(Compare),
+    /// Does a change break, or slow, what its base does not?
+    Gate(Gate),
 }
 
 impl Question {
@@ -62,6 +66,7 @@ impl Question {
             Asks::Blame(_) => QuestionKind::Blame,
             Asks::Bisect(_) => QuestionKind::Bisect,
             Asks::Compare(_) => QuestionKind::Compare,
+            Asks::Gate(_) => QuestionKind::Gate,
         }
     }
 
@@ -74,6 +79,7 @@ impl Question {
                 have_ended && results.iter().any(|it| siblings::is_on_one_gpu(&it.result))
             }
             Asks::Compare(_) => have_ended,
+            Asks::Gate(_) => true,
             Asks::Blame(_) | Asks::Bisect(_) => false,
         }
     }
@@ -99,7 +105,7 @@ impl Trial<'_> {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display, strum::EnumString)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, strum::Display, strum::EnumString)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Purpose {
@@ -111,6 +117,10 @@ pub enum Purpose {
     Bisect,
     /// A cell with its base beside it.
     Compare,
+    /// A cell that has failed, on the base.
+    Base,
+    /// A cell that has failed, once more.
+    Rerun,
 }
 
 /// A trial that has been started, and how far it has got.
@@ -185,5 +195,6 @@ pub fn next<'a>(question: &'a Question, results: &[TrialResult], room: Room) -> 
         Asks::Blame(blame) => blame.next(&question.file, results, room),
         Asks::Bisect(bisection) => bisection.next(results, room),
         Asks::Compare(compare) => compare.next(results, room),
+        Asks::Gate(gate) => gate.next(results, room),
     }
 }

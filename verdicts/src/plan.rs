@@ -22,7 +22,9 @@ pub(crate) fn next<'a>(
     let by_id: HashMap<_, _> = results.iter().map(|it| (&it.result.cell.id, &it.result)).collect();
     let cells = plan.cells.iter().map(|planned| by_id.get(&planned.cell.id).copied());
     let Some(cells) = cells.collect::<Option<Vec<_>>>() else { return Next::Try(trials) };
-    let Some((verdict, tally)) = judge(&cells, plan.require) else { return Next::Try(trials) };
+    let Some((verdict, tally)) = judge(&cells, plan.require.unwrap_or(Require::Built)) else {
+        return Next::Try(trials);
+    };
 
     let pharmacy = pharmacy.and_then(|it| Some((it, it.file.planner().ok()?)));
     let (mut wanted, mut diagnoses) = (Vec::new(), Vec::new());

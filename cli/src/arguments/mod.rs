@@ -40,6 +40,8 @@ pub(crate) enum Command {
     },
     /// Run a matrix and print its compatibility table
     Run(Run),
+    /// Judge the working tree against its base: only new failures and sure slowdowns block
+    Gate(Gate),
     /// List a matrix's cells and downloads, and why other cells are left out
     Plan(Plan),
     /// Show a run, cell by cell
@@ -116,6 +118,26 @@ pub(crate) struct Run {
     /// Run each failed cell again with the cures for its failure, until one is confirmed
     #[arg(long)]
     pub cure: bool,
+    #[command(flatten)]
+    pub asking: Asking,
+}
+
+#[derive(Args)]
+pub(crate) struct Gate {
+    #[command(flatten)]
+    pub cells: Cells,
+    /// The branch that the change is for, as in origin/main. It is judged against where it left that
+    #[arg(long, value_name = "REF")]
+    pub base: String,
+    /// Take over no result of an earlier run
+    #[arg(long)]
+    pub fresh: bool,
+    /// Also write the verdict to this file as Markdown
+    #[arg(long, value_name = "FILE", conflicts_with = "detach")]
+    pub markdown: Option<PathBuf>,
+    /// Also write it to this file as JUnit XML
+    #[arg(long, value_name = "FILE", conflicts_with = "detach")]
+    pub junit: Option<PathBuf>,
     #[command(flatten)]
     pub asking: Asking,
 }

@@ -15,7 +15,7 @@ use crate::{
     project::Project,
     session::Session,
     terminal::{
-        self, answers, comparison,
+        self, answers, comparison, gate,
         progress::Progress,
         report::{self, Detail},
         suite,
@@ -62,22 +62,14 @@ pub(super) async fn ask(
     asking: Asking,
     submit: impl Future<Output = Result<String, Failure>>,
 ) -> Ending {
-    let run = ask_for_run(session, asking, submit).await?;
-    Ok(if asking.detach { Exit::Fine } else { exit(&run) })
-}
-
-pub(super) async fn ask_for_run(
-    session: &Session,
-    Asking { slots, detach, json, .. }: Asking,
-    submit: impl Future<Output = Result<String, Failure>>,
-) -> Result<Run, Failure> {
+    let Asking { slots, detach, json, .. } = asking;
     let run = Pursuit { slots, detach, is_quiet: false }.pursue(session, submit).await?;
     if detach && !json {
         terminal::print(format!("{}\n", run.summary.id))?;
     } else {
         print(session, &run, json, Detail::Summary).await?;
     }
-    Ok(run)
+    Ok(if detach { Exit::Fine } else { exit(&run) })
 }
 
 /// A slow GPU is no project's fault, but finding one is what the suite is for.
@@ -195,6 +187,9 @@ pub(super) async fn print(
             report.render(&table, &since_last)
         }
         QuestionKind::Compare => comparison::of_run(&report),
+        QuestionKind::Gate => {
+            run.conclusions.gate.iter().map(|it| gate::page(&report, it)).collect()
+        }
         QuestionKind::Blame => answers::blame(&report),
         QuestionKind::Bisect => answers::bisection(&report),
     };

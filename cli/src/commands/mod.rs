@@ -5,6 +5,7 @@ mod cache;
 mod doctor;
 mod explain;
 mod fleet;
+mod gate;
 mod history;
 mod init;
 mod inquiry;
@@ -41,6 +42,7 @@ pub(crate) async fn dispatch(Arguments { coordinator, command }: Arguments) -> E
         }
         Command::Cache(arguments) => cache::cache(coordinator, arguments).await,
         Command::Run(arguments) => run::run(coordinator, arguments).await,
+        Command::Gate(arguments) => gate::gate(coordinator, arguments).await,
         Command::Explain(arguments) => explain::explain(arguments),
         Command::Doctor(arguments) => doctor::doctor(arguments).await,
         Command::Blame(arguments) => {

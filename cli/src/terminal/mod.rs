@@ -5,6 +5,7 @@ pub(crate) mod changes;
 pub(crate) mod comparison;
 pub(crate) mod diagnosis;
 pub(crate) mod fleet;
+pub(crate) mod gate;
 pub(crate) mod kernels;
 pub(crate) mod problems;
 pub(crate) mod progress;
@@ -58,7 +59,7 @@ pub(crate) fn paint(word: &str) -> StyledObject<&str> {
             Style::new().green()
         }
         "built" | "busy" => Style::new().cyan(),
-        "failed" | "fail" | "quarantined" | "slower" | "worse" | "newly-failing" => {
+        "failed" | "fail" | "quarantined" | "slower" | "worse" | "newly-failing" | "new" => {
             Style::new().red().bold()
         }
         "excluded" | "untested" | "running" | "queued" => Style::new().dim(),

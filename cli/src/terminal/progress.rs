@@ -9,7 +9,7 @@ use std::{
 use indicatif::{DecimalBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use kernelyard_matrix::{Activity, CellId, CellResult, QuestionKind, Run};
 
-use super::{count, note, paint, plain, seconds};
+use super::{count, gate, note, paint, plain, seconds};
 
 const FRAME: Duration = Duration::from_millis(120);
 const MOST_LINES: usize = 12;
@@ -51,6 +51,7 @@ pub(crate) struct Progress {
     lines: HashMap<CellId, ProgressBar>,
     ended: HashSet<CellId>,
     said: HashSet<String>,
+    has_blocked: bool,
 }
 
 impl Progress {
@@ -67,8 +68,10 @@ impl Progress {
         });
         total.set_length(length as u64);
 
-        let cures = run.trials.iter().map(|trial| (trial, ", with a cure"));
-        for (cell, purpose) in run.cells.iter().map(|cell| (cell, "")).chain(cures) {
+        let purpose =
+            if summary.question == QuestionKind::Gate { ", to judge it" } else { ", with a cure" };
+        let others = run.trials.iter().map(|trial| (trial, purpose));
+        for (cell, purpose) in run.cells.iter().map(|cell| (cell, "")).chain(others) {
             match &cell.activity {
                 Some(activity) if activity.stranded => {
                     self.lines.remove(&cell.cell.id);
@@ -91,6 +94,11 @@ impl Progress {
             }
         }
         self.total.iter().for_each(|total| total.set_position(self.ended.len() as u64));
+        if let Some(block) = run.conclusions.gate.as_ref().and_then(gate::first_block)
+            && !std::mem::replace(&mut self.has_blocked, true)
+        {
+            self.say(&plain(&block));
+        }
     }
 
     pub(crate) fn say_once(&mut self, text: String) {

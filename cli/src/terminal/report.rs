@@ -4,8 +4,8 @@ use console::style;
 use itertools::Itertools;
 use kernelyard_figures::Samples;
 use kernelyard_matrix::{
-    CellId, CellOutcome, CellResult, Check, CheckResult, Cure, Measurement, Origin, Outcome,
-    QuestionKind, Run, RunId, RunState, SinceLast, Tally, Verdict,
+    CellId, CellOutcome, CellResult, Check, CheckResult, Conclusions, Cure, Measurement, Origin,
+    Outcome, QuestionKind, Run, RunId, RunState, SinceLast, Tally, Verdict,
 };
 use kernelyard_proto::v1;
 
@@ -80,8 +80,9 @@ impl<'a> Report<'a> {
             question => Some(question.to_string()),
         };
         let parts = [style(plain(&run.project)).bold().to_string(), format!("run {}", run.id)];
-        let base =
-            self.run.conclusions.comparison.as_ref().and_then(|it| origin(it.base.as_ref()?));
+        let Conclusions { comparison, gate, .. } = &self.run.conclusions;
+        let base = comparison.iter().flat_map(|it| &it.base).chain(gate.iter().map(|it| &it.base));
+        let base = base.filter_map(origin);
         let base = base.map(|base| format!("against {base}"));
         parts.into_iter().chain(plan).chain(origin(&run.origin)).chain(base).join(", ") + "\n"
     }

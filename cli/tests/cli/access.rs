@@ -15,7 +15,7 @@ use crate::{
 
 const ROLES: [&str; 4] = ["admin", "submit", "read", "agent"];
 /// Besides an admin. `reader` is a token that can read, or anybody where reading is open.
-const ALLOWED: [(&str, &str); 36] = [
+const ALLOWED: [(&str, &str); 37] = [
     ("kernelyard.v1.Blobs/FindMissing", "submit"),
     ("kernelyard.v1.Blobs/Get", "submit read agent"),
     ("kernelyard.v1.Blobs/Put", "submit"),
@@ -39,6 +39,7 @@ const ALLOWED: [(&str, &str); 36] = [
     ("kernelyard.v1.Runs/Blame", "submit"),
     ("kernelyard.v1.Runs/CancelRun", "submit"),
     ("kernelyard.v1.Runs/Compare", "submit"),
+    ("kernelyard.v1.Runs/Gate", "submit"),
     ("kernelyard.v1.Runs/GetCell", "reader"),
     ("kernelyard.v1.Runs/GetRun", "reader"),
     ("kernelyard.v1.Runs/ListAcceptances", "reader"),

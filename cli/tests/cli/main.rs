@@ -15,6 +15,7 @@ mod engines;
 mod examples;
 mod figures;
 mod fleet;
+mod gate;
 mod gpus;
 mod inquiries;
 mod interruptions;

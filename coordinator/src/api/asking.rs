@@ -16,8 +16,8 @@ use crate::{
     submission::{self, Pinned, invalid},
 };
 
-/// A bisection takes over no older result: the nodes' own files may have changed since.
-const RESULTS_KEEP: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// No older result is taken over: the nodes' own files may have changed since.
+pub(super) const RESULTS_KEEP: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 impl Api {
     pub(super) async fn plan_run(&self, request: v1::SubmitRequest) -> Result<NewRun, Status> {
@@ -68,9 +68,10 @@ impl Api {
                     Blame::new(id, (&file, &source, &plan), &results, limit)
                 }
                 Asks::Blame(earlier) => Ok(earlier.resume(id, &results, limit)),
-                Asks::Bisect(_) | Asks::Compare(_) => {
+                Asks::Bisect(_) | Asks::Compare(_) | Asks::Gate(_) => {
                     return Err(invalid(format!(
-                        "run {id} is a bisection or a comparison; give the number of the run that failed"
+                        "run {id} is of `{}`; give the number of one that `kernelyard run` has made",
+                        base.question
                     )));
                 }
             };

@@ -3,6 +3,7 @@
 mod asking;
 mod blobs;
 mod comparing;
+mod gating;
 mod link;
 mod logs;
 mod nodes;

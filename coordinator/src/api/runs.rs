@@ -59,6 +59,10 @@ impl Runs for Api {
         Ok(Response::new(self.start(self.compare_run(request.into_inner()).await?).await?))
     }
 
+    async fn gate(&self, request: Request<v1::GateRequest>) -> Reply<v1::SubmitResponse> {
+        Ok(Response::new(self.start(self.gate_run(request.into_inner()).await?).await?))
+    }
+
     async fn get_run(&self, request: Request<v1::GetRunRequest>) -> Reply<v1::Run> {
         let v1::GetRunRequest { run, kernels } = request.into_inner();
         let depth = if kernels { Depth::Kernels } else { Depth::Figures };

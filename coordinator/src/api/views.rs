@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use kernelyard_matrix::{Activity, CellResult, QuestionKind, Run, RunState, RunSummary};
-use kernelyard_verdicts::Purpose;
+use kernelyard_verdicts::{Asks, Purpose};
 use tonic::Status;
 
 use super::{Api, unavailable};
@@ -32,12 +32,21 @@ impl Api {
         let mut tx = self.0.store.read().await?;
         let summary = find(&mut tx, name).await?;
         let trials = tx.trials(summary.id, depth).await.map_err(unavailable)?;
-        let conclusions = tx.conclusions(summary.id).await.map_err(unavailable)?;
+        let mut conclusions = tx.conclusions(summary.id).await.map_err(unavailable)?;
         let excluded = tx.exclusions(summary.id).await.map_err(unavailable)?;
         let mut roster = None;
         if summary.state == RunState::Running {
             let owner = tx.owner_of(summary.id).await.map_err(unavailable)?;
             roster = Some(self.0.roster_in(&mut tx, &owner).await.map_err(unavailable)?);
+        }
+        let is_gate = summary.question == QuestionKind::Gate;
+        if is_gate
+            && summary.state == RunState::Running
+            && let Asks::Gate(gate) = tx.question(summary.id).await.map_err(unavailable)?.asks
+        {
+            let results = tx.trials(summary.id, Depth::Figures).await.map_err(unavailable)?;
+            conclusions.gate =
+                Some(gate.so_far(&results.into_iter().map(|it| it.trial).collect_vec()));
         }
         drop(tx);
         let mut waits = HashMap::new();
@@ -50,10 +59,11 @@ impl Api {
             });
             CellResult { activity, ..trial.result }
         };
-        let (cures, own): (Vec<_>, _) =
-            trials.into_iter().partition(|it| it.trial.purpose == Purpose::Cure);
+        let is_own = |purpose| purpose == Purpose::Plan || !is_gate && purpose != Purpose::Cure;
+        let (own, others): (Vec<_>, _) =
+            trials.into_iter().partition(|it| is_own(it.trial.purpose));
         let [cells, trials] =
-            [own, cures].map(|trials| trials.into_iter().map(&mut cell).collect());
+            [own, others].map(|trials| trials.into_iter().map(&mut cell).collect());
         Ok(Run { summary, cells, excluded, trials, conclusions })
     }
 

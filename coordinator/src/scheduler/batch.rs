@@ -33,6 +33,8 @@ pub(super) struct Batch<'a> {
     pub turns: &'a mut Turns,
     /// Runs that have new results.
     pub to_ask: BTreeSet<RunId>,
+    /// Those of them in which a job has failed, or an urgent one has ended.
+    pub pressing: BTreeSet<RunId>,
 }
 
 impl Decider {
@@ -52,8 +54,10 @@ impl Decider {
             tx.renew_every_lease(owner.name(), now + timing.lease).await?;
             turns.forget_waits();
         }
-        let to_ask = BTreeSet::new();
-        Batch { tx: &mut tx, now, owner, timing, metrics, turns, to_ask }.decide(events).await?;
+        let (to_ask, pressing) = Default::default();
+        Batch { tx: &mut tx, now, owner, timing, metrics, turns, to_ask, pressing }
+            .decide(events)
+            .await?;
         tx.commit().await?;
         self.last_commit = Some(now);
         Ok(())

@@ -29,6 +29,9 @@ impl Batch<'_> {
         self.end(job).await?;
 
         let obstacle = checks.iter().find(|check| check.outcome != Some(Outcome::Passed));
+        if obstacle.is_some() || job.class.is_urgent {
+            self.pressing.insert(job.run);
+        }
         for dependent in self.tx.dependents(job.id).await? {
             match obstacle {
                 None => {

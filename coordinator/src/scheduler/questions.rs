@@ -4,8 +4,10 @@
 use std::collections::HashSet;
 
 use itertools::Itertools;
-use kernelyard_matrix::{JobKind, Needs, Outcome, RunId, RunState, RunSummary, fingerprint};
-use kernelyard_verdicts::{Next, Question, Room, Trial, TrialResult, next};
+use kernelyard_matrix::{
+    JobKind, Needs, Outcome, QuestionKind, RunId, RunState, RunSummary, fingerprint,
+};
+use kernelyard_verdicts::{Next, Purpose, Question, Room, Trial, TrialResult, next};
 use sqlx::Result;
 
 use super::batch::Batch;
@@ -18,10 +20,15 @@ use crate::{
 impl Batch<'_> {
     pub(super) async fn ask(&mut self, run: RunId) -> Result<()> {
         // Asking reads every result, so it waits until the run has nothing left in the queue.
-        if self.tx.has_queued_jobs(run).await? {
+        // But a gate is to tell of its first block at once.
+        let has_queue = self.tx.has_queued_jobs(run).await?;
+        if has_queue && !self.pressing.remove(&run) {
             return Ok(());
         }
         let Some(summary) = self.running(run).await? else { return Ok(()) };
+        if has_queue && summary.question != QuestionKind::Gate {
+            return Ok(());
+        }
         let (question, results) = self.state_of(run).await?;
         let roster = self.roster().await?;
         let trials = match next(&question, &results, Room::IdleSlots(roster.idle_slots())) {
@@ -66,8 +73,11 @@ impl Batch<'_> {
         round: usize,
         roster: &Roster,
     ) -> Result<()> {
-        let [class, mut on_device] = [JobKind::Build, JobKind::Device]
-            .map(|kind| Class::new(&trial.cell, kind, self.owner.is_fleet()));
+        let is_urgent = matches!(trial.purpose, Purpose::Base | Purpose::Rerun);
+        let [class, mut on_device] = [JobKind::Build, JobKind::Device].map(|kind| Class {
+            is_urgent,
+            ..Class::new(&trial.cell, kind, self.owner.is_fleet())
+        });
         on_device.least_gpus = roster.gpus_for(&on_device);
         // Equal builds of one round are shared, unless they must take place on different nodes.
         let takers = roster.takers(&class).map(|takers| takers.members).unwrap_or_default();

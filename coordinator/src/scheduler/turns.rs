@@ -85,12 +85,18 @@ impl Turns {
         due.unique_by(|job| (&job.project, job.priority)).collect()
     }
 
-    /// Within a project, device jobs go before builds: each finishes a cell and frees a tree.
+    /// Within a project, urgent jobs go first, and device jobs before builds: each finishes a cell and frees a tree.
     fn rank(&self, roster: &Roster, job: &Job, takers: &Takers) -> impl Ord + use<> {
         let resource = Resource::for_gpus(takers.gpus as usize);
         let last_turn = self.projects.get(&(job.project.clone(), resource)).copied();
         let fairness = (roster.share(&job.project, resource), last_turn);
-        (Reverse(job.priority), fairness, job.class.kind != JobKind::Device, job.id)
+        (
+            Reverse(job.priority),
+            fairness,
+            !job.class.is_urgent,
+            job.class.kind != JobKind::Device,
+            job.id,
+        )
     }
 
     pub(super) fn record(&mut self, job: &Job, gpus: usize, is_rescue: bool, now: Timestamp) {

@@ -73,6 +73,11 @@ pub(crate) struct PlanSettings {
 impl MatrixFile {
     pub const MAX_BYTES: usize = 1 << 20;
 
+    /// The default first.
+    pub fn plans(&self) -> impl Iterator<Item = &str> {
+        self.plans.keys().map(String::as_str)
+    }
+
     /// Reads a file, or returns all of its problems in the order of their lines.
     pub fn parse(text: &str) -> Result<Self, Vec<Problem>> {
         let problems = Problems::new(text);

@@ -1,0 +1,109 @@
+//! `gate`.
+
+use std::{fs, path::Path};
+
+use kernelyard_dashboards::{junit, markdown};
+use kernelyard_matrix::{Gating, MatrixFile, Priority, RunId};
+use kernelyard_proto::{Numbered, v1};
+use kernelyard_sources::History;
+use serde::Serialize;
+
+use super::{
+    Ending,
+    asking::{self, Pursuit},
+};
+use crate::{
+    arguments,
+    failure::Failure,
+    project::{self, Project},
+    session::Session,
+    terminal::{self, progress::spinner, report::Detail},
+};
+
+#[derive(Serialize)]
+struct Printed<'a> {
+    run: RunId,
+    #[serde(flatten)]
+    gating: &'a Gating,
+}
+
+pub(super) async fn gate(url: Option<String>, arguments: arguments::Gate) -> Ending {
+    let arguments::Gate { cells, base, fresh, markdown, junit, asking } = arguments;
+    let project = Project::open(cells)?;
+    // Not after an hour of building.
+    for path in markdown.iter().chain(&junit) {
+        let folder = std::path::absolute(path)?.parent().is_some_and(Path::is_dir);
+        if !folder || path.is_dir() {
+            return Err(Failure::BadInput(format!(
+                "{} is no file in a folder that exists",
+                path.display()
+            )));
+        }
+    }
+    let session = Session::open(url).await?;
+    let submit = async {
+        let _spinner = spinner("taking snapshots and pinning versions");
+        let request = v1::GateRequest {
+            fresh,
+            priority: asking.priority.map(Priority::number),
+            ..upload(&session, project, &base).await?
+        };
+        Ok(session.connection.runs().gate(request).await?.into_inner().run)
+    };
+    if asking.detach {
+        return asking::ask(&session, asking, submit).await;
+    }
+    let run = Pursuit { slots: asking.slots, detach: false, is_quiet: false }
+        .pursue(&session, submit)
+        .await?;
+    let gating =
+        run.conclusions.gate.as_ref().ok_or_else(|| Failure::trouble("the gate has not ended"))?;
+    if asking.json {
+        terminal::print_json(&Printed { run: run.summary.id, gating })?;
+    } else {
+        asking::print(&session, &run, false, Detail::Summary).await?;
+    }
+
+    let write = |path: &Path, bytes: &[u8]| {
+        fs::write(path, bytes)
+            .map_err(|why| Failure::Trouble(format!("cannot write {}: {why}", path.display())))
+    };
+    if let Some(path) = markdown {
+        write(&path, markdown::gate(&run.summary, gating).as_bytes())?;
+    }
+    if let Some(path) = junit {
+        let mut xml = Vec::new();
+        junit::gate(&run.summary, gating, &mut xml)?;
+        write(&path, &xml)?;
+    }
+    Ok(asking::exit(&run))
+}
+
+async fn upload(
+    session: &Session,
+    project: Project,
+    base: &str,
+) -> Result<v1::GateRequest, Failure> {
+    let scratch = tempfile::tempdir()?;
+    let beside_file = History::new(&project.folder, scratch.path());
+    let ancestors = beside_file.base_and_ancestors(base).map_err(Failure::bad_input)?;
+    let base_file = beside_file.text(&ancestors[0], &project.file_name);
+
+    let own_source = base_file.as_ref().and_then(|text| MatrixFile::parse(text).ok());
+    let own_source =
+        own_source.map(|file| project.folder.join(file.source)).filter(|it| it.is_dir());
+    let mut history = History::new(own_source.as_ref().unwrap_or(&project.source), scratch.path());
+    let base =
+        project::send_commit(&session.connection, &mut history, ancestors[0].clone()).await?;
+    let origin = project.upload(&session.connection, session.folders.clone()).await?;
+    Ok(v1::GateRequest {
+        key: asking::new_key(),
+        project: project.name,
+        plan: Some(project.request),
+        origin: Some(origin.into()),
+        base: Some(base.into()),
+        base_file,
+        ancestors,
+        ..Default::default()
+    })
+}

@@ -1,0 +1,76 @@
+//! What a gate says, as a page of text.
+
+use console::style;
+use itertools::Itertools;
+use kernelyard_dashboards::{slowdown, tally};
+use kernelyard_matrix::{Effect, GateVerdict, GatedCell, Gating};
+
+use super::{by_reason, columns, count, diagnosis, kernels, paint, plain, report::Report};
+
+pub(crate) fn page(report: &Report, gating: &Gating) -> String {
+    let told = gating.cells.iter().filter(|it| it.change != Effect::None || it.reason.is_some());
+    let alike =
+        by_reason(told.sorted_by_key(|it| it.change).map(|it| {
+            ((it.change, &it.reason, it.diagnosis.as_ref().map(diagnosis::headline)), it)
+        }));
+    let cells = report
+        .shortened(alike.map(|(_, cells)| group(report, &cells)).collect(), |more| more + "\n");
+
+    let slower = gating.regressions.iter().map(|it| {
+        let cell = it.cell.iter().map(|it| report.cell(it)).join("");
+        format!("{}: {}, in {cell}\n", paint("slower"), plain(&slowdown(it)))
+    });
+    let checks = |what, titles: fn(&GatedCell) -> &Vec<String>| {
+        let titles = gating.cells.iter().flat_map(titles).unique().join(", ");
+        (!titles.is_empty()).then(|| format!("{what}: {}\n", plain(&titles)))
+    };
+    let undecided = Some(gating.undecided.len()).filter(|&it| it > 0);
+    let remarks = [
+        checks("removed by the change, and still done", |it| &it.removed_checks),
+        checks("the change alters the command of", |it| &it.altered_checks),
+        undecided.map(|it| format!("{}: {}\n", paint("undecided"), count(it, "benchmark"))),
+    ];
+    let verdict = match gating.verdict {
+        Some(GateVerdict::Pass) => style("Pass").green(),
+        Some(GateVerdict::Block) => style("Blocked").red(),
+        Some(GateVerdict::Error) => style("No verdict").yellow(),
+        None => style("Running").dim(),
+    };
+    let notes = gating.notes.iter().map(|note| format!("  {}\n", plain(note))).join("");
+    let rest = [
+        slower.collect(),
+        kernels::changes(report, &gating.kernels),
+        remarks.into_iter().flatten().collect(),
+        format!("{}: {}.\n{notes}", verdict.bold(), tally(gating)),
+    ];
+    let sections = [report.title(), report.cells()].into_iter().chain(cells).chain(rest);
+    sections.filter(|section| !section.is_empty()).join("\n")
+}
+
+/// Only what blocks is worth its evidence.
+fn group(report: &Report, cells: &[&GatedCell]) -> String {
+    let GatedCell { change, reason, diagnosis, .. } = cells[0];
+    let word = paint(&change.to_string()).to_string();
+    let mut lines = vec![[word].into_iter().chain(reason.as_deref().map(plain)).join(": ")];
+    lines.extend(diagnosis.iter().map(|it| format!("  {}", diagnosis::headline(it))));
+    lines.extend(diagnosis.iter().filter(|_| *change == Effect::New).flat_map(diagnosis::body));
+    let rows = cells.iter().map(|it| {
+        let commands =
+            ["logs", "shell"].map(|name| report.command(name, report.run.summary.id, &it.cell.id));
+        let commands = commands.into_iter().filter(|_| it.check.is_some());
+        [format!("  {}", it.cell)].into_iter().chain(commands).collect()
+    });
+    format!(
+        "{}\n{}",
+        lines.join("\n"),
+        columns(report.shortened(rows.collect(), |more| vec![format!("  {more}")]))
+    )
+}
+
+/// The first thing that blocks, in a line.
+pub(super) fn first_block(gating: &Gating) -> Option<String> {
+    let new = gating.cells.iter().find(|it| it.change == Effect::New);
+    let new = new.map(|it| format!("{}: {}", it.cell, it.reason.as_deref().unwrap_or_default()));
+    new.or_else(|| gating.regressions.first().map(slowdown))
+        .map(|why| format!("blocked already: {why}"))
+}

@@ -1,0 +1,125 @@
+//! From a request to a stored gate, with what earlier runs know of its base.
+
+use std::collections::HashSet;
+
+use itertools::Itertools;
+use kernelyard_matrix::{MatrixFile, Origin, PinnedFile, QuestionKind, Rule, RunState, Selector};
+use kernelyard_proto::{required, v1};
+use kernelyard_verdicts::{Asks, Gate, Proposal, Purpose, Question};
+use tonic::Status;
+
+use super::{
+    Api,
+    asking::{RESULTS_KEEP, check_not_empty, priority_or},
+    unavailable,
+};
+use crate::{
+    store::{Depth, NewRun, Tx},
+    submission::{self, Pinned, invalid},
+};
+
+/// How many of a project's runs are searched for tests that flip, and how many of those are read.
+const FLIPS_WITHIN: (u32, usize) = (1000, 40);
+
+impl Api {
+    pub(super) async fn gate_run(&self, request: v1::GateRequest) -> Result<NewRun, Status> {
+        let v1::GateRequest {
+            key,
+            project,
+            plan,
+            origin,
+            base,
+            base_file,
+            ancestors,
+            fresh,
+            priority,
+        } = request;
+        let (origin, base): (Origin, Origin) = (required(origin)?, required(base)?);
+        self.check_sources([origin.source.clone(), base.source.clone()].into()).await?;
+        let mut request = plan.ok_or_else(|| invalid("the plan is missing"))?;
+        let policy = base_file.and_then(|text| Some((MatrixFile::parse(&text).ok()?, text)));
+        // Or a change could put an easier plan first.
+        if let (None, Some((policy, _)), Ok(own)) =
+            (&request.plan, &policy, MatrixFile::parse(&request.file))
+        {
+            request.plan =
+                policy.plans().next().filter(|name| own.plans().contains(name)).map(str::to_owned);
+        }
+        let is_narrowed = !request.r#where.is_empty()
+            || request.cover.as_ref().is_some_and(|it| it.trim() != "all");
+        let seeks_versions = policy.as_ref().is_some_and(|(_, text)| *text != request.file);
+        let (Pinned { file, rules, .. }, mut plan, explanations) =
+            self.pin(Some(request), seeks_versions).await?.expand().await?;
+        check_not_empty(&plan, &explanations)?;
+
+        let (name, excluded) = (plan.name.clone(), std::mem::take(&mut plan.excluded));
+        let (priority, source) = (priority_or(priority, plan.priority)?, origin.source.clone());
+        // A rule of the change's could make two errors read alike.
+        let rules = policy.as_ref().map_or(rules, |(policy, _)| policy.rules.clone());
+        let made = submission::blocking(move || {
+            let policy = policy.map(|(policy, text)| {
+                // A plan that the base lacks is held to its first.
+                let plan = plan.name.clone().filter(|name| policy.plans().contains(&name.as_str()));
+                PinnedFile { text, plan, selector: Selector::default(), ..file.clone() }
+            });
+            let policy = policy.as_ref().map(PinnedFile::planner).transpose().map_err(invalid)?;
+            let change = Proposal {
+                source: &source,
+                file: &file.planner().map_err(invalid)?,
+                plan,
+                is_narrowed,
+            };
+            let gate = Gate::new(change, base, policy.as_ref());
+            Ok((gate.map_err(|why| invalid(format!("in the base's file, {why}")))?, file))
+        });
+        let (mut gate, file) = made.await?;
+
+        let mut tx = self.0.store.read().await?;
+        if !fresh {
+            remember(&mut tx, &mut gate, &rules).await.map_err(unavailable)?;
+        }
+        remember_flips(&mut tx, &mut gate, &project, &ancestors).await.map_err(unavailable)?;
+        let question = Question { file, asks: Asks::Gate(gate) };
+        Ok(NewRun { key, project, plan: name, priority, origin, question, rules, excluded })
+    }
+}
+
+async fn remember(tx: &mut Tx, gate: &mut Gate, rules: &[Rule]) -> sqlx::Result<()> {
+    let (works, since) = (gate.works(), tx.now().await? - RESULTS_KEEP);
+    let (wanted, mut earlier): (HashSet<_>, _) = (works.iter().collect(), Vec::new());
+    for run in tx.runs_that_did(&works, rules, since).await? {
+        let trials = tx.trials(run, Depth::Figures).await?.into_iter().map(|it| it.trial);
+        earlier.extend(trials.filter(|it| wanted.contains(&it.result.work)));
+    }
+    gate.remember(&earlier);
+    Ok(())
+}
+
+/// A flip in a run of the change itself, at whatever commit, may be the change's own doing.
+async fn remember_flips(
+    tx: &mut Tx,
+    gate: &mut Gate,
+    project: &str,
+    ancestors: &[String],
+) -> sqlx::Result<()> {
+    let ancestors: HashSet<_> = ancestors.iter().collect();
+    let mut runs = tx.runs(Some(project), FLIPS_WITHIN.0).await?;
+    runs.retain(|run| {
+        let is_before = run.origin.commit.as_ref().is_some_and(|it| ancestors.contains(it));
+        is_before
+            && !run.origin.dirty
+            && run.question == QuestionKind::Plan
+            && run.state == RunState::Finished
+    });
+    let counts = runs.iter().counts_by(|run| &run.origin.source);
+    let repeated = runs.iter().filter(|run| counts[&run.origin.source] > 1).take(FLIPS_WITHIN.1);
+    for runs in repeated.into_group_map_by(|run| &run.origin.source).into_values() {
+        let mut results = Vec::new();
+        for run in runs {
+            let trials = tx.trials(run.id, Depth::Figures).await?.into_iter().map(|it| it.trial);
+            results.extend(trials.filter(|it| it.purpose == Purpose::Plan).map(|it| it.result));
+        }
+        gate.remember_flips(&results);
+    }
+    Ok(())
+}

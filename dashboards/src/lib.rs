@@ -1,0 +1,38 @@
+//! What people and other programs read of a run, outside the terminal. Users' text stays text in all of it.
+
+pub mod junit;
+pub mod markdown;
+
+use itertools::Itertools;
+use kernelyard_figures::Quantity;
+use kernelyard_matrix::{CellId, Contrast, Effect, Gating};
+
+/// Such as `gemm: 2 ms → 2.2 ms, +10.0% (+9.1% to +10.8%)`.
+pub fn slowdown(it: &Contrast) -> String {
+    let figures =
+        [it.base, it.head].into_iter().flatten().map(|value| Quantity(value, &it.unit)).join(" → ");
+    let change = it.change.zip(it.interval).map(|(change, interval)| {
+        let [change, low, high] = [change, interval.low, interval.high].map(|it| it * 100.0);
+        format!(", {change:+.1}% ({low:+.1}% to {high:+.1}%)")
+    });
+    format!(
+        "{}: {figures}{}",
+        it.bench.iter().chain([&it.name]).join(": "),
+        change.unwrap_or_default()
+    )
+}
+
+/// Such as `1 new, 2 existing, 9 unchanged`.
+pub fn tally(gating: &Gating) -> String {
+    let effects = gating.cells.iter().map(|it| it.change).sorted().dedup_with_count();
+    let cells = effects.map(|(count, effect)| match effect {
+        Effect::None => format!("{count} unchanged"),
+        _ => format!("{count} {effect}"),
+    });
+    let slower = Some(gating.regressions.len()).filter(|&count| count > 0);
+    slower.map(|count| format!("{count} slower")).into_iter().chain(cells).join(", ")
+}
+
+fn axes_of(gating: &Gating, id: Option<&CellId>) -> String {
+    gating.cells.iter().filter(|it| Some(&it.cell.id) == id).map(|it| &it.cell).join("")
+}

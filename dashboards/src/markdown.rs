@@ -1,0 +1,130 @@
+//! A gate's verdict, for a job's summary or a comment.
+//!
+//! All that comes from a project is set as code, where it is no markup and mentions nobody.
+
+use itertools::Itertools;
+use kernelyard_matrix::{Effect, GateVerdict, GatedCell, Gating, RunSummary};
+
+use crate::{axes_of, slowdown, tally};
+
+/// A forge takes comments of up to 65,535 characters.
+const MOST_BYTES: usize = 60_000;
+const MOST_ITEMS: usize = 20;
+const MOST_WIDTH: usize = 300;
+
+pub fn gate(run: &RunSummary, gating: &Gating) -> String {
+    let verdict = match gating.verdict {
+        Some(GateVerdict::Pass) => "✅ Pass",
+        Some(GateVerdict::Block) => "❌ Blocked",
+        Some(GateVerdict::Error) => "⚠️ No verdict",
+        None => "⏳ Running",
+    };
+    let base = gating
+        .base
+        .commit
+        .iter()
+        .map(|it| format!(" against {}", code(&format!("{it:.10}"))))
+        .join("");
+    let head = format!(
+        "## kernelyard: {verdict}\n\n{} run {}{base}: {}.\n",
+        code(&run.project),
+        run.id,
+        tally(gating)
+    );
+    let notes = gating.notes.iter().map(|note| format!("> {}\n", code(note)));
+
+    let with = |effect| gating.cells.iter().filter(move |it| it.change == effect);
+    let cell = |it: &GatedCell| code(&it.cell.to_string());
+    let reasoned =
+        |it: &GatedCell| [cell(it)].into_iter().chain(it.reason.as_deref().map(code)).join(": ");
+    let slower = gating.regressions.iter().map(|it| {
+        format!("{} in {}", code(&slowdown(it)), code(&axes_of(gating, it.cell.as_ref())))
+    });
+    let kernels = gating
+        .kernels
+        .iter()
+        .filter(|it| it.worse)
+        .map(|it| format!("{} for {}", code(&it.after.name), code(&it.after.arch)));
+    let checks = |titles: fn(&GatedCell) -> &Vec<String>| {
+        gating.cells.iter().flat_map(titles).unique().map(|it| code(it))
+    };
+    let lists = [
+        list("Slower", slower),
+        list("Not judged", with(Effect::Error).map(reasoned)),
+        list("Cells that the change removes", with(Effect::Removed).map(cell)),
+        list(
+            "Checks that the change removes, which were still done",
+            checks(|it| &it.removed_checks),
+        ),
+        list("Checks whose command the change alters", checks(|it| &it.altered_checks)),
+        list("Kernels with a new spill or a lower occupancy", kernels.unique()),
+        list("Flaky", with(Effect::Flaky).map(reasoned)),
+        list("Failing on the base too", with(Effect::Existing).map(reasoned)),
+        list("Allowed to fail", with(Effect::Allowed).map(reasoned)),
+        list("Fixed", with(Effect::Fixed).map(cell)),
+    ];
+
+    let alike = with(Effect::New)
+        .into_group_map_by(|it| (&it.reason, it.diagnosis.as_ref().map(|it| &it.summary)));
+    let failures =
+        alike.into_iter().sorted_by_key(|(how, _)| *how).map(|(_, cells)| failure(run, &cells));
+    let mut page = head;
+    for section in notes.chain(failures.take(MOST_ITEMS)).chain(lists.into_iter().flatten()) {
+        if page.len() + section.len() > MOST_BYTES {
+            return page + &format!("\nThere is more: `kernelyard show {}`\n", run.id);
+        }
+        page += &format!("\n{section}");
+    }
+    page
+}
+
+fn failure(run: &RunSummary, cells: &[&GatedCell]) -> String {
+    let mut lines =
+        vec![format!("### New: {}\n", code(cells[0].reason.as_deref().unwrap_or_default()))];
+    if let Some(diagnosis) = &cells[0].diagnosis {
+        lines.push(format!("**{}**: {}\n", diagnosis.cause, code(&diagnosis.summary)));
+        // Indented, a line is code whatever it holds.
+        lines.extend(diagnosis.evidence.iter().map(|line| format!("    {}", one_line(line))));
+        lines.extend(diagnosis.remedy.iter().map(|remedy| format!("\nRemedy: {}", code(remedy))));
+    }
+    let place = |it: &&GatedCell| {
+        format!("{}: `kernelyard logs {} {}`", code(&it.cell.to_string()), run.id, it.cell.id)
+    };
+    format!("{}\n\nIn:\n\n{}", lines.join("\n").trim_end(), items(cells.iter().map(place)))
+}
+
+fn list(title: &str, entries: impl Iterator<Item = String>) -> Option<String> {
+    Some(items(entries)).filter(|it| !it.is_empty()).map(|items| format!("### {title}\n\n{items}"))
+}
+
+fn items(mut entries: impl Iterator<Item = String>) -> String {
+    let first = entries.by_ref().take(MOST_ITEMS).collect_vec();
+    let more =
+        Some(entries.count()).filter(|&more| more > 0).map(|more| format!("and {more} more"));
+    first.into_iter().chain(more).map(|it| format!("- {it}\n")).collect()
+}
+
+fn one_line(text: &str) -> String {
+    let line = text.replace(char::is_control, " ");
+    if line.chars().count() > MOST_WIDTH { format!("{line:.MOST_WIDTH$}…") } else { line }
+}
+
+/// A span ends at the first run of as many backticks as it began with.
+fn code(text: &str) -> String {
+    let text = one_line(text);
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let (fence, pad) =
+        ("`".repeat(longest + 1), if longest > 0 || text.is_empty() { " " } else { "" });
+    format!("{fence}{pad}{text}{pad}{fence}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::code;
+
+    #[test]
+    fn no_text_gets_out_of_its_span() {
+        assert_eq!(code("@all <b>\n# x"), "`@all <b> # x`");
+        assert_eq!(code("`a`` @all"), "``` `a`` @all ```");
+    }
+}

@@ -1,0 +1,52 @@
+//! What a gate says of a change. Serialised, these types are the output of `gate --json`.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Cell, CellId, Contrast, Diagnosis, KernelChange, Origin, spelling::words};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gating {
+    /// While the run goes on, it is absent unless a block is sure.
+    pub verdict: Option<GateVerdict>,
+    /// Why there is no verdict; or else what is odd about the gate as a whole.
+    pub notes: Vec<String>,
+    pub base: Origin,
+    /// Those that have been judged.
+    pub cells: Vec<GatedCell>,
+    /// The figures that are surely slower.
+    pub regressions: Vec<Contrast>,
+    /// These two block nothing.
+    pub undecided: Vec<Contrast>,
+    pub kernels: Vec<KernelChange>,
+}
+
+words! {
+    pub enum GateVerdict {
+        Pass,
+        Block,
+        /// There is no verdict.
+        Error,
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GatedCell {
+    #[serde(flatten)]
+    pub cell: Cell,
+    pub change: Effect,
+    /// Why it is judged so.
+    pub reason: Option<String>,
+    /// The title of the check that decided it, and the cause of its failure.
+    pub check: Option<String>,
+    pub diagnosis: Option<Diagnosis>,
+    /// The trials that were made to judge it, whose logs the run has.
+    pub trials: Vec<CellId>,
+    /// By their titles. The base's file still has those that the change removes done.
+    pub removed_checks: Vec<String>,
+    pub altered_checks: Vec<String>,
+}
+
+words! {
+    /// What a change does to a cell, that which weighs most first.
+    pub enum Effect { New, Error, Flaky, Existing, Allowed, Removed, Fixed, None }
+}

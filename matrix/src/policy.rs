@@ -1,0 +1,68 @@
+//! Holding a change's cell to what the base's file asks of it, so that no edit of the file lets
+//! the change pass more easily.
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::{Audit, Bench, GpuNeed, PlannedCell, Step};
+
+/// The titles of the base's checks that a change does without, or does by another command.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Amendments {
+    pub removed: Vec<String>,
+    pub altered: Vec<String>,
+}
+
+impl PlannedCell {
+    /// `policy` is this cell as the base's file has it, if that can have it.
+    pub fn hold_to(&mut self, policy: Option<&Self>) -> Amendments {
+        let mut amendments = Amendments::default();
+        self.allow_failure = policy.and_then(|it| it.allow_failure.clone());
+        let Some(policy) = policy else {
+            self.steps.iter_mut().for_each(|step| step.audit = step.audit.and(Some(Audit::Fail)));
+            return amendments;
+        };
+        let mut own = std::mem::take(&mut self.steps);
+        for required in &policy.steps {
+            let title = required.pending().title();
+            let is_twin = |it: &Step| (it.check, &it.label) == (required.check, &required.label);
+            let same = own.iter().position(|it| is_twin(it) && it.command == required.command);
+            self.steps.push(match same.or_else(|| own.iter().position(is_twin)) {
+                Some(at) => {
+                    let step = own.remove(at);
+                    let is_same =
+                        (&step.command, &step.options) == (&required.command, &required.options);
+                    amendments.altered.extend((!is_same).then_some(title));
+                    step.held_to(required)
+                }
+                None => {
+                    amendments.removed.push(title);
+                    required.clone()
+                }
+            });
+        }
+        self.steps.extend(own);
+        self.steps.sort_by_key(|step| step.check);
+
+        if !amendments.removed.is_empty() {
+            let count = self.steps.iter().map(|step| step.gpus).max().unwrap_or(0);
+            let need = self.needs.gpus.take().or(policy.needs.gpus.clone());
+            self.needs.gpus = need.map(|need| GpuNeed { count, ..need });
+            let programs = self.setup.programs.iter().chain(&policy.setup.programs);
+            self.setup.programs = programs.unique().cloned().collect();
+        }
+        amendments
+    }
+}
+
+impl Step {
+    fn held_to(self, required: &Self) -> Self {
+        let judged = |own: Bench| match required.bench.clone() {
+            Some(Bench { threshold, processes, budget, better, .. }) => {
+                Bench { threshold, processes, budget, better, ..own }
+            }
+            None => own,
+        };
+        Self { audit: required.audit.or(self.audit), bench: self.bench.map(judged), ..self }
+    }
+}

@@ -1,0 +1,80 @@
+//! Whose one symptom is: the change's, the base's, or chance's.
+
+use kernelyard_matrix::{CellResult, Effect};
+
+use super::symptoms::{Symptom, Take};
+
+/// How often the base must be seen, for a failure of a build and for one of a test or a bench.
+const BASE_TAKES: (usize, usize) = (1, 5);
+/// How often the change is run again, where the base is known to flip.
+const RERUNS: usize = 4;
+
+/// All that is known of one cell, besides its failure.
+pub(super) struct Evidence<'a> {
+    /// Those of the change's cell.
+    pub packages: &'a str,
+    /// The base, in earlier runs and in this one.
+    pub stored: &'a [Take],
+    pub base: Vec<Take>,
+    /// The change, the first time and again.
+    pub first: &'a CellResult,
+    pub reruns: Vec<&'a CellResult>,
+}
+
+/// How many trials of this run it takes.
+pub(super) enum Want {
+    Base(usize),
+    Reruns(usize),
+}
+
+impl Evidence<'_> {
+    /// `has_flipped` tells whether the symptom has come and gone on one source before the change.
+    pub(super) fn weigh(
+        &self,
+        symptom: &Symptom,
+        has_flipped: bool,
+    ) -> Result<(Effect, String), Want> {
+        let is_alike = |take: &&Take| take.packages == self.packages;
+        let stored = self.stored.iter().filter(is_alike).filter_map(|take| take.shows(symptom));
+        let own = self.base.iter().filter(is_alike).filter_map(|take| take.shows(symptom));
+        let seen = stored.clone().chain(own);
+        let (fails, times) = (seen.clone().filter(|&shows| shows).count(), seen.count());
+
+        // Being flaky on the base does not excuse failing every time.
+        let flips = has_flipped || (1..times).contains(&fails);
+        if flips {
+            if self.reruns.iter().chain([&self.first]).any(|it| symptom.is_cleared_in(it)) {
+                return Ok((Effect::Flaky, "it also comes and goes without the change".to_owned()));
+            } else if self.reruns.len() < RERUNS {
+                return Err(Want::Reruns(RERUNS));
+            }
+        }
+        let needed = if symptom.is_on_device() { BASE_TAKES.1 } else { BASE_TAKES.0 };
+        let to_run = needed.saturating_sub(stored.count());
+        if self.base.len() < to_run {
+            return Err(Want::Base(to_run));
+        }
+
+        let new = |why: &str| (Effect::New, why.to_owned());
+        let excuse = self.base.iter().find_map(|take| take.excuse.as_ref());
+        Ok(match excuse {
+            Some(why) if times == 0 => {
+                (Effect::Error, format!("the base could not be tried: {why}"))
+            }
+            _ if times == 0 && self.base.iter().any(|take| !is_alike(&take)) => {
+                new("the base has other packages")
+            }
+            _ if times == 0 => new("the base does not get to this check"),
+            _ if fails == times => (Effect::Existing, "the base fails in the same way".to_owned()),
+            _ if flips && self.reruns.iter().all(|it| Take::of(it).shows(symptom).is_none()) => (
+                Effect::Error,
+                "it comes and goes on the base, and could not be run again".to_owned(),
+            ),
+            _ if flips => {
+                new("it comes and goes on the base, but fails every time with the change")
+            }
+            _ if times == 1 => new("the base does not fail so"),
+            _ => new(&format!("the base does not fail so, in {times} tries")),
+        })
+    }
+}
