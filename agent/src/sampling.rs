@@ -63,7 +63,7 @@ impl<'a> Sampler<'a> {
         self.outbox.announce(format!("{title}: turn {} of at most {most}", self.done + 1));
         // Each goes first as often as the other, and in no short period that noise could share.
         let [first, second] =
-            if self.done.count_ones() % 2 == 0 { [head, base] } else { [base, head] };
+            if self.done.count_ones().is_multiple_of(2) { [head, base] } else { [base, head] };
         let have_passed = self.launch(first).await && self.launch(second).await;
         self.done += 1;
         have_passed

@@ -27,13 +27,11 @@ pub(crate) struct Condition {
 
 impl Selector {
     /// Refuses an axis that none of these cells has, unless there is no cell.
-    pub fn check_axes<'a>(
-        &self,
-        cells: impl Iterator<Item = &'a Cell> + Clone,
-    ) -> Result<(), BadValue> {
-        let known = || cells.clone().flat_map(|cell| cell.resolved.keys()).map(String::as_str);
-        let unknown = self.axes().find(|axis| known().next().is_some() && !known().contains(axis));
-        unknown.map_or(Ok(()), |axis| Err(BadValue::unknown("axis", axis, known())))
+    pub fn check_axes<'a>(&self, cells: impl Iterator<Item = &'a Cell>) -> Result<(), BadValue> {
+        let known =
+            cells.flat_map(|cell| cell.resolved.keys()).map(String::as_str).unique().collect_vec();
+        let unknown = self.axes().find(|axis| !known.is_empty() && !known.contains(axis));
+        unknown.map_or(Ok(()), |axis| Err(BadValue::unknown("axis", axis, known)))
     }
 
     /// Reads the values of `--where`.

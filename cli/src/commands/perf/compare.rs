@@ -25,7 +25,7 @@ use crate::{
 enum Pair {
     Runs(v1::TwoRuns),
     /// The working tree, and a commit.
-    Sources(Project, String),
+    Sources(Box<Project>, String),
 }
 
 pub(super) async fn compare(url: Option<String>, arguments: Compare) -> Ending {
@@ -35,7 +35,7 @@ pub(super) async fn compare(url: Option<String>, arguments: Compare) -> Ending {
         (Some(base), [] | [_]) => {
             let path = operands.into_iter().next().unwrap_or_else(|| PathBuf::from("."));
             let filter = Filter { conditions: filter.conditions.clone() };
-            Pair::Sources(Project::open(Cells { path, plan, cover: None, filter })?, base)
+            Pair::Sources(Project::open(Cells { path, plan, cover: None, filter })?.into(), base)
         }
         (None, [base, head]) => match [base, head].map(|it| run_name(it)) {
             [Some(base), Some(head)] => Pair::Runs(v1::TwoRuns { base, head }),
@@ -81,7 +81,7 @@ pub(super) async fn compare(url: Option<String>, arguments: Compare) -> Ending {
             sides: Some(match pair {
                 Pair::Runs(runs) => Sides::Runs(runs),
                 Pair::Sources(project, base) => {
-                    Sides::Sources(upload(&session, project, &base).await?)
+                    Sides::Sources(upload(&session, *project, &base).await?)
                 }
             }),
             r#where: filter.conditions,
