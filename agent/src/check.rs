@@ -20,6 +20,9 @@ use crate::{
 /// For a check's results. The rest of the message holds the facts.
 const ROOM: usize = MAX_MESSAGE_BYTES / 2;
 
+/// The name of the failed test that stands for a crash of the command.
+const CRASH: &str = "(the runner itself)";
+
 /// A check that has been begun.
 pub(crate) struct Checking<'a> {
     /// Among the job's checks.
@@ -81,8 +84,19 @@ async fn run(
     };
 
     let (report, fence) = (invocation.report.clone(), invocation.fence());
-    let report =
+    let mut report =
         blocking(move || report.map(|report| report.read(fence.as_ref())).transpose()).await;
+    // Beside tests that have failed it would go unnoticed, and so would those that it never got to.
+    if let Ok(Some(Report::Tests(tests))) = &mut report
+        && status.code().is_none_or(|code| (129..160).contains(&code))
+        && tests.iter().any(|test| test.outcome == TestOutcome::Failed)
+    {
+        tests.push(TestResult {
+            name: CRASH.to_owned(),
+            outcome: TestOutcome::Failed,
+            seconds: 0.0,
+        });
+    }
     let report = report.map_err(|why| match invocation.stdout {
         Some(_) => format!(
             "{why}; that is its standard output, as the command is never told of ${{output}}"

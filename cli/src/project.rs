@@ -20,9 +20,9 @@ pub(crate) const FILE: &str = "kernelyard.toml";
 pub(crate) struct Project {
     pub name: String,
     pub request: v1::PlanRequest,
-    /// The file's folder, and its name in that.
+    /// Where the file was found, and where it is if that was a link.
     pub folder: PathBuf,
-    pub file_name: String,
+    pub file: PathBuf,
     pub source: PathBuf,
     pub rules: Vec<Rule>,
 }
@@ -43,7 +43,8 @@ impl Project {
         Ok(Self {
             name: file.name.unwrap_or_else(folder_name),
             source: folder.join(file.source),
-            file_name: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+            // A pipe has no path.
+            file: path.canonicalize().unwrap_or(path),
             folder,
             rules: file.rules,
             request: v1::PlanRequest {

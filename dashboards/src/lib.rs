@@ -22,6 +22,12 @@ pub fn slowdown(it: &Contrast) -> String {
     )
 }
 
+/// Each figure that was not decided, with the reason, and once for all cells.
+pub fn undecided(gating: &Gating) -> impl Iterator<Item = String> {
+    let line = |it: &Contrast| it.bench.iter().chain([&it.name]).chain(&it.note).join(": ");
+    gating.undecided.iter().map(line).unique()
+}
+
 /// Such as `1 new, 2 existing, 9 unchanged`.
 pub fn tally(gating: &Gating) -> String {
     let effects = gating.cells.iter().map(|it| it.change).sorted().dedup_with_count();

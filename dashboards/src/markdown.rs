@@ -5,7 +5,7 @@
 use itertools::Itertools;
 use kernelyard_matrix::{Effect, GateVerdict, GatedCell, Gating, RunSummary};
 
-use crate::{axes_of, slowdown, tally};
+use crate::{axes_of, slowdown, tally, undecided};
 
 /// A forge takes comments of up to 65,535 characters.
 const MOST_BYTES: usize = 60_000;
@@ -56,8 +56,13 @@ pub fn gate(run: &RunSummary, gating: &Gating) -> String {
             "Checks that the change removes, which were still done",
             checks(|it| &it.removed_checks),
         ),
-        list("Checks whose command the change alters", checks(|it| &it.altered_checks)),
+        list("Checks that the change alters", checks(|it| &it.altered_checks)),
         list("Kernels with a new spill or a lower occupancy", kernels.unique()),
+        list("Figures that are undecided", undecided(gating).map(|it| code(&it))),
+        list(
+            "Passed, with a remark",
+            with(Effect::None).filter(|it| it.reason.is_some()).map(reasoned),
+        ),
         list("Flaky", with(Effect::Flaky).map(reasoned)),
         list("Failing on the base too", with(Effect::Existing).map(reasoned)),
         list("Allowed to fail", with(Effect::Allowed).map(reasoned)),

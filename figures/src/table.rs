@@ -82,7 +82,9 @@ impl HistoryTable {
         accepted.iter_mut().for_each(|(run, _)| *run = places[*run]);
         let mut series = merge_spellings(series);
         let repeated = merge_samples(&mut series);
+        let stray = series.iter().find(|(_, points)| points.len() == 1 && runs.len() > 1);
         let warnings = [
+            stray.map(|(name, _)| format!("`{name}` is in one run alone, and is taken for a series of its own")),
             gaps.first().map(|line| format!("line {line} has no value; {} such are left out", gaps.len())),
             is_of_rows.then(|| format!("the runs are taken in the order of the rows, with `{}` as the oldest", runs[0])),
             repeated.map(|(name, run)| format!(
@@ -177,8 +179,9 @@ mod tests {
         assert_eq!(table.runs.iter().join(""), "abcde");
         assert_eq!(table.series.keys().join(""), "xXyz");
         assert!(
-            table.warnings[0].starts_with("line 8 has no value")
-                && table.warnings[1].ends_with("`a` as the oldest")
+            table.warnings[0].starts_with("`X` is in one run alone")
+                && table.warnings[1].starts_with("line 8 has no value")
+                && table.warnings[2].ends_with("`a` as the oldest")
         );
         let counted = read("series,run,value,unit\na,build-10,1.5,ms\na,build-9,1500,us").unwrap();
         assert_eq!(

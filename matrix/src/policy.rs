@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Audit, Bench, GpuNeed, PlannedCell, Step};
 
-/// The titles of the base's checks that a change does without, or does by another command.
+/// The titles of the base's checks that a change does without, or does otherwise.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Amendments {
     pub removed: Vec<String>,
@@ -26,20 +26,27 @@ impl PlannedCell {
         for required in &policy.steps {
             let title = required.pending().title();
             let is_twin = |it: &Step| (it.check, &it.label) == (required.check, &required.label);
-            let same = own.iter().position(|it| is_twin(it) && it.command == required.command);
-            self.steps.push(match same.or_else(|| own.iter().position(is_twin)) {
-                Some(at) => {
-                    let step = own.remove(at);
-                    let is_same =
-                        (&step.command, &step.options) == (&required.command, &required.options);
-                    amendments.altered.extend((!is_same).then_some(title));
-                    step.held_to(required)
-                }
-                None => {
-                    amendments.removed.push(title);
-                    required.clone()
-                }
-            });
+            let is_alike = |it: &Step| it.check == required.check && it.does() == required.does();
+            let same = own.iter().position(|it| is_twin(it) && is_alike(it));
+            // One that has only been renamed keeps the base's name, by which the two are paired.
+            let is_renamed = |it: &Step| {
+                is_alike(it) && policy.steps.iter().all(|of_base| of_base.label != it.label)
+            };
+            self.steps.push(
+                match same
+                    .or_else(|| own.iter().position(is_twin))
+                    .or_else(|| own.iter().position(is_renamed))
+                {
+                    Some(at) => {
+                        amendments.altered.extend((!is_alike(&own[at])).then_some(title));
+                        own.remove(at).held_to(required)
+                    }
+                    None => {
+                        amendments.removed.push(title);
+                        required.clone()
+                    }
+                },
+            );
         }
         self.steps.extend(own);
         self.steps.sort_by_key(|step| step.check);
@@ -56,6 +63,11 @@ impl PlannedCell {
 }
 
 impl Step {
+    fn does(&self) -> impl PartialEq {
+        let pattern = self.bench.as_ref().map(|bench| (&bench.pattern, &bench.unit));
+        (&self.command, &self.options, &self.env, self.format, pattern)
+    }
+
     fn held_to(self, required: &Self) -> Self {
         let judged = |own: Bench| match required.bench.clone() {
             Some(Bench { threshold, processes, budget, better, .. }) => {
@@ -63,6 +75,11 @@ impl Step {
             }
             None => own,
         };
-        Self { audit: required.audit.or(self.audit), bench: self.bench.map(judged), ..self }
+        Self {
+            label: required.label.clone(),
+            audit: required.audit.or(self.audit),
+            bench: self.bench.map(judged),
+            ..self
+        }
     }
 }

@@ -19,11 +19,18 @@ pub struct History {
     scratch: PathBuf,
     /// By git's name for them.
     known: HashMap<String, Digest>,
+    /// The submodules that a snapshot went without, since the working tree has done away with them.
+    pub lost_modules: Vec<String>,
 }
 
 impl History {
     pub fn new(folder: &Path, scratch: &Path) -> Self {
-        Self { folder: folder.to_owned(), scratch: scratch.to_owned(), known: HashMap::new() }
+        Self {
+            folder: folder.to_owned(),
+            scratch: scratch.to_owned(),
+            known: HashMap::new(),
+            lost_modules: Vec::new(),
+        }
     }
 
     /// The full id of what `name` stands for.
@@ -135,6 +142,8 @@ impl History {
         for (_, commit, name) in modules {
             if self.folder.join(&name).join(".git").exists() {
                 self.add_tree(&format!("{name}/"), commit, manifest, fresh)?;
+            } else if !self.folder.join(&name).read_dir().is_ok_and(|mut it| it.next().is_none()) {
+                self.lost_modules.push(name);
             }
         }
         Ok(())

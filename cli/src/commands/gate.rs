@@ -85,9 +85,11 @@ async fn upload(
     base: &str,
 ) -> Result<v1::GateRequest, Failure> {
     let scratch = tempfile::tempdir()?;
-    let beside_file = History::new(&project.folder, scratch.path());
+    let beside_file =
+        History::new(project.file.parent().unwrap_or(&project.folder), scratch.path());
     let ancestors = beside_file.base_and_ancestors(base).map_err(Failure::bad_input)?;
-    let base_file = beside_file.text(&ancestors[0], &project.file_name);
+    let name = project.file.file_name().unwrap_or_default().to_string_lossy();
+    let base_file = beside_file.text(&ancestors[0], &name);
 
     let own_source = base_file.as_ref().and_then(|text| MatrixFile::parse(text).ok());
     let own_source =
@@ -104,6 +106,7 @@ async fn upload(
         base: Some(base.into()),
         base_file,
         ancestors,
+        lost_modules: history.lost_modules,
         ..Default::default()
     })
 }

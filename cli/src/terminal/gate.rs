@@ -2,10 +2,10 @@
 
 use console::style;
 use itertools::Itertools;
-use kernelyard_dashboards::{slowdown, tally};
+use kernelyard_dashboards::{slowdown, tally, undecided};
 use kernelyard_matrix::{Effect, GateVerdict, GatedCell, Gating};
 
-use super::{by_reason, columns, count, diagnosis, kernels, paint, plain, report::Report};
+use super::{by_reason, columns, diagnosis, kernels, paint, plain, report::Report};
 
 pub(crate) fn page(report: &Report, gating: &Gating) -> String {
     let told = gating.cells.iter().filter(|it| it.change != Effect::None || it.reason.is_some());
@@ -24,11 +24,11 @@ pub(crate) fn page(report: &Report, gating: &Gating) -> String {
         let titles = gating.cells.iter().flat_map(titles).unique().join(", ");
         (!titles.is_empty()).then(|| format!("{what}: {}\n", plain(&titles)))
     };
-    let undecided = Some(gating.undecided.len()).filter(|&it| it > 0);
+    let undecided = undecided(gating).map(|it| format!("{}: {}\n", paint("undecided"), plain(&it)));
     let remarks = [
         checks("removed by the change, and still done", |it| &it.removed_checks),
-        checks("the change alters the command of", |it| &it.altered_checks),
-        undecided.map(|it| format!("{}: {}\n", paint("undecided"), count(it, "benchmark"))),
+        checks("altered by the change", |it| &it.altered_checks),
+        Some(report.shortened(undecided.collect(), |more| more + "\n").concat()),
     ];
     let verdict = match gating.verdict {
         Some(GateVerdict::Pass) => style("Pass").green(),
@@ -50,7 +50,8 @@ pub(crate) fn page(report: &Report, gating: &Gating) -> String {
 /// Only what blocks is worth its evidence.
 fn group(report: &Report, cells: &[&GatedCell]) -> String {
     let GatedCell { change, reason, diagnosis, .. } = cells[0];
-    let word = paint(&change.to_string()).to_string();
+    let word = if *change == Effect::None { "passed".to_owned() } else { change.to_string() };
+    let word = paint(&word).to_string();
     let mut lines = vec![[word].into_iter().chain(reason.as_deref().map(plain)).join(": ")];
     lines.extend(diagnosis.iter().map(|it| format!("  {}", diagnosis::headline(it))));
     lines.extend(diagnosis.iter().filter(|_| *change == Effect::New).flat_map(diagnosis::body));

@@ -74,7 +74,7 @@ fn a_new_failure_blocks_and_its_fix_passes() {
     let blocked = yard.run("gate --base main --fresh --markdown ../gate.md --junit ../gate.xml", 1);
     assert_holds(
         &blocked.stderr,
-        "blocked already: n=2: compile fails, and the base does not fail so",
+        "blocked already: n=2: compile fails, and on the base it does not",
     );
     let page = [blocked.stdout, yard.read("gate.md"), yard.read("gate.xml")].join("\n");
     let varying = regex::Regex::new(r"\b[0-9a-f]{7}(?:[0-9a-f]{3})?\b|/tmp/\S*/source/").unwrap();
@@ -105,7 +105,7 @@ fn existing_needs_the_same_failing_tests() {
         yard.version(FILE, ["true", tests]);
         assert_holds(
             text(&yard.gate(1).cells()[1]["reason"]),
-            "`b` fails, and the base does not fail so",
+            "`b` fails, and on the base it does not",
         );
     }
 }
@@ -272,6 +272,9 @@ fn a_slowdown_blocks_at_the_threshold_of_the_base() {
     let slower =
         list(&gate.json()["regressions"]).iter().map(|it| it["cell"].clone()).collect_vec();
     assert_eq!(slower, gate.cells().iter().map(|it| it["id"].clone()).collect_vec());
+    yard.version(&format!("{}{bench}", FILE.replace("[1, 2]", "[3]")), FINE);
+    assert_eq!(list(&yard.gate(1).json()["regressions"]).len(), 1);
+    yard.version(&format!("{FILE}{bench}"), FINE);
     yard.write("project/figures", "renamed,110,ms");
     assert_eq!(yard.effects(3), "error: error error");
 }
@@ -320,4 +323,57 @@ fn a_block_is_told_while_cells_still_wait_and_survives_a_restart() {
     let _server = yard.restart(server);
     yard.write("go", "");
     assert_holds(&yard.run("show 1 --wait", 1).stdout, "Blocked: 1 new, 3 unchanged.");
+}
+
+#[test]
+fn a_failing_test_hides_neither_its_namesake_nor_a_crash() {
+    let runner = |second: &str, end: &str| {
+        format!(
+            "echo '<testsuite><testcase name=\"a\"><failure/></testcase><testcase name=\"a\">{second}</testcase></testsuite>'; {end}"
+        )
+    };
+    let yard = Yard::offline(&scripted(
+        "[[test]]\ncommand = ['sh', '${source}/runner']\nformat = 'junit'",
+        "true",
+    ));
+    yard.write("project/runner", &runner("", "exit 1"));
+    commit(&yard);
+    for change in [runner("<failure/>", "exit 1"), runner("", "kill -SEGV $$")] {
+        yard.write("project/runner", &change);
+        assert_eq!(yard.effects(1), "block: new");
+    }
+}
+
+#[test]
+fn a_base_without_its_submodule_excuses_nothing() {
+    let yard = Yard::offline("");
+    yard.write("library/code", "");
+    for arguments in ["init -q", "add .", "commit -q -m first"] {
+        git(&yard, "library", arguments);
+    }
+    yard.version(FILE, ["test -e $PWD/../source/library/code", "true"]);
+    commit(&yard);
+    git(&yard, "project", &format!("submodule -q add {}", yard.path("library").display()));
+    commit(&yard);
+    assert_eq!(yard.effects(0), "pass: none none");
+    git(&yard, "project", "rm -q library");
+    assert_holds(text(&yard.gate(3).cells()[1]["reason"]), "without its submodule `library`");
+}
+
+#[test]
+fn a_lower_cover_removes_cells_and_a_new_name_does_not_remove_a_check() {
+    let file = FILE.replace("axes.n = [1, 2]", "axes = { n = [1, 2], m = [1, 2] }");
+    let yard = Yard::with_base(&format!("{file}[plans.pr]"), ["true", A_FAILS]);
+    yard.version(&format!("{file}name = 'unit'\n[plans.pr]\ncover = 1"), ["true", A_FAILS]);
+    assert_holds(
+        &yard.run("gate --base main", 0).stdout,
+        "Pass: 1 existing, 2 removed, 1 unchanged.",
+    );
+}
+
+#[test]
+fn what_the_base_allows_one_cell_it_does_not_allow_a_new_one() {
+    let yard = Yard::with_base(&format!("allow_failure = 'known'\n{FILE}"), FINE);
+    yard.version(&FILE.replace("[1, 2]", "[1, 2, 3]"), ["false", "true"]);
+    assert_eq!(yard.effects(1), "block: none allowed new");
 }

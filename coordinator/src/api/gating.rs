@@ -19,7 +19,8 @@ use crate::{
 };
 
 /// How many of a project's runs are searched for tests that flip, and how many of those are read.
-const FLIPS_WITHIN: (u32, usize) = (1000, 40);
+const RUNS_SEARCHED: u32 = 1000;
+const RUNS_READ: usize = 40;
 
 impl Api {
     pub(super) async fn gate_run(&self, request: v1::GateRequest) -> Result<NewRun, Status> {
@@ -33,6 +34,7 @@ impl Api {
             ancestors,
             fresh,
             priority,
+            lost_modules,
         } = request;
         let (origin, base): (Origin, Origin) = (required(origin)?, required(base)?);
         self.check_sources([origin.source.clone(), base.source.clone()].into()).await?;
@@ -67,6 +69,7 @@ impl Api {
                 source: &source,
                 file: &file.planner().map_err(invalid)?,
                 plan,
+                lost_modules,
                 is_narrowed,
             };
             let gate = Gate::new(change, base, policy.as_ref());
@@ -103,7 +106,7 @@ async fn remember_flips(
     ancestors: &[String],
 ) -> sqlx::Result<()> {
     let ancestors: HashSet<_> = ancestors.iter().collect();
-    let mut runs = tx.runs(Some(project), FLIPS_WITHIN.0).await?;
+    let mut runs = tx.runs(Some(project), RUNS_SEARCHED).await?;
     runs.retain(|run| {
         let is_before = run.origin.commit.as_ref().is_some_and(|it| ancestors.contains(it));
         is_before
@@ -112,7 +115,7 @@ async fn remember_flips(
             && run.state == RunState::Finished
     });
     let counts = runs.iter().counts_by(|run| &run.origin.source);
-    let repeated = runs.iter().filter(|run| counts[&run.origin.source] > 1).take(FLIPS_WITHIN.1);
+    let repeated = runs.iter().filter(|run| counts[&run.origin.source] > 1).take(RUNS_READ);
     for runs in repeated.into_group_map_by(|run| &run.origin.source).into_values() {
         let mut results = Vec::new();
         for run in runs {

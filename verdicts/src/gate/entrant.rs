@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Gate, judged,
-    symptoms::{Sign, Symptom, Take},
+    symptoms::{Symptom, Take},
     weighing::{Evidence, Want},
 };
 use crate::{Purpose, Trial, compare};
@@ -47,6 +47,8 @@ impl Entrant {
         let twin = policy.and_then(|it| it.member(&change.cell.axes));
         let likeness = twin.clone().or_else(|| policy?.likeness(&change.cell.axes));
         let amendments = change.hold_to(likeness.as_ref());
+        // What excuses another cell does not excuse this one.
+        change.allow_failure.take_if(|_| twin.is_none());
         let (failures, stored, flips) = Default::default();
         Self { change, amendments, twin, failures, stored, flips }
     }
@@ -79,7 +81,7 @@ impl Entrant {
     }
 
     pub(super) fn benches(&self) -> u32 {
-        self.twin.iter().flat_map(|twin| &twin.steps).filter(|it| it.bench.is_some()).count() as u32
+        self.change.steps.iter().filter(|it| it.bench.is_some()).count() as u32
     }
 
     pub(super) fn judge<'g>(
@@ -95,7 +97,7 @@ impl Entrant {
         let is_open = !matches!(cell.change, Effect::New | Effect::Error | Effect::Allowed);
         let comparison = match is_open && has_built && result.outcome != Some(CellOutcome::Built) {
             true => self.judge_pace(&mut cell, result, results)?,
-            false => Comparison::of(Vec::new()),
+            false => Comparison::default(),
         };
         let Amendments { removed, altered } = self.amendments.clone();
         Ok((GatedCell { removed_checks: removed, altered_checks: altered, ..cell }, comparison))
@@ -106,19 +108,50 @@ impl Entrant {
         result: &CellResult,
         results: &Results<'g, '_>,
     ) -> Judged<'g, GatedCell> {
+        let worst = match (&self.change.allow_failure, result.failure()) {
+            (Some(why), Some(check)) => {
+                return Ok(of_check(result, Some(check), Effect::Allowed, why.clone()));
+            }
+            (Some(_), None) => None,
+            (None, _) => self.worst_symptom(result, results)?,
+        };
+        Ok(match (worst, shortfall(result, results.gate.require)) {
+            (Some(new), _) if new.change == Effect::New => new,
+            (_, Some(check)) => of_check(
+                result,
+                Some(check),
+                Effect::Error,
+                check.reason.clone().unwrap_or_default(),
+            ),
+            (Some(worst), None) => match results.gate.lost_modules.first() {
+                Some(name) => {
+                    let why = format!(
+                        "it fails, and the base cannot be tried without its submodule `{name}`"
+                    );
+                    GatedCell { change: Effect::Error, reason: Some(why), ..worst }
+                }
+                None => worst,
+            },
+            (None, None) => {
+                let is_mended =
+                    |take: &Take| take.symptoms.iter().any(|it| it.is_cleared_in(result));
+                let is_fixed = !self.stored.is_empty() && self.stored.iter().all(is_mended);
+                judged(self.cell(), if is_fixed { Effect::Fixed } else { Effect::None }, None)
+            }
+        })
+    }
+
+    /// One that is new is enough, whatever the others would turn out to be.
+    fn worst_symptom<'g>(
+        &'g self,
+        result: &CellResult,
+        results: &Results<'g, '_>,
+    ) -> Judged<'g, Option<GatedCell>> {
         let take = Take::of(result);
-        if let Some(why) = self.change.allow_failure.as_ref().filter(|_| result.failure().is_some())
-        {
-            return Ok(of_check(result, result.failure(), Effect::Allowed, why.clone()));
-        }
         // Passing this time does not undo a failure of this very source.
-        let earlier = self
-            .failures
-            .iter()
-            .filter(|it| it.packages == take.packages && self.change.allow_failure.is_none());
+        let earlier = self.failures.iter().filter(|it| it.packages == take.packages);
         let symptoms: BTreeSet<_> = earlier.chain([&take]).flat_map(|it| &it.symptoms).collect();
 
-        let (mut judgements, mut wanted) = (Vec::new(), Vec::new());
         let [base, reruns] =
             [Purpose::Base, Purpose::Rerun].map(|it| self.ended_takes(it, results));
         let trials = base.iter().chain(&reruns).map(|it| it.cell.id.clone()).collect();
@@ -130,69 +163,42 @@ impl Entrant {
             first: result,
             reruns,
         };
-        for symptom in symptoms {
-            let weighed = match self.twin {
-                Some(_) => evidence.weigh(symptom, self.flips.contains(symptom)),
-                None => Ok((Effect::New, "the base does not have this cell".to_owned())),
-            };
-            match weighed {
-                Ok((effect, why)) => judgements.push((effect, why, symptom)),
-                Err(Want::Base(count)) => wanted.push((Purpose::Base, count)),
-                Err(Want::Reruns(count)) => wanted.push((Purpose::Rerun, count)),
+        let weigh = |symptom| match self.twin {
+            Some(_) => {
+                evidence.weigh(symptom, self.flips.contains(symptom)).map(|it| (it, symptom))
             }
-        }
-        let worst = judgements.into_iter().min_by_key(|(effect, ..)| *effect).map(
-            |(effect, why, symptom)| {
-                let what = match &symptom.sign {
-                    Sign::Test(name) => format!("`{name}`"),
-                    Sign::Words(_) => symptom.place.title.clone(),
-                };
-                let when = if take.symptoms.contains(symptom) {
-                    "fails"
-                } else {
-                    "failed in an earlier run of this source"
-                };
-                GatedCell {
-                    trials,
-                    ..of_check(
-                        result,
-                        symptom.check_in(result),
-                        effect,
-                        format!("{what} {when}, and {why}"),
-                    )
-                }
-            },
-        );
-        // One new failure is enough, whatever the others turn out to be.
-        if let Some(new) = worst.clone().filter(|it| it.change == Effect::New) {
-            return Ok(new);
-        }
-        if !wanted.is_empty() {
+            None => Ok(((Effect::New, "the base does not have this cell".to_owned()), symptom)),
+        };
+        let (weighed, wanted): (Vec<_>, Vec<Want>) =
+            symptoms.into_iter().map(weigh).partition_result();
+
+        // Effects are ordered with the weightiest first.
+        let worst = weighed.into_iter().min_by_key(|((effect, _), _)| *effect);
+        if !wanted.is_empty() && !matches!(worst, Some(((Effect::New, _), _))) {
             let takes = wanted
                 .into_iter()
-                .flat_map(|(purpose, count)| (0..count).map(move |it| (purpose, it)));
+                .unique()
+                .flat_map(|Want(purpose, count)| (0..count).map(move |nth| (purpose, nth)));
             return Err(takes
                 .unique()
                 .map(|(purpose, nth)| self.take(purpose, nth, result, results.gate))
                 .collect());
         }
-        Ok(match (shortfall(result, results.gate.require), worst) {
-            (Some(check), _) => of_check(
+        Ok(worst.map(|((effect, why), symptom)| {
+            let is_now = take.symptoms.contains(symptom);
+            let when = if is_now { "fails" } else { "failed in an earlier run of this source" };
+            let mut cell = of_check(
                 result,
-                Some(check),
-                Effect::Error,
-                check.reason.clone().unwrap_or_default(),
-            ),
-            (None, Some(worst)) => worst,
-            (None, None) => {
-                let mut of_base = self
-                    .stored
-                    .iter()
-                    .map(|it| it.symptoms.iter().any(|it| it.is_cleared_in(result)));
-                let is_fixed = !self.stored.is_empty() && of_base.all(|is_cleared| is_cleared);
-                judged(self.cell(), if is_fixed { Effect::Fixed } else { Effect::None }, None)
+                symptom.check_in(result),
+                effect,
+                format!("{symptom} {when}, and {why}"),
+            );
+            // The evidence is the output of the first test to fail.
+            if !symptom.is_first_in(result) {
+                cell.diagnosis.iter_mut().for_each(|it| it.evidence.clear());
             }
-        })
+            GatedCell { trials, ..cell }
+        }))
     }
 
     /// Compares the benches, and amends the `cell` if that could not be done.
@@ -202,9 +208,11 @@ impl Entrant {
         first: &CellResult,
         results: &Results<'g, '_>,
     ) -> Judged<'g, Comparison> {
-        let Some(twin) = self.twin.clone().filter(|_| self.benches() > 0) else {
-            return Ok(Comparison::of(Vec::new()));
-        };
+        if self.benches() == 0 {
+            return Ok(Comparison::default());
+        }
+        // A cell that the base lacks, as after a toolkit's bump, can still be built on its source.
+        let twin = self.twin.as_ref().unwrap_or(&self.change).clone();
         let Gate { source, base, .. } = results.gate;
         let mut planned = self.change.as_take("compared").against(twin, &base.source);
         planned

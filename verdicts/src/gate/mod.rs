@@ -29,6 +29,7 @@ pub struct Gate {
     removed: Vec<Cell>,
     is_narrowed: bool,
     has_base_file: bool,
+    lost_modules: Vec<String>,
 }
 
 /// A change as it is submitted.
@@ -38,6 +39,8 @@ pub struct Proposal<'a> {
     pub plan: Plan,
     /// Whether fewer cells were asked for than the file's plan has.
     pub is_narrowed: bool,
+    /// The submodules that the base's snapshot lacks.
+    pub lost_modules: Vec<String>,
 }
 
 impl Gate {
@@ -49,11 +52,16 @@ impl Gate {
     ) -> Result<Self, PlanError> {
         let of_base = policy.map(Planner::plan).transpose()?;
         let require = of_base.as_ref().and_then(|plan| plan.require);
+        let strength = |plan: &Plan| plan.coverage.map_or(u32::MAX, |it| it.strength);
+        let covers_less =
+            of_base.as_ref().is_some_and(|base| strength(&change.plan) < strength(base));
         let planned: HashSet<_> = change.plan.cells.iter().map(|it| it.cell.id.clone()).collect();
         let mut removed =
             of_base.into_iter().flat_map(|plan| plan.cells).map(|it| it.cell).collect_vec();
-        // Two covering plans may choose other cells of one matrix.
-        removed.retain(|it| !planned.contains(&it.id) && change.file.member(&it.axes).is_none());
+        // Two plans that cover as much may choose other cells of one matrix.
+        removed.retain(|it| {
+            !planned.contains(&it.id) && (covers_less || change.file.member(&it.axes).is_none())
+        });
         Ok(Self {
             source: change.source.to_owned(),
             base,
@@ -61,6 +69,7 @@ impl Gate {
             entrants: change.plan.cells.into_iter().map(|it| Entrant::new(it, policy)).collect(),
             removed,
             is_narrowed: change.is_narrowed,
+            lost_modules: change.lost_modules,
             has_base_file: policy.is_some(),
         })
     }
@@ -129,9 +138,15 @@ impl Gate {
         let benches = self.entrants.iter().map(Entrant::benches).sum();
         let results = Results { gate: self, ended, benches };
 
-        let lack = "the base has no kernelyard.toml with this plan that can be read, so every failure is new";
+        let notes = [
+            (
+                !self.has_base_file,
+                "the base has no kernelyard.toml there that can be read, so every failure is new",
+            ),
+            (self.source == self.base.source, "the source is the same as the base's"),
+        ];
         let (cells, regressions, undecided, kernels) = Default::default();
-        let notes = (!self.has_base_file).then(|| lack.to_owned()).into_iter().collect();
+        let notes = those_that_hold(&notes);
         let mut gating = Gating {
             verdict: None,
             notes,
@@ -189,8 +204,12 @@ impl Gate {
             (self.is_narrowed, "the run was narrowed by --where or --cover"),
             (!own(results).any(has_passed), "no cell has passed"),
         ];
-        reasons.iter().filter(|(holds, _)| *holds).map(|(_, why)| (*why).to_owned()).collect()
+        those_that_hold(&reasons)
     }
+}
+
+fn those_that_hold(statements: &[(bool, &str)]) -> Vec<String> {
+    statements.iter().filter(|(holds, _)| *holds).map(|(_, text)| (*text).to_owned()).collect()
 }
 
 /// The change's cells, without what was run to judge them.

@@ -1,6 +1,6 @@
 //! A result, cut down to what tells one failure from another.
 
-use std::{collections::BTreeSet, sync::LazyLock};
+use std::{collections::BTreeSet, fmt, sync::LazyLock};
 
 use itertools::Itertools;
 use kernelyard_matrix::{
@@ -27,7 +27,8 @@ pub(super) struct Symptom {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Sign {
-    Test(String),
+    /// With how many of that name come before it.
+    Test(String, usize),
     /// A digest of the first error.
     Words(String),
 }
@@ -64,6 +65,10 @@ impl Take {
         }
     }
 
+    pub(super) fn fails(&self, place: &Place) -> bool {
+        self.symptoms.iter().any(|it| it.place == *place)
+    }
+
     /// Nothing, if its check did not run.
     pub(super) fn shows(&self, symptom: &Symptom) -> Option<bool> {
         self.ran.contains(&symptom.place).then(|| self.symptoms.contains(symptom))
@@ -79,16 +84,30 @@ impl Symptom {
         places(result).find(|(place, _)| *place == self.place).map(|(_, check)| check)
     }
 
+    pub(super) fn is_first_in(&self, result: &CellResult) -> bool {
+        let Sign::Test(name, _) = &self.sign else { return true };
+        let mut tests = self.check_in(result).into_iter().flat_map(|check| &check.tests);
+        tests.find(|it| it.outcome == TestOutcome::Failed).is_some_and(|it| it.name == *name)
+    }
+
     /// Whether that very test or check has passed, and not merely failed in another way.
     pub(super) fn is_cleared_in(&self, result: &CellResult) -> bool {
         self.check_in(result).is_some_and(|check| match &self.sign {
-            Sign::Test(name) => {
-                let outcomes =
-                    check.tests.iter().filter(|it| it.name == *name).map(|it| it.outcome);
-                outcomes.dedup().eq([TestOutcome::Passed])
+            Sign::Test(name, nth) => {
+                let test = check.tests.iter().filter(|it| it.name == *name).nth(*nth);
+                test.is_some_and(|it| it.outcome == TestOutcome::Passed)
             }
             Sign::Words(_) => check.outcome == Some(Outcome::Passed),
         })
+    }
+}
+
+impl fmt::Display for Symptom {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.sign {
+            Sign::Test(name, _) => write!(f, "`{name}`"),
+            Sign::Words(_) => f.write_str(&self.place.title),
+        }
     }
 }
 
@@ -101,8 +120,15 @@ fn places(result: &CellResult) -> impl Iterator<Item = (Place, &CheckResult)> {
 }
 
 fn signs(check: &CheckResult) -> Vec<Sign> {
-    let failed = check.tests.iter().filter(|test| test.outcome == TestOutcome::Failed);
-    let tests = failed.map(|test| Sign::Test(test.name.clone())).collect_vec();
+    let namesakes = check.tests.iter().into_group_map_by(|test| &test.name).into_values();
+    let failed = namesakes
+        .flat_map(|all| all.into_iter().enumerate())
+        .filter(|(_, it)| it.outcome == TestOutcome::Failed);
+    // A bench that has failed has done so for another reason than those that it skips.
+    let tests = failed
+        .filter(|_| check.name == Check::Test)
+        .map(|(nth, test)| Sign::Test(test.name.clone(), nth))
+        .collect_vec();
     if !tests.is_empty() {
         return tests;
     }
@@ -122,11 +148,16 @@ fn signs(check: &CheckResult) -> Vec<Sign> {
 fn steady(line: &str) -> String {
     static PASSING: LazyLock<Regex> = LazyLock::new(|| {
         let kinds = [
-            r"\B/(?:[^\s/]+/)+",                         // The folders of an absolute path
-            r"\b(?::\d+)+|\(\d+(?:,\d+)?\):|\bline \d+", // A place in a file
-            r"\[ *\d+%\]|\[\d+/\d+\]",                   // A build's progress
-            r"\d[\d.]* ?(?:[mun]?s|sec|seconds)\b",      // A time
-            r"0x[0-9a-f]+|tmpxft_[\w-]+|cmTC_\w+|\bcc\w{6}\.[os]\b", // An address, or a passing file
+            // The folders of an absolute path, and a passing file.
+            r"\B/(?:[^\s/]+/)+|tmpxft_[\w-]+|cmTC_\w+|\bcc\w{6}\.[os]\b",
+            // A date, a time of day, and a length of time.
+            r"\d{4}-\d\d-\d\d|\b\d\d:\d\d:\d\d[.,]?\d*|\d[\d.]* ?(?:[mun]?s|sec|seconds)\b",
+            // A place in a file.
+            r"\b(?::\d+)+|\(\d+(?:,\d+)?\):|\bline \d+",
+            // A build's progress.
+            r"\[ *\d+%\]|\[\d+/\d+\]",
+            // An address, an offset and a process.
+            r"0x[0-9a-f]{9,}|\+0x[0-9a-f]+|==\d+==|(?i:\bpid[ =:]*\d+)",
         ];
         Regex::new(&kinds.join("|")).expect("a valid pattern")
     });
@@ -143,6 +174,8 @@ mod tests {
         assert!(same("src/a.cu(7): error: no `x`", "src/a.cu(19): error: no `x`"));
         assert!(same("/w/3.1/a.cpp:7:2: error, in 0.5 s", "/w/12.1/a.cpp:70:5: error, in 12 s"));
         assert!(!same("src/a.cu(7): error: no `x`", "test/a.cu(7): error: no `x`"));
+        assert!(same("==71==ERROR at 0x7ffd5e1c3a40", "==902==ERROR at 0x7ffc00000008"));
+        assert!(!same("want 0x10, got 0x11", "want 0x10, got 0xdead"));
         assert!(!same("failures: 1 of 10", "failures: 7 of 10"));
     }
 }

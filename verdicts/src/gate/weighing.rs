@@ -2,10 +2,12 @@
 
 use kernelyard_matrix::{CellResult, Effect};
 
-use super::symptoms::{Symptom, Take};
+use super::symptoms::{Sign, Symptom, Take};
+use crate::Purpose;
 
 /// How often the base must be seen, for a failure of a build and for one of a test or a bench.
-const BASE_TAKES: (usize, usize) = (1, 5);
+const TAKES_OF_A_BUILD: usize = 1;
+const TAKES_ON_A_DEVICE: usize = 5;
 /// How often the change is run again, where the base is known to flip.
 const RERUNS: usize = 4;
 
@@ -21,11 +23,9 @@ pub(super) struct Evidence<'a> {
     pub reruns: Vec<&'a CellResult>,
 }
 
-/// How many trials of this run it takes.
-pub(super) enum Want {
-    Base(usize),
-    Reruns(usize),
-}
+/// How many trials it takes, of the base or of the change again.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Want(pub Purpose, pub usize);
 
 impl Evidence<'_> {
     /// `has_flipped` tells whether the symptom has come and gone on one source before the change.
@@ -46,16 +46,19 @@ impl Evidence<'_> {
             if self.reruns.iter().chain([&self.first]).any(|it| symptom.is_cleared_in(it)) {
                 return Ok((Effect::Flaky, "it also comes and goes without the change".to_owned()));
             } else if self.reruns.len() < RERUNS {
-                return Err(Want::Reruns(RERUNS));
+                return Err(Want(Purpose::Rerun, RERUNS));
             }
         }
-        let needed = if symptom.is_on_device() { BASE_TAKES.1 } else { BASE_TAKES.0 };
+        let needed = if symptom.is_on_device() { TAKES_ON_A_DEVICE } else { TAKES_OF_A_BUILD };
         let to_run = needed.saturating_sub(stored.count());
         if self.base.len() < to_run {
-            return Err(Want::Base(to_run));
+            return Err(Want(Purpose::Base, to_run));
         }
 
         let new = |why: &str| (Effect::New, why.to_owned());
+        let mut takes = self.stored.iter().chain(&self.base).filter(is_alike);
+        let fails_otherwise =
+            matches!(symptom.sign, Sign::Words(_)) && takes.any(|it| it.fails(&symptom.place));
         let excuse = self.base.iter().find_map(|take| take.excuse.as_ref());
         Ok(match excuse {
             Some(why) if times == 0 => {
@@ -73,8 +76,12 @@ impl Evidence<'_> {
             _ if flips => {
                 new("it comes and goes on the base, but fails every time with the change")
             }
-            _ if times == 1 => new("the base does not fail so"),
-            _ => new(&format!("the base does not fail so, in {times} tries")),
+            _ if fails_otherwise && symptom.is_on_device() => new(
+                "on the base it fails with other output; with `format = \"junit\"` each test is judged apart",
+            ),
+            _ if fails_otherwise => new("the base has another first error"),
+            _ if times == 1 => new("on the base it does not"),
+            _ => new(&format!("on the base it does not, in {times} tries")),
         })
     }
 }
