@@ -82,7 +82,7 @@ fn bisecting_commits_steps_around_another_failure_and_leaves_the_tree_alone() {
         &yard.run("bisect --axis commit --from nowhere --to HEAD", 2).stderr,
         "no commit `nowhere`",
     );
-    assert_holds(&yard.run("blame", 2).stderr, "is a bisection");
+    assert_holds(&yard.run("blame", 2).stderr, "run 1 is of `bisect`");
 }
 
 #[test]
