@@ -45,6 +45,7 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod toolkit;
+mod trust;
 mod version;
 
 pub use answer::{Boundary, Conclusions, Culprit, Detour, QuestionKind};
@@ -88,4 +89,5 @@ pub use spelling::{BadValue, suggest};
 pub use supply::{Catalogue, Supply};
 pub use template::{Template, Variable};
 pub use toolkit::{Family, Toolkit};
+pub use trust::Trust;
 pub use version::Version;

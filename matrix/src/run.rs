@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Cause, Cell, CellOutcome, Check, Conclusions, Diagnosis, Exclusion, Gpu, Installation, Kernel,
-    Measurement, Outcome, QuestionKind, TestOutcome, Threshold, Verdict,
+    Measurement, Outcome, QuestionKind, TestOutcome, Threshold, Trust, Verdict,
     spelling::{serde_as_text, words},
 };
 
@@ -50,6 +50,7 @@ pub struct RunSummary {
     pub question: QuestionKind,
     pub plan: Option<String>,
     pub priority: Priority,
+    pub trust: Trust,
     #[serde(flatten)]
     pub origin: Origin,
     pub state: RunState,

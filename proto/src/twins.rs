@@ -63,6 +63,7 @@ twin_enums! {
     Pace { Same, Faster, Undecided, Slower }
     DifferenceKind { NewlyFailing, Slower, Missing, Flaky, Fixed, Faster }
     Priority { Low, Normal, High }
+    Trust { Trusted, Untrusted }
     Standing { Idle, Busy, Draining, Drained, Quarantined, Offline, ShortOfDisk }
     Role { Admin, Submit, Read, Agent }
 }
@@ -111,7 +112,7 @@ twin_structs! {
     RunSummary {
         id: Text, project, plan, origin: Required<Twin>, state: Number, verdict: Option<Number>,
         tally: Vec<Special>, submitted_at: Required<Special>, ended_at: Option<Special>,
-        question: Number, priority: Number,
+        question: Number, priority: Number, trust: Number,
     }
     Origin { source, git_ref, commit, dirty }
     CellResult {

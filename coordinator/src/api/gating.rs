@@ -35,7 +35,12 @@ impl Api {
             fresh,
             priority,
             lost_modules,
+            trust,
+            discover_online: _,
         } = request;
+        if trust.is_some_and(|it| it != v1::Trust::Trusted as i32) {
+            return Err(Status::unimplemented("only a trusted change can be run"));
+        }
         let (origin, base): (Origin, Origin) = (required(origin)?, required(base)?);
         self.check_sources([origin.source.clone(), base.source.clone()].into()).await?;
         let mut request = plan.ok_or_else(|| invalid("the plan is missing"))?;

@@ -196,6 +196,7 @@ fn summary(row: &Row) -> Result<RunSummary> {
         question: row.word("question")?,
         plan: row.maybe("plan")?,
         priority: row.word("priority")?,
+        trust: row.word("trust")?,
         origin: Origin {
             source: row.get("source")?,
             git_ref: row.maybe("git_ref")?,

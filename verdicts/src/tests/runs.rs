@@ -28,6 +28,7 @@ pub(crate) fn run(id: usize, commit: &str, last: CheckResult) -> Run {
         question: QuestionKind::Plan,
         plan: None,
         priority: Priority::Normal,
+        trust: Default::default(),
         origin: Origin { source: commit.into(), commit: Some(commit.into()), ..Origin::default() },
         state: RunState::Finished,
         verdict: None,
