@@ -119,12 +119,17 @@ impl Invocation {
             None => None,
         };
         let stdout = (step.format.is_some() && !step.names_output()).then_some(output);
+        let mut sandbox = environment.sandbox.clone();
+        let terms = spec.setup.confinement.as_ref();
+        if step.check == Check::Discover && terms.is_some_and(|it| it.discover_online) {
+            sandbox.connect();
+        }
         Self {
             arguments,
             env,
             folder: tree.build(),
             gpus: gpus.to_vec(),
-            sandbox: environment.sandbox.clone(),
+            sandbox,
             disk: disk.clone(),
             tree: on_node.clone(),
             report,

@@ -128,6 +128,7 @@ impl Agent {
                 memory_bytes: memory.totalram * u64::from(memory.mem_unit),
                 labels: options.labels,
                 sandboxed_only: options.sandboxed_only,
+                accepts_untrusted: options.accept_untrusted,
                 gpus: inventory.gpus.clone(),
                 ..toolbox.node()
             },

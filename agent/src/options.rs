@@ -19,6 +19,9 @@ pub struct Options {
     /// Take no cell that would see this node's own OS or folders
     #[arg(long)]
     pub sandboxed_only: bool,
+    /// Also take untrusted jobs, such as a fork's: they run in a sandbox, without secrets or network
+    #[arg(long)]
+    pub accept_untrusted: bool,
     /// Take no job while less than this is free in KERNELYARD_HOME [default: 500MB]
     #[arg(long, value_name = "SIZE")]
     pub min_free: Option<ByteSize>,

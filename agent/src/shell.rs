@@ -3,7 +3,7 @@
 use std::{
     fmt::Display,
     fs,
-    io::{self, BufRead, BufReader, IsTerminal, PipeReader},
+    io::{self, BufRead, BufReader, IsTerminal, PipeReader, Write},
     os::unix::process::ExitStatusExt,
     process::{ExitStatus, Stdio},
     sync::Arc,
@@ -70,6 +70,7 @@ impl Shell {
         // A daemon would hold the pipe open.
         process::kill_all_under(self.workbench.tree.path());
         let log = echo.await.map_err(trouble)?;
+        invocation.fence().map_or(Ok(()), |tree| tree.disarm()).map_err(trouble)?;
         if !status.success() {
             return Ok(None);
         }
@@ -89,8 +90,9 @@ impl Shell {
             let term = std::env::var("TERM").unwrap_or_else(|_| "dumb".to_owned());
             invocation.env.extend([("TERM".into(), term), ("PS1".into(), r"(cell) \W \$ ".into())]);
             let history = self.commands()[..=check].iter().map(|line| format!("{line}\n")).join("");
-            fs::write(self.workbench.tree.home().join(".bash_history"), history)
-                .map_err(trouble)?;
+            // Whatever a check has left under that name could be a link out of its sandbox.
+            let file = fs::File::create_new(self.workbench.tree.home().join(".bash_history"));
+            file.map_or(Ok(()), |mut file| file.write_all(history.as_bytes())).map_err(trouble)?;
         }
         invocation.arguments =
             if command.is_empty() { SHELL.map(Into::into).into() } else { command };

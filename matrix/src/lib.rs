@@ -89,5 +89,5 @@ pub use spelling::{BadValue, suggest};
 pub use supply::{Catalogue, Supply};
 pub use template::{Template, Variable};
 pub use toolkit::{Family, Toolkit};
-pub use trust::Trust;
+pub use trust::{Confinement, Precedents, Trust};
 pub use version::Version;

@@ -3,12 +3,13 @@
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use crate::{GpuNeed, Node, NodeToolkit, Os, Toolkit};
+use crate::{Backend, GpuNeed, Node, NodeToolkit, Os, Toolkit, Trust};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Needs {
     /// The one node that will do, by its name.
     pub node: Option<String>,
+    pub trust: Trust,
     pub resources: Resources,
     /// Whether the file keeps tests and benches on the node of their build.
     pub same_node: bool,
@@ -30,6 +31,15 @@ impl Needs {
         let name = &node.name;
         if let Some(only) = self.node.as_ref().filter(|only| *only != name) {
             return Some(format!("it must run on {only}"));
+        }
+        if self.trust == Trust::Untrusted {
+            if !node.accepts_untrusted {
+                return Some(format!(
+                    "{name} takes no untrusted job: start an agent with --accept-untrusted"
+                ));
+            } else if self.os == Os::Host && !node.sandboxes.contains(&Backend::Bubblewrap) {
+                return Some(format!("{name} lacks bubblewrap, for an untrusted cell on `host`"));
+            }
         }
         if let Some(unmet) = self.resources.unmet_by(node) {
             return Some(unmet);

@@ -25,6 +25,7 @@ pub struct Node {
     pub labels: Vec<String>,
     /// Whether it refuses cells that would see its own files.
     pub sandboxed_only: bool,
+    pub accepts_untrusted: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<Gpu>,
     /// The ids of those that some process has leased, be it for another coordinator.

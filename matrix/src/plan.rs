@@ -82,6 +82,11 @@ impl PlannedCell {
         Self { base: Some(Base { source: source.to_owned(), cell: base }.into()), ..self }
     }
 
+    /// Why an untrusted run cannot have it, or its base. Such a cell reaches no agent.
+    pub fn refusal(&self) -> Option<&str> {
+        self.setup.refusal().or_else(|| self.base.as_ref()?.cell.refusal())
+    }
+
     /// The same under another id, for a run that does one cell more than once.
     pub fn as_take(&self, name: &str) -> Self {
         Self { cell: Cell { id: self.cell.id.variant(name), ..self.cell.clone() }, ..self.clone() }

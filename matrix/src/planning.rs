@@ -113,6 +113,7 @@ impl Expansion<'_> {
         let toolkits = setup.toolkits.iter().filter(is_bound).cloned().collect_vec();
         Needs {
             node: None,
+            trust: setup.trust(),
             resources: settings.needs.clone(),
             same_node: settings.same_node.unwrap_or(false),
             os: setup.os.clone(),

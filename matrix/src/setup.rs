@@ -7,7 +7,7 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BadValue, Family, Os, Toolkit, Version,
+    BadValue, Confinement, Family, Os, Toolkit, Version,
     spelling::{serde_as_text, words},
 };
 
@@ -27,6 +27,8 @@ pub struct Setup {
     /// What CMake will run, and is installed if the OS lacks it. Empty if no check runs CMake.
     pub programs: Vec<String>,
     pub provisions: Vec<Provision>,
+    /// Set in an untrusted run.
+    pub confinement: Option<Confinement>,
 }
 
 impl Setup {

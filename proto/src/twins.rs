@@ -157,7 +157,7 @@ twin_structs! {
     Node {
         name, slots, gpus: Vec<Twin>, cmake: Option<Text>, toolkits: Vec<Twin>, installed,
         sandboxes: Vec<Text>, has_roots, machine, cpus, memory_bytes, free_disk_bytes,
-        short_of_disk, labels, sandboxed_only, locked_gpus,
+        short_of_disk, labels, sandboxed_only, locked_gpus, accepts_untrusted,
     }
     NodeToolkit { family: Text, version: Text, root: Special, components }
     Assignment {
@@ -171,7 +171,9 @@ twin_structs! {
     Setup {
         os: Text, cmake: Text, toolkits: Vec<Text>, layout: Text, components, compiler: Text,
         vendor: Text, arch: Option<Text>, packages: Required<Twin>, programs, provisions: Vec<Twin>,
+        confinement: Option<Twin>,
     }
+    Confinement { discover_online, refusal }
     Packages { conda, pip, apt }
     Provision { axis, path, modules }
     Step {

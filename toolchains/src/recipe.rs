@@ -142,11 +142,11 @@ impl Recipe {
             );
         }
         contents.extend(Content::of_packages(setup));
-        contents.into_iter().map(|content| Self::new(content, &setup.os)).collect()
+        contents.into_iter().map(|content| Self::new(content, setup)).collect()
     }
 
-    pub(crate) fn new(content: Content, os: &Os) -> Self {
-        Self { content, sandboxed: *os != Os::Host }
+    pub(crate) fn new(content: Content, setup: &Setup) -> Self {
+        Self { content, sandboxed: setup.is_sandboxed() }
     }
 
     /// The name of its folder in the cache.

@@ -14,7 +14,7 @@ use crate::{
     Cache, Error, Progress, Recipe, Sandbox,
     cache::Toolchain,
     recipe::Content,
-    sandbox::{Engine, Way},
+    sandbox::{Engine, Root, Way},
     setting,
     system::{SYSTEM_PATH, System, is_system},
     text,
@@ -83,15 +83,18 @@ impl Toolbox {
         progress: &Progress,
     ) -> Result<Ground, Error> {
         let mut variables = BTreeMap::from([("PATH".to_owned(), SYSTEM_PATH.join(":"))]);
-        if setup.os == Os::Host {
+        if !setup.is_sandboxed() {
             variables.insert("PATH".to_owned(), self.path_for(own_programs));
             let (sandbox, system) = (Sandbox::default(), self.host.clone());
             return Ok(Ground { sandbox, variables, system, toolchain: None });
         }
 
         let backend = self.backend_for(&setup.os).await?;
-        let in_root = |root| Way::Root { bwrap: self.host.programs["bwrap"].clone(), root };
+        let bubblewrap =
+            |root| Way::Bubblewrap { bwrap: self.host.programs["bwrap"].clone(), root };
+        let in_root = |folder| bubblewrap(Root::Folder(folder));
         let (way, toolchain) = match &setup.os {
+            Os::Host => (bubblewrap(Root::of_node(&self.host.toolkits)), None),
             Os::Root(root)
                 if Path::new(root).is_absolute() && Path::new(root).join("usr").is_dir() =>
             {
@@ -102,9 +105,9 @@ impl Toolbox {
                     "{root} is not the absolute path of an OS"
                 )));
             }
-            os => {
-                let recipe = Recipe::new(Content::of_system(setup, backend), os);
-                let toolchain = self.system(&recipe, progress).await?;
+            _ => {
+                let recipe = Recipe::new(Content::of_system(setup, backend), setup);
+                let toolchain = system(&self.cache.of(setup.trust()), &recipe, progress).await?;
                 let way = match toolchain.manifest.image.clone() {
                     Some(image) => Way::Image(image.found_at(&toolchain.path)),
                     None => in_root(toolchain.path.join("root")),
@@ -118,25 +121,17 @@ impl Toolbox {
         let key = fingerprint(&(&setup.os, toolchain.as_ref().map(|own| &own.manifest)));
         let known =
             self.surveys.lock().expect("nothing panics here").entry(key).or_default().clone();
-        let sandbox = Sandbox::new(way);
+        let sandbox = Sandbox::new(way, setup.trust());
         let survey = || async { System::survey(&sandbox, &variables).await.map(Arc::new) };
         let system = known.get_or_try_init(survey).await?.clone();
         Ok(Ground { sandbox, variables, system, toolchain })
     }
 
-    /// An engine forgets and replaces images without telling the cache.
-    async fn system(&self, recipe: &Recipe, progress: &Progress) -> Result<Toolchain, Error> {
-        let toolchain = self.cache.ensure(recipe, progress).await?;
-        match &toolchain.manifest.image {
-            Some(image) if !image.is_current().await => drop(toolchain),
-            _ => return Ok(toolchain),
-        }
-        self.cache.evict(&recipe.name()).await?;
-        self.cache.ensure(recipe, progress).await
-    }
-
     /// The first that can enter `os`, and answers: Docker's client is often there without its daemon.
     async fn backend_for(&self, os: &Os) -> Result<Backend, Error> {
+        if *os == Os::Host && self.backends.contains(&Backend::Bubblewrap) {
+            return Ok(Backend::Bubblewrap);
+        }
         let mut troubles = Vec::new();
         for backend in self.node().sandboxes_for(os).collect_vec() {
             match Engine::of(backend) {
@@ -157,6 +152,17 @@ impl Toolbox {
             |folder: &&PathBuf| is_system(folder) || found.clone().any(|own| own == *folder);
         self.search_path.iter().filter(is_kept).unique().map(text).join(":")
     }
+}
+
+/// An engine forgets and replaces images without telling the cache.
+async fn system(cache: &Cache, recipe: &Recipe, progress: &Progress) -> Result<Toolchain, Error> {
+    let toolchain = cache.ensure(recipe, progress).await?;
+    match &toolchain.manifest.image {
+        Some(image) if !image.is_current().await => drop(toolchain),
+        _ => return Ok(toolchain),
+    }
+    cache.evict(&recipe.name()).await?;
+    cache.ensure(recipe, progress).await
 }
 
 fn allowed_backends() -> Result<Vec<Backend>, Error> {

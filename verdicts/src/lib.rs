@@ -24,7 +24,7 @@ use std::borrow::Cow;
 
 use kernelyard_matrix::{
     CellOutcome, CellResult, Conclusions, Diagnosis, PinnedFile, Plan, PlannedCell, QuestionKind,
-    Tally, Verdict, fingerprint,
+    Tally, Trust, Verdict, fingerprint,
 };
 use serde::{Deserialize, Serialize};
 
@@ -67,6 +67,14 @@ impl Question {
             Asks::Bisect(_) => QuestionKind::Bisect,
             Asks::Compare(_) => QuestionKind::Compare,
             Asks::Gate(_) => QuestionKind::Gate,
+        }
+    }
+
+    /// Only a gate can be untrusted, and no other question is ever made from one.
+    pub fn trust(&self) -> Trust {
+        match &self.asks {
+            Asks::Gate(gate) => gate.trust,
+            _ => Trust::Trusted,
         }
     }
 

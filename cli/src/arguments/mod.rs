@@ -132,6 +132,12 @@ pub(crate) struct Gate {
     /// Take over no result of an earlier run
     #[arg(long)]
     pub fresh: bool,
+    /// Run the change as a stranger's: in a sandbox, without secrets or network, and with a cache of its own
+    #[arg(long)]
+    pub untrusted: bool,
+    /// Let an untrusted change use the network in `discover`
+    #[arg(long, requires = "untrusted")]
+    pub discover_online: bool,
     /// Also write the verdict to this file as Markdown
     #[arg(long, value_name = "FILE", conflicts_with = "detach")]
     pub markdown: Option<PathBuf>,

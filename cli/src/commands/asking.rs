@@ -50,8 +50,9 @@ impl Pursuit {
             }
             Ok(id)
         };
-        let id =
-            session.with_agent(Options { slots: self.slots, ..Options::default() }, work).await?;
+        // It is offered no run but this one.
+        let options = Options { slots: self.slots, accept_untrusted: true, ..Options::default() };
+        let id = session.with_agent(options, work).await?;
         Ok(session.connection.run(&id).await?)
     }
 }

@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use kernelyard_dashboards::{junit, markdown};
-use kernelyard_matrix::{Gating, MatrixFile, Priority, RunId};
+use kernelyard_matrix::{Gating, MatrixFile, Priority, RunId, Trust};
 use kernelyard_proto::{Numbered, v1};
 use kernelyard_sources::History;
 use serde::Serialize;
@@ -28,7 +28,8 @@ struct Printed<'a> {
 }
 
 pub(super) async fn gate(url: Option<String>, arguments: arguments::Gate) -> Ending {
-    let arguments::Gate { cells, base, fresh, markdown, junit, asking } = arguments;
+    let arguments::Gate { cells, base, fresh, untrusted, discover_online, markdown, junit, asking } =
+        arguments;
     let project = Project::open(cells)?;
     // Not after an hour of building.
     for path in markdown.iter().chain(&junit) {
@@ -45,6 +46,8 @@ pub(super) async fn gate(url: Option<String>, arguments: arguments::Gate) -> End
         let _spinner = spinner("taking snapshots and pinning versions");
         let request = v1::GateRequest {
             fresh,
+            trust: untrusted.then(|| Trust::Untrusted.number()),
+            discover_online,
             priority: asking.priority.map(Priority::number),
             ..upload(&session, project, &base).await?
         };

@@ -1,6 +1,6 @@
 //! `runs`.
 
-use kernelyard_matrix::{QuestionKind, RunState, RunSummary, Verdict};
+use kernelyard_matrix::{QuestionKind, RunState, RunSummary, Trust, Verdict};
 use kernelyard_proto::{decode_all, v1};
 
 use super::Ending;
@@ -42,6 +42,7 @@ fn row(run: &RunSummary) -> Vec<String> {
         plain(&run.project),
         match run.question {
             QuestionKind::Plan => plain(run.plan.as_deref().unwrap_or("-")),
+            question if run.trust == Trust::Untrusted => format!("(untrusted {question})"),
             question => format!("({question})"),
         },
         report::origin(&run.origin).unwrap_or_else(|| "-".to_owned()),

@@ -19,6 +19,7 @@ pub(crate) fn show(fleet: &Fleet) -> String {
                 "memory",
                 "free disk",
                 "sandboxes",
+                "untrusted",
                 "labels",
             ];
             columns([header(names)].into_iter().chain(nodes.iter().map(node_row)))
@@ -52,6 +53,7 @@ fn node_row(FleetNode { node, state, jobs, .. }: &FleetNode) -> Vec<String> {
         size(node.memory_bytes),
         size(node.free_disk_bytes),
         host.into_iter().chain(node.sandboxes.iter().map(ToString::to_string)).join(","),
+        if node.accepts_untrusted { "accepts" } else { "-" }.to_owned(),
         plain(&node.labels.join(",")),
     ]
 }

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use kernelyard_figures::Samples;
 use kernelyard_matrix::{
     CellId, CellOutcome, CellResult, Check, CheckResult, Conclusions, Cure, Measurement, Origin,
-    Outcome, QuestionKind, Run, RunId, RunState, SinceLast, Tally, Verdict,
+    Outcome, QuestionKind, Run, RunId, RunState, SinceLast, Tally, Trust, Verdict,
 };
 use kernelyard_proto::v1;
 
@@ -77,6 +77,7 @@ impl<'a> Report<'a> {
         let run = &self.run.summary;
         let plan = match run.question {
             QuestionKind::Plan => run.plan.as_deref().map(|plan| format!("plan {}", plain(plan))),
+            question if run.trust == Trust::Untrusted => Some(format!("untrusted {question}")),
             question => Some(question.to_string()),
         };
         let parts = [style(plain(&run.project)).bold().to_string(), format!("run {}", run.id)];

@@ -28,4 +28,5 @@ mod setups;
 mod shipping;
 mod toolchains;
 mod trends;
+mod trust;
 mod yard;

@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 
 use itertools::Itertools;
-use kernelyard_matrix::{MatrixFile, Origin, PinnedFile, QuestionKind, Rule, RunState, Selector};
-use kernelyard_proto::{required, v1};
+use kernelyard_matrix::{
+    MatrixFile, Origin, PinnedFile, QuestionKind, Rule, RunState, Selector, Trust,
+};
+use kernelyard_proto::{Numbered, required, v1};
 use kernelyard_verdicts::{Asks, Gate, Proposal, Purpose, Question};
 use tonic::Status;
 
@@ -36,11 +38,9 @@ impl Api {
             priority,
             lost_modules,
             trust,
-            discover_online: _,
+            discover_online,
         } = request;
-        if trust.is_some_and(|it| it != v1::Trust::Trusted as i32) {
-            return Err(Status::unimplemented("only a trusted change can be run"));
-        }
+        let trust = trust.map_or(Ok(Trust::Trusted), Trust::from_number)?;
         let (origin, base): (Origin, Origin) = (required(origin)?, required(base)?);
         self.check_sources([origin.source.clone(), base.source.clone()].into()).await?;
         let mut request = plan.ok_or_else(|| invalid("the plan is missing"))?;
@@ -55,8 +55,11 @@ impl Api {
         let is_narrowed = !request.r#where.is_empty()
             || request.cover.as_ref().is_some_and(|it| it.trim() != "all");
         let seeks_versions = policy.as_ref().is_some_and(|(_, text)| *text != request.file);
-        let (Pinned { file, rules, .. }, mut plan, explanations) =
-            self.pin(Some(request), seeks_versions).await?.expand().await?;
+        let pinned = match trust {
+            Trust::Trusted => self.pin(Some(request), seeks_versions).await?,
+            Trust::Untrusted => self.pin_untrusted(request, seeks_versions).await?,
+        };
+        let (Pinned { file, rules, .. }, mut plan, explanations) = pinned.expand().await?;
         check_not_empty(&plan, &explanations)?;
 
         let (name, excluded) = (plan.name.clone(), std::mem::take(&mut plan.excluded));
@@ -81,6 +84,9 @@ impl Api {
             Ok((gate.map_err(|why| invalid(format!("in the base's file, {why}")))?, file))
         });
         let (mut gate, file) = made.await?;
+        if trust == Trust::Untrusted {
+            gate.distrust(discover_online);
+        }
 
         let mut tx = self.0.store.read().await?;
         if !fresh {
@@ -89,6 +95,17 @@ impl Api {
         remember_flips(&mut tx, &mut gate, &project, &ancestors).await.map_err(unavailable)?;
         let question = Question { file, asks: Asks::Gate(gate) };
         Ok(NewRun { key, project, plan: name, priority, origin, question, rules, excluded })
+    }
+
+    /// To the nodes that would take its jobs. Which secrets there are is none of its business.
+    async fn pin_untrusted(
+        &self,
+        request: v1::PlanRequest,
+        seeks_versions: bool,
+    ) -> Result<Pinned, Status> {
+        let mut roster = self.0.roster().await?;
+        roster.members.retain(|member| member.node.accepts_untrusted);
+        submission::pin(request, &roster, &self.0.cache, seeks_versions).await
     }
 }
 

@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use kernelyard_diagnosis::{Book, diagnose};
-use kernelyard_matrix::{Assignment, AttemptId, CheckResult, Facts, Gpu, Node, Outcome};
+use kernelyard_matrix::{
+    Assignment, AttemptId, Cause, CheckResult, Facts, Gpu, Node, Outcome, Trust,
+};
 use kernelyard_proto::{
     LOG_HEAD_BYTES, LOG_TAIL_BYTES, MAX_ENTRIES, PROTOCOL, decode_all, encode_all, required,
     v1::{self, link_server::Link},
@@ -226,7 +228,12 @@ impl Api {
         });
         check.diagnosis = diagnosis.await.ok();
         if let Some(diagnosis) = check.diagnosis.as_ref().filter(|it| it.cause.is_the_fleets()) {
-            (check.outcome, check.reason) = (Some(Outcome::Error), Some(diagnosis.summary.clone()));
+            let mut reason = diagnosis.summary.clone();
+            if (diagnosis.cause, held.job.class.needs.trust) == (Cause::Network, Trust::Untrusted) {
+                reason +=
+                    "; an untrusted run has no network, unless that is allowed for `discover`";
+            }
+            (check.outcome, check.reason) = (Some(Outcome::Error), Some(reason));
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kernelyard_matrix::{Cause, CheckResult, Diagnosis, Outcome, Sickness};
+use kernelyard_matrix::{Cause, CheckResult, Diagnosis, Outcome, Sickness, Trust};
 use sqlx::Result;
 
 use super::batch::Batch;
@@ -78,6 +78,10 @@ impl Batch<'_> {
     /// For a job that has got through. An error counts against a node only now, so that a file
     /// which has one everywhere quarantines nothing.
     pub(super) async fn judge_nodes(&mut self, job: &Job) -> Result<()> {
+        // A stranger's job could have its errors where it likes.
+        if job.class.needs.trust == Trust::Untrusted {
+            return Ok(());
+        }
         let (owner, mut attempts) = (self.owner.name(), self.tx.attempts(job.id).await?);
         let Some(sound) = attempts.pop().map(|last| last.node) else { return Ok(()) };
         self.tx.clear_strikes(owner, &sound).await?;

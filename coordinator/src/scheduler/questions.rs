@@ -95,7 +95,9 @@ impl Batch<'_> {
         }
         self.tx.insert_trial(run.id, trial, &jobs).await?;
 
-        if let Some(why) = &trial.cell.unpinned {
+        if let Some(why) = trial.cell.refusal() {
+            self.abandon(&build, Outcome::NotRun, why).await?;
+        } else if let Some(why) = &trial.cell.unpinned {
             self.abandon(&build, Outcome::Error, why).await?;
         }
         Ok(())

@@ -36,14 +36,15 @@ impl Tx {
     ) -> Result<RunId> {
         let insert =
             "INSERT INTO runs (id, submission_key, owner, project, plan, priority, question,
-                               source, git_ref, git_commit, dirty, state, submitted_at)
-             VALUES ((SELECT coalesce(max(id), 0) + 1 FROM runs), $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 'running', $11)
+                               source, git_ref, git_commit, dirty, state, submitted_at, trust)
+             VALUES ((SELECT coalesce(max(id), 0) + 1 FROM runs), $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 'running', $11, $12)
              RETURNING id";
         let NewRun { key, project, plan, priority, origin, question, rules, excluded } = run;
         let Origin { source, git_ref, commit, dirty } = origin;
-        let (priority, kind) = (word(*priority), word(question.kind()));
+        let (priority, kind, trust) =
+            (word(*priority), word(question.kind()), word(question.trust()));
         let values = values![
-            key, owner, project, plan, priority, kind, source, git_ref, commit, *dirty, now
+            key, owner, project, plan, priority, kind, source, git_ref, commit, *dirty, now, trust
         ];
         let id: RunId = self.one(insert, values, |row| row.get("id")).await?;
         self.execute(

@@ -10,6 +10,7 @@ use std::{
 
 use bytesize::ByteSize;
 use itertools::Itertools;
+use kernelyard_matrix::Trust;
 use walkdir::WalkDir;
 
 use super::{Cache, Manifest, names_in, toolchain::MANIFEST};
@@ -57,7 +58,9 @@ impl Cache {
 
     /// The toolchains, the one that was used last first; and the bytes that they take together.
     pub async fn list(&self) -> (Vec<Listed>, u64) {
-        let entries = self.entries().await;
+        let mut entries = self.entries().await;
+        entries.extend(self.of(Trust::Untrusted).entries().await);
+        entries.sort_by_key(|entry| entry.last_used);
         let total = total(&entries);
         let listed = entries.into_iter().rev().map(|entry| Listed {
             bytes: entry.files.values().sum(),
@@ -70,9 +73,18 @@ impl Cache {
     }
 
     /// Removes toolchains that have been unused for `idle`, the longest unused first, until at most
-    /// `keep` bytes are left; and the downloads that none of the rest needs.
+    /// `keep` bytes are left; and the downloads that none of the rest needs. Untrusted ones go before any other.
     pub async fn prune(&self, keep: Option<u64>, idle: Duration) -> Result<Removed, Error> {
-        self.thin_out(self.entries().await, keep, idle).await
+        let (entries, untrusted) = (self.entries().await, self.of(Trust::Untrusted));
+        let mut removed = Removed::default();
+        if untrusted.root.exists() {
+            let room = keep.map(|keep| keep.saturating_sub(total(&entries)));
+            removed = untrusted.thin_out(untrusted.entries().await, room, idle).await?;
+        }
+        let own = self.thin_out(entries, keep, idle).await?;
+        removed.titles.extend(own.titles);
+        removed.in_use.extend(own.in_use);
+        Ok(Removed { bytes: removed.bytes + own.bytes, ..removed })
     }
 
     async fn thin_out(

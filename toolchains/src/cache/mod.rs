@@ -14,7 +14,7 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_matrix::Activity;
+use kernelyard_matrix::{Activity, Trust};
 use rattler_conda_types::RepoDataRecord;
 
 pub use self::eviction::{Listed, Removed};
@@ -31,12 +31,22 @@ const UNFINISHED: &str = ".kernelyard-unfinished.";
 #[derive(Clone, Debug)]
 pub struct Cache {
     pub(crate) root: PathBuf,
+    /// Whose toolchains it holds.
+    pub(crate) trust: Trust,
 }
 
 impl Cache {
     /// `root` must be absolute, since installed packages hold their own paths.
     pub fn new(root: PathBuf) -> Self {
-        Self { root }
+        Self { root, trust: Trust::Trusted }
+    }
+
+    /// Untrusted jobs have a whole cache within it. The two share no file, and neither evicts from the other.
+    pub(crate) fn of(&self, trust: Trust) -> Self {
+        match trust {
+            Trust::Trusted => self.clone(),
+            Trust::Untrusted => Self { root: self.root.join("untrusted"), trust },
+        }
     }
 
     /// The [names](Recipe::name) of the installed toolchains.

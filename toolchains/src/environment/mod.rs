@@ -51,7 +51,7 @@ pub struct Supplied {
 
 struct Assembly<'a> {
     setup: &'a Setup,
-    cache: &'a Cache,
+    cache: Cache,
     progress: &'a Progress,
     /// Where the cell sees its source.
     source: PathBuf,
@@ -67,6 +67,9 @@ impl Environment {
         source: &Path,
         progress: &Progress,
     ) -> Result<Self, Error> {
+        if let Some(why) = setup.refusal() {
+            return Err(Error::Unavailable(why.to_owned()));
+        }
         let mut own_programs = vec!["make", "ninja", "c++"];
         own_programs.extend((setup.cmake == Cmake::System).then_some("cmake"));
         if setup.toolkits.is_empty() {
@@ -75,11 +78,11 @@ impl Environment {
         }
         let Ground { mut sandbox, variables, system, toolchain } =
             toolbox.ground(setup, &own_programs, progress).await?;
-        let source = sandbox.show_source(source);
+        sandbox.check_hides([source, &toolbox.cache.root])?;
+        let (source, cache) = (sandbox.show_source(source), toolbox.cache.of(setup.trust()));
         let toolchains = toolchain.into_iter().collect();
         let environment = Self { sandbox, variables, toolchains, ..Self::default() };
-        let mut assembly =
-            Assembly { setup, cache: &toolbox.cache, progress, source, system, environment };
+        let mut assembly = Assembly { setup, cache, progress, source, system, environment };
 
         assembly.add_what_the_file_brings().await?;
         assembly.add_builders().await?;
@@ -177,7 +180,7 @@ impl Assembly<'_> {
 
     /// Returns where the cell sees the toolchain.
     async fn install(&mut self, content: Content) -> Result<PathBuf, Error> {
-        let recipe = Recipe::new(content, &self.setup.os);
+        let recipe = Recipe::new(content, self.setup);
         let toolchain = self.cache.ensure(&recipe, self.progress).await?;
         let seen = toolchain.seen.clone();
         self.environment.sandbox.show(&toolchain.path, &seen);

@@ -1,4 +1,4 @@
-//! Entering a root folder with bubblewrap.
+//! Entering a root folder, or the node's own OS, with bubblewrap.
 
 use std::{
     collections::BTreeMap,
@@ -7,10 +7,10 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_matrix::{Gpu, Vendor};
+use kernelyard_matrix::{Gpu, NodeToolkit, Vendor};
 use tokio::process::Command;
 
-use super::{Launch, Mount, carrier, device_files};
+use super::{Guard, Launch, Mount, carrier, device_files};
 use crate::cache::names_in;
 
 /// What the sandbox makes anew, or takes from the node.
@@ -23,16 +23,87 @@ const DRIVER: &str = "/kernelyard/driver";
 const DRIVER_FOLDERS: [&str; 4] =
     ["/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/lib"];
 
-pub(super) fn enter(bwrap: &Path, root: &Path, mounts: &[Mount], launch: &Launch) -> Command {
+/// Where an OS has its programs, and the list of its packages.
+const SYSTEM: [&str; 8] =
+    ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/var/lib/dpkg"];
+/// What those need of /etc. The rest of it holds tokens, keys and proxies' passwords.
+const SETTINGS: [&str; 16] = [
+    "alternatives",
+    "ld.so.cache",
+    "ld.so.conf",
+    "ld.so.conf.d",
+    "OpenCL",
+    "os-release",
+    "debian_version",
+    "localtime",
+    "passwd",
+    "group",
+    "nsswitch.conf",
+    "hosts",
+    "resolv.conf",
+    "ssl/certs",
+    "pki/tls/certs",
+    "pki/ca-trust",
+];
+
+#[derive(Clone, Debug)]
+pub(crate) enum Root {
+    /// It holds a whole OS.
+    Folder(PathBuf),
+    /// These parts of the node's own.
+    Node(Vec<PathBuf>),
+}
+
+impl Root {
+    /// With the toolkits that lie in /opt, under each of their names there.
+    pub(crate) fn of_node(toolkits: &[NodeToolkit]) -> Self {
+        let opt = Path::new("/opt");
+        let is_toolkit = |path: &PathBuf| {
+            path.canonicalize().is_ok_and(|real| toolkits.iter().any(|own| own.root == real))
+        };
+        let toolkits = names_in(opt).map(|name| opt.join(name)).filter(is_toolkit);
+        Self::Node(SYSTEM.map(PathBuf::from).into_iter().chain(toolkits).collect())
+    }
+
+    fn show(&self, command: &mut Command, mounts: &[Mount]) {
+        let of_the_node: Vec<_> = match self {
+            Self::Folder(root) => {
+                show_folder(command, root, Path::new("/"), mounts);
+                let is_file =
+                    |path: &&&str| root.join(path).symlink_metadata().is_ok_and(|it| it.is_file());
+                OF_THE_NODE.iter().filter(is_file).map(|path| Path::new("/").join(path)).collect()
+            }
+            Self::Node(parts) => {
+                for part in parts {
+                    match fs::read_link(part) {
+                        Ok(target) => command.arg("--symlink").args([&target, part]),
+                        Err(_) => command.arg("--ro-bind-try").args([part, part]),
+                    };
+                }
+                SETTINGS.iter().map(|name| Path::new("/etc").join(name)).collect()
+            }
+        };
+        for path in of_the_node {
+            command.arg("--ro-bind-try").args([&path, &path]);
+        }
+    }
+}
+
+pub(super) fn enter(
+    bwrap: &Path,
+    root: &Root,
+    mounts: &[Mount],
+    guard: Guard,
+    launch: &Launch,
+) -> Command {
     let mut command = Command::new(bwrap);
-    command.args(["--unshare-all", "--share-net", "--die-with-parent", "--cap-drop", "ALL"]);
-    show_folder(&mut command, root, Path::new("/"), mounts);
+    command.args(["--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]);
+    command.args((guard != Guard::Offline).then_some("--share-net"));
+    // Or it could type into the terminal that the agent was started from.
+    command.args((guard != Guard::None).then_some("--new-session"));
+    root.show(&mut command, mounts);
     command.args(["--dev", "/dev", "--proc", "/proc", "--ro-bind-try", "/sys", "/sys"]);
     command.args(["--tmpfs", "/tmp", "--tmpfs", "/run"]);
-    let is_file = |path: &&&str| root.join(path).symlink_metadata().is_ok_and(|it| it.is_file());
-    for path in OF_THE_NODE.iter().filter(is_file).map(|path| Path::new("/").join(path)) {
-        command.arg("--ro-bind-try").args([&path, &path]);
-    }
     for Mount { from, to, writable } in mounts {
         command.arg(if *writable { "--bind" } else { "--ro-bind" }).args([from, to]);
     }

@@ -6,7 +6,7 @@ use rustix::process::{getgid, getgroups, getuid};
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
-use super::{Entrance, Launch, Mount, carrier, device_files};
+use super::{Entrance, Guard, Launch, Mount, carrier, device_files};
 use crate::{
     Error,
     program::{self, BRIEFLY},
@@ -42,12 +42,13 @@ impl Engine {
         &self,
         image: &str,
         mounts: &[Mount],
+        guard: Guard,
         launch: &Launch,
         alone: bool,
     ) -> Entrance {
         let mut entrance = match self.0 {
-            Backend::Apptainer => self.exec(mounts, launch),
-            _ => self.run(launch),
+            Backend::Apptainer => self.exec(mounts, guard, launch),
+            _ => self.run(guard, launch),
         };
         let command = &mut entrance.command;
         for Mount { from, to, writable } in mounts {
@@ -66,8 +67,8 @@ impl Engine {
     }
 
     /// `run`, up to the mounts.
-    fn run(&self, launch: &Launch) -> Entrance {
-        let (mut command, container) = self.container();
+    fn run(&self, guard: Guard, launch: &Launch) -> Entrance {
+        let (mut command, container) = self.container(guard);
         command.args(["--rm", "--init", "--interactive", "--log-driver=none"]);
         command.args(launch.on_terminal.then_some("--tty")).arg("--workdir").arg(launch.folder);
         // Files in the job's tree must be the agent's. podman maps its root to whoever runs it.
@@ -93,20 +94,30 @@ impl Engine {
     }
 
     /// The start of any `run`, and what removes its container.
-    pub(super) fn container(&self) -> (Command, Container) {
+    pub(super) fn container(&self, guard: Guard) -> (Command, Container) {
         let name = format!("kernelyard-{}", uuid::Uuid::new_v4().simple());
         let mut command = self.command(["run", "--name", &name]);
-        command.args(["--pull=never", "--network=host", "--entrypoint="]);
+        let network = if guard == Guard::Offline { "--network=none" } else { "--network=host" };
+        command.args(["--pull=never", network, "--entrypoint="]);
+        if guard != Guard::None {
+            command.args(["--cap-drop=ALL", "--security-opt=no-new-privileges"]);
+        }
         // podman would pass the agent's proxy variables in, and a commit would keep them.
         command.args((self.0 == Backend::Podman).then_some("--http-proxy=false"));
         (command, Container { engine: *self, name, is_gone: false })
     }
 
     /// apptainer's `exec`, up to the mounts.
-    fn exec(&self, mounts: &[Mount], launch: &Launch) -> Entrance {
+    fn exec(&self, mounts: &[Mount], guard: Guard, launch: &Launch) -> Entrance {
         let mut command =
             self.command(["--quiet", "exec", "--containall", "--cleanenv", "--no-eval"]);
         command.args(["--no-mount", "home,cwd,hostfs", "--pwd"]).arg(launch.folder);
+        if guard != Guard::None {
+            command.arg("--no-privs");
+        }
+        if guard == Guard::Offline {
+            command.args(["--net", "--network=none"]);
+        }
         // Without a folder for it, /tmp holds 64 MB.
         for job in mounts.iter().filter(|mount| mount.writable) {
             command.arg("--workdir").arg(&job.from);

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use kernelyard_matrix::{Backend, Os, recipes::Manager};
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, Entrance, Launch, Mount, carrier::quoted, variables};
+use super::{Engine, Entrance, Guard, Launch, Mount, carrier::quoted, variables};
 use crate::{
     Error,
     cache::Manifest,
@@ -62,7 +62,7 @@ impl Image {
 
         let (arguments, env) = (["env".to_owned(), "-0".to_owned()], BTreeMap::new());
         let launch = Launch::of_our_own(&arguments, &env);
-        let listing = image.engine.enter(&image.name, &[], &launch, false);
+        let listing = image.engine.enter(&image.name, &[], Guard::None, &launch, false);
         image.variables = variables(&listing.output(&site.action()).await?);
         image.variables.retain(|name, _| {
             !ENGINES_OWN.iter().any(|own| name.starts_with(own))
@@ -70,7 +70,8 @@ impl Image {
         });
 
         let listing = ["/bin/sh", "-c", include_str!("../scripts/packages.sh")].map(str::to_owned);
-        let listing = image.enter(&[], &Launch::of_our_own(&listing, &image.variables));
+        let listing =
+            image.enter(&[], Guard::None, &Launch::of_our_own(&listing, &image.variables));
         let mut packages =
             listing.output(&site.action()).await?.lines().map(str::to_owned).collect_vec();
         packages.extend(image.base_id.iter().map(|id| format!("{}={id}=image", image.base)));
@@ -94,7 +95,7 @@ impl Image {
         // On the command line the script would become part of the image, proxy passwords and all.
         let path = site.folder.join("install.sh");
         fs::write(&path, script).map_err(Error::at(&path))?;
-        let (mut run, container) = engine.container();
+        let (mut run, container) = engine.container(Guard::None);
         run.arg(format!("--volume={}:/kernelyard-install.sh:ro", path.display()));
         run.args(["--user=0:0", &self.name, "/bin/sh", "/kernelyard-install.sh"]);
         program::output(&action, &mut run, AT_LENGTH).await?;
@@ -168,8 +169,8 @@ impl Image {
         self.engine.0 != Backend::Apptainer
     }
 
-    pub(super) fn enter(&self, mounts: &[Mount], launch: &Launch) -> Entrance {
-        self.engine.enter(&self.name, mounts, launch, true)
+    pub(super) fn enter(&self, mounts: &[Mount], guard: Guard, launch: &Launch) -> Entrance {
+        self.engine.enter(&self.name, mounts, guard, launch, true)
     }
 }
 

@@ -11,11 +11,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use kernelyard_matrix::{Gpu, Vendor};
+use kernelyard_matrix::{Gpu, Trust, Vendor};
 use tokio::process::Command;
 
+pub(crate) use self::{bubblewrap::Root, engine::Engine, image::Image};
 pub use self::{engine::Container, look::Sight};
-pub(crate) use self::{engine::Engine, image::Image};
 use crate::{
     Error,
     program::{self, BRIEFLY},
@@ -32,15 +32,27 @@ pub(crate) fn toolchain_path(name: &str) -> PathBuf {
 pub struct Sandbox {
     way: Way,
     mounts: Vec<Mount>,
+    guard: Guard,
+}
+
+/// What a sandbox withholds, besides the node's files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum Guard {
+    #[default]
+    None,
+    /// From an untrusted command: every privilege, and the terminal.
+    Online,
+    /// And any network but a loopback of its own.
+    Offline,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(crate) enum Way {
     #[default]
     Host,
-    Root {
+    Bubblewrap {
         bwrap: PathBuf,
-        root: PathBuf,
+        root: Root,
     },
     Image(Image),
 }
@@ -73,8 +85,32 @@ pub struct Entrance {
 }
 
 impl Sandbox {
-    pub(crate) fn new(way: Way) -> Self {
-        Self { way, mounts: Vec::new() }
+    pub(crate) fn new(way: Way, trust: Trust) -> Self {
+        let guard = match trust {
+            Trust::Trusted => Guard::None,
+            Trust::Untrusted => Guard::Offline,
+        };
+        Self { way, mounts: Vec::new(), guard }
+    }
+
+    /// Gives commands the node's network, if they lack it.
+    pub fn connect(&mut self) {
+        if self.guard == Guard::Offline {
+            self.guard = Guard::Online;
+        }
+    }
+
+    /// Refuses to show the agent's own `folders` as a part of the node's OS.
+    pub(crate) fn check_hides(&self, folders: [&Path; 2]) -> Result<(), Error> {
+        let Way::Bubblewrap { root: Root::Node(parts), .. } = &self.way else { return Ok(()) };
+        let real = folders.map(|it| it.canonicalize().unwrap_or_else(|_| it.to_owned()));
+        match parts.iter().find(|part| real.iter().any(|folder| folder.starts_with(part))) {
+            Some(part) => Err(Error::Unavailable(format!(
+                "an untrusted cell on `host` sees {}; keep KERNELYARD_HOME and KERNELYARD_CACHE out of it",
+                part.display()
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// Whether commands are kept from the node's files.
@@ -86,7 +122,7 @@ impl Sandbox {
     pub fn hides_other_gpus(&self) -> bool {
         match &self.way {
             Way::Host => false,
-            Way::Root { .. } => true,
+            Way::Bubblewrap { .. } => true,
             Way::Image(image) => image.hides_other_gpus(),
         }
     }
@@ -125,10 +161,10 @@ impl Sandbox {
                 command.env_clear().envs(launch.env);
                 plain(command)
             }
-            Way::Root { bwrap, root } => {
-                plain(bubblewrap::enter(bwrap, root, &self.mounts, launch))
+            Way::Bubblewrap { bwrap, root } => {
+                plain(bubblewrap::enter(bwrap, root, &self.mounts, self.guard, launch))
             }
-            Way::Image(image) => image.enter(&self.mounts, launch),
+            Way::Image(image) => image.enter(&self.mounts, self.guard, launch),
         }
     }
 

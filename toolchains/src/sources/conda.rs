@@ -2,7 +2,10 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use rattler::{install::Installer, package_cache::PackageCache};
+use rattler::{
+    install::{Installer, LinkOptions},
+    package_cache::PackageCache,
+};
 use rattler_conda_types::{
     Channel, ChannelConfig, GenericVirtualPackage, MatchSpec, ParseStrictness, RepoDataRecord,
     Subdir,
@@ -12,7 +15,7 @@ use rattler_solve::{SolverImpl, SolverTask, resolvo};
 use rattler_virtual_packages::{Archspec, LibC, Linux, VirtualPackage};
 
 use super::{Site, downloads::Downloads, mirrors};
-use crate::{Cache, Error, Recipe, blocking, cache::Manifest};
+use crate::{Cache, Error, Recipe, blocking, cache::Manifest, recipe::Content};
 
 /// A server that says nothing for this long has failed.
 const SILENCE: Duration = Duration::from_secs(60);
@@ -97,7 +100,14 @@ impl Conda {
         let manifest =
             Manifest { packages: spelt("="), downloads: spelt("-"), ..Manifest::default() };
         let bytes = records.iter().filter(|record| !self.is_downloaded(record)).map(size).sum();
+        // A wheel that overwrites a hard link would change the download, and so the next Python to be run.
+        let is_exposed = site.is_untrusted()
+            && matches!(&site.recipe.content, Content::Packages { pip, .. } if !pip.is_empty());
+        let allow_hard_links = is_exposed.then_some(false);
         Installer::new()
+            // They would run outside any sandbox.
+            .with_execute_link_scripts(false)
+            .with_link_options(LinkOptions { allow_hard_links, ..LinkOptions::default() })
             .with_download_client(self.client.clone())
             .with_package_cache(PackageCache::new(&self.packages))
             .with_alternative_target_prefix(site.seen.join(prefix))

@@ -24,7 +24,9 @@ pub(super) async fn make_root(
     let mut command = Command::new("mmdebstrap");
     command.args(["--variant=apt", "--components=main,contrib,non-free", "--format=tar"]);
     // Plain root would mount /proc and /dev for all to see, and leave them there if killed.
-    command.args(rustix::process::geteuid().is_root().then_some("--mode=unshare"));
+    // And fakechroot, which others may get, would not keep a stranger's choice of scripts from the node.
+    let must_unshare = rustix::process::geteuid().is_root() || site.is_untrusted();
+    command.args(must_unshare.then_some("--mode=unshare"));
     command.args(packages.iter().map(|package| format!("--include={package}")));
     command
         .args(["--", suite])

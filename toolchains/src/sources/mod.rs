@@ -10,7 +10,7 @@ mod wheels;
 use std::{fs, path::Path};
 
 use itertools::Itertools;
-use kernelyard_matrix::Backend;
+use kernelyard_matrix::{Backend, Trust};
 
 pub use self::catalogue::CachedCatalogue;
 use self::conda::Conda;
@@ -37,6 +37,10 @@ pub(crate) struct Site<'a> {
 impl Site<'_> {
     pub(crate) fn action(&self) -> String {
         format!("install {}", self.recipe)
+    }
+
+    fn is_untrusted(&self) -> bool {
+        self.cache.trust == Trust::Untrusted
     }
 }
 
@@ -68,7 +72,8 @@ pub(crate) async fn install(site: Site<'_>) -> Result<Manifest, Error> {
         }
     };
     let packages = manifest.packages.iter().cloned().sorted().collect();
-    Ok(Manifest { title: site.recipe.to_string(), packages, ..manifest })
+    let title = format!("{}{}", if site.is_untrusted() { "untrusted: " } else { "" }, site.recipe);
+    Ok(Manifest { title, packages, ..manifest })
 }
 
 async fn install_tool(site: Site<'_>, tool: &Tool) -> Result<Manifest, Error> {

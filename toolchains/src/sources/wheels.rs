@@ -3,7 +3,7 @@
 use std::{fs, io, os::unix::fs::symlink, path::Path};
 
 use itertools::Itertools;
-use kernelyard_matrix::{Os, Version, recipes::Wheel};
+use kernelyard_matrix::{Setup, Version, recipes::Wheel};
 use tokio::process::Command;
 
 use super::{Site, mirrors};
@@ -56,7 +56,12 @@ pub(super) async fn add_to_prefix(site: Site<'_>, specs: &[String]) -> Result<Ve
         return Ok(Vec::new());
     }
     let (uv, prefix) = (Uv::get(site).await?, site.folder.join("root"));
-    program::output(&site.action(), uv.install(&prefix).arg("--").args(specs), AT_LENGTH).await?;
+    let mut command = uv.install(&prefix);
+    if site.is_untrusted() {
+        // Building a package runs its code, and so does starting Python once a wheel is in.
+        command.args(["--only-binary", ":all:", "--no-compile-bytecode"]);
+    }
+    program::output(&site.action(), command.arg("--").args(specs), AT_LENGTH).await?;
     readdress(&prefix.join("bin"), site).map_err(Error::at(&prefix))?;
     let pythons = names_in(&prefix.join("lib")).filter(|name| name.starts_with("python"));
     let folders = pythons.map(|python| prefix.join("lib").join(python).join("site-packages"));
@@ -88,7 +93,7 @@ struct Uv(Toolchain);
 
 impl Uv {
     async fn get(site: Site<'_>) -> Result<Self, Error> {
-        let recipe = Recipe::new(Content::Tool(Tool::new("uv", None)), &Os::Host);
+        let recipe = Recipe::new(Content::Tool(Tool::new("uv", None)), &Setup::default());
         site.cache.ensure_boxed(recipe, site.progress).await.map(Self)
     }
 

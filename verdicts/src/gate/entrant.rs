@@ -8,7 +8,7 @@ use std::{
 use itertools::Itertools;
 use kernelyard_matrix::{
     Amendments, Cell, CellId, CellOutcome, CellResult, Check, CheckResult, Comparison, Effect,
-    GatedCell, Outcome, PlannedCell, Planner, Require,
+    GatedCell, Outcome, PlannedCell, Planner, Precedents, Require, Setup,
 };
 use serde::{Deserialize, Serialize};
 
@@ -55,6 +55,16 @@ impl Entrant {
 
     pub(super) fn cell(&self) -> &Cell {
         &self.change.cell
+    }
+
+    pub(super) fn setup_of_base(&self) -> Option<&Setup> {
+        self.twin.as_ref().map(|twin| &twin.setup)
+    }
+
+    pub(super) fn confine(&mut self, discover_online: bool, precedents: &Precedents) {
+        for cell in self.twin.iter_mut().chain([&mut self.change]) {
+            cell.confine(discover_online, precedents);
+        }
     }
 
     /// On the change, and on the base.

@@ -9,7 +9,7 @@ use std::collections::{HashMap, HashSet};
 use itertools::Itertools;
 use kernelyard_matrix::{
     Cell, CellOutcome, CellResult, Conclusions, Effect, GateVerdict, GatedCell, Gating, Origin,
-    Pace, Plan, PlanError, Planner, Require, Verdict,
+    Pace, Plan, PlanError, Planner, Require, Trust, Verdict,
 };
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,7 @@ use crate::{Answer, Next, Purpose, Room, Trial, TrialResult};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gate {
     source: String,
+    pub(crate) trust: Trust,
     base: Origin,
     require: Require,
     entrants: Vec<Entrant>,
@@ -64,6 +65,7 @@ impl Gate {
         });
         Ok(Self {
             source: change.source.to_owned(),
+            trust: Trust::Trusted,
             base,
             require: require.unwrap_or(Require::Passed),
             entrants: change.plan.cells.into_iter().map(|it| Entrant::new(it, policy)).collect(),
@@ -72,6 +74,13 @@ impl Gate {
             lost_modules: change.lost_modules,
             has_base_file: policy.is_some(),
         })
+    }
+
+    /// Makes all of its trials untrusted: the base's too, or the two would not compare.
+    pub fn distrust(&mut self, discover_online: bool) {
+        self.trust = Trust::Untrusted;
+        let precedents = self.entrants.iter().filter_map(Entrant::setup_of_base).collect();
+        self.entrants.iter_mut().for_each(|it| it.confine(discover_online, &precedents));
     }
 
     /// The work of the trials whose earlier results are worth having.
