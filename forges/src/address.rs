@@ -1,0 +1,164 @@
+//! From a repository's URL to the URLs of its API.
+
+use percent_encoding::percent_decode_str;
+use url::Url;
+
+use crate::{Error, Kind};
+
+pub(crate) struct Address {
+    root: Url,
+    repository: Url,
+}
+
+impl Address {
+    pub(crate) fn new(kind: Kind, repository: &Url, api: Option<Url>) -> Result<Self, Error> {
+        let site = plain(repository.clone())?;
+        let api = api.map(plain).transpose()?;
+        let mut path = segments(&site);
+        if kind == Kind::GitLab {
+            // What follows `/-/` is a page of the project.
+            path.truncate(path.iter().position(|it| it == "-").unwrap_or(path.len()));
+            // Only the API's URL can tell an instance's sub-path from a group.
+            if let Some(api) = api.as_ref().filter(|it| it.origin() == site.origin())
+                && let Some((sub_path, _)) = segments(api).split_last_chunk::<2>()
+                && path.starts_with(sub_path)
+            {
+                path.drain(..sub_path.len());
+            }
+        }
+        let path: Vec<_> = path.iter().map(String::as_str).collect();
+        let is_github_com = kind == Kind::GitHub && Kind::of_host(&site) == Some(kind);
+        let (above, owner, name) = match path[..] {
+            [ref above @ .., owner, name] if above.is_empty() || !is_github_com => {
+                (above, owner, name.strip_suffix(".git").unwrap_or(name))
+            }
+            _ => {
+                let why = "it names no repository; write it as https://HOST/OWNER/NAME";
+                return Err(Error::Address { url: site.into(), why });
+            }
+        };
+
+        let mut host = site.clone();
+        host.set_path("");
+        let root = api.unwrap_or_else(|| match kind {
+            Kind::GitHub if is_github_com => "https://api.github.com".parse().expect("a URL"),
+            Kind::GitHub => join(&join(&host, above), &["api", "v3"]),
+            Kind::GitLab => join(&host, &["api", "v4"]),
+            Kind::Gitea => join(&join(&host, above), &["api", "v1"]),
+        });
+        let repository = match kind {
+            Kind::GitHub | Kind::Gitea => join(&root, &["repos", owner, name]),
+            Kind::GitLab => join(&root, &["projects", &[above, &[owner, name]].concat().join("/")]),
+        };
+        Ok(Self { root, repository })
+    }
+
+    pub(crate) fn root(&self, path: &[&str]) -> Url {
+        join(&self.root, path)
+    }
+
+    pub(crate) fn repository(&self, path: &[&str]) -> Url {
+        join(&self.repository, path)
+    }
+}
+
+/// Each part of `path` stays one segment, whatever it holds.
+pub(crate) fn join(base: &Url, path: &[&str]) -> Url {
+    let mut url = base.clone();
+    url.path_segments_mut().expect("an http(s) URL has a path").pop_if_empty().extend(path);
+    url
+}
+
+pub(crate) fn with_query(mut url: Url, pairs: &[(&str, &str)]) -> Url {
+    url.query_pairs_mut().extend_pairs(pairs);
+    url
+}
+
+/// Without a password, which messages would show.
+fn plain(mut url: Url) -> Result<Url, Error> {
+    // These fail only for a URL that cannot have either.
+    let _ = (url.set_username(""), url.set_password(None));
+    url.set_query(None);
+    url.set_fragment(None);
+    match url.scheme() {
+        "http" | "https" => Ok(url),
+        _ => Err(Error::Address { url: url.into(), why: "it must start with https:// or http://" }),
+    }
+}
+
+fn segments(url: &Url) -> Vec<String> {
+    let parts = url.path().split('/').filter(|it| !it.is_empty());
+    parts.map(|it| percent_decode_str(it).decode_utf8_lossy().into_owned()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Forge, Kind::*};
+
+    fn address(kind: Kind, repository: &str, api: Option<&str>) -> Result<Address, Error> {
+        Address::new(kind, &repository.parse().unwrap(), api.map(|it| it.parse().unwrap()))
+    }
+
+    #[test]
+    fn the_api_follows_from_the_repository() {
+        for (kind, repository, expected) in [
+            (GitHub, "https://github.com/a/b.git", "https://api.github.com/repos/a/b"),
+            (GitHub, "https://www.github.com/a/b/", "https://api.github.com/repos/a/b"),
+            (GitHub, "https://u:p@h.test:8443/a/b?x#y", "https://h.test:8443/api/v3/repos/a/b"),
+            (GitLab, "https://h.test/a/b/c.git/", "https://h.test/api/v4/projects/a%2Fb%2Fc"),
+            (GitLab, "https://h.test/a/b/-/tree/main", "https://h.test/api/v4/projects/a%2Fb"),
+            (Gitea, "http://h.test/a/b.js", "http://h.test/api/v1/repos/a/b.js"),
+            (Gitea, "https://h.test/my%20git/a/b", "https://h.test/my%20git/api/v1/repos/a/b"),
+        ] {
+            assert_eq!(address(kind, repository, None).unwrap().repository.as_str(), expected);
+        }
+    }
+
+    #[test]
+    fn a_given_api_wins_and_tells_gitlabs_sub_path() {
+        let check = |kind, api, expected| {
+            let address = address(kind, "https://h.test/lab/a/b", Some(api)).unwrap();
+            assert_eq!(address.repository.as_str(), expected);
+        };
+        check(GitHub, "https://api.test/", "https://api.test/repos/a/b");
+        check(GitLab, "https://h.test/lab/api/v4/", "https://h.test/lab/api/v4/projects/a%2Fb");
+        check(GitLab, "https://h.test/api/v4", "https://h.test/api/v4/projects/lab%2Fa%2Fb");
+    }
+
+    #[test]
+    fn what_names_no_repository_is_refused_without_its_password() {
+        for url in [
+            "ssh://git:hunter2@h.test/a/b.git",
+            "file:///a/b",
+            "https://u:hunter2@h.test/a",
+            "https://github.com/a/b/pull/1",
+        ] {
+            let error = address(GitHub, url, None).err().unwrap();
+            assert!(error.is_final() && !error.to_string().contains("hunter2"), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_name_stays_one_segment() {
+        let address = address(GitHub, "https://github.com/a/b", None).unwrap();
+        assert_eq!(address.repository(&["../x?y#%2e"]).path(), "/repos/a/b/..%2Fx%3Fy%23%252e");
+    }
+
+    #[test]
+    fn only_the_very_hosts_are_known() {
+        let of = |url: &str| Kind::of_host(&url.parse().unwrap());
+        assert_eq!(of("https://GitLab.com/a/b"), Some(GitLab));
+        assert_eq!(of("https://codeberg.org/a/b"), Some(Gitea));
+        assert_eq!(of("https://github.com.test/a/b"), None);
+    }
+
+    #[test]
+    fn a_token_is_never_shown() {
+        let new = |token: &str| {
+            Forge::new(Gitea, &"https://h.test/a/b".parse().unwrap(), None, token.into())
+        };
+        assert!(new("hunter2\n").is_ok() && new(" ").is_err());
+        assert!(!format!("{:?} {:?}", new("hunter2"), new("hunter2\nx")).contains("hunter2"));
+    }
+}

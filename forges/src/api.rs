@@ -1,0 +1,285 @@
+//! Requests to a forge: the token, time limits, redirects and pages.
+
+use std::{collections::HashMap, iter, sync::Mutex, time::Duration};
+
+use http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use url::Url;
+
+use crate::{Error, Kind, address::with_query, error};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_REDIRECTS: usize = 3;
+const MAX_ANSWER_BYTES: usize = 128 << 20;
+const MAX_PAGES: usize = 500;
+const PAGE_SIZE: usize = 100;
+/// Of a refusal's body, in a message.
+const MAX_SAID_CHARS: usize = 300;
+
+pub(crate) struct Api {
+    kind: Kind,
+    client: reqwest::Client,
+    token: String,
+    /// Pages by their URL. GitHub charges nothing for saying that one has not changed.
+    kept: Mutex<HashMap<Url, Answer>>,
+}
+
+#[derive(Clone)]
+struct Answer {
+    status: StatusCode,
+    headers: HeaderMap,
+    body: Vec<u8>,
+}
+
+impl Api {
+    pub(crate) fn new(kind: Kind, token: &str) -> Result<Self, Error> {
+        let token = token.trim().to_owned();
+        if token.is_empty() || !token.bytes().all(|it| it.is_ascii_graphic()) {
+            return Err(Error::Token);
+        }
+        let client = reqwest::Client::builder()
+            .user_agent(concat!("kernelyard/", env!("CARGO_PKG_VERSION")))
+            .timeout(TIMEOUT)
+            // It would turn a redirected post into a read, which succeeds.
+            .redirect(reqwest::redirect::Policy::none())
+            .build()
+            .map_err(|error| Error::Client(causes(error)))?;
+        Ok(Self { kind, client, token, kept: Mutex::default() })
+    }
+
+    pub(crate) async fn get<T: DeserializeOwned>(&self, url: &Url) -> Result<T, Error> {
+        self.parse(url, &self.send(&Method::GET, url, None, None).await?)
+    }
+
+    pub(crate) async fn write(&self, method: Method, url: &Url, body: &Value) -> Result<(), Error> {
+        self.send(&method, url, Some(body), None).await.map(drop)
+    }
+
+    pub(crate) async fn list<T: DeserializeOwned>(&self, url: &Url) -> Result<Vec<T>, Error> {
+        self.pages(url, false).await
+    }
+
+    /// For the one list that is polled: its pages stay in memory.
+    pub(crate) async fn poll<T: DeserializeOwned>(&self, url: &Url) -> Result<Vec<T>, Error> {
+        self.pages(url, self.kind == Kind::GitHub).await
+    }
+
+    /// Pages are asked for by number: the answer says whether there is another, never where.
+    async fn pages<T: DeserializeOwned>(&self, url: &Url, keep: bool) -> Result<Vec<T>, Error> {
+        let mut all = Vec::new();
+        for number in 1..=MAX_PAGES {
+            let url = self.page(url, PAGE_SIZE, number);
+            let kept = self.kept.lock().unwrap().get(&url).cloned();
+            let etag = kept.as_ref().and_then(|it| it.headers.get(header::ETAG));
+            let fresh = self.send(&Method::GET, &url, None, etag).await?;
+            let answer = kept.filter(|_| fresh.status == StatusCode::NOT_MODIFIED).unwrap_or(fresh);
+            let items: Vec<T> = self.parse(&url, &answer)?;
+            let is_last = items.is_empty() || !has_next(&answer.headers);
+            // A full last page can gain a successor and keep its tag.
+            if keep && !(is_last && items.len() >= PAGE_SIZE) {
+                self.kept.lock().unwrap().insert(url, answer);
+            }
+            all.extend(items);
+            if is_last {
+                return Ok(all);
+            }
+        }
+        let why = format!("it has more than {MAX_PAGES} pages");
+        Err(Error::Unreadable { request: format!("GET {url}"), why })
+    }
+
+    pub(crate) fn page(&self, url: &Url, size: usize, number: usize) -> Url {
+        let key = if self.kind == Kind::Gitea { "limit" } else { "per_page" };
+        with_query(url.clone(), &[(key, &size.to_string()), ("page", &number.to_string())])
+    }
+
+    async fn send(
+        &self,
+        method: &Method,
+        url: &Url,
+        body: Option<&Value>,
+        etag: Option<&HeaderValue>,
+    ) -> Result<Answer, Error> {
+        let request = format!("{method} {url}");
+        let mut at = url.clone();
+        for _ in 0..=MAX_REDIRECTS {
+            let answer = self.exchange(method, &at, body, etag).await;
+            let answer = match answer {
+                Ok(answer) => answer,
+                Err(cause) => return Err(Error::Unreachable { request, cause }),
+            };
+            let status = answer.status;
+            if status.is_success() || (status == StatusCode::NOT_MODIFIED && etag.is_some()) {
+                return Ok(answer);
+            }
+            let Some(next) = location(&at, &answer) else {
+                let said = self.said(&answer.body);
+                let advice = error::advice(self.kind, status);
+                return Err(match error::wait(status, &answer.headers, &said, Timestamp::now()) {
+                    Some(wait) => Error::Limited(wait),
+                    None => Error::Refused { request, status, said, advice },
+                });
+            };
+            // A renamed repository is followed. Another origin never sees the token.
+            at = next;
+            if at.origin() != url.origin() {
+                break;
+            }
+        }
+        Err(Error::Redirected { request, to: self.quote(at.as_str()) })
+    }
+
+    async fn exchange(
+        &self,
+        method: &Method,
+        url: &Url,
+        body: Option<&Value>,
+        etag: Option<&HeaderValue>,
+    ) -> Result<Answer, String> {
+        let mut request = self.client.request(method.clone(), url.clone());
+        request = request.bearer_auth(&self.token).header(header::ACCEPT, "application/json");
+        if let Some(body) = body {
+            request = request.header(header::CONTENT_TYPE, "application/json");
+            request = request.body(body.to_string());
+        }
+        if let Some(etag) = etag {
+            request = request.header(header::IF_NONE_MATCH, etag);
+        }
+        let mut response = request.send().await.map_err(causes)?;
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(causes)? {
+            body.extend_from_slice(&chunk);
+            if body.len() > MAX_ANSWER_BYTES {
+                return Err(format!("none within {} MiB", MAX_ANSWER_BYTES >> 20));
+            }
+        }
+        Ok(Answer { status: response.status(), headers: response.headers().clone(), body })
+    }
+
+    fn parse<T: DeserializeOwned>(&self, url: &Url, answer: &Answer) -> Result<T, Error> {
+        serde_json::from_slice(&answer.body).map_err(|error| Error::Unreadable {
+            request: format!("GET {url}"),
+            why: self.quote(&error.to_string()),
+        })
+    }
+
+    /// The forge's own reason for a refusal.
+    fn said(&self, body: &[u8]) -> String {
+        let Ok(json) = serde_json::from_slice::<Value>(body) else {
+            return self.quote(&String::from_utf8_lossy(body));
+        };
+        let parts =
+            ["message", "errors", "error", "error_description"].map(|key| match &json[key] {
+                Value::Null => String::new(),
+                Value::String(text) => text.clone(),
+                other => other.to_string(),
+            });
+        self.quote(&parts.join(" "))
+    }
+
+    /// Text from the forge as one short line without the token, should it be echoed.
+    fn quote(&self, text: &str) -> String {
+        let text = text.replace(&self.token, "[token]").replace(char::is_control, " ");
+        let line = text.split_whitespace().collect::<Vec<_>>().join(" ");
+        if line.is_empty() {
+            return "no reason given".into();
+        }
+        line.chars().take(MAX_SAID_CHARS).collect()
+    }
+}
+
+fn location(from: &Url, answer: &Answer) -> Option<Url> {
+    let to = answer.headers.get(header::LOCATION).filter(|_| answer.status.is_redirection())?;
+    from.join(to.to_str().ok()?).ok()
+}
+
+fn has_next(headers: &HeaderMap) -> bool {
+    let mut links = headers.get_all(header::LINK).iter().filter_map(|it| it.to_str().ok());
+    links.any(|it| it.contains("rel=\"next\""))
+        || headers.get("x-next-page").is_some_and(|it| !it.is_empty())
+}
+
+/// reqwest's own line says little: the reason is further down the chain.
+fn causes(error: reqwest::Error) -> String {
+    let error: &dyn std::error::Error = &error.without_url();
+    let chain = iter::successors(Some(error), |it| it.source());
+    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::TcpListener,
+        task::JoinHandle,
+    };
+
+    use super::*;
+
+    /// Gives each answer (a head without its version, and a body) once. Returns what was asked.
+    async fn serve(answers: &[(&str, &str)]) -> (Api, Url, JoinHandle<Vec<String>>) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/x", listener.local_addr().unwrap()).parse().unwrap();
+        let whole = |(head, body): &(_, _)| format!("HTTP/1.0 {head}\r\n\r\n{body}");
+        let answers: Vec<_> = answers.iter().map(whole).collect();
+        let server = tokio::spawn(async move {
+            let mut asked = Vec::new();
+            for answer in answers {
+                let (mut stream, _) = listener.accept().await.unwrap();
+                let mut request = Vec::new();
+                while !request.ends_with(if request.starts_with(b"P") {
+                    b"{}"
+                } else {
+                    b"\r\n\r\n"
+                }) {
+                    request.push(stream.read_u8().await.unwrap());
+                }
+                asked.push(String::from_utf8(request).unwrap());
+                stream.write_all(answer.as_bytes()).await.unwrap();
+            }
+            asked
+        });
+        (Api::new(Kind::GitHub, "hunter2").unwrap(), url, server)
+    }
+
+    #[tokio::test]
+    async fn a_redirected_post_stays_a_post() {
+        let (api, url, server) = serve(&[("301 x\r\nlocation: /y", ""), ("201 x", "")]).await;
+        api.write(Method::POST, &url, &serde_json::json!({})).await.unwrap();
+        assert!(server.await.unwrap()[1].starts_with("POST /y "));
+    }
+
+    #[tokio::test]
+    async fn another_origin_is_never_asked() {
+        let (_, elsewhere, other) = serve(&[("200 x", "[9]")]).await;
+        let link = format!("200 x\r\nlink: <{elsewhere}>; rel=\"next\"");
+        let moved = format!("302 x\r\nlocation: {elsewhere}");
+        let (api, url, _) = serve(&[(&link, "[1]"), ("200 x", "[2]"), (&moved, "")]).await;
+        assert_eq!(api.list::<u8>(&url).await.unwrap(), [1, 2]);
+        assert!(matches!(api.get::<Value>(&url).await, Err(Error::Redirected { .. })));
+        assert!(!other.is_finished());
+    }
+
+    #[tokio::test]
+    async fn an_unchanged_page_comes_from_memory() {
+        let (api, url, server) = serve(&[("200 x\r\netag: \"a\"", "[1]"), ("304 x", "")]).await;
+        for _ in 0..2 {
+            assert_eq!(api.poll::<u8>(&url).await.unwrap(), [1]);
+        }
+        assert!(server.await.unwrap()[1].contains("if-none-match: \"a\""));
+    }
+
+    #[tokio::test]
+    async fn a_refusal_says_why_and_what_to_do_without_the_token() {
+        let (api, url, _) = serve(&[("401 x", r#"{"message": "no token\nhunter2"}"#)]).await;
+        assert_eq!(
+            api.get::<Value>(&url).await.unwrap_err().to_string(),
+            format!(
+                "GET {url} was answered 401 Unauthorized (no token [token]); \
+                 the token is wrong, expired or revoked: make a new one"
+            )
+        );
+    }
+}

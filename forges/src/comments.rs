@@ -1,0 +1,179 @@
+//! A pull's comments, and the one of ours that is edited in place.
+
+use http::Method;
+use jiff::Timestamp;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_json::json;
+use url::Url;
+
+use crate::{Error, Forge, Kind, User, address::join, users::Account};
+
+const CUT_MARK: &str = "\n…";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Comment {
+    pub id: u64,
+    pub author: User,
+    pub body: String,
+    /// Perhaps by someone else. GitHub and Gitea do not show an edit within its first second.
+    pub is_edited: bool,
+    /// Written by the token's user.
+    pub is_own: bool,
+}
+
+/// Any forge's.
+#[derive(Deserialize)]
+struct Note {
+    id: u64,
+    user: Option<Account>,
+    author: Option<Account>,
+    body: Option<String>,
+    created_at: Timestamp,
+    updated_at: Timestamp,
+    #[serde(default)]
+    system: bool,
+    /// GitLab's and Gitea's signs that it came from another forge, and may bear the importer's name.
+    #[serde(default)]
+    imported: bool,
+    #[serde(default)]
+    original_author: String,
+}
+
+impl Note {
+    fn into_comment(self, own_id: u64) -> Comment {
+        let is_native = !self.imported && self.original_author.is_empty();
+        let account = self.user.or(self.author).filter(|_| is_native);
+        let author = account.map(User::from).unwrap_or_default();
+        Comment {
+            id: self.id,
+            body: self.body.unwrap_or_default(),
+            is_edited: self.updated_at != self.created_at,
+            is_own: author.id == own_id && own_id != 0,
+            author,
+        }
+    }
+}
+
+impl Forge {
+    /// Oldest first, without the forge's own notes.
+    pub async fn comments(&self, pull: u64) -> Result<Vec<Comment>, Error> {
+        let mut url = self.comments_url(pull);
+        if self.kind == Kind::GitLab {
+            url.set_query(Some("order_by=created_at&sort=asc"));
+        }
+        let mut notes = self.api.list::<Note>(&url).await;
+        if self.kind == Kind::Gitea && notes.as_ref().is_err_and(|it| it.is(&[500])) {
+            // That is also its answer if there is no such pull.
+            notes = self.api.get::<IgnoredAny>(&self.pull_url(pull)).await.and(notes);
+        }
+        let mut notes = self.unless_invisible(notes).await?;
+        notes.retain(|it| !it.system);
+        notes.sort_by_key(|it| it.id);
+        notes.dedup_by_key(|it| it.id);
+        let own_id = self.own_id().await?;
+        Ok(notes.into_iter().map(|it| it.into_comment(own_id)).collect())
+    }
+
+    /// Edits the comment of the token's user that starts with `marker`, an HTML comment, or else
+    /// makes one. Writes nothing if it says this already.
+    pub async fn set_comment(&self, pull: u64, marker: &str, body: &str) -> Result<(), Error> {
+        let text = text(self.kind, marker, body);
+        let comments = self.comments(pull).await?;
+        let ours = comments.iter().find(|it| it.is_own && it.body.starts_with(marker));
+        let (method, url) = match ours.map(|it| (it.id.to_string(), it.body.trim_end())) {
+            None => (Method::POST, self.comments_url(pull)),
+            Some((_, old)) if old == text => return Ok(()),
+            Some((id, _)) if self.kind == Kind::GitLab => {
+                (Method::PUT, join(&self.comments_url(pull), &[&id]))
+            }
+            Some((id, _)) => (Method::PATCH, self.address.repository(&["issues", "comments", &id])),
+        };
+        let body = json!({ "body": text });
+        match self.api.write(method, &url, &body).await {
+            // Someone has just deleted it.
+            Err(error) if ours.is_some() && error.is(&[404]) => {
+                self.api.write(Method::POST, &self.comments_url(pull), &body).await
+            }
+            written => written,
+        }
+    }
+
+    fn comments_url(&self, pull: u64) -> Url {
+        match self.kind {
+            Kind::GitLab => join(&self.pull_url(pull), &["notes"]),
+            _ => self.address.repository(&["issues", &pull.to_string(), "comments"]),
+        }
+    }
+}
+
+/// The comment as the forge will keep it, so that it can be compared with what is there.
+fn text(kind: Kind, marker: &str, body: &str) -> String {
+    let mut text = format!("{marker}\n{body}").replace(['\r', '\0'], "");
+    if kind == Kind::GitLab {
+        // It would carry out a line such as `/merge`, with the token's rights.
+        text = text.replace("\n/", "\n /");
+    }
+    text.truncate(text.trim_end().len());
+    // Counted in bytes, which fits however a forge counts.
+    let limit = if kind == Kind::GitLab { 1_000_000 } else { 65_535 };
+    if text.len() > limit {
+        let most = text.floor_char_boundary(limit - CUT_MARK.len());
+        // Whole lines if it can be: half a code span would let its text mention people.
+        text.truncate(text[..most].rfind('\n').filter(|&it| it > marker.len()).unwrap_or(most));
+        text.push_str(CUT_MARK);
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    const MARKER: &str = "<!-- m -->";
+
+    #[test]
+    fn a_long_comment_is_cut_after_a_line_or_else_a_character() {
+        let lines = text(Kind::GitHub, MARKER, &"`@é`\n".repeat(20_000));
+        assert!((65_500..=65_535).contains(&lines.len()) && lines.ends_with("`@é`\n…"));
+        let line = text(Kind::Gitea, MARKER, &"é".repeat(40_000));
+        assert!((65_500..=65_535).contains(&line.len()) && line.ends_with("é\n…"));
+        let fits = "x".repeat(65_535 - MARKER.len() - 1);
+        assert!(text(Kind::GitHub, MARKER, &fits).ends_with(&fits));
+    }
+
+    #[test]
+    fn gitlab_is_given_no_quick_action() {
+        let text = text(Kind::GitLab, MARKER, "/merge\r\na/b\n\r/close\n");
+        assert_eq!(text, "<!-- m -->\n /merge\na/b\n /close");
+    }
+
+    #[test]
+    fn a_comment_without_a_true_author_is_nobodys() {
+        let author = |mut note: Value| {
+            note["id"] = json!(1);
+            note["created_at"] = json!("2026-01-01T00:00:00Z");
+            note["updated_at"] = json!("2026-01-01T00:00:00.5Z");
+            let comment = Note::deserialize(note).unwrap().into_comment(7);
+            assert!(comment.is_edited);
+            (comment.author.id, comment.is_own)
+        };
+        let seven = json!({"id": 7, "username": "bot"});
+        assert_eq!(author(json!({"author": seven})), (7, true));
+        assert_eq!(author(json!({"author": seven, "imported": true})), (0, false));
+        assert_eq!(author(json!({"user": seven, "original_author": "x"})), (0, false));
+        assert_eq!(author(json!({"user": {"id": -1, "login": "Ghost"}})), (0, false));
+        assert_eq!(author(json!({"user": null})), (0, false));
+    }
+
+    #[test]
+    fn real_comments_are_read() {
+        for (_, body) in crate::samples().iter().filter(|it| it.0.starts_with("issue_comment.")) {
+            let json = &serde_json::from_slice::<Value>(body).unwrap()["comment"];
+            let comment = Note::deserialize(json).unwrap().into_comment(1);
+            assert_eq!(comment.author.name, "Codertocat");
+            assert!(!comment.is_edited && !comment.is_own && !comment.body.is_empty());
+        }
+    }
+}

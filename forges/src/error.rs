@@ -1,0 +1,174 @@
+//! Why a request failed, what to do about it, and whether and when to try again.
+
+use std::time::Duration;
+
+use http::{HeaderMap, StatusCode};
+use jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
+
+use crate::Kind;
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(60);
+/// Whatever a header says: the next answer will tell if there is more to wait.
+const MAX_WAIT_SECONDS: i64 = 3600;
+/// A reset below this is a number of seconds, as some proxies send it, and no Unix time.
+const FIRST_UNIX_TIME: i64 = 1_000_000_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot use {url} for a forge: {why}")]
+    Address { url: String, why: &'static str },
+    #[error("the forge's token is empty, or holds more than visible ASCII; copy it again")]
+    Token,
+    #[error("cannot set up HTTP for the forge: {0}")]
+    Client(String),
+    #[error("the forge's rate limit is reached; wait {} s", .0.as_secs())]
+    Limited(Duration),
+    #[error("{request} got no answer: {cause}; check the URL, the network and any proxy")]
+    Unreachable { request: String, cause: String },
+    #[error("{request} was answered {status} ({said}); {advice}")]
+    Refused { request: String, status: StatusCode, said: String, advice: &'static str },
+    #[error(
+        "the forge shows no pull requests at {0}; check the repository's URL, that it has them \
+         turned on, and that the token may read it"
+    )]
+    Invisible(String),
+    #[error("{request} was sent on to {to}, which is not followed; give the forge's present URL")]
+    Redirected { request: String, to: String },
+    #[error("cannot read the answer to {request}: {why}; check the forge's kind and its API's URL")]
+    Unreadable { request: String, why: String },
+}
+
+impl Error {
+    /// Whether trying the very same request again can never help.
+    pub fn is_final(&self) -> bool {
+        match self {
+            Self::Address { .. } | Self::Token => true,
+            // GitLab reports a pipeline's busy lock as a bad request.
+            Self::Refused { said, .. } if self.is(&[400]) => !said.contains("obtain a lock"),
+            _ => self.is(&[404, 410, 413, 422]),
+        }
+    }
+
+    /// Whether the forge refused with one of these statuses.
+    pub(crate) fn is(&self, statuses: &[u16]) -> bool {
+        matches!(self, Self::Refused { status, .. } if statuses.contains(&status.as_u16()))
+    }
+
+    /// With other advice if this is a 403, whose cure depends on what was asked.
+    pub(crate) fn if_forbidden(mut self, cure: &'static str) -> Self {
+        if let Self::Refused { status: StatusCode::FORBIDDEN, advice, .. } = &mut self {
+            *advice = cure;
+        }
+        self
+    }
+}
+
+pub(crate) fn advice(kind: Kind, status: StatusCode) -> &'static str {
+    match (status.as_u16(), kind) {
+        (401, _) => "the token is wrong, expired or revoked: make a new one",
+        (403, Kind::GitHub) => {
+            "the token's user needs write access, and the token the scope `repo`, or leave to \
+             write commit statuses and pull requests"
+        }
+        (403, Kind::GitLab) => {
+            "the token needs the scope `api` and the role Developer, and for a protected branch \
+             a role that may merge into it"
+        }
+        (403, Kind::Gitea) => {
+            "the token's user must be an administrator of the repository, and the token needs \
+             the scopes `write:repository`, `write:issue` and `read:user`"
+        }
+        (404 | 410, _) => "it is gone, or the API's URL is wrong, or the token may not see it",
+        (400 | 413 | 422, _) => "the forge does not take this request as it is",
+        (409 | 500.., _) => "try again later",
+        _ => "check the forge's kind and its API's URL",
+    }
+}
+
+/// How long to wait, if a refusal is a rate limit's.
+pub(crate) fn wait(
+    status: StatusCode,
+    headers: &HeaderMap,
+    said: &str,
+    now: Timestamp,
+) -> Option<Duration> {
+    let text = |name: &str| headers.get(name)?.to_str().ok();
+    let number = |name: &str| text(name)?.parse::<i64>().ok();
+    let either = |name: &str| number(&format!("x-{name}")).or_else(|| number(name));
+    let date = |name| Some(DateTimeParser::new().parse_timestamp(text(name)?).ok()?.as_second());
+
+    let remaining = either("ratelimit-remaining");
+    let is_limit = match status.as_u16() {
+        429 => true,
+        403 => {
+            headers.contains_key("retry-after")
+                || remaining == Some(0)
+                || said.to_lowercase().contains("rate limit")
+        }
+        // GitHub's brake on comments.
+        422 => said.contains("submitted too quickly"),
+        _ => false,
+    };
+    // The forge's clock set the reset, and ours may differ.
+    let now = date("date").unwrap_or(now.as_second());
+    let retry = number("retry-after").or_else(|| Some(date("retry-after")? - now));
+    // GitHub tells the hourly reset in every answer, also when another limit was hit.
+    let reset = either("ratelimit-reset").filter(|_| remaining.is_none_or(|it| it == 0));
+    let reset = reset.map(|it| if it < FIRST_UNIX_TIME { it } else { it - now });
+    let seconds = retry.or(reset).map(|it| it.clamp(1, MAX_WAIT_SECONDS).unsigned_abs());
+    is_limit.then(|| seconds.map_or(DEFAULT_WAIT, Duration::from_secs))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[track_caller]
+    fn check(status: u16, headers: &[(&'static str, &str)], said: &str, expected: Option<u64>) {
+        let headers = headers.iter().map(|(k, v)| (k.parse().unwrap(), v.parse().unwrap()));
+        // Fri, 15 Jan 2027 08:00:00 GMT
+        let now = Timestamp::from_second(1_800_000_000).unwrap();
+        let wait = wait(status.try_into().unwrap(), &headers.collect(), said, now);
+        assert_eq!(wait.map(|it| it.as_secs()), expected);
+    }
+
+    const RESET: (&str, &str) = ("x-ratelimit-reset", "1800000300");
+    const SPENT: (&str, &str) = ("x-ratelimit-remaining", "0");
+    const PLENTY: (&str, &str) = ("x-ratelimit-remaining", "4000");
+
+    #[test]
+    fn retry_after_wins_then_the_reset_then_a_minute() {
+        check(403, &[("retry-after", "7"), SPENT, RESET], "", Some(7));
+        check(429, &[("retry-after", "Fri, 15 Jan 2027 08:00:09 GMT")], "", Some(9));
+        check(403, &[SPENT, RESET], "", Some(300));
+        check(429, &[("ratelimit-reset", "1800000020")], "", Some(20));
+        check(429, &[("ratelimit-reset", "20")], "", Some(20));
+        check(429, &[("retry-after", "soon")], "", Some(60));
+        check(403, &[PLENTY, RESET], "You have exceeded a secondary rate limit", Some(60));
+        check(422, &[PLENTY, RESET], "was submitted too quickly", Some(60));
+    }
+
+    #[test]
+    fn a_wait_goes_by_the_forges_clock_and_is_bounded() {
+        check(403, &[SPENT, RESET, ("date", "Fri, 15 Jan 2027 08:04:00 GMT")], "", Some(60));
+        check(429, &[("x-ratelimit-reset", "1700000000")], "", Some(1));
+        check(429, &[("retry-after", "99999999999")], "", Some(3600));
+    }
+
+    #[test]
+    fn a_plain_refusal_is_no_limit() {
+        check(403, &[PLENTY, RESET], "Resource not accessible", None);
+        check(404, &[SPENT, RESET], "Not Found", None);
+    }
+
+    #[test]
+    fn only_what_can_never_work_is_final() {
+        let is_final = |status: u16, said: &str| {
+            let (status, said) = (status.try_into().unwrap(), said.into());
+            Error::Refused { request: String::new(), status, said, advice: "" }.is_final()
+        };
+        assert!([400, 404, 410, 422].iter().all(|&it| is_final(it, "")));
+        assert!(![401, 403, 409, 500, 502].iter().any(|&it| is_final(it, "")));
+        assert!(!is_final(400, "Failed to obtain a lock"));
+    }
+}

@@ -1,0 +1,240 @@
+//! Hooks: whether one is the forge's, and what it says to look at again.
+
+use hmac::{Hmac, KeyInit, Mac};
+use http::HeaderMap;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use crate::{Kind, Subject};
+
+const MAX_ID_BYTES: usize = 128;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hook {
+    /// The same for a redelivery.
+    pub id: String,
+    /// `None` for a ping, and for all that is of no concern.
+    pub about: Option<Subject>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum HookError {
+    #[error("the secret for hooks is empty, so none can be trusted; set one here and on the forge")]
+    NoSecret,
+    #[error("the hook has no {0} header; give it a secret in its settings on the forge")]
+    Unsigned(&'static str),
+    // Gitea signs a form's field rather than the body.
+    #[error("the hook does not match the secret; check it, and choose the type application/json")]
+    BadSignature,
+    #[error("the hook is no JSON object; choose the type application/json in its settings")]
+    NotJson,
+    #[error("the hook has no {0}; check the forge's kind, and that the hook has no template")]
+    Malformed(&'static str),
+}
+
+impl HookError {
+    /// Whether the sender is unproven (401), rather than misunderstood (400).
+    pub fn is_forged(&self) -> bool {
+        matches!(self, Self::NoSecret | Self::Unsigned(_) | Self::BadSignature)
+    }
+}
+
+/// Verifies, in constant time, before it parses anything.
+pub fn read_hook(
+    kind: Kind,
+    secret: &str,
+    headers: &HeaderMap,
+    body: &[u8],
+) -> Result<Hook, HookError> {
+    verify(kind, secret, headers, body)?;
+    let json = serde_json::from_slice(body).ok().filter(Value::is_object);
+    let json = json.ok_or(HookError::NotJson)?;
+    let text = |name| headers.get(name)?.to_str().ok();
+    let about = match kind {
+        Kind::GitHub | Kind::Gitea => {
+            let event = text("x-github-event");
+            github_subject(event.ok_or(HookError::Malformed("X-GitHub-Event header"))?, &json)?
+        }
+        Kind::GitLab => gitlab_subject(&json)?,
+    };
+    let id = match kind {
+        Kind::GitHub => text("x-github-delivery"),
+        Kind::GitLab => text("idempotency-key"),
+        // Its redeliveries get new ids.
+        Kind::Gitea => None,
+    };
+    let id = id.filter(|it| (1..=MAX_ID_BYTES).contains(&it.len()));
+    Ok(Hook { id: id.map_or_else(|| hex::encode(Sha256::digest(body)), Into::into), about })
+}
+
+fn verify(kind: Kind, secret: &str, headers: &HeaderMap, body: &[u8]) -> Result<(), HookError> {
+    if secret.is_empty() {
+        return Err(HookError::NoSecret);
+    }
+    let name = if kind == Kind::GitLab { "X-Gitlab-Token" } else { "X-Hub-Signature-256" };
+    let proof = headers.get(name).ok_or(HookError::Unsigned(name))?.as_bytes();
+    let is_true = if kind == Kind::GitLab {
+        // Hashed, so that the time does not tell the length either.
+        Sha256::digest(proof)[..].ct_eq(&Sha256::digest(secret)).into()
+    } else {
+        let signature = proof.strip_prefix(b"sha256=").and_then(|it| hex::decode(it).ok());
+        signature.is_some_and(|it| mac(secret, body).verify_slice(&it).is_ok())
+    };
+    if is_true { Ok(()) } else { Err(HookError::BadSignature) }
+}
+
+fn mac(secret: &str, body: &[u8]) -> Hmac<Sha256> {
+    Hmac::new_from_slice(secret.as_bytes()).expect("any key will do").chain_update(body)
+}
+
+/// Gitea's too.
+fn github_subject(event: &str, json: &Value) -> Result<Option<Subject>, HookError> {
+    Ok(match event {
+        "push" => branch_or_tag(text(json, "/ref")?),
+        "delete" => {
+            let folder = if text(json, "/ref_type")? == "tag" { "tags" } else { "heads" };
+            Some(Subject::Ref(format!("refs/{folder}/{}", text(json, "/ref")?)))
+        }
+        "merge_group" => branch_or_tag(text(json, "/merge_group/head_ref")?),
+        "issue_comment" | "issues" if json["issue"]["pull_request"].is_object() => {
+            Some(pull(json, "/issue/number")?)
+        }
+        _ if event.starts_with("pull_request") => Some(pull(json, "/pull_request/number")?),
+        _ => None,
+    })
+}
+
+fn gitlab_subject(json: &Value) -> Result<Option<Subject>, HookError> {
+    Ok(match json["object_kind"].as_str() {
+        Some("push" | "tag_push") => branch_or_tag(text(json, "/ref")?),
+        Some("merge_request") => Some(pull(json, "/object_attributes/iid")?),
+        Some("note") if json["merge_request"].is_object() => {
+            Some(pull(json, "/merge_request/iid")?)
+        }
+        _ => None,
+    })
+}
+
+fn branch_or_tag(name: &str) -> Option<Subject> {
+    (name.starts_with("refs/heads/") || name.starts_with("refs/tags/"))
+        .then(|| Subject::Ref(name.into()))
+}
+
+fn pull(json: &Value, pointer: &'static str) -> Result<Subject, HookError> {
+    let number = json.pointer(pointer).and_then(Value::as_u64);
+    number.map(Subject::Pull).ok_or(HookError::Malformed(pointer))
+}
+
+fn text<'a>(json: &'a Value, pointer: &'static str) -> Result<&'a str, HookError> {
+    json.pointer(pointer).and_then(Value::as_str).ok_or(HookError::Malformed(pointer))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Kind::*;
+
+    /// Signed for any forge.
+    fn headers(secret: &str, event: &str, body: &[u8]) -> HeaderMap {
+        let signature =
+            format!("sha256={}", hex::encode(mac(secret, body).finalize().into_bytes()));
+        let pairs = [
+            ("x-hub-signature-256", signature.as_str()),
+            ("x-gitlab-token", secret),
+            ("x-github-event", event),
+            ("x-github-delivery", "delivery"),
+            ("idempotency-key", "key"),
+        ];
+        pairs.iter().map(|(k, v)| (k.parse().unwrap(), v.parse().unwrap())).collect()
+    }
+
+    fn read(kind: Kind, event: &str, body: &str) -> Result<Hook, HookError> {
+        read_hook(kind, "s", &headers("s", event, body.as_bytes()), body.as_bytes())
+    }
+
+    fn named(name: &str) -> Option<Subject> {
+        Some(Subject::Ref(name.into()))
+    }
+
+    #[test]
+    fn the_signature_is_hmac_sha256() {
+        // RFC 4231, case 2.
+        let mac = mac("Jefe", b"what do ya want for nothing?").finalize().into_bytes();
+        assert!(hex::encode(mac).starts_with("5bdcc146bf60754e6a042426089575c7"));
+    }
+
+    #[test]
+    fn a_forgery_is_refused_before_it_is_parsed() {
+        for kind in [GitHub, GitLab, Gitea] {
+            let error = |secret, headers| read_hook(kind, secret, &headers, b"{").unwrap_err();
+            assert!(error("s", HeaderMap::new()).is_forged());
+            assert_eq!(error("s", headers("other", "ping", b"{")), HookError::BadSignature);
+            assert_eq!(error("", headers("", "ping", b"{")), HookError::NoSecret);
+            assert!(!error("s", headers("s", "ping", b"{")).is_forged());
+        }
+        let mut headers = headers("s", "ping", b"{}");
+        assert_eq!(read_hook(GitHub, "s", &headers, b"{ }"), Err(HookError::BadSignature));
+        let whole = headers["x-hub-signature-256"].to_str().unwrap().to_owned();
+        for length in [0, 7, 9, 70] {
+            headers.insert("x-hub-signature-256", whole[..length].parse().unwrap());
+            assert_eq!(read_hook(GitHub, "s", &headers, b"{}"), Err(HookError::BadSignature));
+        }
+    }
+
+    #[test]
+    fn what_is_not_understood_says_so() {
+        assert_eq!(read(GitHub, "ping", "payload=%7B%7D"), Err(HookError::NotJson));
+        assert_eq!(read(GitHub, "push", "{}"), Err(HookError::Malformed("/ref")));
+    }
+
+    #[test]
+    fn a_redelivery_keeps_its_id() {
+        let ids = [GitHub, GitLab, Gitea].map(|kind| read(kind, "ping", "{}").unwrap().id);
+        assert_eq!(ids, ["delivery", "key", &hex::encode(Sha256::digest("{}"))]);
+    }
+
+    #[test]
+    fn events_name_what_to_look_at() {
+        let three = || Some(Subject::Pull(3));
+        for (event, body, expected) in [
+            ("pull_request_approved", r#"{"pull_request": {"number": 3}}"#, three()),
+            ("issue_comment", r#"{"issue": {"number": 3, "pull_request": {}}}"#, three()),
+            ("issue_comment", r#"{"issue": {"number": 3, "pull_request": null}}"#, None),
+            ("delete", r#"{"ref": "a/b", "ref_type": "branch"}"#, named("refs/heads/a/b")),
+            ("delete", r#"{"ref": "v1", "ref_type": "tag"}"#, named("refs/tags/v1")),
+            ("push", r#"{"ref": "refs/notes/commits"}"#, None),
+            ("star", "{}", None),
+        ] {
+            assert_eq!(read(Gitea, event, body).unwrap().about, expected, "{body}");
+        }
+        for (body, expected) in [
+            (r#"{"object_kind": "merge_request", "object_attributes": {"iid": 3}}"#, three()),
+            (r#"{"object_kind": "note", "merge_request": {"id": 9, "iid": 3}}"#, three()),
+            (r#"{"object_kind": "note", "issue": {"iid": 3}}"#, None),
+            (r#"{"object_kind": "tag_push", "ref": "refs/tags/v1"}"#, named("refs/tags/v1")),
+            (r#"{"object_kind": "pipeline", "merge_request": {"iid": 3}}"#, None),
+        ] {
+            assert_eq!(read(GitLab, "", body).unwrap().about, expected, "{body}");
+        }
+    }
+
+    #[test]
+    fn real_payloads_are_understood() {
+        for (name, body) in crate::samples() {
+            let event = name.split('.').next().unwrap();
+            let expected = match event {
+                "pull_request" => Some(Subject::Pull(2)),
+                "push" if name.contains("branch") => named("refs/heads/master"),
+                "push" => named("refs/tags/simple-tag"),
+                "merge_group" => named(
+                    "refs/heads/gh-readonly-queue/main/pr-104-929f8209d40f77f4abc622a499c93a83babdbe64",
+                ),
+                // The comment is on a plain issue.
+                _ => None,
+            };
+            let hook = read_hook(GitHub, "s", &headers("s", event, &body), &body).unwrap();
+            assert_eq!(hook.about, expected, "{name}");
+        }
+    }
+}

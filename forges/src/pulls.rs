@@ -1,0 +1,237 @@
+//! Pull and merge requests, and whether a stranger may have made their head.
+
+use jiff::Timestamp;
+use serde::{Deserialize, de::IgnoredAny};
+use url::Url;
+
+use crate::{Error, Forge, Kind, address::with_query};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pull {
+    pub number: u64,
+    pub commit: String,
+    /// The branch that it would be merged into.
+    pub target: String,
+    /// Unless its head is known to be a branch of the repository itself.
+    pub is_fork: bool,
+    pub labels: Vec<String>,
+    pub updated_at: Timestamp,
+}
+
+impl Forge {
+    /// `None` if it is closed or merged, if there is none, or while it has no head commit.
+    pub async fn pull(&self, number: u64) -> Result<Option<Pull>, Error> {
+        let url = self.pull_url(number);
+        let pull = match self.kind {
+            Kind::GitLab => self.api.get(&url).await.map(MergeRequest::open),
+            _ => self.api.get(&url).await.map(PullRequest::open),
+        };
+        match self.unless_invisible(pull).await {
+            Err(error) if error.is(&[404, 410]) => Ok(None),
+            pull => pull,
+        }
+    }
+
+    /// The open ones, by number. One can be missed if another closes between two pages, so ask
+    /// [`Forge::pull`] before taking it for closed.
+    pub async fn pulls(&self) -> Result<Vec<Pull>, Error> {
+        let url = self.open_pulls_url();
+        let pulls: Result<Vec<_>, _> = match self.kind {
+            Kind::GitLab => (self.api.poll(&url).await)
+                .map(|all| all.into_iter().filter_map(MergeRequest::open).collect()),
+            // Gitea lists a pull that it cannot load as null.
+            _ => (self.api.poll::<Option<_>>(&url).await)
+                .map(|all| all.into_iter().flatten().filter_map(PullRequest::open).collect()),
+        };
+        let mut pulls = self.unless_invisible(pulls).await?;
+        pulls.sort_by_key(|it| it.number);
+        pulls.dedup_by_key(|it| it.number);
+        Ok(pulls)
+    }
+
+    /// A forge answers 404 for all of a repository that the token cannot see. That must not pass
+    /// for a deleted pull or commit, as it can be mended.
+    pub(crate) async fn unless_invisible<T>(&self, result: Result<T, Error>) -> Result<T, Error> {
+        if result.as_ref().is_err_and(|it| it.is(&[404])) {
+            let first = self.api.page(&self.open_pulls_url(), 1, 1);
+            self.api.get::<IgnoredAny>(&first).await.map_err(|error| match error.is(&[404]) {
+                true => Error::Invisible(self.address.repository(&[]).into()),
+                false => error,
+            })?;
+        }
+        result
+    }
+
+    pub(crate) fn pull_url(&self, number: u64) -> Url {
+        let pulls = if self.kind == Kind::GitLab { "merge_requests" } else { "pulls" };
+        self.address.repository(&[pulls, &number.to_string()])
+    }
+
+    fn open_pulls_url(&self) -> Url {
+        let (pulls, state) = match self.kind {
+            Kind::GitHub | Kind::Gitea => ("pulls", "open"),
+            Kind::GitLab => ("merge_requests", "opened"),
+        };
+        with_query(self.address.repository(&[pulls]), &[("state", state)])
+    }
+}
+
+/// GitHub's and Gitea's.
+#[derive(Deserialize)]
+struct PullRequest {
+    number: u64,
+    state: String,
+    head: End,
+    base: End,
+    labels: Option<Vec<Label>>,
+    updated_at: Timestamp,
+    /// Forgejo's: 0 is a branch, 1 is AGit.
+    #[serde(default)]
+    flow: u64,
+}
+
+#[derive(Deserialize)]
+struct End {
+    #[serde(rename = "ref")]
+    branch: String,
+    label: Option<String>,
+    sha: Option<String>,
+    repo: Option<Repository>,
+}
+
+#[derive(Deserialize, PartialEq)]
+struct Repository {
+    id: i64,
+}
+
+#[derive(Deserialize)]
+struct Label {
+    name: String,
+}
+
+impl PullRequest {
+    fn open(self) -> Option<Pull> {
+        let Self { head, base, .. } = self;
+        // Any reader can push an AGit pull. Its head is in this repository, but on no branch.
+        let is_agit = self.flow != 0
+            || head.label.as_deref() == Some("")
+            || head.branch.starts_with("refs/pull/");
+        (self.state == "open").then_some(Pull {
+            number: self.number,
+            commit: head.sha.filter(|it| is_commit(it))?,
+            target: base.branch,
+            is_fork: is_agit || head.repo.is_none() || head.repo != base.repo,
+            labels: self.labels.into_iter().flatten().map(|it| it.name).collect(),
+            updated_at: self.updated_at,
+        })
+    }
+}
+
+/// GitLab's.
+#[derive(Deserialize)]
+pub(crate) struct MergeRequest {
+    iid: u64,
+    state: String,
+    sha: Option<String>,
+    pub(crate) source_branch: String,
+    pub(crate) source_project_id: Option<u64>,
+    target_branch: String,
+    target_project_id: u64,
+    #[serde(default)]
+    labels: Vec<String>,
+    updated_at: Timestamp,
+}
+
+impl MergeRequest {
+    pub(crate) fn is_fork(&self) -> bool {
+        self.source_project_id != Some(self.target_project_id)
+    }
+
+    fn open(self) -> Option<Pull> {
+        (self.state == "opened").then_some(Pull {
+            is_fork: self.is_fork(),
+            number: self.iid,
+            commit: self.sha.filter(|it| is_commit(it))?,
+            target: self.target_branch,
+            labels: self.labels,
+            updated_at: self.updated_at,
+        })
+    }
+}
+
+/// It ends up on git's command line.
+fn is_commit(text: &str) -> bool {
+    matches!(text.len(), 40 | 64) && text.bytes().all(|it| it.is_ascii_hexdigit())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn with(mut json: Value, pointer: &str, value: Value) -> Value {
+        *json.pointer_mut(pointer).unwrap() = value;
+        json
+    }
+
+    #[test]
+    fn only_a_branch_of_the_repository_is_no_fork() {
+        let is_fork = |pointer, value| {
+            let end = json!({"ref": "x", "label": "x", "sha": "a".repeat(40), "repo": {"id": 1}});
+            let pull = json!({
+                "number": 3, "state": "open", "head": end, "base": end, "labels": null, "flow": 0,
+                "updated_at": "2026-01-01T02:00:00+02:00",
+            });
+            from_value::<PullRequest>(with(pull, pointer, value))
+                .unwrap()
+                .open()
+                .map(|it| it.is_fork)
+        };
+        assert_eq!(is_fork("/head/repo/id", json!(1)), Some(false));
+        assert_eq!(is_fork("/head/repo/id", json!(2)), Some(true));
+        assert_eq!(is_fork("/head/repo", json!(null)), Some(true));
+        assert_eq!(is_fork("/head/label", json!("")), Some(true));
+        assert_eq!(is_fork("/head/ref", json!("refs/pull/3/head")), Some(true));
+        assert_eq!(is_fork("/flow", json!(1)), Some(true));
+        assert_eq!(is_fork("/head/sha", json!("--help")), None);
+        assert_eq!(is_fork("/state", json!("closed")), None);
+    }
+
+    #[test]
+    fn so_it_is_with_merge_requests() {
+        let is_fork = |pointer, value| {
+            let pull = json!({
+                "iid": 3, "state": "opened", "sha": "a".repeat(40), "labels": ["gpu"],
+                "source_branch": "x", "source_project_id": 1,
+                "target_branch": "main", "target_project_id": 1,
+                "updated_at": "2026-01-01T00:00:00.123Z",
+            });
+            from_value::<MergeRequest>(with(pull, pointer, value))
+                .unwrap()
+                .open()
+                .map(|it| it.is_fork)
+        };
+        assert_eq!(is_fork("/source_project_id", json!(1)), Some(false));
+        assert_eq!(is_fork("/source_project_id", json!(2)), Some(true));
+        assert_eq!(is_fork("/source_project_id", json!(null)), Some(true));
+        assert_eq!(is_fork("/sha", json!(null)), None);
+        assert_eq!(is_fork("/state", json!("merged")), None);
+    }
+
+    #[test]
+    fn real_pulls_are_read() {
+        for (name, body) in crate::samples().iter().filter(|it| it.0.starts_with("pull_request.")) {
+            let json = &serde_json::from_slice::<Value>(body).unwrap()["pull_request"];
+            let expected = (!name.contains("closed")).then(|| Pull {
+                number: 2,
+                commit: json["head"]["sha"].as_str().unwrap().into(),
+                target: "master".into(),
+                is_fork: false,
+                labels: vec!["bug".into()],
+                updated_at: json["updated_at"].as_str().unwrap().parse().unwrap(),
+            });
+            assert_eq!(PullRequest::deserialize(json).unwrap().open(), expected, "{name}");
+        }
+    }
+}
