@@ -26,6 +26,7 @@ mod sandboxes;
 mod secrets;
 mod setups;
 mod shipping;
+mod sites;
 mod toolchains;
 mod trends;
 mod trust;

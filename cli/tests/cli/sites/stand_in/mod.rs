@@ -1,0 +1,173 @@
+//! A stand-in for GitHub or GitLab: one model, which a dialect shows as that forge would.
+
+mod door;
+mod github;
+mod gitlab;
+mod hooks;
+mod model;
+mod paging;
+mod smart_http;
+
+use std::{
+    path::Path,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use door::Door;
+pub(crate) use door::Held;
+pub(super) use github::GitHub;
+pub(super) use gitlab::GitLab;
+use hooks::{Courier, Hook};
+use model::{Event, Model, User};
+use tokio::runtime::Runtime;
+
+use super::{
+    BOT, Person, Status,
+    http::{self, Answer, Request},
+};
+
+const TOKEN: &str = "the-token-of-the-bot";
+
+/// A refusal is an answer too.
+type Outcome = Result<Answer, Answer>;
+
+/// All that the two forges differ in.
+pub(super) trait Dialect: Send + Sync {
+    /// It follows `/api/`.
+    fn version(&self) -> &'static str;
+    /// It follows `refs/`, and holds the heads of pulls.
+    fn pull_refs(&self) -> &'static str;
+    fn writes_a_minute(&self) -> Option<usize>;
+    /// Whether git is sent on to `NAME.git`.
+    fn insists_on_dot_git(&self) -> bool;
+    fn authenticate(&self, request: &Request) -> Result<(), Answer>;
+    fn rate_limited(&self, seconds: u64) -> Answer;
+    /// `path` follows the version.
+    fn answer(&self, model: &mut Model, request: &Request, path: &[&str]) -> Outcome;
+    fn hook(&self, model: &Model, event: &Event) -> Option<Hook>;
+}
+
+pub(super) struct StandIn {
+    _server: Runtime,
+    shared: Arc<Shared>,
+}
+
+/// Between the test and the server.
+struct Shared {
+    model: Mutex<Model>,
+    door: Mutex<Door>,
+    /// Locked before the model, and for as long as a hook is on its way.
+    courier: Mutex<Courier>,
+}
+
+impl Shared {
+    fn model(&self) -> MutexGuard<'_, Model> {
+        self.model.lock().unwrap()
+    }
+
+    fn door(&self) -> MutexGuard<'_, Door> {
+        self.door.lock().unwrap()
+    }
+}
+
+impl StandIn {
+    pub(super) fn start(dialect: &'static dyn Dialect) -> Self {
+        let (listener, url) = http::listen();
+        let model = Mutex::new(Model::new(dialect, url));
+        let shared = Arc::new(Shared { model, door: Mutex::default(), courier: Mutex::default() });
+        let served = shared.clone();
+        Self { _server: http::serve(listener, move |request| served.answer(&request)), shared }
+    }
+
+    /// Something that a person does. Its hooks have been answered when this returns.
+    fn act<T>(&self, action: impl FnOnce(&mut Model) -> T) -> T {
+        let result = action(&mut self.shared.model());
+        self.shared.deliver();
+        result
+    }
+
+    pub(super) fn url(&self) -> String {
+        self.shared.model().url.clone()
+    }
+
+    pub(super) fn api(&self) -> String {
+        self.shared.model().api()
+    }
+
+    pub(super) fn token(&self) -> &str {
+        TOKEN
+    }
+
+    pub(super) fn hook_to(&self, url: &str) {
+        self.act(|model| model.hook_to(url));
+    }
+
+    pub(super) fn push(&self, by: Person, work_tree: &Path, refspec: &str) {
+        self.act(|model| model.push(by, work_tree, refspec));
+    }
+
+    pub(super) fn open_pull(&self, by: Person, branch: &str, title: &str) -> u64 {
+        self.act(|model| model.open_pull(by, branch, title))
+    }
+
+    pub(super) fn close_pull(&self, pull: u64) {
+        self.act(|model| model.close_pull(Person::Maintainer, pull));
+    }
+
+    pub(super) fn label(&self, pull: u64, name: &str) {
+        self.act(|model| model.label(pull, name));
+    }
+
+    pub(super) fn comment(&self, by: Person, pull: u64, text: &str) {
+        self.act(|model| model.comment(User::from(by), pull, text));
+    }
+
+    pub(super) fn add_repository(&self, name: &str, work_tree: &Path) {
+        let remote = self.shared.model().create_repository(&format!("acme/{name}"));
+        super::git::run(work_tree, &["push", &remote, "main"]);
+    }
+
+    pub(super) fn enqueue(&self, pull: u64) -> String {
+        self.act(|model| model.enqueue(pull))
+    }
+
+    pub(super) fn statuses(&self, commit: &str) -> Vec<Status> {
+        let in_common_words = |status: &Status| {
+            let state = match status.state.as_str() {
+                "running" => "pending",
+                "failed" => "failure",
+                "canceled" => "error",
+                same => same,
+            };
+            Status { state: state.to_owned(), ..status.clone() }
+        };
+        self.shared.model().posts_on(commit).map(|post| in_common_words(&post.status)).collect()
+    }
+
+    pub(super) fn bot_comments(&self, pull: u64) -> Vec<String> {
+        let model = self.shared.model();
+        let own = model.comments_on(pull).filter(|comment| comment.author.login == BOT);
+        own.map(|comment| comment.body.clone()).collect()
+    }
+
+    pub(super) fn redeliver(&self) -> Vec<u16> {
+        self.shared.redeliver()
+    }
+
+    pub(super) fn limit_next_write(&self, seconds: u64) {
+        self.shared.door().next_limit = Some(Duration::from_secs(seconds));
+    }
+
+    pub(super) fn set_down(&self, is_down: bool) {
+        self.shared.door().is_down = is_down;
+    }
+
+    pub(super) fn hold_next_write(&self) -> Held {
+        self.shared.door().hold_next_write()
+    }
+
+    pub(super) fn violations(&self) -> Vec<String> {
+        self.shared.model().violations.clone()
+    }
+}
