@@ -1,17 +1,15 @@
 //! A project on disk: its checked file, and its source on the way to a coordinator.
 
 use std::{
-    collections::BTreeMap,
     fs::{self, File},
     io::Read,
     path::{Path, PathBuf},
 };
 
-use futures::{StreamExt, stream};
 use kernelyard_agent::Folders;
 use kernelyard_matrix::{MatrixFile, Origin, Rule};
-use kernelyard_proto::{Connection, split_into_pieces, v1};
-use kernelyard_sources::{Digest, History, Manifest, Snapshot};
+use kernelyard_proto::{Connection, v1};
+use kernelyard_sources::{Export, History, Snapshot};
 
 use crate::{arguments::Cells, failure::Failure, terminal};
 
@@ -78,7 +76,7 @@ impl Project {
             ));
         }
 
-        let source = send(coordinator, &snapshot.manifest, snapshot.blobs()).await?;
+        let source = coordinator.put_source(&snapshot.manifest, snapshot.blobs()).await?;
         let head = snapshot.head.as_ref();
         Ok(Origin {
             source,
@@ -96,35 +94,9 @@ pub(crate) async fn send_commit(
     commit: String,
 ) -> Result<Origin, Failure> {
     let snapshot = tokio::task::block_in_place(|| history.snapshot(&commit));
-    let (manifest, files) = snapshot.map_err(Failure::bad_input)?;
-    let source = send(coordinator, &manifest, files).await?;
+    let Export { manifest, files, .. } = snapshot.map_err(Failure::bad_input)?;
+    let source = coordinator.put_source(&manifest, files).await?;
     Ok(Origin { source, commit: Some(commit), ..Origin::default() })
-}
-
-/// Sends a manifest, and those of `files` that the coordinator lacks. Returns the manifest's digest.
-async fn send(
-    coordinator: &Connection,
-    manifest: &Manifest,
-    mut files: BTreeMap<Digest, PathBuf>,
-) -> Result<String, Failure> {
-    let digests = files.keys().map(ToString::to_string).collect();
-    let missing =
-        coordinator.blobs().find_missing(v1::Digests { digests }).await?.into_inner().digests;
-    let missing: Vec<_> = missing
-        .into_iter()
-        .filter_map(|digest| Some((files.remove(&digest.parse::<Digest>().ok()?)?, digest)))
-        .collect();
-    // A file that has gone is sent empty, and refused like any other that has changed.
-    let blobs = stream::iter(missing)
-        .then(async |(path, digest)| (digest, tokio::fs::read(path).await.unwrap_or_default()));
-    let manifest = manifest.encode();
-    let source = Digest::of(&manifest).to_string();
-    let blobs = blobs.chain(stream::iter([(source.clone(), manifest)]));
-    coordinator
-        .blobs()
-        .put(blobs.flat_map(|(digest, blob)| stream::iter(split_into_pieces(digest, blob.into()))))
-        .await?;
-    Ok(source)
 }
 
 /// Reads just enough of an endless file for the parser to refuse it.
@@ -137,11 +109,5 @@ fn read(path: &Path) -> Result<String, String> {
     let mut bytes = Vec::new();
     let file = File::open(path).map(|file| file.take(MatrixFile::MAX_BYTES as u64 + 1));
     file.and_then(|mut file| file.read_to_end(&mut bytes)).map_err(|error| error.to_string())?;
-    String::from_utf8(bytes).map_err(|error| {
-        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        format!(
-            "line {} is not UTF-8; save the file as UTF-8",
-            valid.split(|&byte| byte == b'\n').count()
-        )
-    })
+    kernelyard_figures::strictly(bytes)
 }

@@ -246,3 +246,34 @@ CREATE TABLE sick_gpus (
     PRIMARY KEY (owner, node, gpu),
     FOREIGN KEY (owner, node) REFERENCES nodes ON DELETE CASCADE
 );
+
+-- The hooks of the last week. A hook only says what to look at again.
+CREATE TABLE deliveries (
+    project     TEXT   NOT NULL,
+    id          TEXT   NOT NULL,
+    subject     TEXT,               -- JSON: Subject. NULL once it has been looked at.
+    received_at BIGINT NOT NULL,
+    PRIMARY KEY (project, id)
+);
+CREATE INDEX deliveries_open ON deliveries (project) WHERE subject IS NOT NULL;
+CREATE INDEX deliveries_by_age ON deliveries (received_at);
+
+-- What is being done for each pull request, branch, tag and schedule of a project.
+CREATE TABLE watches (
+    project  TEXT NOT NULL,
+    kind     TEXT NOT NULL,
+    name     TEXT NOT NULL,
+    state    TEXT NOT NULL,         -- JSON: by its kind, Timestamp, Watch or Routine
+    -- New with each change, so that none is made on a state that has been overtaken.
+    revision TEXT NOT NULL,
+    PRIMARY KEY (project, kind, name)
+);
+
+-- The outbox. A post replaces any that still waits for the same place, and takes a new id.
+CREATE TABLE posts (
+    project TEXT   NOT NULL,
+    place   TEXT   NOT NULL,
+    id      BIGINT NOT NULL,
+    post    TEXT   NOT NULL,        -- JSON: Post
+    PRIMARY KEY (project, place)
+);

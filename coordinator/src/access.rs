@@ -36,13 +36,17 @@ fn demand(path: &str) -> Demand {
     let path = path.trim_start_matches('/').trim_start_matches("kernelyard.v1.");
     match path.split_once('/').unwrap_or((path, "")) {
         ("healthz", "") | ("grpc.health.v1.Health", _) => Demand::Nothing,
+        // A hook is verified by its project's secret.
+        ("hooks", _) => Demand::Nothing,
         (
             "Runs",
             "GetRun" | "WatchRun" | "ListRuns" | "ReadLog" | "GetCell" | "ListAcceptances",
         )
         | ("Reports", "GetTable" | "GetSinceLast" | "GetChanges")
         | ("Nodes", "GetFleet")
+        | ("Schedules", "ListSchedules")
         | ("metrics", "")
+        | ("runs", _)
         | ("grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection", _) => {
             Demand::Reading
         }
@@ -52,6 +56,7 @@ fn demand(path: &str) -> Demand {
             "Runs",
             "Plan" | "Submit" | "Blame" | "Bisect" | "Compare" | "Gate" | "Accept" | "CancelRun",
         )
+        | ("Schedules", "FireSchedule")
         | ("Blobs", "FindMissing" | "Put") => Demand::AnyOf(&[Role::Submit]),
         ("Link", _) => Demand::AnyOf(&[Role::Agent]),
         _ => Demand::AnyOf(&[Role::Admin]),

@@ -6,6 +6,7 @@ mod access;
 mod activities;
 mod api;
 mod class;
+mod ledger;
 mod metrics;
 mod objects;
 mod owner;
@@ -29,6 +30,7 @@ use sqlx::AnyConnection;
 use tonic::service::Routes;
 
 pub use access::Reading;
+pub use ledger::{Ledger, Shelf};
 pub use server::InProcess;
 pub use tls::Identity;
 
@@ -58,6 +60,8 @@ pub enum Error {
     Objects(#[from] object_store::Error),
     #[error("another `kernelyard serve` is using {}; give this one its own KERNELYARD_HOME", .0.display())]
     HomeInUse(PathBuf),
+    #[error("another coordinator has been quicker")]
+    Overtaken,
     #[error("the coordinator has stopped: {0}")]
     Stopped(String),
     #[error("cannot use {} for TLS: {cause}", path.display())]

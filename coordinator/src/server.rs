@@ -34,11 +34,11 @@ const GRACE: Duration = Duration::from_secs(1);
 const HEALTH_LIMIT: Duration = Duration::from_secs(2);
 
 impl Coordinator {
-    /// Serves `routes`, with health, reflection and metrics, to those whose tokens allow it.
+    /// Serves `routes` and `pages`, with health, reflection and metrics, to those whose tokens allow it.
     pub async fn serve(
         &self,
         (listener, identity): (TcpListener, Option<Identity>),
-        routes: Routes,
+        (routes, pages): (Routes, Router),
         reading: Reading,
         stop: CancellationToken,
     ) -> Result<(), Error> {
@@ -52,13 +52,14 @@ impl Coordinator {
             .add_service(health_service)
             .add_service(reflection().build_v1().expect("the descriptors are protox's"))
             .add_service(reflection().build_v1alpha().expect("the descriptors are protox's"));
+        let guard = from_fn_with_state((self.0.clone(), reading), access::guard);
         let router = Router::new()
             .route("/healthz", get(healthz))
             .route("/metrics", get(metrics))
             .with_state(self.0.clone())
-            .merge(grpc.into_axum_router())
-            .layer(from_fn_with_state((self.0.clone(), reading), access::guard))
-            .layer(from_fn(only_known_pages));
+            .merge(pages)
+            .layer(guard.clone())
+            .merge(grpc.into_axum_router().layer(guard).layer(from_fn(only_grpc)));
 
         let server = Server::builder()
             .accept_http1(true)
@@ -85,12 +86,12 @@ impl Coordinator {
 }
 
 /// A web page can make a browser post to loopback, but not as gRPC does.
-async fn only_known_pages(request: Request, next: Next) -> Response {
-    let is_grpc = request.version() == Version::HTTP_2 && access::is_grpc(&request);
-    if is_grpc || ["/healthz", "/metrics"].contains(&request.uri().path()) {
+async fn only_grpc(request: Request, next: Next) -> Response {
+    if request.version() == Version::HTTP_2 && access::is_grpc(&request) {
         return next.run(request).await;
     }
-    (StatusCode::NOT_FOUND, "kernelyard serves gRPC, /healthz and /metrics here\n").into_response()
+    let served = "kernelyard serves gRPC, /runs/RUN, /hooks/PROJECT, /healthz and /metrics here\n";
+    (StatusCode::NOT_FOUND, served).into_response()
 }
 
 /// Anybody may ask, so it does not say why.

@@ -5,7 +5,10 @@ pub mod markdown;
 
 use itertools::Itertools;
 use kernelyard_figures::Quantity;
-use kernelyard_matrix::{CellId, Contrast, Effect, Gating};
+use kernelyard_matrix::{CellId, Contrast, Difference, Effect, Gating};
+
+/// Dozens of packages can move at once.
+const MOST_MOVEMENTS: usize = 4;
 
 /// Such as `gemm: 2 ms → 2.2 ms, +10.0% (+9.1% to +10.8%)`.
 pub fn slowdown(it: &Contrast) -> String {
@@ -41,4 +44,17 @@ pub fn tally(gating: &Gating) -> String {
 
 fn axes_of(gating: &Gating, id: Option<&CellId>) -> String {
     gating.cells.iter().filter(|it| Some(&it.cell.id) == id).map(|it| &it.cell).join("")
+}
+
+/// What has moved under a cell that has begun or ceased to fail.
+pub fn moved(it: &Difference) -> Option<String> {
+    let (source, toolchain): (Vec<_>, Vec<_>) =
+        it.moved.iter().partition(|it| ["commit", "source"].contains(&it.what.as_str()));
+    let which = match (source.is_empty(), toolchain.is_empty()) {
+        (true, true) => return None,
+        (false, true) => "the source",
+        (true, false) => "the toolchain",
+        (false, false) => "both source and toolchain",
+    };
+    Some(format!("{which} moved: {}", it.moved.iter().take(MOST_MOVEMENTS).join(", ")))
 }

@@ -19,5 +19,6 @@ pub use crate::{
     ranks::median,
     samples::Samples,
     table::HistoryTable,
+    text::strictly,
     units::Quantity,
 };

@@ -11,7 +11,8 @@ pub(crate) fn bytes(file: impl Read, limit: u64) -> Result<Vec<u8>, String> {
     if file.limit() == 0 { Err(format!("it is over {} MiB", limit >> 20)) } else { Ok(bytes) }
 }
 
-pub(crate) fn strictly(bytes: Vec<u8>) -> Result<String, String> {
+/// The bytes as text, or the line at which they are not.
+pub fn strictly(bytes: Vec<u8>) -> Result<String, String> {
     String::from_utf8(bytes).map_err(|error| {
         let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         let line = valid.split(|&byte| byte == b'\n').count();

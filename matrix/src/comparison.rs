@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CellId, Kernel, Origin, RunId, Threshold, spelling::words};
+use crate::{CellId, Kernel, Movement, Origin, RunId, Threshold, spelling::words};
 
 words! {
     /// A head's against its base's, the one that weighs most last.
@@ -125,6 +125,8 @@ pub struct Difference {
     pub before: Option<f64>,
     pub after: Option<f64>,
     pub unit: Option<String>,
+    /// For a cell that newly fails or is fixed: what of its source and toolchain differs.
+    pub moved: Vec<Movement>,
 }
 
 words! {

@@ -60,6 +60,21 @@ pub struct Movement {
     pub to: String,
 }
 
+impl fmt::Display for Movement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { what, from, to } = self;
+        let short = |commit: &str| {
+            let (id, rest) = commit.split_at(commit.find('+').unwrap_or(commit.len()));
+            format!("{id:.10}{rest}")
+        };
+        match what.as_str() {
+            "commit" => write!(f, "commits {}..{}", short(from), short(to)),
+            "source" => f.write_str("edits that no commit has"),
+            _ => write!(f, "{what} {from} → {to}"),
+        }
+    }
+}
+
 /// A run as its history spells it. One of our own is text, as everywhere.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(untagged)]

@@ -10,6 +10,7 @@ mod comparison;
 mod cover;
 mod covering;
 mod diagnosis;
+mod event;
 mod expansion;
 mod explanation;
 mod file;
@@ -36,6 +37,7 @@ mod region;
 mod resolution;
 mod rule;
 mod run;
+mod schedule;
 mod selector;
 mod settings;
 mod setup;
@@ -56,6 +58,7 @@ pub use comparison::{
 };
 pub use covering::Cover;
 pub use diagnosis::{Cause, Change, Cure, Diagnosis};
+pub use event::Event;
 pub use expansion::{Choice, PlanError};
 pub use explanation::Explanation;
 pub use file::{MatrixFile, Problem};
@@ -83,6 +86,7 @@ pub use run::{
     Activity, CellResult, CheckResult, Facts, Finding, Mismatch, Origin, Priority, Run, RunId,
     RunState, RunSummary, Tally, TestResult,
 };
+pub use schedule::{Schedule, ScheduledPlan, Timetable};
 pub use selector::Selector;
 pub use setup::{Arch, Cmake, Compiler, Layout, Packages, Provision, Setup, Vendor};
 pub use spelling::{BadValue, suggest};

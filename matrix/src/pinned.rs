@@ -48,6 +48,11 @@ impl Planner<'_> {
         self.file.expand(&Choice { cover: Some(Cover::All), ..self.choice.clone() }, &self.supply)
     }
 
+    /// Whether `--where` has spelt this very cell, rather than merely matching it.
+    pub fn is_asked_for(&self, cell: &Cell) -> bool {
+        self.choice.selector.spells(cell)
+    }
+
     /// The cells that the plan chooses.
     pub fn plan(&self) -> Result<Plan, PlanError> {
         self.file.expand(&self.choice, &self.supply)

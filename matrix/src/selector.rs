@@ -43,6 +43,18 @@ impl Selector {
             .collect()
     }
 
+    /// The values of `--where` that spell out this cell.
+    pub fn spelling_of(cell: &Cell) -> Vec<String> {
+        cell.axes.iter().map(|(axis, value)| Self::exactly(axis, value).to_string()).collect()
+    }
+
+    /// Whether it gives the cell's values just as the file spells them.
+    pub(crate) fn spells(&self, cell: &Cell) -> bool {
+        self.conditions().all(|Condition { axis, patterns }| {
+            patterns.iter().any(|pattern| Some(pattern.text()) == cell.value(axis))
+        })
+    }
+
     pub(crate) fn exactly(axis: &str, value: &str) -> Self {
         Self(vec![Condition { axis: axis.to_owned(), patterns: vec![Pattern::exactly(value)] }])
     }

@@ -23,18 +23,22 @@ impl BadValue {
 /// Advice for someone who wrote `text`: the known word that it resembles, or else all of them.
 pub fn suggest<'a>(text: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known = known.into_iter().unique().collect_vec();
-    let text = text.to_lowercase();
-    let nearest = known
-        .iter()
-        .filter(|word| word.len().abs_diff(text.len()) <= 3)
-        .map(|word| (strsim::osa_distance(&text, &word.to_lowercase()), word))
-        .filter(|(distance, word)| *distance <= word.len().div_ceil(4))
-        .min_by_key(|(distance, _)| *distance);
-    match nearest {
-        Some((_, word)) => format!("did you mean `{word}`?"),
+    match nearest(text, known.iter().copied()) {
+        Some(word) => format!("did you mean `{word}`?"),
         None if known.is_empty() => "there is none to choose from".to_owned(),
         None => format!("choose from {}", known.iter().map(|word| format!("`{word}`")).join(", ")),
     }
+}
+
+/// The known word that `text` resembles, if any.
+pub(crate) fn nearest<'a>(text: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let text = text.to_lowercase();
+    known
+        .filter(|word| word.len().abs_diff(text.len()) <= 3)
+        .map(|word| (strsim::osa_distance(&text, &word.to_lowercase()), word))
+        .filter(|(distance, word)| *distance <= word.len().div_ceil(4))
+        .min_by_key(|(distance, _)| *distance)
+        .map(|(_, word)| word)
 }
 
 /// Reads one word of an enum.

@@ -1,10 +1,13 @@
 //! Blobs on the wire, in pieces.
 
+use std::{collections::BTreeMap, path::PathBuf};
+
 use bytes::Bytes;
-use futures::{Stream, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use kernelyard_sources::{Digest, Manifest};
 use tonic::{Status, Streaming};
 
-use crate::v1::BlobPiece;
+use crate::{Connection, v1::{BlobPiece, Digests}};
 
 pub const PIECE_BYTES: usize = 1 << 20;
 
@@ -33,4 +36,30 @@ pub fn join_pieces(
         }
         Ok(None)
     })
+}
+
+impl Connection {
+    /// Sends a manifest, and those of `files` that the coordinator lacks. Returns the manifest's digest.
+    pub async fn put_source(
+        &self,
+        manifest: &Manifest,
+        mut files: BTreeMap<Digest, PathBuf>,
+    ) -> Result<String, Status> {
+        let digests = files.keys().map(ToString::to_string).collect();
+        let missing = self.blobs().find_missing(Digests { digests }).await?.into_inner().digests;
+        let missing: Vec<_> = missing
+            .into_iter()
+            .filter_map(|digest| Some((files.remove(&digest.parse::<Digest>().ok()?)?, digest)))
+            .collect();
+        // A file that has gone is sent empty, and refused like any other that has changed.
+        let blobs = stream::iter(missing).then(|(path, digest): (PathBuf, String)| async move {
+            (digest, tokio::fs::read(path).await.unwrap_or_default())
+        });
+        let manifest = manifest.encode();
+        let source = Digest::of(&manifest).to_string();
+        let blobs = blobs.chain(stream::iter([(source.clone(), manifest)]));
+        let pieces = blobs.flat_map(|(digest, blob)| stream::iter(split_into_pieces(digest, blob.into())));
+        self.blobs().put(pieces.boxed()).await?;
+        Ok(source)
+    }
 }

@@ -12,7 +12,7 @@ use tonic::{
 
 use crate::v1::{
     GetRunRequest, blobs_client::BlobsClient, link_client::LinkClient, nodes_client::NodesClient,
-    reports_client::ReportsClient, runs_client::RunsClient, tokens_client::TokensClient,
+    reports_client::ReportsClient, runs_client::RunsClient, schedules_client::SchedulesClient, tokens_client::TokensClient,
 };
 
 /// Room for the largest run in one message.
@@ -120,6 +120,10 @@ impl Connection {
 
     pub fn nodes(&self) -> NodesClient<Transport> {
         NodesClient::new(self.transport()).max_decoding_message_size(MAX_ANSWER_BYTES)
+    }
+
+    pub fn schedules(&self) -> SchedulesClient<Transport> {
+        SchedulesClient::new(self.transport())
     }
 
     pub fn tokens(&self) -> TokensClient<Transport> {

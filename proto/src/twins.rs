@@ -141,6 +141,7 @@ twin_structs! {
     SinceLast { run: Option<Text>, differences: Vec<Twin>, kernels: Vec<Twin> }
     Difference {
         cell: Special, against: Text, kind: Number, check, test, figure, before, after, unit,
+        moved: Vec<Twin>,
     }
     Changes { project, git_ref, series, runs, changes: Vec<Twin>, findings: Vec<Twin> }
     SeriesChange {
@@ -195,6 +196,12 @@ twin_structs! {
     FleetGpu { gpu: Required<Twin>, state: Number, reason }
     Backlog { project, priority: Number, jobs, reason }
     Token { id, role: Number, name, created_at: Required<Special>, revoked_at: Option<Special> }
+
+    Timetable { schedules: Vec<Twin>, troubles }
+    ScheduledPlan {
+        project, plan, schedule, timezone, next_at: Option<Special>, fired_at: Option<Special>,
+        run: Option<Text>, result,
+    }
 }
 
 /// The fields that no general codec fits.

@@ -2,6 +2,7 @@
 
 use std::{
     ffi::OsStr,
+    io::Read,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -37,9 +38,18 @@ pub(crate) fn line(folder: &Path, arguments: &[&str]) -> Option<String> {
     Some(String::from_utf8(output(folder, arguments)?).ok()?.trim().to_owned())
 }
 
-pub(crate) fn output(folder: &Path, arguments: &[&str]) -> Option<Vec<u8>> {
-    let output = command(folder, arguments).stdin(Stdio::null()).output().ok();
-    output.filter(|output| output.status.success()).map(|output| output.stdout)
+fn output(folder: &Path, arguments: &[&str]) -> Option<Vec<u8>> {
+    at_most(folder, arguments, usize::MAX)
+}
+
+/// Stops reading one byte past `limit`.
+pub(crate) fn at_most(folder: &Path, arguments: &[&str], limit: usize) -> Option<Vec<u8>> {
+    let mut git = command(folder, arguments);
+    let mut git = git.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
+    let mut bytes = Vec::new();
+    let read = git.stdout.take()?.take((limit as u64).saturating_add(1)).read_to_end(&mut bytes);
+    let is_whole = git.wait().ok()?.success() && read.is_ok();
+    (is_whole || bytes.len() > limit).then_some(bytes)
 }
 
 pub(crate) fn command(folder: &Path, arguments: &[&str]) -> Command {

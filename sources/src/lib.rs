@@ -2,19 +2,27 @@
 //! And the archives in which build trees travel.
 
 pub mod archive;
+mod commits;
 mod git;
 mod history;
 mod manifest;
+mod mirror;
 mod snapshot;
+mod submodules;
 #[cfg(test)]
 mod tests;
+mod trees;
 
 use std::{io, path::PathBuf};
 
+pub use commits::Commits;
 pub use git::Head;
 pub use history::History;
 pub use manifest::{Digest, Manifest};
+pub use mirror::{Login, Mirror, Refs};
 pub use snapshot::Snapshot;
+pub use submodules::Exporter;
+pub use trees::Export;
 
 pub const MAX_FILE_BYTES: u64 = 256 << 20;
 pub const MAX_TOTAL_BYTES: u64 = 2 << 30;
@@ -46,6 +54,10 @@ pub enum Error {
     Escape(PathBuf),
     #[error("{0}")]
     History(String),
+    #[error("cannot fetch from {url}: {cause}")]
+    Fetch { url: String, cause: String },
+    #[error("the submodule `{path}` {trouble}")]
+    Submodule { path: String, trouble: String },
     #[error("not a valid snapshot: {0}")]
     Malformed(String),
 }

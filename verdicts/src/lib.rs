@@ -6,6 +6,7 @@
 
 mod bisect;
 mod blame;
+mod causes;
 mod compare;
 mod cure;
 mod gate;

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use kernelyard_dashboards::{junit, markdown};
 use kernelyard_matrix::{Gating, MatrixFile, Priority, RunId, Trust};
 use kernelyard_proto::{Numbered, v1};
-use kernelyard_sources::History;
+use kernelyard_sources::{Commits, History};
 use serde::Serialize;
 
 use super::{
@@ -88,11 +88,11 @@ async fn upload(
     base: &str,
 ) -> Result<v1::GateRequest, Failure> {
     let scratch = tempfile::tempdir()?;
-    let beside_file =
-        History::new(project.file.parent().unwrap_or(&project.folder), scratch.path());
-    let ancestors = beside_file.base_and_ancestors(base).map_err(Failure::bad_input)?;
-    let name = project.file.file_name().unwrap_or_default().to_string_lossy();
-    let base_file = beside_file.text(&ancestors[0], &name);
+    let commits = Commits(project.file.parent().unwrap_or(&project.folder));
+    let ancestors = commits.base_and_ancestors("HEAD", base).map_err(Failure::bad_input)?;
+    let name = format!("./{}", project.file.file_name().unwrap_or_default().display());
+    let base_file = commits.file(&ancestors[0], &name, MatrixFile::MAX_BYTES);
+    let base_file = base_file.and_then(|bytes| String::from_utf8(bytes).ok());
 
     let own_source = base_file.as_ref().and_then(|text| MatrixFile::parse(text).ok());
     let own_source =

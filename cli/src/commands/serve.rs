@@ -48,7 +48,7 @@ pub(super) async fn serve(arguments: Serve) -> Ending {
     let scheme = if identity.is_some() { "https" } else { "http" };
     terminal::print(format!("listening on {scheme}://{}\n", listener.local_addr()?))?;
     coordinator
-        .serve((listener, identity), routes, reading, stop)
+        .serve((listener, identity), (routes, Default::default()), reading, stop)
         .await
         .map_err(Failure::trouble)?;
     tracing::info!("stopped; runs go on at the next start");

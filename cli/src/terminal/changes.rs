@@ -2,7 +2,7 @@
 
 use console::style;
 use itertools::Itertools;
-use kernelyard_matrix::{ChangeFinding, Changes, Movement, SeriesChange};
+use kernelyard_matrix::{ChangeFinding, Changes, SeriesChange};
 
 use super::{columns, count, flags, paint, percent, plain, quantity};
 
@@ -68,7 +68,7 @@ fn finding(it: &ChangeFinding, mut own: Vec<&SeriesChange>, most: usize) -> Stri
     let cause = match &it.causes[..] {
         [] if own.iter().all(|it| it.cell.is_none()) => format!("  {span}"),
         [] => format!("  {span}, on the same source, toolchain, driver and node"),
-        causes => format!("  {span}: {}", causes.iter().map(movement).join("; ")),
+        causes => format!("  {span}: {}", causes.iter().join("; ")),
     };
     let more =
         (own.len() > most).then(|| format!("  and {} more, which --all lists\n", own.len() - most));
@@ -79,16 +79,4 @@ fn finding(it: &ChangeFinding, mut own: Vec<&SeriesChange>, most: usize) -> Stri
         columns(own.iter().take(most).map(row)),
         more.unwrap_or_default()
     )
-}
-
-fn movement(Movement { what, from, to }: &Movement) -> String {
-    let short = |commit: &str| {
-        let (id, rest) = commit.split_at(commit.find('+').unwrap_or(commit.len()));
-        format!("{id:.10}{rest}")
-    };
-    match what.as_str() {
-        "commit" => format!("commits {}..{}", short(from), short(to)),
-        "source" => "edits that no commit has".to_owned(),
-        _ => format!("{what} {from} → {to}"),
-    }
 }

@@ -2,6 +2,7 @@
 
 use console::style;
 use itertools::Itertools;
+use kernelyard_dashboards::moved;
 use kernelyard_matrix::{Difference, DifferenceKind, SinceLast};
 
 use super::{columns, kernels, paint, percent, plain, quantity, report::Report};
@@ -24,12 +25,13 @@ pub(super) fn section(report: &Report, since: &SinceLast) -> String {
             }
             _ => (it.against != last).then(|| format!("since run {}", it.against)),
         };
+        let moved = moved(it).map(|it| plain(&it));
         let kind = format!("  {}", paint(&it.kind.to_string()));
         vec![
             kind,
             report.cell(&it.cell),
             plain(&what),
-            figures.into_iter().chain(against).join(", "),
+            figures.into_iter().chain(against).chain(moved).join(", "),
         ]
     };
     let rows = report

@@ -5,6 +5,7 @@ mod agents;
 mod attempts;
 mod entries;
 mod jobs;
+mod ledger;
 mod nodes;
 mod queue;
 mod results;

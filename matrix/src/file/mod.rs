@@ -19,7 +19,8 @@ pub(crate) use self::defines::Definition;
 pub use self::problem::Problem;
 use self::{problem::Problems, value::Table};
 use crate::{
-    BadValue, Check, Cover, Priority, Require, Rule, Selector, axis,
+    BadValue, Check, Cover, Priority, Require, Rule, Schedule, Selector, axis,
+    event::Cue,
     settings::{DeviceCheck, Settings},
 };
 
@@ -68,6 +69,8 @@ pub(crate) struct PlanSettings {
     pub through: Option<Check>,
     pub require: Option<Require>,
     pub priority: Priority,
+    pub on: Option<Vec<Cue>>,
+    pub schedule: Option<Schedule>,
 }
 
 impl MatrixFile {

@@ -1,12 +1,15 @@
 //! Reading `[plans.NAME]`.
 
-use super::{MatrixFile, PlanSettings, value::Value};
-use crate::{Priority, spelling::word};
+use super::{MatrixFile, PlanSettings, value::{Table, Value}};
+use crate::{BadValue, Priority, Schedule, schedule, spelling::word};
 
 impl MatrixFile {
+    pub fn schedules(&self) -> impl Iterator<Item = (&str, &Schedule)> {
+        self.plans.iter().filter_map(|(name, plan)| Some((name.as_str(), plan.schedule.as_ref()?)))
+    }
+
     pub(super) fn read_plan(&self, plan: Value) -> PlanSettings {
         let settings = plan.fields(|table| {
-            table.unsupported(&["on", "schedule", "timezone"]);
             PlanSettings {
                 cover: table
                     .get("cover")
@@ -25,8 +28,24 @@ impl MatrixFile {
                         "nightly" => Priority::Low,
                         _ => Priority::Normal,
                     }),
+                on: table.get("on").map(|on| {
+                    on.items().into_iter().filter_map(|it| it.accept(it.text()?.parse())).collect()
+                }),
+                schedule: read_schedule(table),
             }
         });
         settings.unwrap_or_default()
     }
+}
+
+fn read_schedule(table: &mut Table) -> Option<Schedule> {
+    let [pattern, zone, skip] = ["schedule", "timezone", "skip_unchanged"].map(|it| table.get(it));
+    let Some(pattern) = pattern else {
+        let idle = zone.or(skip)?;
+        let cause = format!("`{}` does nothing without a schedule", idle.key());
+        return idle.refuse_key(BadValue::new(cause, "add `schedule = \"0 2 * * *\"`"));
+    };
+    let zone = zone.and_then(|it| it.accept(schedule::zone(it.text()?))).unwrap_or_default();
+    let skip = skip.and_then(Value::flag).unwrap_or_default();
+    pattern.accept(Schedule::new(pattern.text()?, zone, skip))
 }

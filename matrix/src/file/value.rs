@@ -23,7 +23,6 @@ pub(super) struct Value<'a> {
 pub(super) struct Table<'a> {
     entries: Vec<Value<'a>>,
     known: Vec<&'static str>,
-    unsupported: Vec<&'static str>,
     span: Range<usize>,
     problems: &'a Problems<'a>,
 }
@@ -233,7 +232,7 @@ impl<'a> Value<'a> {
 impl<'a> Table<'a> {
     pub(super) fn root(table: &'a DeTable<'a>, problems: &'a Problems<'a>) -> Self {
         let entries = table.iter().map(|(key, value)| Value { key, value, problems }).collect();
-        Self { entries, known: Vec::new(), unsupported: Vec::new(), span: 0..0, problems }
+        Self { entries, known: Vec::new(), span: 0..0, problems }
     }
 
     pub(super) fn get(&mut self, key: &'static str) -> Option<Value<'a>> {
@@ -270,17 +269,10 @@ impl<'a> Table<'a> {
         std::mem::take(&mut self.entries)
     }
 
-    /// Names keys that are reserved: ignoring one would run something else than the file says.
-    pub(super) fn unsupported(&mut self, keys: &[&'static str]) {
-        self.unsupported.extend(keys);
-    }
-
     pub(super) fn finish(self) {
         for entry in self.entries {
             let key = entry.key();
-            entry.refuse_key::<()>(if self.unsupported.contains(&key) {
-                unsupported(&format!("`{key}`"), "remove the key")
-            } else if TOP_KEYS.contains(&key)
+            entry.refuse_key::<()>(if TOP_KEYS.contains(&key)
                 || ["generator", "secrets", "needs", "same_node"].contains(&key)
             {
                 misplaced(key)
@@ -289,10 +281,6 @@ impl<'a> Table<'a> {
             });
         }
     }
-}
-
-pub(super) fn unsupported(what: &str, help: &str) -> BadValue {
-    BadValue::new(format!("this version of kernelyard does not support {what}"), help)
 }
 
 /// Keys of the top that are easily written after a `[table]`, which then takes them in.

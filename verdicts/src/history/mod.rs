@@ -1,6 +1,5 @@
 //! The steps in every series of a history, gathered into findings with what may have caused them.
 
-mod causes;
 mod series;
 mod steps;
 #[cfg(test)]
@@ -15,7 +14,8 @@ use itertools::{Either, Itertools};
 use kernelyard_matrix::{Better, ChangeFinding, Changes, Pace, RunLabel, SeriesChange, Threshold};
 
 pub use self::series::Chronicle;
-use self::{causes::Setting, series::Series, steps::Step};
+use self::{series::Series, steps::Step};
+use crate::causes::{self, Setting};
 
 /// A series with no noise at all would report its last digit.
 const LEAST_STEP: f64 = 1.001;

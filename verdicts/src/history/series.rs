@@ -7,7 +7,8 @@ use itertools::Itertools;
 use kernelyard_figures::{HistoryTable, Samples};
 use kernelyard_matrix::{Acceptance, Better, CellId, Outcome, Run, RunLabel, Selector};
 
-use super::{Accepted, History, causes::Setting};
+use super::{Accepted, History};
+use crate::causes::Setting;
 
 /// One figure of one cell, on one kind of hardware.
 #[derive(Default)]

@@ -12,7 +12,7 @@ use kernelyard_matrix::{
     CellResult, Check, Difference, DifferenceKind, Kernel, Outcome, Run, RunId, SinceLast,
 };
 
-use crate::kernels;
+use crate::{causes::Setting, kernels};
 
 /// How many earlier runs are worth giving. They tell the noise, and fill in for a narrowed run.
 pub const LOOK_BACK: usize = 20;
@@ -67,7 +67,14 @@ impl<'a> Seen<'a> {
 
     fn differs(self, kind: DifferenceKind, check: String, against: Self) -> Difference {
         let (cell, against) = (self.result.cell.id.clone(), against.id());
-        let (test, figure, before, after, unit) = Default::default();
-        Difference { cell, against, kind, check, test, figure, before, after, unit }
+        let (test, figure, before, after, unit, moved) = Default::default();
+        Difference { cell, against, kind, check, test, figure, before, after, unit, moved }
+    }
+
+    /// For a cell that has begun or ceased to fail.
+    fn turns(self, kind: DifferenceKind, check: String, against: Self) -> Difference {
+        let [before, after] =
+            [against, self].map(|it| Setting::new(&it.run.summary.origin, &it.result.facts, &[]));
+        Difference { moved: before.inputs_moved_to(&after), ..self.differs(kind, check, against) }
     }
 }

@@ -74,14 +74,14 @@ fn of_cell(now: Seen, past: &[Seen]) -> Option<Difference> {
         })?;
         let is_new =
             last.result.failure().is_none() || outcome(last, &title) == Some(Outcome::Passed);
-        return is_new.then(|| now.differs(DifferenceKind::NewlyFailing, title, last));
+        return is_new.then(|| now.turns(DifferenceKind::NewlyFailing, title, last));
     }
     // One that was only built may have left a failure as it was.
     let last = telling
         .find(|it| it.result.outcome == now.result.outcome || it.result.failure().is_some())?;
     let title = last.result.failure()?.title();
     (outcome(now, &title) == Some(Outcome::Passed))
-        .then(|| now.differs(DifferenceKind::Fixed, title, last))
+        .then(|| now.turns(DifferenceKind::Fixed, title, last))
 }
 
 /// Each that has run, and whether it failed.

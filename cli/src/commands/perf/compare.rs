@@ -7,7 +7,7 @@ use kernelyard_proto::{
     Numbered,
     v1::{self, compare_request::Sides},
 };
-use kernelyard_sources::History;
+use kernelyard_sources::{Commits, History};
 
 use super::files;
 use crate::{
@@ -106,7 +106,7 @@ async fn upload(
 ) -> Result<v1::TwoSources, Failure> {
     let scratch = tempfile::tempdir()?;
     let mut history = History::new(&project.source, scratch.path());
-    let commit = history.commit(base).map_err(Failure::bad_input)?;
+    let commit = Commits(&project.source).commit(base).map_err(Failure::bad_input)?;
     let base = project::send_commit(&session.connection, &mut history, commit).await?;
     let head = project.upload(&session.connection, session.folders.clone()).await?;
     let (base, head) = (Some(base.into()), Some(head.into()));

@@ -1,4 +1,4 @@
-//! What a figure was measured under, and what of that has moved between two runs.
+//! What a result came about under, and what of that has moved between two runs.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use itertools::Itertools;
 use kernelyard_matrix::{Facts, Measurement, Movement, Origin};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Setting {
+pub(crate) struct Setting {
     source: String,
     commit: String,
     /// The toolkit, the compiler, CMake and the driver.
@@ -18,7 +18,7 @@ pub(super) struct Setting {
 }
 
 impl Setting {
-    pub(super) fn new(origin: &Origin, facts: &Facts, figures: &[Measurement]) -> Self {
+    pub(crate) fn new(origin: &Origin, facts: &Facts, figures: &[Measurement]) -> Self {
         let conditions = figures.iter().map(|figure| &figure.conditions);
         let driver = conditions.clone().find_map(|it| it.driver.clone());
         let mut versions = facts.tools.clone();
@@ -36,6 +36,12 @@ impl Setting {
             node: facts.node.clone().unwrap_or_default(),
             throttling: if throttling.is_empty() { "none".to_owned() } else { throttling },
         }
+    }
+
+    /// Leaves out where it ran, which changes all the time.
+    pub(crate) fn inputs_moved_to(&self, after: &Self) -> Vec<Movement> {
+        let Self { node, gpu, throttling, .. } = self.clone();
+        self.movements_to(&Self { node, gpu, throttling, ..after.clone() })
     }
 
     fn movements_to(&self, after: &Self) -> Vec<Movement> {
@@ -72,7 +78,7 @@ impl Setting {
 
 /// What has moved for every pair; or only if that is nothing, what has for any.
 /// The pairs that lie closest come first, and it is their commits that are named.
-pub(super) fn between<'a>(pairs: impl Iterator<Item = [&'a Setting; 2]>) -> Vec<Movement> {
+pub(crate) fn between<'a>(pairs: impl Iterator<Item = [&'a Setting; 2]>) -> Vec<Movement> {
     let each = pairs.map(|[before, after]| before.movements_to(after)).collect_vec();
     let is_shared =
         |it: &&Movement| each.iter().all(|own| own.iter().any(|own| own.what == it.what));

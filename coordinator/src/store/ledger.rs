@@ -1,0 +1,101 @@
+//! Hooks, watches and posts. What they hold is the business of whoever keeps them.
+
+use jiff::Timestamp;
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{
+    Result, Tx,
+    sql::{Columns, json, values},
+};
+
+impl Tx {
+    /// Returns whether it is new.
+    pub(crate) async fn insert_delivery(
+        &mut self,
+        (project, id): (&str, &str),
+        subject: &impl Serialize,
+        now: Timestamp,
+    ) -> Result<bool> {
+        let insert = "INSERT INTO deliveries (project, id, subject, received_at) VALUES ($1, $2, $3, $4)
+                      ON CONFLICT DO NOTHING";
+        Ok(self.change(insert, values![project, id, json(subject), now]).await? > 0)
+    }
+
+    pub(crate) async fn forget_deliveries(&mut self, before: Timestamp) -> Result<()> {
+        self.execute("DELETE FROM deliveries WHERE received_at < $1", values![before]).await
+    }
+
+    pub(crate) async fn open_deliveries<S: DeserializeOwned>(
+        &mut self,
+        project: &str,
+    ) -> Result<Vec<(String, S)>> {
+        let open = "SELECT * FROM deliveries WHERE project = $1 AND subject IS NOT NULL";
+        self.all(open, values![project], |row| Ok((row.get("id")?, row.json("subject")?))).await
+    }
+
+    pub(crate) async fn close_delivery(&mut self, project: &str, id: &str) -> Result<()> {
+        let close = "UPDATE deliveries SET subject = NULL WHERE project = $1 AND id = $2";
+        self.execute(close, values![project, id]).await
+    }
+
+    /// By name, each with its revision.
+    pub(crate) async fn watches<T: DeserializeOwned>(
+        &mut self,
+        project: &str,
+        kind: &str,
+    ) -> Result<Vec<(String, (T, String))>> {
+        let all = "SELECT * FROM watches WHERE project = $1 AND kind = $2";
+        self.all(all, values![project, kind], |row| {
+            Ok((row.get("name")?, (row.json("state")?, row.get("revision")?)))
+        })
+        .await
+    }
+
+    /// Returns the revision that it had.
+    pub(crate) async fn delete_watch(
+        &mut self,
+        [project, kind, name]: [&str; 3],
+    ) -> Result<Option<String>> {
+        let delete =
+            "DELETE FROM watches WHERE project = $1 AND kind = $2 AND name = $3 RETURNING revision";
+        self.maybe(delete, values![project, kind, name], |row| row.get("revision")).await
+    }
+
+    pub(crate) async fn insert_watch(
+        &mut self,
+        [project, kind, name]: [&str; 3],
+        state: &impl Serialize,
+        revision: &str,
+    ) -> Result<()> {
+        let insert =
+            "INSERT INTO watches (project, kind, name, state, revision) VALUES ($1, $2, $3, $4, $5)";
+        self.execute(insert, values![project, kind, name, json(state), revision]).await
+    }
+
+    pub(crate) async fn put_post(
+        &mut self,
+        project: &str,
+        place: &str,
+        post: &impl Serialize,
+    ) -> Result<()> {
+        let put = "INSERT INTO posts (project, place, id, post)
+                   VALUES ($1, $2, (SELECT coalesce(max(id), 0) + 1 FROM posts), $3)
+                   ON CONFLICT (project, place) DO UPDATE SET id = excluded.id, post = excluded.post";
+        self.execute(put, values![project, place, json(post)]).await
+    }
+
+    /// The oldest first.
+    pub(crate) async fn post_ids(&mut self, project: &str) -> Result<Vec<i64>> {
+        let ids = "SELECT id FROM posts WHERE project = $1 ORDER BY id";
+        self.all(ids, values![project], |row| row.get("id")).await
+    }
+
+    pub(crate) async fn post<P: DeserializeOwned>(&mut self, project: &str, id: i64) -> Result<Option<P>> {
+        let post = "SELECT post FROM posts WHERE project = $1 AND id = $2";
+        self.maybe(post, values![project, id], |row| row.json("post")).await
+    }
+
+    pub(crate) async fn delete_post(&mut self, project: &str, id: i64) -> Result<()> {
+        self.execute("DELETE FROM posts WHERE project = $1 AND id = $2", values![project, id]).await
+    }
+}

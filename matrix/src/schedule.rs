@@ -1,0 +1,119 @@
+//! When a plan runs by itself. Serialised, a [`Timetable`] is the output of `schedules --json`.
+
+use std::collections::BTreeMap;
+
+use chrono::DateTime;
+use chrono_tz::{TZ_VARIANTS, Tz};
+use croner::{
+    Cron,
+    parser::{CronParser, FixedTimeRule},
+};
+use itertools::Itertools;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{BadValue, RunId, spelling::nearest};
+
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    /// The five fields, as the file has them.
+    pub pattern: String,
+    /// Whether to leave out a firing that would run just what the last did.
+    pub skip_unchanged: bool,
+    cron: Cron,
+    zone: Tz,
+}
+
+impl Schedule {
+    pub(crate) fn new(pattern: &str, zone: Tz, skip_unchanged: bool) -> Result<Self, BadValue> {
+        let bad = |why: &str| {
+            BadValue::new(
+                format!("`{pattern}` is no schedule: {}", why.trim_end_matches('.')),
+                "give the minute, hour, day, month and weekday, as in \"0 2 * * *\", or \"@daily\"",
+            )
+        };
+        // A sixth is the second to some, and the year to others.
+        let fields = pattern.split_whitespace().collect_vec();
+        if fields.len() != 5 && !matches!(fields[..], [word] if word.starts_with('@')) {
+            return Err(bad("it must have five fields"));
+        }
+        let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard);
+        let pattern = fields.join(" ");
+        let cron = parser.sloppy_ranges(true).build().parse(&pattern);
+        let cron = cron.map_err(|error| bad(&error.to_string()))?;
+        let schedule = Self { pattern, skip_unchanged, cron, zone };
+        schedule.next_after(Timestamp::UNIX_EPOCH).ok_or_else(|| bad("there is no such day"))?;
+        Ok(schedule)
+    }
+
+    pub fn timezone(&self) -> &'static str {
+        self.zone.name()
+    }
+
+    /// A time of day that the clocks skip comes when they do, and one that they repeat comes once.
+    pub fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
+        let time = DateTime::from_timestamp(time.as_second(), 0)?.with_timezone(&self.zone);
+        Timestamp::from_second(self.cron.find_next_occurrence(&time, false).ok()?.timestamp()).ok()
+    }
+}
+
+pub(crate) fn zone(name: &str) -> Result<Tz, BadValue> {
+    let spelt = name.trim().replace(' ', "_");
+    TZ_VARIANTS.into_iter().find(|zone| zone.name().eq_ignore_ascii_case(&spelt)).ok_or_else(|| {
+        let like = nearest(&spelt, TZ_VARIANTS.iter().map(|zone| zone.name()));
+        let help = format!("name one of the IANA's, as in \"{}\"", like.unwrap_or("Europe/Berlin"));
+        BadValue::new(format!("unknown time zone `{name}`"), help)
+    })
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Timetable {
+    pub schedules: Vec<ScheduledPlan>,
+    /// By project: why its repository or its file could not be read just now.
+    pub troubles: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct ScheduledPlan {
+    pub project: String,
+    pub plan: String,
+    pub schedule: String,
+    pub timezone: String,
+    /// It is past while the last firing's run has not ended.
+    pub next_at: Option<Timestamp>,
+    pub fired_at: Option<Timestamp>,
+    /// The last run that it has started.
+    pub run: Option<RunId>,
+    /// What has come of the last firing.
+    pub result: Option<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn firings(pattern: &str, from: &str) -> Vec<String> {
+        let schedule = Schedule::new(pattern, zone("europe/berlin").unwrap(), false).unwrap();
+        let times = std::iter::successors(from.parse().ok(), |&it| schedule.next_after(it));
+        times.skip(1).take(3).map(|it| it.strftime("%d %H:%M").to_string()).collect()
+    }
+
+    #[test]
+    fn a_time_that_the_clocks_skip_or_repeat_comes_once() {
+        assert_eq!(firings("30 2 * * *", "2027-03-27T00:00Z"), ["27 01:30", "28 01:00", "29 00:30"]);
+        assert_eq!(firings("30 2 * * *", "2027-10-30T00:00Z"), ["30 00:30", "31 00:30", "01 01:30"]);
+        assert_eq!(firings("30 2,14 * * *", "2027-10-31T00:00Z"), ["31 00:30", "31 13:30", "01 01:30"]);
+        assert_eq!(firings("@hourly", "2027-10-30T23:30Z"), ["31 00:00", "31 01:00", "31 02:00"]);
+        // As after a restart within the hour that is repeated.
+        assert_eq!(firings("30 2 * * *", "2027-10-31T01:10Z")[0], "01 01:30");
+    }
+
+    #[test]
+    fn a_slip_is_named() {
+        let why = |pattern| Schedule::new(pattern, Tz::UTC, false).unwrap_err().cause;
+        assert!(why("0 0 2 * * *").ends_with("five fields") && why("2am").ends_with("five fields"));
+        assert!(why("0 2 30 2 *").ends_with("no such day"));
+        assert!(why("0 24 * * *").starts_with("`0 24 * * *` is no schedule"));
+        assert!(zone("America/New Yrok").unwrap_err().help.contains("America/New_York"));
+    }
+}
