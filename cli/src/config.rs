@@ -10,7 +10,9 @@ use std::{
 };
 
 use kernelyard_matrix::is_secret_name;
+use kernelyard_triggers::web_address;
 use serde::{Deserialize, Deserializer, de::Error};
+use url::Url;
 
 use crate::{
     arguments::{Serve, State},
@@ -36,6 +38,10 @@ pub(crate) struct Config {
     pub patience: Option<Duration>,
     #[serde(deserialize_with = "time")]
     pub lease: Option<Duration>,
+    /// Where people reach it, for links.
+    #[serde(deserialize_with = "web_address")]
+    pub url: Option<Url>,
+    pub projects: BTreeMap<String, kernelyard_triggers::Settings>,
     secrets: BTreeMap<String, toml::Value>,
 }
 
@@ -100,6 +106,7 @@ impl Config {
             "public",
             "patience",
             "lease",
+            "url",
         ];
         match keys.iter().find(|&&key| config.secrets.contains_key(key)) {
             Some(key) => Err(bad(format!("`{key}` is no secret; move it above [secrets]"))),

@@ -13,7 +13,7 @@ use kernelyard_sources::{Export, History, Snapshot};
 
 use crate::{arguments::Cells, failure::Failure, terminal};
 
-pub(crate) const FILE: &str = "kernelyard.toml";
+pub(crate) const FILE: &str = MatrixFile::NAME;
 
 pub(crate) struct Project {
     pub name: String,

@@ -57,9 +57,9 @@ impl Ledger {
         Ok(tx.commit().await?)
     }
 
-    /// The ids of the posts that wait, the oldest first.
-    pub async fn outbox(&self) -> Result<Vec<i64>, Error> {
-        Ok(self.store.read().await?.post_ids(&self.project).await?)
+    /// The id and the place of each post that waits, the oldest first.
+    pub async fn outbox(&self) -> Result<Vec<(i64, String)>, Error> {
+        Ok(self.store.read().await?.posts(&self.project).await?)
     }
 
     /// Nothing, if a newer one has taken its place.
@@ -109,7 +109,8 @@ impl<T: Serialize + DeserializeOwned> Shelf<T> {
         changes: Vec<(String, Option<T>)>,
         posts: &[(String, impl Serialize)],
     ) -> Result<(), Error> {
-        let (Ledger { store, project }, revision) = (&self.ledger, uuid::Uuid::new_v4().to_string());
+        let (Ledger { store, project }, revision) =
+            (&self.ledger, uuid::Uuid::new_v4().to_string());
         let mut tx = store.write().await?;
         for (name, state) in &changes {
             let key = [project, self.kind, name];

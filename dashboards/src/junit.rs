@@ -9,7 +9,7 @@ use quick_xml::{
     events::{BytesDecl, BytesText, Event},
 };
 
-use crate::{axes_of, slowdown};
+use crate::phrases::{axes_of, slowdown};
 
 struct Case {
     name: String,

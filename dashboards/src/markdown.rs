@@ -1,35 +1,40 @@
-//! A gate's verdict, for a job's summary or a comment.
+//! A run's verdict, for a job's summary or a comment.
 //!
 //! All that comes from a project is set as code, where it is no markup and mentions nobody.
 
 use itertools::Itertools;
-use kernelyard_matrix::{Effect, GateVerdict, GatedCell, Gating, RunSummary};
+use kernelyard_matrix::{Effect, GateVerdict, GatedCell, Gating, RunId, RunSummary};
 
-use crate::{axes_of, slowdown, tally, undecided};
+use crate::{
+    Site,
+    phrases::{axes_of, one_line, short, slowdown, tally, undecided},
+};
 
 /// A forge takes comments of up to 65,535 characters.
-const MOST_BYTES: usize = 60_000;
+pub(crate) const MOST_BYTES: usize = 60_000;
 const MOST_ITEMS: usize = 20;
-const MOST_WIDTH: usize = 300;
 
 pub fn gate(run: &RunSummary, gating: &Gating) -> String {
+    gate_within(MOST_BYTES, &Site::default(), run, gating)
+}
+
+/// It stops between two sections, since half a code span would be markup again.
+pub(crate) fn gate_within(room: usize, site: &Site, run: &RunSummary, gating: &Gating) -> String {
     let verdict = match gating.verdict {
         Some(GateVerdict::Pass) => "✅ Pass",
         Some(GateVerdict::Block) => "❌ Blocked",
         Some(GateVerdict::Error) => "⚠️ No verdict",
         None => "⏳ Running",
     };
-    let base = gating
-        .base
-        .commit
-        .iter()
-        .map(|it| format!(" against {}", code(&format!("{it:.10}"))))
-        .join("");
+    let base = gating.base.commit.iter().map(|it| format!(" against {}", code(short(it)))).join("");
+    let plan = run.plan.iter().map(|plan| format!(", plan {},", code(plan))).join("");
+    let name = format!("run {}", run.id);
+    let name = site.run(run.id).map_or(name.clone(), |url| format!("[{name}](<{url}>)"));
+    let counts = Some(tally(gating)).filter(|it| !it.is_empty());
     let head = format!(
-        "## kernelyard: {verdict}\n\n{} run {}{base}: {}.\n",
+        "## kernelyard: {verdict}\n\n{}{plan} {name}{base}{}.\n",
         code(&run.project),
-        run.id,
-        tally(gating)
+        counts.map(|counts| format!(": {counts}")).unwrap_or_default()
     );
     let notes = gating.notes.iter().map(|note| format!("> {}\n", code(note)));
 
@@ -71,11 +76,13 @@ pub fn gate(run: &RunSummary, gating: &Gating) -> String {
 
     let alike = with(Effect::New)
         .into_group_map_by(|it| (&it.reason, it.diagnosis.as_ref().map(|it| &it.summary)));
-    let failures =
-        alike.into_iter().sorted_by_key(|(how, _)| *how).map(|(_, cells)| failure(run, &cells));
+    let failures = alike
+        .into_iter()
+        .sorted_by_key(|(how, _)| *how)
+        .map(|(_, cells)| failure(site, run.id, &cells));
     let mut page = head;
     for section in notes.chain(failures.take(MOST_ITEMS)).chain(lists.into_iter().flatten()) {
-        if page.len() + section.len() > MOST_BYTES {
+        if page.len() + section.len() > room {
             return page + &format!("\nThere is more: `kernelyard show {}`\n", run.id);
         }
         page += &format!("\n{section}");
@@ -83,7 +90,7 @@ pub fn gate(run: &RunSummary, gating: &Gating) -> String {
     page
 }
 
-fn failure(run: &RunSummary, cells: &[&GatedCell]) -> String {
+fn failure(site: &Site, run: RunId, cells: &[&GatedCell]) -> String {
     let mut lines =
         vec![format!("### New: {}\n", code(cells[0].reason.as_deref().unwrap_or_default()))];
     if let Some(diagnosis) = &cells[0].diagnosis {
@@ -92,8 +99,10 @@ fn failure(run: &RunSummary, cells: &[&GatedCell]) -> String {
         lines.extend(diagnosis.evidence.iter().map(|line| format!("    {}", one_line(line))));
         lines.extend(diagnosis.remedy.iter().map(|remedy| format!("\nRemedy: {}", code(remedy))));
     }
-    let place = |it: &&GatedCell| {
-        format!("{}: `kernelyard logs {} {}`", code(&it.cell.to_string()), run.id, it.cell.id)
+    let place = |GatedCell { cell, .. }: &&GatedCell| {
+        let link = site.cell(run, &cell.id).map(|url| format!("[log](<{url}>), "));
+        let link = link.unwrap_or_default();
+        format!("{}: {link}`kernelyard logs {run} {}`", code(&cell.to_string()), cell.id)
     };
     format!("{}\n\nIn:\n\n{}", lines.join("\n").trim_end(), items(cells.iter().map(place)))
 }
@@ -109,13 +118,8 @@ fn items(mut entries: impl Iterator<Item = String>) -> String {
     first.into_iter().chain(more).map(|it| format!("- {it}\n")).collect()
 }
 
-fn one_line(text: &str) -> String {
-    let line = text.replace(char::is_control, " ");
-    if line.chars().count() > MOST_WIDTH { format!("{line:.MOST_WIDTH$}…") } else { line }
-}
-
 /// A span ends at the first run of as many backticks as it began with.
-fn code(text: &str) -> String {
+pub(crate) fn code(text: &str) -> String {
     let text = one_line(text);
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let (fence, pad) =

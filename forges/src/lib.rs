@@ -67,17 +67,11 @@ pub struct Forge {
 impl Forge {
     /// `repository` is the http(s) clone or web URL. The API's root follows from it, unless `api`
     /// gives it.
-    #[expect(clippy::needless_pass_by_value, reason = "the caller should keep no copy of a token")]
-    pub fn new(
-        kind: Kind,
-        repository: &Url,
-        api: Option<Url>,
-        token: String,
-    ) -> Result<Self, Error> {
+    pub fn new(kind: Kind, repository: &Url, api: Option<Url>, token: &str) -> Result<Self, Error> {
         Ok(Self {
             kind,
             address: Address::new(kind, repository, api)?,
-            api: Api::new(kind, &token)?,
+            api: Api::new(kind, token)?,
             own_id: OnceCell::new(),
         })
     }

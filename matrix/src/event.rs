@@ -27,6 +27,11 @@ pub(crate) enum Cue {
 }
 
 impl Cue {
+    /// Whether a merge waits for it.
+    pub(crate) fn is_awaited(&self) -> bool {
+        matches!(self, Self::PullRequest | Self::Label(_) | Self::MergeQueue)
+    }
+
     fn is_given_by(&self, event: Event) -> bool {
         match (self, event) {
             (Self::PullRequest, Event::PullRequest { .. })
@@ -46,7 +51,8 @@ impl FromStr for Cue {
     type Err = BadValue;
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
-        let (kind, name) = text.split_once(':').map_or((text, None), |it| (it.0, Some(it.1.trim())));
+        let (kind, name) =
+            text.split_once(':').map_or((text, None), |it| (it.0, Some(it.1.trim())));
         let pattern = || {
             name.map(Pattern::new).transpose().map_err(|error| {
                 let cause = format!("`{text}` has no valid pattern: {}", error.msg);
@@ -65,7 +71,8 @@ impl FromStr for Cue {
             ("push", _) => Ok(Self::Push(pattern()?)),
             ("tag", _) => Ok(Self::Tag(pattern()?)),
             _ => {
-                let known = ["pull-request", "merge-queue", "push", "push:BRANCH", "tag", "label:NAME"];
+                let known =
+                    ["pull-request", "merge-queue", "push", "push:BRANCH", "tag", "label:NAME"];
                 Err(BadValue::unknown("event", text, known))
             }
         }
@@ -75,16 +82,20 @@ impl FromStr for Cue {
 impl MatrixFile {
     /// The plans that `event` starts. `None` is the one plan of a file without `[plans]`.
     pub fn plans_on(&self, event: Event) -> Vec<Option<&str>> {
-        let cued = self.plans.iter().filter(|(_, plan)| {
-            plan.on.iter().flatten().any(|cue| cue.is_given_by(event))
-        });
+        let cued = self
+            .plans
+            .iter()
+            .filter(|(_, plan)| plan.on.iter().flatten().any(|cue| cue.is_given_by(event)));
         let cued = cued.map(|(name, _)| Some(name.as_str())).collect_vec();
         match event {
             // A queue waits for the status that its pull requests had.
-            Event::MergeQueue if cued.is_empty() => self.plans_on(Event::PullRequest { labels: &[] }),
+            Event::MergeQueue if cued.is_empty() => {
+                self.plans_on(Event::PullRequest { labels: &[] })
+            }
             Event::PullRequest { .. } if self.plans.is_empty() => vec![None],
             Event::PullRequest { .. } if !self.names_a_gate() => {
-                let idle = self.plans.iter().find(|(_, it)| it.on.is_none() && it.schedule.is_none());
+                let idle =
+                    self.plans.iter().find(|(_, it)| it.on.is_none() && it.schedule.is_none());
                 idle.map(|(name, _)| Some(name.as_str())).into_iter().chain(cued).collect()
             }
             _ => cued,
@@ -102,7 +113,12 @@ mod tests {
     use super::*;
 
     fn started(file: &str, event: Event) -> String {
-        MatrixFile::parse(file).unwrap().plans_on(event).iter().map(|it| it.unwrap_or("-")).join(" ")
+        MatrixFile::parse(file)
+            .unwrap()
+            .plans_on(event)
+            .iter()
+            .map(|it| it.unwrap_or("-"))
+            .join(" ")
     }
 
     const PULL: Event = Event::PullRequest { labels: &[] };
@@ -115,15 +131,25 @@ mod tests {
             plans.release.on = ['push:release/*', 'merge_group']";
         let push = |branch, is_default| started(file, Event::Push { branch, is_default });
         assert_eq!(started(file, PULL), "pr");
-        assert_eq!(started(file, Event::PullRequest { labels: &["full matrix".into()] }), "pr wide");
+        assert_eq!(
+            started(file, Event::PullRequest { labels: &["full matrix".into()] }),
+            "pr wide"
+        );
         assert_eq!(started(file, Event::MergeQueue), "release");
-        assert_eq!([push("main", true), push("release/1", false), push("x", false)], ["wide", "release", ""]);
-        assert_eq!([started(file, Event::Tag("v1")), started(file, Event::Tag("old"))], ["wide", ""]);
+        assert_eq!(
+            [push("main", true), push("release/1", false), push("x", false)],
+            ["wide", "release", ""]
+        );
+        assert_eq!(
+            [started(file, Event::Tag("v1")), started(file, Event::Tag("old"))],
+            ["wide", ""]
+        );
     }
 
     #[test]
     fn the_first_plan_with_nothing_else_to_do_is_the_gate_unless_another_is_named() {
-        let file = "plans.nightly.schedule = '@daily'\nplans.main.on = 'push'\nplans.a = {}\nplans.b = {}";
+        let file =
+            "plans.nightly.schedule = '@daily'\nplans.main.on = 'push'\nplans.a = {}\nplans.b = {}";
         assert_eq!([started(file, PULL), started(file, Event::MergeQueue)], ["a", "a"]);
         assert_eq!(started("", PULL), "-");
         assert_eq!(started("plans.by-hand.on = []", PULL), "");
@@ -132,7 +158,12 @@ mod tests {
     #[test]
     fn a_slip_is_named() {
         let why = |text: &str| text.parse::<Cue>().unwrap_err().to_string();
-        assert_eq!(why("pull-requests"), "unknown event `pull-requests`; did you mean `pull-request`?");
-        assert!(why("label").contains("lacks a name") && why("push:[").contains("no valid pattern"));
+        assert_eq!(
+            why("pull-requests"),
+            "unknown event `pull-requests`; did you mean `pull-request`?"
+        );
+        assert!(
+            why("label").contains("lacks a name") && why("push:[").contains("no valid pattern")
+        );
     }
 }

@@ -7,7 +7,10 @@ use futures::{Stream, StreamExt, TryStreamExt, stream};
 use kernelyard_sources::{Digest, Manifest};
 use tonic::{Status, Streaming};
 
-use crate::{Connection, v1::{BlobPiece, Digests}};
+use crate::{
+    Connection,
+    v1::{BlobPiece, Digests},
+};
 
 pub const PIECE_BYTES: usize = 1 << 20;
 
@@ -58,7 +61,8 @@ impl Connection {
         let manifest = manifest.encode();
         let source = Digest::of(&manifest).to_string();
         let blobs = blobs.chain(stream::iter([(source.clone(), manifest)]));
-        let pieces = blobs.flat_map(|(digest, blob)| stream::iter(split_into_pieces(digest, blob.into())));
+        let pieces =
+            blobs.flat_map(|(digest, blob)| stream::iter(split_into_pieces(digest, blob.into())));
         self.blobs().put(pieces.boxed()).await?;
         Ok(source)
     }

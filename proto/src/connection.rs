@@ -12,7 +12,8 @@ use tonic::{
 
 use crate::v1::{
     GetRunRequest, blobs_client::BlobsClient, link_client::LinkClient, nodes_client::NodesClient,
-    reports_client::ReportsClient, runs_client::RunsClient, schedules_client::SchedulesClient, tokens_client::TokensClient,
+    reports_client::ReportsClient, runs_client::RunsClient, schedules_client::SchedulesClient,
+    tokens_client::TokensClient,
 };
 
 /// Room for the largest run in one message.

@@ -28,8 +28,7 @@ impl Commits<'_> {
             ))
         })?;
         let most = format!("--max-count={MAX_COMMITS}");
-        let all =
-            git::line(self.0, &["rev-list", "--topo-order", &most, &base]).unwrap_or(base);
+        let all = git::line(self.0, &["rev-list", "--topo-order", &most, &base]).unwrap_or(base);
         Ok(all.lines().map(str::to_owned).collect())
     }
 
@@ -51,9 +50,8 @@ impl Commits<'_> {
             )));
         }
         let range = format!("{older}..{newer}");
-        let list = |how| {
-            git::line(self.0, &["rev-list", how, "--reverse", &range]).unwrap_or_default()
-        };
+        let list =
+            |how| git::line(self.0, &["rev-list", how, "--reverse", &range]).unwrap_or_default();
         // If the older was merged in from the side, what came before that merge does not have it.
         let (line, heirs) = (list("--first-parent"), list("--ancestry-path"));
         let heirs: HashSet<_> = heirs.lines().collect();

@@ -45,7 +45,8 @@ fn output(folder: &Path, arguments: &[&str]) -> Option<Vec<u8>> {
 /// Stops reading one byte past `limit`.
 pub(crate) fn at_most(folder: &Path, arguments: &[&str], limit: usize) -> Option<Vec<u8>> {
     let mut git = command(folder, arguments);
-    let mut git = git.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
+    let mut git =
+        git.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
     let mut bytes = Vec::new();
     let read = git.stdout.take()?.take((limit as u64).saturating_add(1)).read_to_end(&mut bytes);
     let is_whole = git.wait().ok()?.success() && read.is_ok();

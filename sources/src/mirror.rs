@@ -13,8 +13,7 @@ use url::Url;
 use crate::{Commits, Digest, Error, git};
 
 /// The password never shows on a command line, and git asks for it only for the repository's own host.
-const HELPER: &str =
-    r#"!f() { printf 'username=%s\npassword=%s\n' "$KERNELYARD_GIT_USER" "$KERNELYARD_GIT_PASSWORD"; }; f"#;
+const HELPER: &str = r#"!f() { printf 'username=%s\npassword=%s\n' "$KERNELYARD_GIT_USER" "$KERNELYARD_GIT_PASSWORD"; }; f"#;
 
 const SETTINGS: [(&str, &str); 4] = [
     // A server that falls silent is given up.
@@ -60,9 +59,12 @@ impl Mirror {
     }
 
     pub fn list(&self) -> Result<Refs, Error> {
-        let wanted = ["ls-remote", "--symref", self.url.as_str(), "HEAD", "refs/heads/*", "refs/tags/*"];
+        let wanted =
+            ["ls-remote", "--symref", self.url.as_str(), "HEAD", "refs/heads/*", "refs/tags/*"];
         let mut refs = Refs::default();
-        for (target, name) in self.git(&self.url, &wanted)?.lines().flat_map(|it| it.split_once('\t')) {
+        for (target, name) in
+            self.git(&self.url, &wanted)?.lines().flat_map(|it| it.split_once('\t'))
+        {
             match target.strip_prefix("ref: ") {
                 Some(branch) if name == "HEAD" => refs.head = Some(branch.to_owned()),
                 // An annotated tag is followed by its commit.
@@ -87,14 +89,18 @@ impl Mirror {
         let _turn = self.fetching.lock();
         // Under a name of our own, `a` and `a/b` cannot clash.
         let refspec = format!("+{name}:refs/kept/{}", Digest::of(name.as_bytes()));
-        self.git(url, &["fetch", "--quiet", "--no-tags", "--end-of-options", url.as_str(), &refspec])?;
+        self.git(
+            url,
+            &["fetch", "--quiet", "--no-tags", "--end-of-options", url.as_str(), &refspec],
+        )?;
         let moved = || failure(url, &format!("{name} does not lead to the commit {commit}"));
         self.has(commit).then_some(()).ok_or_else(moved)
     }
 
     /// With all that it needs, which a fetch that was cut off may not have brought.
     fn has(&self, commit: &str) -> bool {
-        let check = ["rev-list", "--objects", "--quiet", &format!("{commit}^{{commit}}"), "--not", "--all"];
+        let check =
+            ["rev-list", "--objects", "--quiet", &format!("{commit}^{{commit}}"), "--not", "--all"];
         commit.bytes().all(|it| it.is_ascii_hexdigit()) && git::line(&self.path, &check).is_some()
     }
 
@@ -110,13 +116,15 @@ impl Mirror {
         }
         git.env("GIT_CONFIG_COUNT", settings.len().to_string());
         for (at, (key, value)) in settings.into_iter().enumerate() {
-            git.env(format!("GIT_CONFIG_KEY_{at}"), key).env(format!("GIT_CONFIG_VALUE_{at}"), value);
+            git.env(format!("GIT_CONFIG_KEY_{at}"), key)
+                .env(format!("GIT_CONFIG_VALUE_{at}"), value);
         }
         // No submodule is to reach this machine's files or keys, unless the repository itself does.
         git.env("GIT_ALLOW_PROTOCOL", format!("https:{}", self.url.scheme()));
         let output = git.env("GIT_TERMINAL_PROMPT", "0").stdin(Stdio::null()).output();
         let output = output.map_err(|error| failure(url, &format!("cannot run git: {error}")))?;
-        let [said, complaint] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+        let [said, complaint] =
+            [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
         if output.status.success() { Ok(said.into_owned()) } else { Err(failure(url, &complaint)) }
     }
 }

@@ -72,7 +72,9 @@ impl<'a> Exporter<'a> {
     fn fetch(&mut self, module: &Submodule, parent: &Url, address: &str) -> Result<Url, String> {
         let url = resolve(parent, address).ok_or_else(|| format!("has no URL: `{address}`"))?;
         if self.is_confined && !self.places.contains(&url) {
-            return Err(format!("comes from {url}, which the base does not use; a fork cannot add that"));
+            return Err(format!(
+                "comes from {url}, which the base does not use; a fork cannot add that"
+            ));
         }
         self.places.insert(url.clone());
         let fetched = self.mirror.fetch_from(&url, &module.commit, &module.commit);
@@ -81,7 +83,8 @@ impl<'a> Exporter<'a> {
 
     /// What `.gitmodules` says, by path, without those that are never to be checked out.
     fn addresses(&self, part: &Part) -> HashMap<String, String> {
-        let list = ["config", "--null", "--list", "--blob", &format!("{}:.gitmodules", part.commit)];
+        let list =
+            ["config", "--null", "--list", "--blob", &format!("{}:.gitmodules", part.commit)];
         let listing = git::line(&self.mirror.path, &list).unwrap_or_default();
         let keys: HashMap<_, _> = listing.split('\0').flat_map(|it| it.split_once('\n')).collect();
         let address = |(key, path): (&&str, &&str)| {

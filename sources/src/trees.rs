@@ -49,7 +49,8 @@ impl Trees {
         (folder, tree): (&Path, &str),
         prefix: &str,
     ) -> Result<Vec<Submodule>, Error> {
-        let lacking = || Error::History(format!("git finds no {tree} in {}; fetch it", folder.display()));
+        let lacking =
+            || Error::History(format!("git finds no {tree} in {}; fetch it", folder.display()));
         let listing = git::at_most(folder, &["ls-tree", "-r", "-z", tree], MAX_LISTING_BYTES);
         let listing = listing.ok_or_else(lacking)?;
         if listing.len() > MAX_LISTING_BYTES {
@@ -78,7 +79,8 @@ impl Trees {
             };
             export.manifest.entries.insert(name, entry);
         }
-        let module = |(_, commit, path): (_, &str, _)| Submodule { path, commit: commit.to_owned() };
+        let module =
+            |(_, commit, path): (_, &str, _)| Submodule { path, commit: commit.to_owned() };
         Ok(modules.into_iter().map(module).collect())
     }
 

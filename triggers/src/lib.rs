@@ -1,1 +1,88 @@
-//! x
+//! Hooks and schedules to runs; and what comes of them, back to the forge and to a chat.
+//!
+//! Nothing here acts on an event. A hook or a poll only says what to look at. What should be
+//! running is worked out from how things stand, stored under a key of its own, and only then
+//! submitted, so that a crash at any point loses and doubles nothing.
+
+mod hooks;
+mod outbox;
+mod project;
+mod remote;
+mod repository;
+mod routines;
+mod settings;
+mod trouble;
+mod watches;
+
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use axum::Router;
+use futures::future::{join_all, join3};
+use kernelyard_coordinator::Coordinator;
+use kernelyard_dashboards::Site;
+use kernelyard_proto::{Connection, v1::schedules_server::SchedulesServer};
+use tracing::Instrument;
+
+use crate::{outbox::Courier, project::Project, remote::Turns, watches::Watcher};
+pub use crate::{
+    routines::Schedules,
+    settings::{Settings, web_address},
+};
+
+#[derive(Debug, thiserror::Error)]
+#[error("in [projects.{project}]: {why}")]
+pub struct BadProject {
+    project: String,
+    why: String,
+}
+
+pub struct Triggers {
+    projects: Projects,
+    schedules: Schedules,
+}
+
+type Projects = BTreeMap<String, Arc<Project>>;
+
+impl Triggers {
+    /// Reaches out for nothing yet. `connection` leads to `coordinator`, and `home` is its folder.
+    pub fn new(
+        (coordinator, connection): (&Coordinator, &Connection),
+        home: &Path,
+        site: &Site,
+        settings: BTreeMap<String, Settings>,
+    ) -> Result<Self, BadProject> {
+        let (mut projects, mut turns) = (Projects::new(), Turns::default());
+        for (name, settings) in settings {
+            let bad = |why| BadProject { project: name.clone(), why };
+            settings.check(&name).map_err(bad)?;
+            let project =
+                Project::open((coordinator, connection), home, site, (&name, settings), &mut turns);
+            let project = Arc::new(project.map_err(bad)?);
+            projects.insert(name, project);
+        }
+        Ok(Self { schedules: Schedules::new(&projects), projects })
+    }
+
+    pub fn hooks(&self) -> Router {
+        hooks::route(self.projects.clone())
+    }
+
+    pub fn service(&self) -> SchedulesServer<Schedules> {
+        SchedulesServer::new(self.schedules.clone())
+    }
+
+    /// It never ends, and can be dropped at any point.
+    pub async fn run(&self) {
+        let all = self.projects.values().map(|project| {
+            let watch = Watcher::new(project.clone()).run();
+            let work = join3(
+                watch,
+                self.schedules.run(&project.name),
+                Courier::new(project.clone()).run(),
+            );
+            work.instrument(tracing::info_span!("project", name = project.name))
+        });
+        join_all(all).await;
+        std::future::pending().await
+    }
+}

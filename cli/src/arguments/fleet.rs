@@ -11,7 +11,7 @@ use super::word;
 /// Where a coordinator keeps its record.
 #[derive(Args)]
 pub(crate) struct State {
-    /// The coordinator's settings and secrets, in TOML. A flag beats its key there
+    /// The coordinator's settings, projects and secrets, in TOML. A flag beats its key there
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// As in postgres://USER@HOST/NAME [default: SQLite in KERNELYARD_HOME]
@@ -88,6 +88,21 @@ pub(crate) enum FleetCommand {
     },
     /// End a node's drain, and the quarantine of it and its GPUs
     Resume { node: String },
+}
+
+#[derive(Args)]
+pub(crate) struct Schedules {
+    #[command(subcommand)]
+    pub command: Option<SchedulesCommand>,
+    /// Print them, or the run that was started, as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum SchedulesCommand {
+    /// Run a scheduled plan now, even if nothing has moved, and print the run's number
+    Fire { project: String, plan: String },
 }
 
 #[derive(Args)]

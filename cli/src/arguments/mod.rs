@@ -12,7 +12,9 @@ use clap::{
 };
 use kernelyard_matrix::{Check, Cover, Priority};
 
-pub(crate) use self::fleet::{Agent, Fleet, FleetCommand, Serve, State, Token, TokenCommand};
+pub(crate) use self::fleet::{
+    Agent, Fleet, FleetCommand, Schedules, SchedulesCommand, Serve, State, Token, TokenCommand,
+};
 
 /// Builds, tests and benchmarks GPU software across CMake versions and toolkits
 #[derive(Parser)]
@@ -78,6 +80,8 @@ pub(crate) enum Command {
     Agent(Agent),
     /// Show a fleet's nodes, GPUs and queue; drain or resume a node
     Fleet(Fleet),
+    /// List a fleet's scheduled plans with their next firings, or fire one now
+    Schedules(Schedules),
     /// Create, list or revoke a fleet's tokens
     Token(Token),
 }

@@ -48,7 +48,7 @@ pub(super) async fn fleet(url: Option<String>, arguments: arguments::Fleet) -> E
     Ok(Exit::Fine)
 }
 
-fn connect(url: Option<String>, who: &str) -> Result<Connection, Failure> {
+pub(super) fn connect(url: Option<String>, who: &str) -> Result<Connection, Failure> {
     let missing = || format!("{who} needs --coordinator URL, as `kernelyard serve` prints it");
     session::connect(&url.ok_or_else(|| Failure::BadInput(missing()))?)
 }

@@ -13,6 +13,7 @@ mod logs;
 mod perf;
 mod plan;
 mod run;
+mod schedules;
 mod serve;
 mod shell;
 mod table;
@@ -63,6 +64,7 @@ pub(crate) async fn dispatch(Arguments { coordinator, command }: Arguments) -> E
         Command::Serve(arguments) => serve::serve(arguments).await,
         Command::Agent(agent) => fleet::agent(coordinator, agent.options).await,
         Command::Fleet(arguments) => fleet::fleet(coordinator, arguments).await,
+        Command::Schedules(arguments) => schedules::schedules(coordinator, arguments).await,
         Command::Token(arguments) => token::token(coordinator, arguments).await,
     }
 }

@@ -9,6 +9,8 @@ use std::{
 use humantime::format_duration;
 use kernelyard_agent::{Folders, program};
 use kernelyard_coordinator::{Identity, Reading, Settings, Timing};
+use kernelyard_dashboards::{Site, pages};
+use kernelyard_triggers::Triggers;
 use tokio::net::TcpListener;
 
 use super::Ending;
@@ -44,13 +46,23 @@ pub(super) async fn serve(arguments: Serve) -> Ending {
     let listener = TcpListener::bind(listen).await;
     let listener = listener
         .map_err(|error| Failure::BadInput(format!("cannot listen on {listen}: {error}")))?;
-    let (coordinator, routes, _) = session::start_services(&Folders::from_env(), settings).await?;
+    let folders = Folders::from_env();
+    let (coordinator, routes, connection) = session::start_services(&folders, settings).await?;
+    let site = Site(config.url);
+    let triggers =
+        Triggers::new((&coordinator, &connection), &folders.home, &site, config.projects);
+    let triggers = triggers.map_err(Failure::bad_input)?;
+    let routes =
+        (routes.add_service(triggers.service()), pages(connection).merge(triggers.hooks()));
+
     let scheme = if identity.is_some() { "https" } else { "http" };
     terminal::print(format!("listening on {scheme}://{}\n", listener.local_addr()?))?;
-    coordinator
-        .serve((listener, identity), (routes, Default::default()), reading, stop)
-        .await
-        .map_err(Failure::trouble)?;
+    tokio::select! {
+        served = coordinator.serve((listener, identity), routes, reading, stop) => {
+            served.map_err(Failure::trouble)?;
+        }
+        () = triggers.run() => {}
+    }
     tracing::info!("stopped; runs go on at the next start");
     Ok(Exit::Fine)
 }

@@ -2,6 +2,7 @@
 
 use console::style;
 use itertools::Itertools;
+use kernelyard_dashboards::short;
 use kernelyard_matrix::{Boundary, Conclusions, Culprit, RunState};
 
 use super::{by_reason, count, plain, report::Report};
@@ -88,10 +89,4 @@ fn page(report: &Report, answer: impl Iterator<Item = String>) -> String {
 fn listed(values: &[String]) -> String {
     let more = values.len().checked_sub(MOST_VALUES + 1).map(|more| format!("{} more", more + 1));
     plain(&values.iter().take(MOST_VALUES).map(|it| short(it).to_owned()).chain(more).join(", "))
-}
-
-/// A commit as people write it.
-fn short(value: &str) -> &str {
-    let is_commit = value.len() >= 40 && value.bytes().all(|byte| byte.is_ascii_hexdigit());
-    if is_commit { &value[..10] } else { value }
 }

@@ -67,11 +67,3 @@ fn group(report: &Report, cells: &[&GatedCell]) -> String {
         columns(report.shortened(rows.collect(), |more| vec![format!("  {more}")]))
     )
 }
-
-/// The first thing that blocks, in a line.
-pub(super) fn first_block(gating: &Gating) -> Option<String> {
-    let new = gating.cells.iter().find(|it| it.change == Effect::New);
-    let new = new.map(|it| format!("{}: {}", it.cell, it.reason.as_deref().unwrap_or_default()));
-    new.or_else(|| gating.regressions.first().map(slowdown))
-        .map(|why| format!("blocked already: {why}"))
-}

@@ -9,7 +9,7 @@ use std::{
 use indicatif::{DecimalBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use kernelyard_matrix::{Activity, CellId, CellResult, QuestionKind, Run};
 
-use super::{count, gate, note, paint, plain, seconds};
+use super::{count, note, paint, plain, seconds};
 
 const FRAME: Duration = Duration::from_millis(120);
 const MOST_LINES: usize = 12;
@@ -94,10 +94,11 @@ impl Progress {
             }
         }
         self.total.iter().for_each(|total| total.set_position(self.ended.len() as u64));
-        if let Some(block) = run.conclusions.gate.as_ref().and_then(gate::first_block)
+        if let Some(block) =
+            run.conclusions.gate.as_ref().and_then(kernelyard_dashboards::first_block)
             && !std::mem::replace(&mut self.has_blocked, true)
         {
-            self.say(&plain(&block));
+            self.say(&format!("blocked already: {}", plain(&block)));
         }
     }
 

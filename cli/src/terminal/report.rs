@@ -2,10 +2,11 @@
 
 use console::style;
 use itertools::Itertools;
+use kernelyard_dashboards::outcomes;
 use kernelyard_figures::Samples;
 use kernelyard_matrix::{
     CellId, CellOutcome, CellResult, Check, CheckResult, Conclusions, Cure, Measurement, Origin,
-    Outcome, QuestionKind, Run, RunId, RunState, SinceLast, Tally, Trust, Verdict,
+    Outcome, QuestionKind, Run, RunId, RunState, SinceLast, Trust, Verdict,
 };
 use kernelyard_proto::v1;
 
@@ -39,10 +40,6 @@ pub(crate) fn origin(origin: &Origin) -> Option<String> {
         .map(|name| format!("{}@", name.trim_start_matches("refs/heads/")))
         .join("");
     Some(plain(&format!("{branch}{commit}{}", if origin.dirty { "+changes" } else { "" })))
-}
-
-pub(crate) fn tally(tally: &Tally) -> String {
-    tally.iter().map(|(outcome, cells)| format!("{cells} {outcome}")).join(", ")
 }
 
 impl<'a> Report<'a> {
@@ -228,7 +225,7 @@ impl<'a> Report<'a> {
         match run.question {
             // A cell that has passed may well be slower.
             QuestionKind::Compare => format!("{}, in {time}.\n", verdict.bold()),
-            _ => format!("{}: {}, in {time}.\n", verdict.bold(), tally(&run.tally)),
+            _ => format!("{}: {}, in {time}.\n", verdict.bold(), outcomes(&run.tally)),
         }
     }
 

@@ -15,7 +15,7 @@ use crate::{
 
 const ROLES: [&str; 4] = ["admin", "submit", "read", "agent"];
 /// Besides an admin. `reader` is a token that can read, or anybody where reading is open.
-const ALLOWED: [(&str, &str); 37] = [
+const ALLOWED: [(&str, &str); 39] = [
     ("kernelyard.v1.Blobs/FindMissing", "submit"),
     ("kernelyard.v1.Blobs/Get", "submit read agent"),
     ("kernelyard.v1.Blobs/Put", "submit"),
@@ -48,6 +48,8 @@ const ALLOWED: [(&str, &str); 37] = [
     ("kernelyard.v1.Runs/ReadLog", "reader"),
     ("kernelyard.v1.Runs/Submit", "submit"),
     ("kernelyard.v1.Runs/WatchRun", "reader"),
+    ("kernelyard.v1.Schedules/FireSchedule", "submit"),
+    ("kernelyard.v1.Schedules/ListSchedules", "reader"),
     ("kernelyard.v1.Tokens/CreateToken", ""),
     ("kernelyard.v1.Tokens/ListTokens", ""),
     ("kernelyard.v1.Tokens/RevokeToken", ""),
@@ -137,6 +139,12 @@ async fn every_call_and_route_is_tried_with_no_token_a_revoked_one_and_each_role
             assert_eq!(
                 ["metrics", "healthz", "kernelyard.v1.Runs/ListRuns"].map(status),
                 [expected, "200", "404"]
+            );
+            // There is no such run, and a hook is a post.
+            let missing = if expected == "200" { "404" } else { expected };
+            assert_eq!(
+                ["runs/1", "runs/1/cells/a", "hooks/a"].map(status),
+                [missing, missing, "405"]
             );
         }
     }

@@ -16,7 +16,8 @@ impl Tx {
         subject: &impl Serialize,
         now: Timestamp,
     ) -> Result<bool> {
-        let insert = "INSERT INTO deliveries (project, id, subject, received_at) VALUES ($1, $2, $3, $4)
+        let insert =
+            "INSERT INTO deliveries (project, id, subject, received_at) VALUES ($1, $2, $3, $4)
                       ON CONFLICT DO NOTHING";
         Ok(self.change(insert, values![project, id, json(subject), now]).await? > 0)
     }
@@ -67,8 +68,7 @@ impl Tx {
         state: &impl Serialize,
         revision: &str,
     ) -> Result<()> {
-        let insert =
-            "INSERT INTO watches (project, kind, name, state, revision) VALUES ($1, $2, $3, $4, $5)";
+        let insert = "INSERT INTO watches (project, kind, name, state, revision) VALUES ($1, $2, $3, $4, $5)";
         self.execute(insert, values![project, kind, name, json(state), revision]).await
     }
 
@@ -85,12 +85,16 @@ impl Tx {
     }
 
     /// The oldest first.
-    pub(crate) async fn post_ids(&mut self, project: &str) -> Result<Vec<i64>> {
-        let ids = "SELECT id FROM posts WHERE project = $1 ORDER BY id";
-        self.all(ids, values![project], |row| row.get("id")).await
+    pub(crate) async fn posts(&mut self, project: &str) -> Result<Vec<(i64, String)>> {
+        let all = "SELECT id, place FROM posts WHERE project = $1 ORDER BY id";
+        self.all(all, values![project], |row| Ok((row.get("id")?, row.get("place")?))).await
     }
 
-    pub(crate) async fn post<P: DeserializeOwned>(&mut self, project: &str, id: i64) -> Result<Option<P>> {
+    pub(crate) async fn post<P: DeserializeOwned>(
+        &mut self,
+        project: &str,
+        id: i64,
+    ) -> Result<Option<P>> {
         let post = "SELECT post FROM posts WHERE project = $1 AND id = $2";
         self.maybe(post, values![project, id], |row| row.json("post")).await
     }

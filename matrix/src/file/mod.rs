@@ -74,6 +74,7 @@ pub(crate) struct PlanSettings {
 }
 
 impl MatrixFile {
+    pub const NAME: &str = "kernelyard.toml";
     pub const MAX_BYTES: usize = 1 << 20;
 
     /// The default first.

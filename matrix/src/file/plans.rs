@@ -1,7 +1,10 @@
 //! Reading `[plans.NAME]`.
 
-use super::{MatrixFile, PlanSettings, value::{Table, Value}};
-use crate::{BadValue, Priority, Schedule, schedule, spelling::word};
+use super::{
+    MatrixFile, PlanSettings,
+    value::{Table, Value},
+};
+use crate::{BadValue, Priority, Schedule, event::Cue, schedule, spelling::word};
 
 impl MatrixFile {
     pub fn schedules(&self) -> impl Iterator<Item = (&str, &Schedule)> {
@@ -10,6 +13,16 @@ impl MatrixFile {
 
     pub(super) fn read_plan(&self, plan: Value) -> PlanSettings {
         let settings = plan.fields(|table| {
+            let on: Option<Vec<Cue>> = table.get("on").map(|on| {
+                on.items().into_iter().filter_map(|it| it.accept(it.text()?.parse())).collect()
+            });
+            let schedule = read_schedule(table);
+            let usual = match plan.key() {
+                "pr" => Priority::High,
+                _ if on.iter().flatten().any(Cue::is_awaited) => Priority::High,
+                name if name == "nightly" || schedule.is_some() => Priority::Low,
+                _ => Priority::Normal,
+            };
             PlanSettings {
                 cover: table
                     .get("cover")
@@ -23,15 +36,9 @@ impl MatrixFile {
                 priority: table
                     .get("priority")
                     .and_then(|value| value.accept(word("priority", value.text()?)))
-                    .unwrap_or(match plan.key() {
-                        "pr" => Priority::High,
-                        "nightly" => Priority::Low,
-                        _ => Priority::Normal,
-                    }),
-                on: table.get("on").map(|on| {
-                    on.items().into_iter().filter_map(|it| it.accept(it.text()?.parse())).collect()
-                }),
-                schedule: read_schedule(table),
+                    .unwrap_or(usual),
+                on,
+                schedule,
             }
         });
         settings.unwrap_or_default()

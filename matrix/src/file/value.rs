@@ -272,13 +272,15 @@ impl<'a> Table<'a> {
     pub(super) fn finish(self) {
         for entry in self.entries {
             let key = entry.key();
-            entry.refuse_key::<()>(if TOP_KEYS.contains(&key)
-                || ["generator", "secrets", "needs", "same_node"].contains(&key)
-            {
-                misplaced(key)
-            } else {
-                BadValue::unknown("key", key, self.known.iter().copied())
-            });
+            entry.refuse_key::<()>(
+                if TOP_KEYS.contains(&key)
+                    || ["generator", "secrets", "needs", "same_node"].contains(&key)
+                {
+                    misplaced(key)
+                } else {
+                    BadValue::unknown("key", key, self.known.iter().copied())
+                },
+            );
         }
     }
 }

@@ -112,7 +112,10 @@ fn only_cell(
     preferred: impl Fn(&Cell) -> bool,
 ) -> Result<PlannedCell, PlanError> {
     let plan = planner.whole()?;
-    let mut cells = plan.cells.iter().max_set_by_key(|it| (preferred(&it.cell), planner.is_asked_for(&it.cell)));
+    let mut cells = plan
+        .cells
+        .iter()
+        .max_set_by_key(|it| (preferred(&it.cell), planner.is_asked_for(&it.cell)));
     let axes = cells.iter().flat_map(|it| it.cell.axes.keys()).unique();
     let varying = axes.filter(|it| Some(it.as_str()) != axis).filter_map(|name| {
         let values = cells.iter().filter_map(|it| it.cell.value(name)).unique().collect_vec();

@@ -1,0 +1,57 @@
+//! `schedules`.
+
+use kernelyard_matrix::{ScheduledPlan, Timetable};
+use kernelyard_proto::v1;
+
+use super::{Ending, fleet::connect};
+use crate::{
+    arguments::{Schedules, SchedulesCommand},
+    failure::Exit,
+    terminal::{self, local_time, plain},
+};
+
+pub(super) async fn schedules(url: Option<String>, arguments: Schedules) -> Ending {
+    let coordinator = connect(url, "`schedules`")?;
+    if let Some(SchedulesCommand::Fire { project, plan }) = arguments.command {
+        let request = v1::FireScheduleRequest { project, plan };
+        let run = coordinator.schedules().fire_schedule(request).await?.into_inner().run;
+        match arguments.json {
+            true => terminal::print_json(&coordinator.run(&run).await?)?,
+            false => terminal::print(format!("{run}\n"))?,
+        }
+        return Ok(Exit::Fine);
+    }
+
+    let timetable = coordinator.schedules().list_schedules(v1::ListSchedulesRequest {}).await?;
+    let timetable: Timetable = timetable.into_inner().try_into()?;
+    for (project, trouble) in &timetable.troubles {
+        terminal::warn(format!("{project}: {trouble}"));
+    }
+    if arguments.json {
+        terminal::print_json(&timetable)?;
+    } else if timetable.schedules.is_empty() {
+        terminal::note(
+            "There is no schedule. Name a project in the server's file, and give a plan on its \
+             default branch a `schedule`.",
+        );
+    } else {
+        let header =
+            terminal::header(["project", "plan", "schedule", "next", "last", "run", "result"]);
+        let rows = timetable.schedules.iter().map(row);
+        terminal::print(terminal::columns([header].into_iter().chain(rows)))?;
+    }
+    Ok(Exit::Fine)
+}
+
+fn row(it: &ScheduledPlan) -> Vec<String> {
+    let fields = [
+        Some(it.project.clone()),
+        Some(it.plan.clone()),
+        Some(format!("{} ({})", it.schedule, it.timezone)),
+        it.next_at.map(local_time),
+        it.fired_at.map(local_time),
+        it.run.map(|run| run.to_string()),
+        it.result.clone(),
+    ];
+    fields.iter().map(|field| plain(field.as_deref().unwrap_or("-"))).collect()
+}

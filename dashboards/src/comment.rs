@@ -1,0 +1,60 @@
+//! The one comment on a pull request.
+
+use itertools::Itertools;
+use kernelyard_matrix::Run;
+
+use crate::{
+    Site,
+    markdown::{MOST_BYTES, code, gate_within},
+    phrases::short,
+};
+
+/// What someone with write access begins a comment with. The first is followed by a commit.
+pub const APPROVE: &str = "/kernelyard approve";
+pub const RETRY: &str = "/kernelyard retry";
+
+/// What has come of one plan.
+pub enum Part<'a> {
+    Run(Box<Run>),
+    /// It has no run, or none yet.
+    Remark {
+        plan: Option<&'a str>,
+        text: &'a str,
+        is_over: bool,
+    },
+}
+
+pub fn verdicts(site: &Site, commit: &str, parts: &[Part]) -> String {
+    let room = MOST_BYTES / parts.len().max(1);
+    let section = |part: &Part| match part {
+        Part::Run(run) => {
+            let gating = run.conclusions.gate.iter();
+            gating.map(|it| gate_within(room, site, &run.summary, it)).collect()
+        }
+        Part::Remark { plan, text, is_over } => {
+            let state = if *is_over { "⚠️ Not run" } else { "⏳ Starting" };
+            let plan = plan.map(|plan| format!("Plan {}: ", code(plan))).unwrap_or_default();
+            format!("## kernelyard: {state}\n\n{plan}{}\n", code(text))
+        }
+    };
+    let sections = match parts {
+        [] => "## kernelyard: Nothing to run\n\nNo plan is `on` this pull request.\n".to_owned(),
+        _ => parts.iter().map(section).join("\n"),
+    };
+    format!(
+        "{sections}\n---\n\nThis is about commit {}. With write access, comment `{RETRY}` to run \
+         again what has not passed.\n",
+        code(short(commit))
+    )
+}
+
+/// The order is indented, so that no forge carries it out and this comment is none.
+pub fn approval(commit: &str) -> String {
+    format!(
+        "## kernelyard: ✋ Waiting for approval\n\n\
+         This change comes from a fork. Once someone with write access has read it, they can let \
+         this very commit run, with a new comment that begins:\n\n    {APPROVE} {commit}\n\n\
+         It takes the whole id, and an edited comment does not count. The run has a sandbox and no \
+         secrets.\n"
+    )
+}

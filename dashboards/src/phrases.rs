@@ -1,0 +1,100 @@
+//! The parts of sentences that the terminal, comments, pages and chat messages share.
+
+use itertools::Itertools;
+use kernelyard_figures::Quantity;
+use kernelyard_matrix::{
+    CellId, Contrast, Difference, Effect, GateVerdict, Gating, Run, RunState, Tally, Verdict,
+};
+
+const MOST_WIDTH: usize = 300;
+/// Dozens of packages can move at once.
+const MOST_MOVEMENTS: usize = 4;
+
+/// Such as `gemm: 2 ms → 2.2 ms, +10.0% (+9.1% to +10.8%)`.
+pub fn slowdown(it: &Contrast) -> String {
+    let figures =
+        [it.base, it.head].into_iter().flatten().map(|value| Quantity(value, &it.unit)).join(" → ");
+    let change = it.change.zip(it.interval).map(|(change, interval)| {
+        let [change, low, high] = [change, interval.low, interval.high].map(|it| it * 100.0);
+        format!(", {change:+.1}% ({low:+.1}% to {high:+.1}%)")
+    });
+    format!(
+        "{}: {figures}{}",
+        it.bench.iter().chain([&it.name]).join(": "),
+        change.unwrap_or_default()
+    )
+}
+
+/// Each figure that was not decided, with the reason, and once for all cells.
+pub fn undecided(gating: &Gating) -> impl Iterator<Item = String> {
+    let line = |it: &Contrast| it.bench.iter().chain([&it.name]).chain(&it.note).join(": ");
+    gating.undecided.iter().map(line).unique()
+}
+
+/// Such as `1 new, 2 existing, 9 unchanged`.
+pub fn tally(gating: &Gating) -> String {
+    let effects = gating.cells.iter().map(|it| it.change).sorted().dedup_with_count();
+    let cells = effects.map(|(count, effect)| match effect {
+        Effect::None => format!("{count} unchanged"),
+        _ => format!("{count} {effect}"),
+    });
+    let slower = Some(gating.regressions.len()).filter(|&count| count > 0);
+    slower.map(|count| format!("{count} slower")).into_iter().chain(cells).join(", ")
+}
+
+pub(crate) fn axes_of(gating: &Gating, id: Option<&CellId>) -> String {
+    gating.cells.iter().filter(|it| Some(&it.cell.id) == id).map(|it| &it.cell).join("")
+}
+
+/// What has moved under a cell that has begun or ceased to fail.
+pub fn moved(it: &Difference) -> Option<String> {
+    let (source, toolchain): (Vec<_>, Vec<_>) =
+        it.moved.iter().partition(|it| ["commit", "source"].contains(&it.what.as_str()));
+    let which = match (source.is_empty(), toolchain.is_empty()) {
+        (true, true) => return None,
+        (false, true) => "the source",
+        (true, false) => "the toolchain",
+        (false, false) => "both source and toolchain",
+    };
+    Some(format!("{which} moved: {}", it.moved.iter().take(MOST_MOVEMENTS).join(", ")))
+}
+
+/// Such as `9 passed, 1 failed`.
+pub fn outcomes(tally: &Tally) -> String {
+    tally.iter().map(|(outcome, cells)| format!("{cells} {outcome}")).join(", ")
+}
+
+/// The first thing that blocks.
+pub fn first_block(gating: &Gating) -> Option<String> {
+    let new = gating.cells.iter().find(|it| it.change == Effect::New);
+    let new = new.map(|it| format!("{}: {}", it.cell, it.reason.as_deref().unwrap_or_default()));
+    new.or_else(|| gating.regressions.first().map(slowdown))
+}
+
+/// How a plan's run or a gate stands, with what matters most first.
+pub fn gist(run: &Run) -> String {
+    let (summary, gating) = (&run.summary, run.conclusions.gate.as_ref());
+    let counts = gating.map_or_else(|| outcomes(&summary.tally), tally);
+    let block = gating.filter(|it| it.verdict == Some(GateVerdict::Block)).and_then(first_block);
+    let note = gating.and_then(|it| it.notes.first());
+    match (summary.state, block, summary.verdict) {
+        (RunState::Running, Some(why), _) => format!("Blocked: {why}"),
+        (_, Some(why), _) => format!("Blocked ({counts}): {why}"),
+        (RunState::Running, ..) => "Running".to_owned(),
+        (RunState::Cancelled, ..) => "Cancelled".to_owned(),
+        (.., Some(Verdict::Pass)) => format!("Pass: {counts}"),
+        (.., Some(Verdict::Fail)) => format!("Fail: {counts}"),
+        _ => format!("No verdict: {}", note.unwrap_or(&counts)),
+    }
+}
+
+/// A commit as people write it. Any other value stays as it is.
+pub fn short(value: &str) -> &str {
+    let is_commit = value.len() >= 40 && value.bytes().all(|byte| byte.is_ascii_hexdigit());
+    if is_commit { &value[..10] } else { value }
+}
+
+pub(crate) fn one_line(text: &str) -> String {
+    let line = text.replace(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'), " ");
+    if line.chars().count() > MOST_WIDTH { format!("{line:.MOST_WIDTH$}…") } else { line }
+}

@@ -1,0 +1,56 @@
+//! `POST /hooks/PROJECT`: verified, stored, and only then answered.
+
+use std::sync::Arc;
+
+use axum::{
+    Router,
+    body::Bytes,
+    extract::{DefaultBodyLimit, Path, State},
+    http::{HeaderMap, StatusCode},
+    routing::post,
+};
+use kernelyard_forges::{Hook, read_hook};
+
+use crate::Projects;
+
+/// GitHub sends none that is larger.
+const MAX_BYTES: usize = 25 << 20;
+
+pub(crate) fn route(projects: Projects) -> Router {
+    let hook = post(receive).layer(DefaultBodyLimit::max(MAX_BYTES));
+    Router::new().route("/hooks/{project}", hook).with_state(Arc::new(projects))
+}
+
+async fn receive(
+    State(projects): State<Arc<Projects>>,
+    Path(name): Path<String>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> (StatusCode, String) {
+    let say = |status, text: &str| (status, format!("{text}\n"));
+    let found = projects.get(&name).and_then(|project| {
+        Some((project, project.settings.kind()?, project.settings.hook_secret.as_ref()?))
+    });
+    let Some((project, kind, secret)) = found else {
+        return say(StatusCode::NOT_FOUND, "the server has no such project with a `hook_secret`");
+    };
+    let (id, subject) = match read_hook(kind, secret, &headers, &body) {
+        Ok(Hook { id, about: Some(subject) }) => (id, subject),
+        Ok(_) => return say(StatusCode::OK, "verified; there is nothing to do"),
+        Err(error) if error.is_forged() => {
+            return say(StatusCode::UNAUTHORIZED, &error.to_string());
+        }
+        Err(error) => return say(StatusCode::BAD_REQUEST, &error.to_string()),
+    };
+    match project.ledger.receive(&id, &subject).await {
+        Ok(true) => {
+            project.hooked.notify_one();
+            say(StatusCode::ACCEPTED, "stored")
+        }
+        Ok(false) => say(StatusCode::OK, "it has come before"),
+        Err(error) => {
+            tracing::warn!(project = name, "a hook is left to the next poll: {error}");
+            say(StatusCode::SERVICE_UNAVAILABLE, "it could not be stored")
+        }
+    }
+}

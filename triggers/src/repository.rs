@@ -1,0 +1,212 @@
+//! A project's repository: its refs, its file at a commit, and its commits as sources.
+
+use std::{
+    path::{Component, Path},
+    sync::{Arc, Mutex},
+};
+
+use kernelyard_matrix::{MatrixFile, Origin, Trust};
+use kernelyard_proto::{Connection, v1};
+use kernelyard_sources::{Error, Exporter, Mirror, Refs};
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
+
+use crate::trouble::{Result, Trouble};
+
+pub(crate) struct Repository {
+    mirror: Arc<Mirror>,
+    /// The file's path.
+    path: String,
+    last_listing: Mutex<Listing>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Listing {
+    /// The default branch, when it was last seen.
+    pub head: Option<Tip>,
+    pub trouble: Option<String>,
+}
+
+/// A commit, and the full name of the ref by which it is fetched.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Tip {
+    #[serde(rename = "ref")]
+    pub name: String,
+    pub commit: String,
+}
+
+impl Tip {
+    pub(crate) fn of(refs: &Refs, name: &str) -> Option<Self> {
+        Some(Self { name: name.to_owned(), commit: refs.commits.get(name)?.clone() })
+    }
+
+    pub(crate) fn at(&self, commit: &str) -> Self {
+        Self { name: self.name.clone(), commit: commit.to_owned() }
+    }
+
+    pub(crate) fn origin(&self, source: String) -> v1::Origin {
+        let Self { name, commit } = self.clone();
+        Origin { source, git_ref: Some(name), commit: Some(commit), dirty: false }.into()
+    }
+}
+
+/// A commit's `kernelyard.toml`.
+pub(crate) struct File {
+    pub text: String,
+    pub matrix: MatrixFile,
+    /// Its `source`, as [`Exporter::snapshot`] takes it.
+    pub folder: String,
+}
+
+impl File {
+    pub(crate) fn request(&self, plan: Option<&str>) -> v1::PlanRequest {
+        v1::PlanRequest {
+            file: self.text.clone(),
+            plan: plan.map(Into::into),
+            ..Default::default()
+        }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Flaw {
+    #[error("the commit has no {0}")]
+    Absent(String),
+    #[error("{0}")]
+    Broken(String),
+}
+
+impl From<Flaw> for Trouble {
+    fn from(flaw: Flaw) -> Self {
+        Self::Lasting(flaw.to_string())
+    }
+}
+
+pub(crate) type Found = std::result::Result<File, Flaw>;
+
+impl Repository {
+    pub(crate) fn new(mirror: Mirror, path: String) -> Self {
+        Self { mirror: mirror.into(), path, last_listing: Mutex::default() }
+    }
+
+    pub(crate) async fn list(&self) -> Result<Refs> {
+        let listed = self.with_mirror(|mirror| Ok(mirror.list()?)).await;
+        let mut last = self.last_listing.lock().unwrap();
+        last.trouble = listed.as_ref().err().map(ToString::to_string);
+        if let Ok(refs) = &listed {
+            last.head = refs.head.as_ref().and_then(|name| Tip::of(refs, name));
+        }
+        listed
+    }
+
+    pub(crate) fn last_listing(&self) -> Listing {
+        self.last_listing.lock().unwrap().clone()
+    }
+
+    /// Fetches the commit, if need be.
+    pub(crate) async fn file(&self, tip: &Tip) -> Result<Found> {
+        let (Tip { name, commit }, path) = (tip.clone(), self.path.clone());
+        self.with_mirror(move |mirror| {
+            mirror.fetch(&name, &commit)?;
+            Ok(match mirror.commits().file(&commit, &path, MatrixFile::MAX_BYTES) {
+                Some(bytes) => {
+                    read(&path, bytes).map_err(|why| Flaw::Broken(format!("{path}: {why}")))
+                }
+                None => Err(Flaw::Absent(path)),
+            })
+        })
+        .await
+    }
+
+    /// Where `head`, which has been fetched, has left `target`; then the commits before that.
+    pub(crate) async fn base_and_ancestors(&self, head: &Tip, target: &Tip) -> Result<Vec<String>> {
+        let (head, target) = (head.commit.clone(), target.clone());
+        self.with_mirror(move |mirror| {
+            mirror.fetch(&target.name, &target.commit)?;
+            let unrelated =
+                |_| Trouble::Lasting(format!("it shares no commit with {}", target.name));
+            mirror.commits().base_and_ancestors(&head, &target.commit).map_err(unrelated)
+        })
+        .await
+    }
+
+    /// The commits from the older of two that have been fetched to the newer.
+    pub(crate) async fn span(&self, ends: [&str; 2]) -> Result<(Vec<String>, bool)> {
+        let [from, to] = ends.map(str::to_owned);
+        self.with_mirror(move |mirror| Ok(mirror.commits().span(&from, &to)?)).await
+    }
+
+    /// Sends a folder of each commit, and returns their digests. `trust` is that of all but the first.
+    pub(crate) async fn upload(
+        &self,
+        coordinator: &Connection,
+        trees: Vec<(String, String)>,
+        trust: Trust,
+    ) -> Result<Vec<String>> {
+        let (coordinator, runtime) = (coordinator.clone(), Handle::current());
+        self.with_mirror(move |mirror| {
+            let scratch =
+                tempfile::tempdir().map_err(|error| Trouble::Passing(error.to_string()))?;
+            let mut exporter = Exporter::new(mirror, scratch.path());
+            let send = |(commit, folder): &(String, String)| {
+                let export = exporter.snapshot(commit, folder).map_err(|error| match error {
+                    // It is not to blame while the forge itself is away.
+                    Error::Submodule { .. } => mirror.list().err().unwrap_or(error),
+                    error => error,
+                })?;
+                if trust == Trust::Untrusted {
+                    exporter.confine();
+                }
+                Ok(runtime.block_on(coordinator.put_source(&export.manifest, export.files))?)
+            };
+            trees.iter().map(send).collect()
+        })
+        .await
+    }
+
+    async fn with_mirror<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Mirror) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let mirror = self.mirror.clone();
+        let done = tokio::task::spawn_blocking(move || work(&mirror)).await;
+        done.map_err(|panic| Trouble::Passing(panic.to_string()))?
+    }
+}
+
+fn read(path: &str, bytes: Vec<u8>) -> std::result::Result<File, String> {
+    let text = kernelyard_figures::strictly(bytes)?;
+    let matrix = MatrixFile::parse(&text)
+        .map_err(|all| format!("line {}: {}; {}", all[0].line, all[0], all[0].help))?;
+    let beside = path.rsplit_once('/').map_or("", |(folder, _)| folder);
+    let folder = within(beside, &matrix.source).ok_or("its `source` is outside the repository")?;
+    let folder = if folder.is_empty() { folder } else { folder + "/" };
+    Ok(File { text, matrix, folder })
+}
+
+/// Where `path` leads from `folder`, unless that is outside the repository.
+pub(crate) fn within(folder: &str, path: &Path) -> Option<String> {
+    let mut parts: Vec<_> = folder.split_terminator('/').collect();
+    for part in path.components() {
+        match part {
+            Component::Normal(name) => parts.push(name.to_str()?),
+            Component::ParentDir => drop(parts.pop()?),
+            Component::CurDir => {}
+            Component::RootDir | Component::Prefix(_) => return None,
+        }
+    }
+    Some(parts.join("/"))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_source_stays_inside_the_repository() {
+        let folder = |path, source: &str| {
+            super::read(path, format!("source = '{source}'").into()).map(|it| it.folder).ok()
+        };
+        assert_eq!(folder("kernelyard.toml", ".").unwrap(), "");
+        assert_eq!(folder("ci/gpu/kernelyard.toml", "../.././lib/").unwrap(), "lib/");
+        assert_eq!([folder("ci/kernelyard.toml", "../.."), folder("a.toml", "/etc")], [None, None]);
+    }
+}

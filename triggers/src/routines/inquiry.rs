@@ -1,0 +1,146 @@
+//! The bisections that follow when a scheduled cell turns red: one along each thing that has moved.
+
+use std::collections::{HashMap, HashSet, hash_map::Entry};
+
+use kernelyard_dashboards::chat;
+use kernelyard_matrix::{
+    Cell, DifferenceKind, Origin, Priority, Run, RunId, RunState, Selector, SinceLast, Trust, axis,
+};
+use kernelyard_proto::{
+    Numbered,
+    v1::{self, bisect_request::Span},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    project::{Project, new_key},
+    repository::Tip,
+    trouble::{Result, Trouble},
+};
+
+/// For one run. One cause often reddens hundreds of cells.
+const MOST_INQUIRIES: usize = 3;
+const COMMIT: &str = "commit";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Inquiry {
+    /// Its run's submission key.
+    key: String,
+    /// Of the run in which the cell is red.
+    origin: Origin,
+    cell: Cell,
+    /// `commit` or an axis, and its values in the two runs.
+    along: String,
+    from: String,
+    to: String,
+}
+
+impl Project {
+    /// Cells that have failed alike under the same movement share one.
+    pub(super) async fn inquiries(&self, run: &Run, since: &SinceLast) -> Result<Vec<Inquiry>> {
+        let (mut inquiries, mut known) = (Vec::new(), HashSet::new());
+        let mut earlier = HashMap::<RunId, Run>::new();
+        let red = since.differences.iter().filter(|it| it.kind == DifferenceKind::NewlyFailing);
+        for red in red.filter(|it| !it.moved.is_empty()) {
+            let before = match earlier.entry(red.against) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => entry.insert(self.run(red.against).await?),
+            };
+            let find = |run: &Run| run.cells.iter().position(|it| it.cell.id == red.cell);
+            let Some((was, is)) = find(before).zip(find(run)) else { continue };
+            let ends = [(&*before, &before.cells[was]), (run, &run.cells[is])];
+            let failure = run.cells[is].diagnosis.as_ref().map(|it| &it.summary);
+            for along in [COMMIT, axis::CMAKE, axis::TOOLKIT, axis::COMPILER] {
+                let [from, to] = ends.map(|(run, result)| match along {
+                    COMMIT => run.summary.origin.commit.clone(),
+                    axis => result.cell.resolved.get(axis).cloned(),
+                });
+                // A node's own tool can move too, and leaves nothing to choose between.
+                if let Some((from, to)) = from.zip(to).filter(|(from, to)| from != to)
+                    && red.moved.iter().any(|it| it.what == along)
+                    && known.insert((along, from.clone(), failure))
+                {
+                    let (origin, cell) = (run.summary.origin.clone(), ends[1].1.cell.clone());
+                    inquiries.push(Inquiry {
+                        key: new_key(),
+                        origin,
+                        cell,
+                        along: along.into(),
+                        from,
+                        to,
+                    });
+                }
+            }
+        }
+        inquiries.truncate(MOST_INQUIRIES);
+        Ok(inquiries)
+    }
+
+    /// Those that have ended are taken out, and become `news`.
+    pub(super) async fn advance_inquiries(
+        &self,
+        plan: &str,
+        inquiries: &mut Vec<Inquiry>,
+        news: &mut Vec<String>,
+    ) -> Result<()> {
+        for inquiry in std::mem::take(inquiries) {
+            let Inquiry { key, cell, along, .. } = &inquiry;
+            let submit = async {
+                let request = self.bisect_request(plan, &inquiry).await?;
+                Ok(self.coordinator.runs().bisect(request).await?)
+            };
+            let run = match self.once(key, submit).await {
+                Err(Trouble::Lasting(why)) => {
+                    tracing::warn!("{cell} cannot be bisected by {along}: {}", why.escape_debug());
+                    news.push(chat::refusal(
+                        &self.name,
+                        &format!("{plan}: bisecting by {along}"),
+                        &why,
+                    ));
+                    continue;
+                }
+                started => self.run(started?).await?,
+            };
+            match run.summary.state {
+                RunState::Running => inquiries.push(inquiry),
+                RunState::Finished => {
+                    news.push(chat::bisection(&self.site, &run, &cell.to_string(), along))
+                }
+                RunState::Cancelled => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn bisect_request(&self, plan: &str, inquiry: &Inquiry) -> Result<v1::BisectRequest> {
+        let Inquiry { key, origin, cell, along, from, to } = inquiry.clone();
+        let [name, commit] =
+            [&origin.git_ref, &origin.commit].map(|it| it.clone().unwrap_or_default());
+        let file = self.file(&Tip { name, commit }).await?;
+        let span = match along.as_str() {
+            COMMIT => {
+                let (commits, backwards) = self.repository.span([&from, &to]).await?;
+                let trees = commits.iter().map(|it| (it.clone(), file.folder.clone())).collect();
+                let sources =
+                    self.repository.upload(&self.coordinator, trees, Trust::Trusted).await?;
+                let commits = commits.into_iter().zip(sources);
+                let commits =
+                    commits.map(|(commit, source)| v1::Commit { commit, source }).collect();
+                Span::Commits(v1::Commits { commits, backwards })
+            }
+            _ => Span::Releases(v1::Releases { axis: along, from, to }),
+        };
+        Ok(v1::BisectRequest {
+            key,
+            project: self.name.clone(),
+            plan: Some(v1::PlanRequest {
+                r#where: Selector::spelling_of(&cell),
+                ..file.request(Some(plan))
+            }),
+            origin: Some(origin.into()),
+            span: Some(span),
+            priority: Some(Priority::Low.number()),
+            ..Default::default()
+        })
+    }
+}

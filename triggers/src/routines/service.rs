@@ -1,0 +1,88 @@
+//! The `Schedules` service, and the loop that it takes turns with.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use kernelyard_matrix::{ScheduledPlan, Timetable, suggest};
+use kernelyard_proto::v1::{self, schedules_server};
+use tokio::{
+    sync::Mutex,
+    time::{Instant, sleep},
+};
+use tonic::{Request, Response, Status};
+
+use super::{KIND, Routine, Routines};
+use crate::{
+    Projects,
+    project::{Project, pause_after},
+};
+
+#[derive(Clone)]
+pub struct Schedules(Arc<BTreeMap<String, Desk>>);
+
+struct Desk {
+    project: Arc<Project>,
+    routines: Mutex<Routines>,
+    /// What is wrong with the file, for a listing that must not wait for a fetch.
+    flaw: std::sync::Mutex<Option<String>>,
+}
+
+impl Schedules {
+    pub(crate) fn new(projects: &Projects) -> Self {
+        let desk = |project: &Arc<Project>| Desk {
+            project: project.clone(),
+            routines: Routines::new(project.clone()).into(),
+            flaw: Default::default(),
+        };
+        Self(Arc::new(projects.iter().map(|(name, it)| (name.clone(), desk(it))).collect()))
+    }
+
+    pub(crate) async fn run(&self, project: &str) {
+        let Desk { project, routines, flaw } = &self.0[project];
+        loop {
+            let (mut routines, start) = (routines.lock().await, Instant::now());
+            routines.round(project.now().await).await;
+            let file = routines.head.as_ref().map(|(_, file)| file);
+            *flaw.lock().unwrap() = file.and_then(|it| it.as_ref().err()).map(ToString::to_string);
+            drop(routines);
+            sleep(pause_after(start)).await;
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl schedules_server::Schedules for Schedules {
+    async fn list_schedules(
+        &self,
+        _: Request<v1::ListSchedulesRequest>,
+    ) -> Result<Response<v1::Timetable>, Status> {
+        let mut timetable = Timetable::default();
+        for (name, Desk { project, flaw, .. }) in self.0.iter() {
+            let mut routines = project.ledger.shelf::<Routine>(KIND);
+            routines.load().await?;
+            timetable.schedules.extend(routines.iter().map(|(plan, routine)| {
+                let Routine { schedule, timezone, next_at, fired_at, run, result, .. } =
+                    routine.clone();
+                let (project, plan) = (name.clone(), plan.to_owned());
+                ScheduledPlan { project, plan, schedule, timezone, next_at, fired_at, run, result }
+            }));
+            let trouble =
+                project.repository.last_listing().trouble.or(flaw.lock().unwrap().clone());
+            timetable.troubles.extend(trouble.map(|why| (name.clone(), why)));
+        }
+        Ok(Response::new(timetable.into()))
+    }
+
+    async fn fire_schedule(
+        &self,
+        request: Request<v1::FireScheduleRequest>,
+    ) -> Result<Response<v1::SubmitResponse>, Status> {
+        let v1::FireScheduleRequest { project, plan } = request.into_inner();
+        let desk = self.0.get(&project).ok_or_else(|| {
+            let advice = suggest(&project, self.0.keys().map(String::as_str));
+            Status::not_found(format!("the server's file has no project `{project}`; {advice}"))
+        })?;
+        let mut routines = desk.routines.lock().await;
+        let run = routines.fire_by_hand(&plan, desk.project.ledger.now().await?).await?;
+        Ok(Response::new(v1::SubmitResponse { run: run.to_string() }))
+    }
+}

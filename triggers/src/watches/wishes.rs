@@ -1,0 +1,177 @@
+//! What should be running for a pull request, a branch or a tag, going by how it stands just now.
+
+use kernelyard_forges::{State, Subject};
+use kernelyard_matrix::{Event, Trust};
+use kernelyard_sources::Refs;
+
+use super::{
+    orders,
+    watch::{Ask, Watch},
+};
+use crate::{
+    project::Project,
+    repository::{Flaw, Found, Tip},
+    trouble::{Result, Trouble},
+};
+
+/// Followed by the target, a slash and the entry's name.
+const MERGE_QUEUE: &str = "refs/heads/gh-readonly-queue/";
+
+impl Project {
+    /// Nothing, if it is closed or gone. What `old` has begun and is still wanted is kept.
+    pub(super) async fn wish(
+        &self,
+        subject: &Subject,
+        refs: &Refs,
+        old: Option<&Watch>,
+    ) -> Result<Option<Watch>> {
+        match subject {
+            Subject::Pull(number) => self.wish_for_pull(*number, refs, old).await,
+            Subject::Ref(name) => match Tip::of(refs, name) {
+                Some(head) => self.wish_for_ref(head, refs, old).await.map(Some),
+                None => Ok(None),
+            },
+        }
+    }
+
+    async fn wish_for_ref(&self, head: Tip, refs: &Refs, old: Option<&Watch>) -> Result<Watch> {
+        let queued_for = head.name.strip_prefix(MERGE_QUEUE).and_then(|it| it.rsplit_once('/'));
+        let target = queued_for.and_then(|(name, _)| Tip::of(refs, &format!("refs/heads/{name}")));
+        let own = self.repository.file(&head).await?;
+        let is_default = refs.head.as_ref() == Some(&head.name);
+        let asks = match (&target, &own) {
+            (Some(target), _) => {
+                gates(&self.repository.file(target).await?, &own, Event::MergeQueue)
+            }
+            (None, Ok(file)) => {
+                let event = match head.name.strip_prefix("refs/heads/") {
+                    Some(branch) => Event::Push { branch, is_default },
+                    None => Event::Tag(head.name.strip_prefix("refs/tags/").unwrap_or_default()),
+                };
+                file.matrix.plans_on(event).into_iter().map(Ask::new).collect()
+            }
+            // Its status then says what is wrong.
+            (None, Err(Flaw::Broken(_))) if is_default => vec![Ask::new(None)],
+            (None, Err(_)) => Vec::new(),
+        };
+        let new = Watch { target, asks, ..Watch::idle(Subject::Ref(head.name.clone()), head) };
+        Ok(carry_on(old, new, false))
+    }
+
+    async fn wish_for_pull(
+        &self,
+        number: u64,
+        refs: &Refs,
+        old: Option<&Watch>,
+    ) -> Result<Option<Watch>> {
+        let Some(remote) = &self.remote else { return Ok(None) };
+        let Some(pull) = remote.read(remote.forge.pull(number)).await? else { return Ok(None) };
+        let target = Tip::of(refs, &format!("refs/heads/{}", pull.target));
+        let target =
+            target.ok_or_else(|| Trouble::Passing("its target is not listed".to_owned()))?;
+        let policy = self.repository.file(&target).await?;
+        let comments = remote.read(remote.forge.comments(number)).await?;
+
+        let head = Tip { name: remote.forge.head_ref(number), commit: pull.commit };
+        let mut new = Watch {
+            target: Some(target),
+            trust: if pull.is_fork { Trust::Untrusted } else { Trust::Trusted },
+            read_up_to: comments.last().map_or(0, |it| it.id),
+            has_comment: old.is_some_and(|it| it.has_comment)
+                || comments.iter().any(|it| it.is_own && it.body.starts_with(&self.marker())),
+            ..Watch::idle(Subject::Pull(number), head)
+        };
+        let event = Event::PullRequest { labels: &pull.labels };
+        if policy.as_ref().is_ok_and(|it| it.matrix.plans_on(event).is_empty()) {
+            return Ok(Some(new));
+        }
+        // Until then, not a byte of it is fetched.
+        let has_begun = old.is_some_and(|old| old.is_like(&new) && !old.asks.is_empty());
+        if pull.is_fork
+            && !has_begun
+            && !orders::is_approved(remote, &comments, &new.head.commit).await?
+        {
+            return Ok(Some(Watch { is_held: true, ..new }));
+        }
+        new.asks = gates(&policy, &self.repository.file(&new.head).await?, event);
+        let is_retried = match old.filter(|_| has_begun) {
+            Some(old) => orders::is_retried(remote, &comments, old.read_up_to).await?,
+            None => false,
+        };
+        Ok(Some(carry_on(old, new, is_retried)))
+    }
+}
+
+/// The target's file names the plans, so that a change cannot choose its own gate.
+fn gates(policy: &Found, own: &Found, event: Event) -> Vec<Ask> {
+    let plans = match (policy, own) {
+        (Ok(file), _) | (Err(_), Ok(file)) => file.matrix.plans_on(event),
+        (Err(Flaw::Absent(_)), Err(Flaw::Absent(_))) => Vec::new(),
+        (Err(_), Err(_)) => vec![None],
+    };
+    let ask = |plan: Option<&str>| match (plan, own) {
+        (Some(name), Ok(own)) if !own.matrix.plans().any(|it| it == name) => {
+            Ask::new(plan).ended(State::Success, "the change's file lacks this plan".to_owned())
+        }
+        _ => Ask::new(plan),
+    };
+    let mut asks: Vec<_> = plans.into_iter().map(ask).collect();
+    if !asks.is_empty() && asks.iter().all(|it| it.is_over) {
+        asks.push(Ask::new(None));
+    }
+    asks
+}
+
+fn carry_on(old: Option<&Watch>, mut new: Watch, is_retried: bool) -> Watch {
+    let Some(old) = old.filter(|old| old.is_like(&new)) else { return new };
+    let is_red = |ask: &Ask| matches!(ask.state, State::Failure | State::Error | State::Cancelled);
+    for ask in &mut new.asks {
+        if let Some(begun) =
+            old.asks.iter().find(|it| it.plan == ask.plan && !(is_retried && is_red(it)))
+        {
+            *ask = begun.clone();
+        }
+    }
+    new
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::Itertools;
+    use kernelyard_matrix::MatrixFile;
+
+    use super::*;
+    use crate::repository::File;
+
+    /// The plans that run, and in brackets those that are only mentioned.
+    fn asked(policy: &str, own: &str) -> String {
+        let [policy, own] = [policy, own].map(|text| match MatrixFile::parse(text) {
+            _ if text == "absent" => Err(Flaw::Absent(String::new())),
+            Ok(matrix) => Ok(File { text: text.to_owned(), matrix, folder: String::new() }),
+            Err(_) => Err(Flaw::Broken(String::new())),
+        });
+        let name = |ask: Ask| {
+            let plan = ask.plan.unwrap_or("default".to_owned());
+            if ask.is_over { format!("({plan})") } else { plan }
+        };
+        gates(&policy, &own, Event::PullRequest { labels: &[] }).into_iter().map(name).join(" ")
+    }
+
+    #[test]
+    fn a_change_cannot_talk_its_way_out_of_the_gate() {
+        let policy = "plans.a.on = 'pull-request'\nplans.b.on = 'pull-request'";
+        assert_eq!(
+            asked(policy, "plans.easy.on = 'pull-request'\nplans.a.on = []\nplans.b.on = []"),
+            "a b"
+        );
+        assert_eq!(asked(policy, "plans.a = {}"), "a (b)");
+        assert_eq!(asked(policy, "plans.easy.on = []"), "(a) (b) default");
+        assert_eq!([asked(policy, "absent"), asked(policy, "broken")], ["a b", "a b"]);
+    }
+
+    #[test]
+    fn a_change_can_bring_the_first_file() {
+        assert_eq!(asked("absent", "plans.pr = {}"), "pr");
+        assert_eq!([asked("absent", "broken"), asked("absent", "absent")], ["default", ""]);
+    }
+}
