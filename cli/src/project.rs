@@ -50,7 +50,7 @@ impl Project {
                 plan: cells.plan,
                 r#where: cells.filter.conditions,
                 cover: cells.cover.map(|cover| cover.to_string()),
-                why: Vec::new(),
+                ..Default::default()
             },
         })
     }

@@ -3,7 +3,8 @@
 use itertools::Itertools;
 use kernelyard_figures::Quantity;
 use kernelyard_matrix::{
-    CellId, Contrast, Difference, Effect, GateVerdict, Gating, Run, RunState, Tally, Verdict,
+    CellId, CellOutcome, Contrast, Difference, Effect, GateVerdict, Gating, Run, RunState, Tally,
+    Verdict,
 };
 
 const MOST_WIDTH: usize = 300;
@@ -76,7 +77,9 @@ pub fn gist(run: &Run) -> String {
     let (summary, gating) = (&run.summary, run.conclusions.gate.as_ref());
     let counts = gating.map_or_else(|| outcomes(&summary.tally), tally);
     let block = gating.filter(|it| it.verdict == Some(GateVerdict::Block)).and_then(first_block);
-    let note = gating.and_then(|it| it.notes.first());
+    let unsound = run.cells.iter().filter(|it| it.outcome != Some(CellOutcome::Passed));
+    let reasons = unsound.filter_map(|it| it.reason.as_ref());
+    let note = gating.iter().flat_map(|it| &it.notes).chain(reasons).next();
     match (summary.state, block, summary.verdict) {
         (RunState::Running, Some(why), _) => format!("Blocked: {why}"),
         (_, Some(why), _) => format!("Blocked ({counts}): {why}"),

@@ -58,7 +58,7 @@ impl From<Malformed> for Trouble {
 impl From<Trouble> for tonic::Status {
     fn from(trouble: Trouble) -> Self {
         match trouble {
-            Trouble::Lasting(why) => Self::failed_precondition(why),
+            Trouble::Lasting(why) => Self::invalid_argument(why),
             Trouble::Passing(why) => Self::unavailable(why),
         }
     }

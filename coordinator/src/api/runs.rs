@@ -24,9 +24,13 @@ const WATCH_EVERY: Duration = Duration::from_millis(100);
 impl Runs for Api {
     async fn plan(&self, request: Request<v1::PlanRequest>) -> Reply<v1::PlanResponse> {
         let roster = self.0.roster().await?;
+        let without_downloads = request.get_ref().without_downloads;
         let pinned = submission::pin(request.into_inner(), &roster, &self.0.cache, false).await?;
         let (_, plan, explanations) = pinned.expand().await?;
-        let downloads = submission::downloads(&plan, &roster, &self.0.cache).await;
+        let downloads = match without_downloads {
+            true => Vec::new(),
+            false => submission::downloads(&plan, &roster, &self.0.cache).await,
+        };
         let cells = plan.cells.into_iter().map(|cell| v1::PlannedCell {
             caveat: submission::caveat(&cell, &roster, self.0.owner.is_fleet()),
             checks: cell.steps.iter().map(|step| step.check.number()).collect(),

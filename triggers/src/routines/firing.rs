@@ -65,7 +65,8 @@ impl Project {
 
     /// The source, the file, and the release that each cell's versions stand for just now.
     async fn inputs(&self, request: &v1::SubmitRequest) -> Result<String> {
-        let plan = request.plan.clone().unwrap_or_default();
+        let plan =
+            v1::PlanRequest { without_downloads: true, ..request.plan.clone().unwrap_or_default() };
         let cells = self.coordinator.runs().plan(plan.clone()).await?.into_inner().cells;
         let cells =
             cells.into_iter().filter_map(|it| it.cell).map(kernelyard_matrix::Cell::try_from);

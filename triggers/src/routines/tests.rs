@@ -1,9 +1,10 @@
 //! Schedules under a manual clock, with a real coordinator and a real repository.
 
-use std::{fs, process::Command};
+use std::{collections::BTreeMap, fs, process::Command};
 
 use kernelyard_coordinator::{Coordinator, InProcess, Timing};
 use kernelyard_dashboards::Site;
+use kernelyard_matrix::recipes::BOOK;
 use kernelyard_proto::{Connection, v1};
 use kernelyard_toolchains::Cache;
 use tempfile::TempDir;
@@ -39,9 +40,11 @@ impl Stand {
         let folder = self.root.path().join("repository");
         fs::create_dir_all(&folder).unwrap();
         fs::write(folder.join("kernelyard.toml"), file).unwrap();
-        for order in
-            ["init -q -b main", "add .", "-c user.name=t -c user.email=t@example.org commit -qm x"]
-        {
+        for order in [
+            "-c init.defaultBranch=main init -q",
+            "add .",
+            "-c user.name=t -c user.email=t@example.org commit -qm x",
+        ] {
             assert!(
                 Command::new("git")
                     .args(order.split(' '))
@@ -178,4 +181,37 @@ async fn a_broken_file_is_told_at_the_firing_and_the_schedule_comes_back_with_th
     stand.commit("");
     assert_eq!(stand.pass(&mut routines, "06-07T00:30").await, 1);
     assert_eq!(routines.routines.iter().count(), 0);
+}
+
+#[tokio::test]
+async fn a_night_is_skipped_only_if_neither_the_source_nor_a_latest_has_moved() {
+    let file =
+        "axes.cmake = ['latest']\nplans.nightly = { schedule = '@daily', skip_unchanged = true }";
+    let stand = Stand::new(file).await;
+    let release = |version| {
+        let tools = BOOK.tools.keys().map(|tool| (tool, [version])).collect::<BTreeMap<_, _>>();
+        fs::create_dir_all(stand.root.path().join("cache")).unwrap();
+        fs::write(
+            stand.root.path().join("cache/catalogue.json"),
+            serde_json::to_vec(&tools).unwrap(),
+        )
+        .unwrap();
+    };
+    let (mut routines, mut days) = (stand.routines("a").await, 1..);
+    // Each run is taken to end with a verdict.
+    let mut night = async || {
+        routines.round(at(&format!("06-0{}T00:00", days.next().unwrap()))).await;
+        let mut routine = routines.routines.get("nightly").unwrap().clone();
+        if let Stage::Running { inputs, .. } = std::mem::take(&mut routine.stage) {
+            let ended = Some(Routine { inputs, ..routine });
+            routines.put(vec![("nightly".to_owned(), ended)], Vec::new()).await.unwrap();
+        }
+        stand.runs().await
+    };
+    release("90.1.0");
+    assert_eq!([night().await, night().await, night().await], [0, 1, 1]);
+    release("90.2.0");
+    assert_eq!([night().await, night().await], [2, 2]);
+    stand.commit(&format!("{file}\n# A change."));
+    assert_eq!([night().await, night().await], [3, 3]);
 }

@@ -163,7 +163,10 @@ impl Watcher {
         }
         let others = self.watches.iter().filter(|it| it.0 != name).map(|it| it.1).collect_vec();
         let posts = self.project.posts(old, new.as_ref(), &others).await?;
-        if let Some((watch, (_, gist))) = new.as_ref().and_then(|it| Some((it, it.standing()?))) {
+        if let Some(watch) = &new
+            && let Some((_, gist)) = watch.standing()
+            && old.is_none_or(|old| old.standing() != watch.standing())
+        {
             tracing::info!(commit = watch.head.commit, "{name}: {}", gist.escape_debug());
         }
         Ok(self.watches.put(vec![(name, new)], &posts).await?)

@@ -53,7 +53,9 @@ impl Watcher {
         // Branches are still looked at if the forge's API refuses.
         let polled = self.poll_pulls(beginning, now).await;
         self.looks.note("the pull requests".to_owned(), now, polled);
-        self.poll.last = Some(now);
+        if self.poll.last.replace(now).is_none() {
+            tracing::info!("watching {}", self.project.settings.repository);
+        }
         Ok(())
     }
 

@@ -236,7 +236,8 @@ impl Gitea {
         let repository = json!({ "name": name, "private": true, "default_branch": "main" });
         self.call(ADMIN, "POST", "user/repos", &repository);
         let (maintainer, stranger) = (Person::Maintainer.login(), Person::Stranger.login());
-        for (user, permission) in [(BOT, "write"), (maintainer, "write"), (stranger, "read")] {
+        // Gitea tells only an administrator what others may do.
+        for (user, permission) in [(BOT, "admin"), (maintainer, "write"), (stranger, "read")] {
             let path = format!("repos/{ADMIN}/{name}/collaborators/{user}");
             self.call(ADMIN, "PUT", &path, &json!({ "permission": permission }));
         }

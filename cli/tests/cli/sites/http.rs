@@ -18,7 +18,7 @@ use tokio::{runtime::Runtime, sync::oneshot};
 use tonic::transport::server::TcpIncoming;
 use url::form_urlencoded;
 
-pub(super) struct Request {
+pub(crate) struct Request {
     pub method: Method,
     pub uri: Uri,
     pub headers: HeaderMap,
@@ -27,38 +27,38 @@ pub(super) struct Request {
 
 impl Request {
     /// Empty if there is none.
-    pub(super) fn header(&self, name: &str) -> &str {
+    pub(crate) fn header(&self, name: &str) -> &str {
         self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
     }
 
-    pub(super) fn query(&self) -> BTreeMap<String, String> {
+    pub(crate) fn query(&self) -> BTreeMap<String, String> {
         let query = self.uri.query().unwrap_or_default();
         form_urlencoded::parse(query.as_bytes()).into_owned().collect()
     }
 
     /// Whether the query has `name=value`.
-    pub(super) fn asks(&self, name: &str, value: &str) -> bool {
+    pub(crate) fn asks(&self, name: &str, value: &str) -> bool {
         self.query().get(name).is_some_and(|it| it == value)
     }
 
     /// Whether `value` passes the query's filter `name`, if it has one.
-    pub(super) fn admits(&self, name: &str, value: &str) -> bool {
+    pub(crate) fn admits(&self, name: &str, value: &str) -> bool {
         self.query().get(name).is_none_or(|it| it == value)
     }
 
     /// The path's segments, decoded.
-    pub(super) fn segments(&self) -> Vec<String> {
+    pub(crate) fn segments(&self) -> Vec<String> {
         let decode = |it: &str| form_urlencoded::parse(it.as_bytes()).map(|it| it.0).collect();
         self.uri.path().split('/').skip(1).map(decode).collect()
     }
 
-    pub(super) fn is_write(&self) -> bool {
+    pub(crate) fn is_write(&self) -> bool {
         !self.method.is_safe()
     }
 }
 
 #[derive(Default)]
-pub(super) struct Answer {
+pub(crate) struct Answer {
     pub status: u16,
     pub headers: Vec<(String, String)>,
     pub body: Vec<u8>,
@@ -69,33 +69,33 @@ pub(super) struct Answer {
 }
 
 impl Answer {
-    pub(super) fn text(status: u16, body: &str) -> Self {
+    pub(crate) fn text(status: u16, body: &str) -> Self {
         Self { status, body: body.into(), ..Self::default() }
     }
 
-    pub(super) fn json(status: u16, body: &Value) -> Self {
+    pub(crate) fn json(status: u16, body: &Value) -> Self {
         Self::text(status, &body.to_string()).header("content-type", &"application/json")
     }
 
-    pub(super) fn header(mut self, name: &str, value: &impl ToString) -> Self {
+    pub(crate) fn header(mut self, name: &str, value: &impl ToString) -> Self {
         self.headers.push((name.to_owned(), value.to_string()));
         self
     }
 
-    pub(super) fn blame(self, why: &'static str) -> Self {
+    pub(crate) fn blame(self, why: &'static str) -> Self {
         Self { violation: Some(why), ..self }
     }
 }
 
 /// A free port on loopback, and its URL.
-pub(super) fn listen() -> (TcpListener, String) {
+pub(crate) fn listen() -> (TcpListener, String) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     (listener, url)
 }
 
 /// Serves until the runtime is dropped. `answer` may block.
-pub(super) fn serve(
+pub(crate) fn serve(
     listener: TcpListener,
     answer: impl Fn(Request) -> Answer + Send + Sync + 'static,
 ) -> Runtime {
@@ -125,7 +125,7 @@ pub(super) fn serve(
 }
 
 #[derive(Debug)]
-pub(super) struct Reply {
+pub(crate) struct Reply {
     /// 0 if none came.
     pub status: u16,
     pub body: String,
@@ -134,14 +134,14 @@ pub(super) struct Reply {
 
 impl Reply {
     #[track_caller]
-    pub(super) fn json(&self) -> Value {
+    pub(crate) fn json(&self) -> Value {
         assert!((200..300).contains(&self.status), "{self:?}");
         serde_json::from_str(&self.body).unwrap_or_default()
     }
 }
 
 /// `body` is JSON, or empty. `options` are curl's.
-pub(super) fn call(method: &str, url: &str, options: &[String], body: &str) -> Reply {
+pub(crate) fn call(method: &str, url: &str, options: &[String], body: &str) -> Reply {
     let mut curl = Command::new("curl");
     curl.args(["--disable", "--silent", "--globoff", "--noproxy", "*"]);
     curl.args(["--write-out", "%{http_code}", "--request", method, url]).args(options);

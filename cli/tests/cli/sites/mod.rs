@@ -4,7 +4,7 @@
 
 mod git;
 mod gitea;
-mod http;
+pub(crate) mod http;
 mod stand_in;
 mod tour;
 

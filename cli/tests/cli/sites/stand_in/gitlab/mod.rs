@@ -64,7 +64,11 @@ impl Dialect for GitLab {
                 Ok(Answer::json(200, &shapes::project(model, FORK)))
             }
             ("POST", ["projects", id, "statuses", _]) if is(FORK, id) => {
-                Err(refusal(403, "403 Forbidden").blame("the bot cannot write to a fork"))
+                // The bot is no member of it.
+                Err(refusal(403, "403 Forbidden"))
+            }
+            ("GET", ["projects", id, "repository", "commits", _, "statuses"]) if is(FORK, id) => {
+                Ok(list(model, request, Vec::new()))
             }
             _ => Err(no_route()),
         }

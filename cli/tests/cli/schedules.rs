@@ -1,0 +1,160 @@
+//! Scheduled plans, from the firing to the chat. Their clockwork is tested beside its code.
+
+use std::{
+    fs,
+    sync::{Arc, Mutex},
+};
+
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+
+use crate::{
+    operator::Server,
+    sites::http::{self, Answer},
+    yard::{Yard, assert_holds, commit, scripted, shared_cache, text, wait_until},
+};
+
+/// It does not come while a test runs, but for once in four years.
+const SELDOM: &str = "plans.nightly.schedule = '0 4 29 2 *'";
+
+struct Night {
+    _server: Server,
+    _chat: Runtime,
+    heard: Arc<Mutex<Vec<String>>>,
+    yard: Yard,
+}
+
+impl Night {
+    /// The chat is too busy for the first message.
+    fn start(yard: Yard) -> Self {
+        let (heard, (listener, chat)) = (Arc::new(Mutex::new(Vec::new())), http::listen());
+        let (inbox, is_busy) = (heard.clone(), Mutex::new(true));
+        let _chat = http::serve(listener, move |post| {
+            if std::mem::take(&mut *is_busy.lock().unwrap()) {
+                return Answer::text(429, "rate_limited");
+            }
+            let message: Value = serde_json::from_slice(&post.body).unwrap();
+            inbox.lock().unwrap().push(text(&message["text"]).to_owned());
+            Answer::text(200, "ok")
+        });
+        commit(&yard);
+        let repository = yard.path("project").display().to_string();
+        let project = format!("repository = 'file://{repository}'\nchat = '{chat}/hook'");
+        yard.write("server.toml", &format!("url = 'https://ci.test'\n[projects.saxpy]\n{project}"));
+        let (yard, _server) = yard.in_a_fleet("--config ../server.toml");
+        Self { _server, _chat, heard, yard }
+    }
+
+    fn listed(&self) -> Value {
+        self.yard.run("schedules --json", 0).json()["schedules"][0].clone()
+    }
+
+    /// Returns the run's number, once the firing has ended.
+    fn fire(&self) -> String {
+        let run = self.yard.run("schedules fire saxpy nightly", 0).stdout.trim().to_owned();
+        wait_until(|| self.listed()["result"] != "Running");
+        run
+    }
+
+    fn await_messages(&self, count: usize) -> Vec<String> {
+        wait_until(|| self.heard.lock().unwrap().len() >= count);
+        self.heard.lock().unwrap().clone()
+    }
+}
+
+impl Drop for Night {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}\n{:#?}", self.yard.read("serve.log"), self.heard);
+        }
+    }
+}
+
+#[test]
+fn a_cell_that_a_commit_reddens_is_bisected_and_the_chat_hears_only_of_changes() {
+    let file = format!("axes.size = ['small', 'large']\n{SELDOM}");
+    let yard = Yard::offline(&scripted(&file, "cd ${source} && . ./check"));
+    yard.write("project/check", "true");
+    let night = Night::start(yard);
+    let (yard, _agent) = (&night.yard, night.yard.agent("node", ""));
+    assert_eq!(night.fire(), "1");
+
+    let change = |name: &str, text: &str| {
+        yard.write(&format!("project/{name}"), text);
+        commit(yard)[..10].to_owned()
+    };
+    let before = change("a", "1");
+    let culprit =
+        change("check", "[ $MATRIX_SIZE = small ] || { echo 'error: <!channel> @all'; false; }");
+    change("a", "2");
+    assert_eq!(night.fire(), "2");
+    let messages = night.await_messages(2);
+    assert_holds(
+        &messages[0],
+        "`saxpy` `nightly`, <https://ci.test/runs/2|run 2>: `Fail: 1 passed, 1 failed`",
+    );
+    assert_holds(&messages[0], "• newly-failing: `size=large` · `compile`");
+    assert_holds(&messages[0], "`the source moved: commits ");
+    assert!(!messages[0].contains("<!"), "{messages:?}");
+    assert_holds(
+        &messages[1],
+        &format!("`size=large` by commit: it breaks at `{culprit}`, after `{before}`"),
+    );
+    assert_holds(&yard.run("show 2", 0).stdout, "the source moved");
+
+    assert_eq!(night.fire(), "4");
+    change("check", "true");
+    assert_eq!(night.fire(), "5");
+    let messages = night.await_messages(3);
+    assert_holds(&messages[2], "run 5>: `Pass: 2 passed`\n• fixed: `size=large`");
+
+    let table = yard.run("schedules", 0).stdout;
+    assert_holds(&table, "saxpy    nightly  0 4 29 2 * (UTC)");
+    assert!(text(&night.listed()["next_at"]).ends_with("-02-29T04:00:00Z"));
+    assert_holds(&yard.run("schedules fire saxpy nighty", 2).stderr, "did you mean `nightly`?");
+    assert_holds(&yard.run("schedules fire sapxy nightly", 2).stderr, "did you mean `saxpy`?");
+}
+
+#[test]
+fn a_cell_that_a_new_cmake_reddens_is_bisected_by_release() {
+    // No wheel has a 3.19, so the catalogue alone says which is its newest.
+    let file = format!("axes.cmake = ['3.19']\n{SELDOM}");
+    Yard::online(&file).run("plan", 0);
+    // The coordinator has a catalogue of its own, in which time can pass.
+    let yard = Yard::with_own_cache(&file);
+    let catalogue = fs::read(shared_cache().join("catalogue.json")).unwrap();
+    let mut catalogue: Value = serde_json::from_slice(&catalogue).unwrap();
+    let mut release = |yard: &Yard, versions: &[&str]| {
+        catalogue["cmake"] = json!(versions);
+        yard.write("cache/catalogue.json", &catalogue.to_string());
+    };
+    release(&yard, &["3.19.4"]);
+    let lists = "cmake_minimum_required(VERSION 3.19)\nproject(old NONE)
+        if(CMAKE_VERSION VERSION_GREATER 3.19.5)\nmessage(FATAL_ERROR unsupported)\nendif()";
+    yard.write("project/CMakeLists.txt", lists);
+    let night = Night::start(yard);
+    let mut agent = night.yard.agent_command("node", "");
+    let _agent = night.yard.connect("node", agent.env("KERNELYARD_CACHE", shared_cache()));
+
+    night.fire();
+    release(&night.yard, &["3.19.4", "3.19.6", "3.19.7"]);
+    night.fire();
+    let messages = night.await_messages(2);
+    assert_holds(&messages[0], "`the toolchain moved: cmake 3.19.4 → 3.19.7`");
+    assert_holds(&messages[1], "by cmake: it breaks at `3.19.6`, after `3.19.4`");
+}
+
+#[test]
+fn the_real_clock_fires_and_a_firing_with_nothing_new_is_skipped() {
+    let file = "plans.nightly = { schedule = '* * * * *', skip_unchanged = true }";
+    let night = Night::start(Yard::offline(&scripted(file, "true")));
+    let _agent = night.yard.agent("node", "");
+    // Unless the clock is quicker.
+    night.yard.command("schedules fire saxpy nightly").output().unwrap();
+    let result = || night.listed()["result"].as_str().unwrap_or_default().to_owned();
+    wait_until(|| {
+        std::thread::sleep(std::time::Duration::from_millis(500));
+        result().starts_with("Skipped: nothing has moved since run")
+    });
+    assert_eq!(night.await_messages(0), [""; 0]);
+}

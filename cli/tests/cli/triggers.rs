@@ -1,0 +1,318 @@
+//! What starts a plan, what stops it, and what crashes, outages and repeats do not do.
+
+use itertools::Itertools;
+
+use crate::{
+    bot::Bot,
+    operator::postgres,
+    sites::{
+        Brand::{self, GitHub, GitLab},
+        Person::{Maintainer, Stranger},
+        http,
+    },
+    yard::{Yard, assert_holds, can_make_roots, git, scripted, text, wait_until},
+};
+
+/// Its one check is the repository's `check`.
+fn yard(rest: &str) -> Yard {
+    let yard = Yard::offline(&scripted(rest, "cd ${source} && . ./check"));
+    yard.write("project/check", "true");
+    yard
+}
+
+fn column(bot: &Bot, key: &str) -> String {
+    bot.runs().iter().map(|run| run[key].as_str().unwrap_or("-").to_owned()).join(" ")
+}
+
+fn states(bot: &Bot, commit: &str) -> Vec<String> {
+    bot.site.statuses(commit).into_iter().map(|it| it.state).dedup().collect()
+}
+
+#[test]
+fn a_new_push_cancels_the_run_before_it_and_so_does_closing() {
+    for brand in [GitHub, GitLab] {
+        // With no agent, nothing ends by itself.
+        let bot = Bot::hooked(brand, yard(""), "");
+        let first = bot.push(Maintainer, "work", &[("a", "1")]);
+        let pull = bot.site.open_pull(Maintainer, "work", "Work");
+        bot.await_status(&first, "pending", "Running");
+        let second = bot.push(Maintainer, "work", &[("a", "2")]);
+        bot.await_status(&first, "error", "Cancelled: a newer commit");
+        bot.await_status(&second, "pending", "Running");
+        assert_eq!(column(&bot, "state"), "cancelled running");
+        bot.site.close_pull(pull);
+        bot.await_status(&second, "error", "Cancelled");
+        assert_eq!(column(&bot, "state"), "cancelled cancelled");
+        assert_eq!(bot.site.bot_comments(pull), [""; 0]);
+    }
+}
+
+#[test]
+fn each_event_starts_its_plans_and_a_repeated_hook_starts_nothing() {
+    let plans = "axes.size = ['small', 'large']
+        plans.pr = { only.size = 'small' }
+        plans.wide.on = ['label:wide', 'push']
+        plans.release.on = 'tag:v*'";
+    let bot = Bot::hooked(GitHub, yard(plans), "");
+    let (site, _agent) = (&bot.site, bot.agent());
+    let change = bot.push(Maintainer, "work", &[("check", "[ $MATRIX_SIZE = small ]")]);
+    let pull = site.open_pull(Maintainer, "work", "Work");
+    bot.await_status(&change, "success", "Pass");
+    site.label(pull, "wide");
+    bot.await_status(&change, "failure", "wide: Blocked (");
+    assert_holds(&bot.await_comment(pull, "❌ Blocked"), "✅ Pass");
+
+    bot.await_status(&site.enqueue(pull), "success", "Pass");
+    let merged = bot.push(Maintainer, "main", &[("a", "1")]);
+    bot.await_status(&merged, "success", "Pass: 2 passed");
+    let replies = site.redeliver();
+    assert!(replies.len() > 4 && replies.iter().all(|&it| it == 200), "{replies:?}");
+    git(&bot.yard, "project", "tag -a v1 -m first");
+    site.push(Maintainer, &bot.yard.path("project"), "v1");
+    wait_until(|| column(&bot, "state") == ["finished"; 5].join(" "));
+    assert_eq!(column(&bot, "plan"), "pr wide pr wide release");
+    assert_eq!(column(&bot, "question"), "gate gate gate plan plan");
+    assert_eq!(bot.runs()[4]["ref"], "refs/tags/v1");
+}
+
+#[test]
+fn a_forged_hook_is_refused() {
+    let bot = Bot::hooked(GitHub, yard(""), "");
+    let send = |project, header: &str| {
+        let headers = ["-Hx-github-event: push".to_owned(), format!("-H{header}")];
+        let url = format!("{}/hooks/{project}", bot.url);
+        http::call("POST", &url, &headers, r#"{"ref": "refs/heads/main"}"#).status
+    };
+    let signature = format!("x-hub-signature-256: sha256={}", "0".repeat(64));
+    assert_eq!(
+        [send("saxpy", "a: b"), send("saxpy", &signature), send("other", "a: b")],
+        [401, 401, 404]
+    );
+}
+
+#[test]
+fn polling_does_without_hooks_and_leaves_the_past_alone() {
+    for brand in [GitHub, GitLab, Brand::Gitea].into_iter().filter(|_| can_make_roots()) {
+        let bot = Bot::start(brand, yard("plans.pr = {}\nplans.main.on = 'push'"), "poll = '1s'");
+        let _agent = bot.agent();
+        let offered = bot.push(Stranger, "offer", &[("a", "1")]);
+        let pull = bot.site.open_pull(Stranger, "offer", "Offer");
+        bot.await_status(&offered, "pending", "Waiting");
+        bot.site.comment(Maintainer, pull, &format!("/kernelyard approve {offered}"));
+        bot.await_status(&offered, "success", "Pass");
+        bot.await_status(&bot.push(Maintainer, "main", &[("a", "2")]), "success", "Pass");
+        assert_eq!(column(&bot, "plan"), "pr main");
+    }
+}
+
+#[test]
+fn the_first_sure_block_is_posted_while_other_cells_run() {
+    let bot = Bot::hooked(GitHub, yard("axes.size = ['small', 'large']"), "");
+    let _agent = bot.agent();
+    let check = "[ $MATRIX_SIZE = large ] && sleep 600";
+    let change = bot.push(Maintainer, "work", &[("check", check)]);
+    let pull = bot.site.open_pull(Maintainer, "work", "Work");
+    bot.await_status(&change, "failure", "Blocked: size=small");
+    bot.await_comment(pull, "❌ Blocked");
+    assert_eq!(column(&bot, "state"), "running");
+}
+
+#[test]
+fn what_cannot_start_says_why_and_a_writer_can_retry() {
+    let bot = Bot::hooked(GitHub, yard("").env("KERNELYARD_SECRET_OTHERS", "hush"), "");
+    let (site, file) = (&bot.site, bot.yard.read("project/kernelyard.toml"));
+    let push =
+        |top: &str| bot.push(Maintainer, "work", &[("kernelyard.toml", &format!("{top}\n{file}"))]);
+    let typo = push("'@all' = 1");
+    let pull = site.open_pull(Maintainer, "work", "Work");
+    bot.await_status(&typo, "error", "kernelyard.toml: line 1: unknown key");
+    assert_holds(
+        &bot.await_comment(pull, "⚠️ Not run"),
+        "`` kernelyard.toml: line 1: unknown key `@all`",
+    );
+    bot.await_status(
+        &push("secrets = ['OTHERS']"),
+        "error",
+        "the file asks for the secret `OTHERS`",
+    );
+    bot.await_status(&push("source = '..'"), "error", "kernelyard.toml: its `source` is outside");
+
+    let sound = push("");
+    bot.await_status(&sound, "pending", "Running");
+    bot.yard.run("cancel 1", 0);
+    bot.await_status(&sound, "error", "Cancelled");
+    let _agent = bot.agent();
+    site.comment(Stranger, pull, "/kernelyard retry");
+    bot.await_status(
+        &bot.push(Maintainer, "main", &[("kernelyard.toml", "(")]),
+        "error",
+        "kernelyard.toml",
+    );
+    assert_eq!(column(&bot, "state"), "cancelled");
+    site.comment(Maintainer, pull, "/kernelyard retry");
+    bot.await_status(&sound, "success", "Pass");
+    assert_eq!(column(&bot, "state"), "cancelled finished");
+}
+
+#[test]
+fn submodules_are_fetched_and_a_fork_cannot_add_its_own() {
+    let bot = Bot::hooked(GitHub, yard(""), "");
+    let (site, yard, _agent) = (&bot.site, &bot.yard, bot.agent());
+    yard.write("library/version", "7");
+    for order in ["init -q -b main", "add .", "commit -qm first"] {
+        git(yard, "library", order);
+    }
+    site.add_repository("library", &yard.path("library"));
+    let add = |by, branch: &str| {
+        git(yard, "project", &format!("switch -qc {branch} main"));
+        git(yard, "project", "clone -q ../library vendor");
+        let modules = "[submodule \"vendor\"]\npath = vendor\nurl = ../library.git";
+        let commit =
+            bot.push(by, branch, &[(".gitmodules", modules), ("check", "grep 7 vendor/version")]);
+        std::fs::remove_dir_all(yard.path("project/vendor")).unwrap();
+        (commit, site.open_pull(by, branch, "Vendor it"))
+    };
+    let (offered, fork) = add(Stranger, "offer");
+    site.comment(Maintainer, fork, &format!("/kernelyard approve {offered}"));
+    bot.await_comment(fork, "which the base does not use; a fork cannot add that");
+    site.close_pull(fork);
+    bot.await_status(&add(Maintainer, "work").0, "success", "Pass");
+}
+
+#[test]
+fn a_rate_limit_and_an_outage_are_sat_out() {
+    for brand in [GitHub, GitLab] {
+        let bot = Bot::hooked(brand, yard(""), "");
+        let (site, _agent) = (&bot.site, bot.agent());
+        site.limit_next_write(4);
+        let change = bot.push(Maintainer, "work", &[("check", "false")]);
+        let pull = site.open_pull(Maintainer, "work", "Work");
+        bot.await_status(&change, "failure", "Blocked (");
+        bot.await_comment(pull, "❌ Blocked");
+        assert_holds(&bot.yard.read("serve.log"), "rate limit");
+
+        site.set_down(true);
+        let fixed = bot.push(Maintainer, "work", &[("check", ":")]);
+        wait_until(|| bot.yard.read("serve.log").contains("503"));
+        site.set_down(false);
+        bot.await_status(&fixed, "success", "Pass");
+        bot.await_comment(pull, "✅ Pass");
+    }
+}
+
+/// Each kill falls at a marked point.
+fn kills_lose_and_double_nothing(brand: Brand, yard: Yard) {
+    let mut bot = Bot::hooked(brand, yard, "");
+    let gate = bot.yard.path("gate");
+    let check = format!("until [ -e {} ]; do sleep 0.1; done; false", gate.display());
+
+    // The hook is stored, and the forge cannot be asked about it.
+    bot.site.set_down(true);
+    let change = bot.push(Maintainer, "work", &[("check", &check)]);
+    let pull = bot.site.open_pull(Maintainer, "work", "Work");
+    bot.kill();
+    // This hook finds nobody.
+    bot.site.push(Maintainer, &bot.yard.path("project"), "main:refs/tags/v1");
+    bot.site.set_down(false);
+
+    // A status has arrived, and its answer has not.
+    let held = bot.site.hold_next_write();
+    bot.revive();
+    held.wait();
+    bot.kill();
+    drop(held);
+
+    // The run is under way.
+    bot.revive();
+    let _agent = bot.agent();
+    bot.await_status(&change, "pending", "Running");
+    bot.kill();
+    bot.revive();
+    wait_until(|| column(&bot, "state").matches("finished").count() == 1);
+    let base = git(&bot.yard, "project", "rev-parse main");
+    bot.await_status(&base, "success", "Pass");
+
+    // The run has ended, and the forge takes no post. Then each post arrives unanswered.
+    bot.site.set_down(true);
+    bot.yard.write("gate", "");
+    wait_until(|| bot.yard.read("serve.log").contains("pull/1: Blocked ("));
+    bot.kill();
+    bot.site.set_down(false);
+    for _ in ["status", "comment"] {
+        let held = bot.site.hold_next_write();
+        bot.revive();
+        held.wait();
+        bot.kill();
+    }
+    bot.revive();
+    let before = (bot.site.statuses(&change), bot.await_comment(pull, "❌ Blocked"));
+
+    // Posts go in order, so this one comes after any that would be doubled.
+    let last = bot.push(Maintainer, "main", &[("a", "1")]);
+    bot.site.push(Maintainer, &bot.yard.path("project"), "main:refs/tags/v2");
+    bot.await_status(&last, "success", "Pass");
+    assert_eq!((bot.site.statuses(&change), bot.await_comment(pull, "")), before);
+    assert!(before.0.iter().tuple_windows().all(|(a, b)| a != b), "{before:?}");
+    assert_eq!(states(&bot, &change), ["pending", "failure"]);
+    let refs = bot.runs().iter().map(|run| text(&run["ref"]).to_owned()).collect_vec();
+    assert!(refs.len() == 3 && refs.iter().all_unique(), "{refs:?}");
+}
+
+const TAGS_TOO: &str = "plans.pr = {}\nplans.release.on = 'tag'";
+
+#[test]
+fn kills_between_hook_run_and_post_lose_and_double_nothing() {
+    kills_lose_and_double_nothing(GitHub, yard(TAGS_TOO));
+}
+
+#[test]
+fn nor_do_they_on_postgres_and_gitlab() {
+    let Some(database) = postgres() else { return };
+    kills_lose_and_double_nothing(GitLab, yard(TAGS_TOO).env("KERNELYARD_DATABASE", database));
+}
+
+#[test]
+fn a_slip_in_the_servers_file_is_named_and_no_secret_is_quoted() {
+    let yard = Yard::offline("");
+    let repository = "repository = 'http://127.0.0.1:9/a/b'";
+    for (project, complaint) in [
+        ("[projects.a]".to_owned(), "line 1: missing field `repository`"),
+        ("[projects.a]\nrepository = 'git@host:a/b'".to_owned(), "line 2: give its URL"),
+        (
+            "[projects.a]\nrepository = 'http://x:hush@127.0.0.1:9/a/b'".to_owned(),
+            "give that as `token`",
+        ),
+        (
+            format!("[projects.a]\n{repository}\ntoken = 'hush'"),
+            "in [projects.a]: say what its host runs",
+        ),
+        (format!("[projects.a]\n{repository}\nchat = 'hush'"), "line 3: give a URL"),
+        (format!("[projects.a]\n{repository}\npoll = 60"), "line 3: give a time"),
+        (format!("[projects.a]\n{repository}\nhook-secret = 'hush'"), "`hook_secret`"),
+        (format!("[projects.a]\n{repository}\nfile = '../x'"), "from the top of the repository"),
+        (format!("[projects.'a/b']\n{repository}"), "letters, digits"),
+    ] {
+        yard.write("server.toml", &project);
+        let said = yard.run("serve --listen 127.0.0.1:0 --config ../server.toml", 2).stderr;
+        assert_holds(&said, complaint);
+        assert!(!said.contains("hush"), "{said}");
+    }
+}
+
+#[test]
+fn the_files_in_the_docs_are_valid() {
+    let blocks = |page: &'static str| {
+        page.split("```toml").skip(1).map(|it| it.split("```").next().unwrap())
+    };
+    let pages =
+        [include_str!("../../../docs/forges.md"), include_str!("../../../docs/schedules.md")];
+    for block in pages.into_iter().flat_map(blocks) {
+        // Unlike `serve`, `token` reads the server's file and reaches out for nothing.
+        let command = if block.contains("[projects.") {
+            "token list --config kernelyard.toml"
+        } else {
+            "plan"
+        };
+        Yard::offline(block).run(command, 0);
+    }
+}
