@@ -87,7 +87,14 @@ impl Config {
         let mut config: Self = toml::from_str(&text).map_err(|error| {
             let before = text.as_bytes().iter().take(error.span().map_or(0, |span| span.start));
             let line = 1 + before.filter(|&&byte| byte == b'\n').count();
-            bad(format!("line {line}: {}", error.message()))
+            let expected = error
+                .message()
+                .rsplit_once(", expected ")
+                .filter(|it| it.0.starts_with("invalid "));
+            bad(format!(
+                "line {line}: {}",
+                expected.map_or(error.message().to_owned(), |it| format!("expected {}", it.1))
+            ))
         })?;
         let folder = path.parent().unwrap_or(path);
         for file in config.tls_cert.iter_mut().chain(&mut config.tls_key) {

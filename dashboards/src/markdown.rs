@@ -76,12 +76,17 @@ pub(crate) fn gate_within(room: usize, site: &Site, run: &RunSummary, gating: &G
 
     let alike = with(Effect::New)
         .into_group_map_by(|it| (&it.reason, it.diagnosis.as_ref().map(|it| &it.summary)));
+    let more = alike.len().checked_sub(MOST_ITEMS).filter(|&more| more > 0);
+    let more =
+        more.map(|more| format!("And {more} other new failures: `kernelyard show {}`\n", run.id));
     let failures = alike
         .into_iter()
         .sorted_by_key(|(how, _)| *how)
         .map(|(_, cells)| failure(site, run.id, &cells));
     let mut page = head;
-    for section in notes.chain(failures.take(MOST_ITEMS)).chain(lists.into_iter().flatten()) {
+    for section in
+        notes.chain(failures.take(MOST_ITEMS)).chain(more).chain(lists.into_iter().flatten())
+    {
         if page.len() + section.len() > room {
             return page + &format!("\nThere is more: `kernelyard show {}`\n", run.id);
         }

@@ -155,9 +155,8 @@ mod tests {
 
     #[test]
     fn a_token_is_never_shown() {
-        let new = |token: &str| {
-            Forge::new(Gitea, &"https://h.test/a/b".parse().unwrap(), None, token.into())
-        };
+        let new =
+            |token: &str| Forge::new(Gitea, &"https://h.test/a/b".parse().unwrap(), None, token);
         assert!(new("hunter2\n").is_ok() && new(" ").is_err());
         assert!(!format!("{:?} {:?}", new("hunter2"), new("hunter2\nx")).contains("hunter2"));
     }

@@ -21,8 +21,6 @@ pub struct Status {
     pub state: State,
     pub description: String,
     pub url: Option<String>,
-    /// GitLab files a status under a branch.
-    pub about: Subject,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -88,10 +86,15 @@ struct Listed {
 impl Forge {
     /// Writes nothing if the commit's newest status of that context says this already. On GitLab an
     /// unfinished status keeps its description until its state or its link changes.
-    pub async fn set_status(&self, commit: &str, status: &Status) -> Result<(), Error> {
+    pub async fn set_status(
+        &self,
+        commit: &str,
+        about: &Subject,
+        status: &Status,
+    ) -> Result<(), Error> {
         let set = match self.kind {
             Kind::GitHub | Kind::Gitea => self.append_status(commit, status).await,
-            Kind::GitLab => self.file_status(commit, status).await,
+            Kind::GitLab => self.file_status(commit, about, status).await,
         };
         self.unless_invisible(set).await
     }
@@ -111,8 +114,13 @@ impl Forge {
     }
 
     /// GitLab shows a status on a merge request if it is filed under the source project and branch.
-    async fn file_status(&self, commit: &str, status: &Status) -> Result<(), Error> {
-        let name = match &status.about {
+    async fn file_status(
+        &self,
+        commit: &str,
+        about: &Subject,
+        status: &Status,
+    ) -> Result<(), Error> {
+        let name = match about {
             Subject::Ref(name) => {
                 let short = name.strip_prefix("refs/heads/").or(name.strip_prefix("refs/tags/"));
                 short.unwrap_or(name).to_owned()
@@ -221,9 +229,8 @@ mod tests {
         let words = |kind| {
             use State::*;
             [Pending, Running, Success, Failure, Error, Cancelled].map(|state| {
-                let (context, description, about) =
-                    (String::new(), String::new(), Subject::Pull(1));
-                Shown::new(kind, &Status { context, state, description, url: None, about }).state
+                let (context, description) = Default::default();
+                Shown::new(kind, &Status { context, state, description, url: None }).state
             })
         };
         assert_eq!(words(Kind::GitHub).join(" "), "pending pending success failure error error");

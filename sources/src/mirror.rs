@@ -2,10 +2,9 @@
 
 use std::{
     collections::BTreeMap,
-    fs,
+    fs::{self, File},
     path::{Path, PathBuf},
-    process::Stdio,
-    sync::Mutex,
+    process::{Command, Stdio},
 };
 
 use url::Url;
@@ -14,6 +13,11 @@ use crate::{Commits, Digest, Error, git};
 
 /// The password never shows on a command line, and git asks for it only for the repository's own host.
 const HELPER: &str = r#"!f() { printf 'username=%s\npassword=%s\n' "$KERNELYARD_GIT_USER" "$KERNELYARD_GIT_PASSWORD"; }; f"#;
+
+const USUAL_LIMIT: &str = "2m";
+const FETCH_LIMIT: &str = "60m";
+/// The exit status of `timeout`.
+const TIMED_OUT: i32 = 124;
 
 const SETTINGS: [(&str, &str); 4] = [
     // A server that falls silent is given up.
@@ -32,8 +36,6 @@ pub struct Mirror {
     pub(crate) path: PathBuf,
     pub(crate) url: Url,
     login: Option<Login>,
-    /// Two fetches at once would fight over a ref.
-    fetching: Mutex<()>,
 }
 
 /// The branches and tags, as they are just now.
@@ -49,8 +51,8 @@ impl Mirror {
     /// Makes `path` if need be, and reaches out for nothing yet.
     pub fn open(path: &Path, url: Url, login: Option<Login>) -> Result<Self, Error> {
         fs::create_dir_all(path).map_err(Error::at(path))?;
-        let mirror = Self { path: path.to_owned(), url, login, fetching: Mutex::default() };
-        mirror.git(&mirror.url, &["init", "--quiet", "--bare"])?;
+        let mirror = Self { path: path.to_owned(), url, login };
+        mirror.git(&mirror.url, &["init", "--quiet", "--bare"], USUAL_LIMIT)?;
         Ok(mirror)
     }
 
@@ -63,7 +65,7 @@ impl Mirror {
             ["ls-remote", "--symref", self.url.as_str(), "HEAD", "refs/heads/*", "refs/tags/*"];
         let mut refs = Refs::default();
         for (target, name) in
-            self.git(&self.url, &wanted)?.lines().flat_map(|it| it.split_once('\t'))
+            self.git(&self.url, &wanted, USUAL_LIMIT)?.lines().flat_map(|it| it.split_once('\t'))
         {
             match target.strip_prefix("ref: ") {
                 Some(branch) if name == "HEAD" => refs.head = Some(branch.to_owned()),
@@ -86,13 +88,22 @@ impl Mirror {
         if self.has(commit) {
             return Ok(());
         }
-        let _turn = self.fetching.lock();
-        // Under a name of our own, `a` and `a/b` cannot clash.
-        let refspec = format!("+{name}:refs/kept/{}", Digest::of(name.as_bytes()));
-        self.git(
-            url,
-            &["fetch", "--quiet", "--no-tags", "--end-of-options", url.as_str(), &refspec],
-        )?;
+        // Under a name of our own, `a` and `a/b` cannot clash. Two fetches of one would, and take turns.
+        let own = Digest::of(name.as_bytes());
+        let lock = self.path.join(format!("fetching-{:.3}", own.as_str()));
+        let _turn =
+            File::create(&lock).and_then(|it| it.lock().map(|()| it)).map_err(Error::at(&lock))?;
+        let refspec = format!("+{name}:refs/kept/{own}");
+        let fetch = [
+            "fetch",
+            "--quiet",
+            "--no-tags",
+            "--no-write-fetch-head",
+            "--end-of-options",
+            url.as_str(),
+            &refspec,
+        ];
+        self.git(url, &fetch, FETCH_LIMIT)?;
         let moved = || failure(url, &format!("{name} does not lead to the commit {commit}"));
         self.has(commit).then_some(()).ok_or_else(moved)
     }
@@ -105,8 +116,10 @@ impl Mirror {
     }
 
     /// `url` is what it is about.
-    fn git(&self, url: &Url, arguments: &[&str]) -> Result<String, Error> {
-        let mut git = git::command(&self.path, arguments);
+    fn git(&self, url: &Url, arguments: &[&str], limit: &str) -> Result<String, Error> {
+        // That also ends one which outlives this process.
+        let mut git = Command::new("timeout");
+        git.args([limit, "git"]).args(arguments).current_dir(&self.path);
         let mut settings = SETTINGS.map(|(key, value)| (key.to_owned(), value)).to_vec();
         if let Some(Login { user, password }) = &self.login {
             // The empty one drops the machine's own helpers, which might store the password.
@@ -125,7 +138,18 @@ impl Mirror {
         let output = output.map_err(|error| failure(url, &format!("cannot run git: {error}")))?;
         let [said, complaint] =
             [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
-        if output.status.success() { Ok(said.into_owned()) } else { Err(failure(url, &complaint)) }
+        let wants_login = ["Authentication failed", "could not read Username"]
+            .iter()
+            .any(|it| complaint.contains(it));
+        match output.status.code() {
+            Some(0) => Ok(said.into_owned()),
+            Some(TIMED_OUT) => Err(failure(url, &format!("git was stopped after {limit}"))),
+            _ if wants_login => Err(failure(
+                url,
+                "it takes a login; check the URL, and that the project's `token` is good for it",
+            )),
+            _ => Err(failure(url, &complaint)),
+        }
     }
 }
 

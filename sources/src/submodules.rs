@@ -44,6 +44,13 @@ impl<'a> Exporter<'a> {
 
     /// `folder` as `commit` has it. It is empty for the top, and else ends in a slash.
     pub fn snapshot(&mut self, commit: &str, folder: &str) -> Result<Export, Error> {
+        if git::line(&self.mirror.path, &["cat-file", "-e", &format!("{commit}:{folder}")])
+            .is_none()
+        {
+            return Err(Error::History(format!(
+                "the commit {commit:.10} has no folder `{folder}`"
+            )));
+        }
         let (url, commit, folder) = (self.mirror.url.clone(), commit.to_owned(), folder.to_owned());
         let mut parts = vec![Part { url, commit, folder, prefix: String::new() }];
         let (mut export, mut count) = (Export::default(), 0);

@@ -56,7 +56,8 @@ impl Trees {
         if listing.len() > MAX_LISTING_BYTES {
             return Err(Error::TooLarge);
         }
-        let listing = String::from_utf8(listing).map_err(|_| Error::NotUtf8(folder.to_owned()))?;
+        let listing =
+            String::from_utf8(listing).map_err(|_| Error::NotUtf8(format!("{prefix}*").into()))?;
         let entries = listing.split_terminator('\0').filter_map(|line| {
             let (about, name) = line.split_once('\t')?;
             Some((about.split(' ').next()?, about.rsplit(' ').next()?, format!("{prefix}{name}")))
@@ -73,7 +74,10 @@ impl Trees {
             let digest = self.known[id].clone();
             let path = self.scratch.join(digest.as_str());
             let entry = match mode {
-                "120000" => Entry::Link(fs::read_to_string(&path).map_err(Error::at(&name))?),
+                "120000" => {
+                    let target = String::from_utf8(fs::read(&path).map_err(Error::at(&path))?);
+                    Entry::Link(target.map_err(|_| Error::NotUtf8(name.clone().into()))?)
+                }
                 "100755" => Entry::Executable(digest),
                 _ => Entry::File(digest),
             };

@@ -1,31 +1,34 @@
 //! `POST /hooks/PROJECT`: verified, stored, and only then answered.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
-    body::Bytes,
-    extract::{DefaultBodyLimit, Path, State},
+    body::{Body, to_bytes},
+    extract::{Path, State},
     http::{HeaderMap, StatusCode},
     routing::post,
 };
 use kernelyard_forges::{Hook, read_hook};
+use tokio::{sync::Semaphore, time::timeout};
 
 use crate::Projects;
 
 /// GitHub sends none that is larger.
 const MAX_BYTES: usize = 25 << 20;
+/// Anybody can send one, and it is held in full before it can be verified.
+static READING: Semaphore = Semaphore::const_new(16);
+const READING_LIMIT: Duration = Duration::from_secs(10);
 
 pub(crate) fn route(projects: Projects) -> Router {
-    let hook = post(receive).layer(DefaultBodyLimit::max(MAX_BYTES));
-    Router::new().route("/hooks/{project}", hook).with_state(Arc::new(projects))
+    Router::new().route("/hooks/{project}", post(receive)).with_state(Arc::new(projects))
 }
 
 async fn receive(
     State(projects): State<Arc<Projects>>,
     Path(name): Path<String>,
     headers: HeaderMap,
-    body: Bytes,
+    body: Body,
 ) -> (StatusCode, String) {
     let say = |status, text: &str| (status, format!("{text}\n"));
     let found = projects.get(&name).and_then(|project| {
@@ -33,6 +36,10 @@ async fn receive(
     });
     let Some((project, kind, secret)) = found else {
         return say(StatusCode::NOT_FOUND, "the server has no such project with a `hook_secret`");
+    };
+    let _turn = READING.acquire().await;
+    let Ok(Ok(body)) = timeout(READING_LIMIT, to_bytes(body, MAX_BYTES)).await else {
+        return say(StatusCode::PAYLOAD_TOO_LARGE, "a hook has at most 25 MiB, and 10 s to arrive");
     };
     let (id, subject) = match read_hook(kind, secret, &headers, &body) {
         Ok(Hook { id, about: Some(subject) }) => (id, subject),
@@ -44,7 +51,7 @@ async fn receive(
     };
     match project.ledger.receive(&id, &subject).await {
         Ok(true) => {
-            project.hooked.notify_one();
+            project.stirred.notify_one();
             say(StatusCode::ACCEPTED, "stored")
         }
         Ok(false) => say(StatusCode::OK, "it has come before"),

@@ -6,7 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
-use kernelyard_forges::Status;
+use kernelyard_forges::{Status, Subject};
 use reqwest::{StatusCode, header};
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -25,10 +25,11 @@ const CHAT_PACE: Duration = Duration::from_secs(1);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Post {
-    /// The same for each branch that the commit is on, as GitLab files it by branch.
+    /// GitLab files it under each branch that it is about.
     Status {
         commit: String,
-        statuses: Vec<Status>,
+        status: Status,
+        about: Vec<Subject>,
     },
     Comment {
         pull: u64,
@@ -43,7 +44,7 @@ impl Post {
     /// With its place, in which only the newest post is worth making.
     pub(crate) fn placed(self) -> (String, Self) {
         let place = match &self {
-            Self::Status { commit, .. } => format!("status/{commit}"),
+            Self::Status { commit, status, .. } => format!("status/{commit}/{}", status.context),
             Self::Comment { pull, .. } => format!("comment/{pull}"),
             Self::Chat { .. } => format!("chat/{}", new_key()),
         };
@@ -60,7 +61,7 @@ impl Project {
 
 pub(crate) struct Courier {
     project: Arc<Project>,
-    retries: Retries<String>,
+    retries: Retries,
 }
 
 impl Courier {
@@ -80,7 +81,7 @@ impl Courier {
     async fn round(&mut self, now: Timestamp) -> Result<()> {
         let ledger = &self.project.ledger;
         let posts = ledger.outbox().await?;
-        self.retries.retain(|place| posts.iter().any(|it| it.1 == *place));
+        self.retries.retain(|place| posts.iter().any(|it| it.1 == place));
         let mut is_chat_behind = false;
         for (id, place) in posts {
             let is_chat = place.starts_with("chat/");
@@ -93,13 +94,13 @@ impl Courier {
                     if self.retries.failures(&place) < MOST_TRIES =>
                 {
                     is_chat_behind |= is_chat;
-                    self.retries.note::<()>(place, now, Err(trouble));
+                    self.retries.note::<()>(&place, now, Err(trouble));
                     continue;
                 }
                 Err(trouble) => tracing::error!("{place} is given up: {trouble}"),
                 Ok(()) => {}
             }
-            self.retries.note(place, now, Ok(()));
+            self.retries.note(&place, now, Ok(()));
             ledger.strike_post(id).await?;
         }
         Ok(())
@@ -109,9 +110,9 @@ impl Courier {
     async fn deliver(&self, post: &Post) -> Result<()> {
         let project = &self.project;
         match (post, &project.remote, &project.settings.chat) {
-            (Post::Status { commit, statuses }, Some(remote), _) => {
-                for status in statuses {
-                    remote.write(remote.forge.set_status(commit, status)).await?;
+            (Post::Status { commit, status, about }, Some(remote), _) => {
+                for subject in about {
+                    remote.write(remote.forge.set_status(commit, subject, status)).await?;
                 }
                 Ok(())
             }

@@ -14,7 +14,7 @@ use tokio::{sync::Notify, time::Instant};
 use crate::{
     Settings,
     remote::{Remote, Turns},
-    repository::{File, Repository, Tip},
+    repository::{File, Repository, Tip, Tree},
     trouble::{Result, Trouble},
 };
 
@@ -29,8 +29,8 @@ pub(crate) struct Project {
     pub remote: Option<Remote>,
     pub ledger: Ledger,
     pub coordinator: Connection,
-    /// A hook has been stored.
-    pub hooked: Notify,
+    /// A hook has been stored, or a run started.
+    pub stirred: Notify,
 }
 
 impl Project {
@@ -59,7 +59,7 @@ impl Project {
             remote,
             ledger: coordinator.ledger(name),
             coordinator: connection.clone(),
-            hooked: Notify::new(),
+            stirred: Notify::new(),
         })
     }
 
@@ -85,14 +85,11 @@ impl Project {
         }
     }
 
-    pub(crate) async fn cancel(&self, key: &str) -> Result<()> {
-        if let Some(run) = self.ledger.run_with_key(key).await? {
-            self.coordinator
-                .runs()
-                .cancel_run(v1::CancelRunRequest { run: run.to_string() })
-                .await?;
-        }
-        Ok(())
+    /// Returns the run, if the key has one.
+    pub(crate) async fn cancel(&self, key: &str) -> Result<Option<RunId>> {
+        let Some(run) = self.ledger.run_with_key(key).await? else { return Ok(None) };
+        self.coordinator.runs().cancel_run(v1::CancelRunRequest { run: run.to_string() }).await?;
+        Ok(Some(run))
     }
 
     pub(crate) async fn run(&self, run: RunId) -> Result<Run> {
@@ -114,9 +111,8 @@ impl Project {
         plan: Option<&str>,
     ) -> Result<v1::SubmitRequest> {
         let file = self.file(tip).await?;
-        let tree = vec![(tip.commit.clone(), file.folder.clone())];
-        let source =
-            self.repository.upload(&self.coordinator, tree, Trust::Trusted).await?.remove(0);
+        let trees = vec![Tree::trusted(&tip.commit, &file.folder)];
+        let source = self.repository.upload(&self.coordinator, trees).await?.remove(0);
         Ok(v1::SubmitRequest {
             key: key.to_owned(),
             project: self.name.clone(),
@@ -141,10 +137,11 @@ impl Project {
         if trust == Trust::Trusted {
             base_file.iter().chain([&file]).try_for_each(|file| self.check_secrets(file))?;
         }
-        let base_folder = base_file.as_ref().map(|it| it.folder.clone()).unwrap_or_default();
-        let trees =
-            vec![(base.commit.clone(), base_folder), (head.commit.clone(), file.folder.clone())];
-        let mut sources = self.repository.upload(&self.coordinator, trees, trust).await?;
+        let trees = vec![
+            Tree::trusted(&base.commit, base_file.as_ref().map_or("", |it| &it.folder)),
+            Tree { commit: head.commit.clone(), folder: file.folder.clone(), trust },
+        ];
+        let mut sources = self.repository.upload(&self.coordinator, trees).await?;
         Ok(v1::GateRequest {
             key: key.to_owned(),
             project: self.name.clone(),

@@ -50,6 +50,19 @@ impl Tip {
     }
 }
 
+/// A folder of a commit. An untrusted one may have only the submodules of those that are sent before it.
+pub(crate) struct Tree {
+    pub commit: String,
+    pub folder: String,
+    pub trust: Trust,
+}
+
+impl Tree {
+    pub(crate) fn trusted(commit: &str, folder: &str) -> Self {
+        Self { commit: commit.to_owned(), folder: folder.to_owned(), trust: Trust::Trusted }
+    }
+}
+
 /// A commit's `kernelyard.toml`.
 pub(crate) struct File {
     pub text: String,
@@ -136,30 +149,32 @@ impl Repository {
         self.with_mirror(move |mirror| Ok(mirror.commits().span(&from, &to)?)).await
     }
 
-    /// Sends a folder of each commit, and returns their digests. `trust` is that of all but the first.
+    /// Sends them in order, and returns their digests.
     pub(crate) async fn upload(
         &self,
         coordinator: &Connection,
-        trees: Vec<(String, String)>,
-        trust: Trust,
+        trees: Vec<Tree>,
     ) -> Result<Vec<String>> {
         let (coordinator, runtime) = (coordinator.clone(), Handle::current());
         self.with_mirror(move |mirror| {
             let scratch =
                 tempfile::tempdir().map_err(|error| Trouble::Passing(error.to_string()))?;
             let mut exporter = Exporter::new(mirror, scratch.path());
-            let send = |(commit, folder): &(String, String)| {
-                let export = exporter.snapshot(commit, folder).map_err(|error| match error {
+            let mut sources = Vec::new();
+            for Tree { commit, folder, trust } in trees {
+                if trust == Trust::Untrusted {
+                    exporter.confine();
+                }
+                let export = exporter.snapshot(&commit, &folder).map_err(|error| match error {
                     // It is not to blame while the forge itself is away.
                     Error::Submodule { .. } => mirror.list().err().unwrap_or(error),
                     error => error,
                 })?;
-                if trust == Trust::Untrusted {
-                    exporter.confine();
-                }
-                Ok(runtime.block_on(coordinator.put_source(&export.manifest, export.files))?)
-            };
-            trees.iter().map(send).collect()
+                sources.push(
+                    runtime.block_on(coordinator.put_source(&export.manifest, export.files))?,
+                );
+            }
+            Ok(sources)
         })
         .await
     }

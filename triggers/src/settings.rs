@@ -13,7 +13,7 @@ const LEAST_POLL: Duration = Duration::from_secs(1);
 const MOST_POLL: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table such as [projects.NAME]")]
 pub struct Settings {
     #[serde(deserialize_with = "repository")]
     pub(crate) repository: Url,
@@ -51,18 +51,25 @@ impl Settings {
         // It goes into a URL, a path and a comment as it is.
         let is_plain = name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it));
         let talks_to_forge = self.token.is_some() || self.hook_secret.is_some();
-        Err(if !is_plain || !(1..=100).contains(&name.len()) || name.starts_with('.') {
-            "a name takes up to 100 letters, digits, `-`, `_` and `.`"
-        } else if talks_to_forge && self.kind().is_none() {
-            "say what its host runs, as in `forge = \"gitea\"`, \"github\" or \"gitlab\""
-        } else if self.hook_secret.as_ref().is_some_and(|it| it.trim().is_empty()) {
-            "`hook_secret` is empty; give it the hook's, or remove it and rely on polling"
-        } else if self.file().is_none() {
-            "`file` must be a path from the top of the repository, as in \"ci/kernelyard.toml\""
-        } else {
-            return Ok(());
-        }
-        .to_owned())
+        let slips = [
+            (
+                !is_plain || !(1..=100).contains(&name.len()) || name.starts_with('.'),
+                "a name takes up to 100 letters, digits, `-`, `_` and `.`",
+            ),
+            (
+                talks_to_forge && self.kind().is_none(),
+                "say what its host runs, as in `forge = \"gitea\"`, \"github\" or \"gitlab\"",
+            ),
+            (
+                self.hook_secret.as_ref().is_some_and(|it| it.trim().is_empty()),
+                "`hook_secret` is empty; give it the hook's, or remove it and rely on polling",
+            ),
+            (
+                self.file().is_none(),
+                "`file` must be a path from the top of the repository, as in \"ci/kernelyard.toml\"",
+            ),
+        ];
+        slips.into_iter().find(|it| it.0).map_or(Ok(()), |(_, cure)| Err(cure.to_owned()))
     }
 }
 

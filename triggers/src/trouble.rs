@@ -1,6 +1,6 @@
 //! What can go wrong, by whether it may pass; and when to try again.
 
-use std::{collections::HashMap, fmt::Display, hash::Hash, time::Duration};
+use std::{collections::HashMap, fmt::Display, time::Duration};
 
 use jiff::Timestamp;
 use kernelyard_proto::{Malformed, describe, is_transient};
@@ -65,7 +65,8 @@ impl From<Trouble> for tonic::Status {
 }
 
 /// Pauses that double, for each thing that has failed. One thing's trouble holds up no other.
-pub(crate) struct Retries<K>(HashMap<K, Setback>);
+#[derive(Default)]
+pub(crate) struct Retries(HashMap<String, Setback>);
 
 struct Setback {
     count: u32,
@@ -73,28 +74,22 @@ struct Setback {
     why: String,
 }
 
-impl<K> Default for Retries<K> {
-    fn default() -> Self {
-        Self(HashMap::new())
-    }
-}
-
-impl<K: Hash + Eq + Display> Retries<K> {
-    pub(crate) fn is_due(&self, key: &K, now: Timestamp) -> bool {
+impl Retries {
+    pub(crate) fn is_due(&self, key: &str, now: Timestamp) -> bool {
         self.0.get(key).is_none_or(|it| it.until <= now)
     }
 
-    pub(crate) fn failures(&self, key: &K) -> u32 {
+    pub(crate) fn failures(&self, key: &str) -> u32 {
         self.0.get(key).map_or(0, |it| it.count)
     }
 
-    pub(crate) fn retain(&mut self, is_wanted: impl Fn(&K) -> bool) {
+    pub(crate) fn retain(&mut self, is_wanted: impl Fn(&str) -> bool) {
         self.0.retain(|key, _| is_wanted(key));
     }
 
     /// Notes how a try has gone. A trouble is logged once, however often it comes in a row.
-    pub(crate) fn note<T>(&mut self, key: K, now: Timestamp, result: Result<T>) -> Option<T> {
-        let last = self.0.remove(&key);
+    pub(crate) fn note<T>(&mut self, key: &str, now: Timestamp, result: Result<T>) -> Option<T> {
+        let last = self.0.remove(key);
         let why = match result {
             Ok(value) => return Some(value),
             Err(trouble) => trouble.to_string(),
@@ -104,7 +99,7 @@ impl<K: Hash + Eq + Display> Retries<K> {
         }
         let count = last.map_or(0, |it| it.count);
         let pause = Duration::from_secs(2u64.saturating_pow(count)).min(LONGEST_PAUSE);
-        self.0.insert(key, Setback { count: count + 1, until: now + pause, why });
+        self.0.insert(key.to_owned(), Setback { count: count + 1, until: now + pause, why });
         None
     }
 }

@@ -76,6 +76,58 @@ fn each_event_starts_its_plans_and_a_repeated_hook_starts_nothing() {
 }
 
 #[test]
+fn no_other_run_of_a_commit_passes_for_its_gate() {
+    let bot = Bot::hooked(
+        GitHub,
+        yard("axes.way = ['hard', 'easy']\nplans.pr = {}\nplans.own = { on = 'push:*', only.way = 'easy' }"),
+        "",
+    );
+    let (site, _agent) = (&bot.site, bot.agent());
+    let gates = |commit| {
+        site.statuses(commit)
+            .into_iter()
+            .filter(|it| it.context == "kernelyard/saxpy")
+            .map(|it| it.state)
+            .dedup()
+            .join(" ")
+    };
+    let change = bot.push(Maintainer, "work", &[("check", "[ $MATRIX_WAY = easy ]")]);
+    assert_eq!(bot.await_status(&change, "success", "Pass").context, "kernelyard/saxpy (push)");
+    let pull = site.open_pull(Maintainer, "work", "Work");
+    bot.await_status(&change, "failure", "Blocked (");
+
+    // Neither does a stranger's offer of it change anything, nor closing both.
+    site.push(Stranger, &bot.yard.path("project"), "work");
+    let twin = site.open_pull(Stranger, "work", "The same");
+    bot.await_comment(twin, "Waiting for approval");
+    site.close_pull(twin);
+    bot.await_status(&bot.push(Maintainer, "other", &[("a", "1")]), "success", "Pass");
+    site.close_pull(pull);
+    bot.await_status(&bot.push(Maintainer, "other", &[("a", "2")]), "success", "Pass");
+    assert_eq!(gates(&change).trim_start_matches("pending "), "failure");
+}
+
+#[test]
+fn a_submodule_that_never_answers_holds_up_no_other_change() {
+    let (bot, (_silent, url)) = (Bot::hooked(GitHub, yard(""), ""), http::listen());
+    let _agent = bot.agent();
+    git(&bot.yard, "project", "switch -qc slow");
+    git(
+        &bot.yard,
+        "project",
+        &format!("update-index --add --cacheinfo 160000,{},vendor", "1".repeat(40)),
+    );
+    std::fs::create_dir(bot.yard.path("project/vendor")).unwrap();
+    let modules = format!("[submodule \"vendor\"]\npath = vendor\nurl = {url}/x");
+    let slow = bot.push(Maintainer, "slow", &[(".gitmodules", &modules)]);
+    bot.site.open_pull(Maintainer, "slow", "Slow");
+    let quick = bot.push(Maintainer, "quick", &[("a", "1")]);
+    bot.site.open_pull(Maintainer, "quick", "Quick");
+    bot.await_status(&quick, "success", "Pass");
+    bot.await_status(&slow, "pending", "Fetching");
+}
+
+#[test]
 fn a_forged_hook_is_refused() {
     let bot = Bot::hooked(GitHub, yard(""), "");
     let send = |project, header: &str| {
@@ -276,6 +328,10 @@ fn a_slip_in_the_servers_file_is_named_and_no_secret_is_quoted() {
     let yard = Yard::offline("");
     let repository = "repository = 'http://127.0.0.1:9/a/b'";
     for (project, complaint) in [
+        (
+            "[projects]\ntoken = 'hush'".to_owned(),
+            "line 2: expected a table such as [projects.NAME]",
+        ),
         ("[projects.a]".to_owned(), "line 1: missing field `repository`"),
         ("[projects.a]\nrepository = 'git@host:a/b'".to_owned(), "line 2: give its URL"),
         (

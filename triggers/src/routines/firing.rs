@@ -27,7 +27,8 @@ impl Project {
                 match self.start_firing((&key, &head, plan), routine, is_by_hand).await {
                     Err(Trouble::Lasting(why)) => {
                         tracing::warn!("the plan {plan} cannot start: {}", why.escape_debug());
-                        if routine.state.replace(State::Error) != Some(State::Error) {
+                        routine.state = Some(State::Error);
+                        if !std::mem::replace(&mut routine.was_refused, true) {
                             news.push(chat::refusal(&self.name, plan, &why));
                         }
                         (routine.stage, routine.inputs) = (Stage::Idle, None);
@@ -58,7 +59,7 @@ impl Project {
         let run =
             self.once(key, async { Ok(self.coordinator.runs().submit(request).await?) }).await?;
         tracing::info!("the plan {plan} has fired: run {run}");
-        routine.stage = Stage::Running { run, inputs };
+        (routine.stage, routine.was_refused) = (Stage::Running { run, inputs }, false);
         (routine.run, routine.result) = (Some(run), Some("Running".to_owned()));
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, hash_map::Entry};
 
 use kernelyard_dashboards::chat;
 use kernelyard_matrix::{
-    Cell, DifferenceKind, Origin, Priority, Run, RunId, RunState, Selector, SinceLast, Trust, axis,
+    Cell, DifferenceKind, Origin, Priority, Run, RunId, RunState, Selector, SinceLast, axis,
 };
 use kernelyard_proto::{
     Numbered,
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     project::{Project, new_key},
-    repository::Tip,
+    repository::{Tip, Tree},
     trouble::{Result, Trouble},
 };
 
@@ -120,9 +120,8 @@ impl Project {
         let span = match along.as_str() {
             COMMIT => {
                 let (commits, backwards) = self.repository.span([&from, &to]).await?;
-                let trees = commits.iter().map(|it| (it.clone(), file.folder.clone())).collect();
-                let sources =
-                    self.repository.upload(&self.coordinator, trees, Trust::Trusted).await?;
+                let trees = commits.iter().map(|it| Tree::trusted(it, &file.folder)).collect();
+                let sources = self.repository.upload(&self.coordinator, trees).await?;
                 let commits = commits.into_iter().zip(sources);
                 let commits =
                     commits.map(|(commit, source)| v1::Commit { commit, source }).collect();

@@ -32,7 +32,7 @@ struct Routines {
     routines: Shelf<Routine>,
     /// The default branch, and its file.
     head: Option<(Tip, Found)>,
-    retries: Retries<String>,
+    retries: Retries,
 }
 
 impl Routines {
@@ -46,8 +46,8 @@ impl Routines {
     }
 
     async fn round(&mut self, now: Timestamp) {
-        let all = "the schedules".to_owned();
-        if self.retries.is_due(&all, now) {
+        let all = "the schedules";
+        if self.retries.is_due(all, now) {
             let fired = self.fire_those_due(now).await;
             self.retries.note(all, now, fired);
         }
@@ -56,7 +56,7 @@ impl Routines {
             let key = format!("the plan {plan}");
             if self.retries.is_due(&key, now) {
                 let advanced = self.advance(&plan).await;
-                self.retries.note(key, now, advanced);
+                self.retries.note(&key, now, advanced);
             }
         }
     }
@@ -83,6 +83,9 @@ impl Routines {
         let Some(head) = self.project.repository.last_listing().head else { return Ok(()) };
         if self.head.as_ref().is_none_or(|(read, _)| *read != head) {
             let file = self.project.repository.file(&head).await?;
+            if let Err(flaw) = &file {
+                tracing::warn!("on the default branch: {}", flaw.to_string().escape_debug());
+            }
             self.head = Some((head, file));
         }
         let schedules = match &self.head {

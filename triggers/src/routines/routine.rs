@@ -23,6 +23,8 @@ pub(super) struct Routine {
     pub result: Option<String>,
     /// How the chat believes it to stand.
     pub state: Option<State>,
+    /// Whether the last firing could not start.
+    pub was_refused: bool,
     /// A fingerprint of what the last run was made of, if it had a verdict.
     pub inputs: Option<String>,
     pub inquiries: Vec<Inquiry>,

@@ -3,6 +3,7 @@
 mod orders;
 mod polling;
 mod posts;
+mod starter;
 mod watch;
 mod wishes;
 
@@ -12,16 +13,16 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use kernelyard_coordinator::Shelf;
 use kernelyard_forges::{State, Subject};
-use kernelyard_matrix::{RunId, RunState};
 use kernelyard_sources::Refs;
 use tokio::time::{Instant, timeout};
 
 use self::{
     polling::Poll,
+    starter::Starter,
     watch::{Ask, Watch, name_of},
 };
 use crate::{
-    project::{Project, pause_after, state_of},
+    project::{Project, pause_after},
     trouble::{Result, Retries, Trouble},
 };
 
@@ -32,29 +33,38 @@ pub(crate) struct Watcher {
     /// By [`name_of`] their subjects.
     watches: Shelf<Watch>,
     poll: Poll,
+    starter: Starter,
     /// What a hook or a poll has said to look at.
     unseen: BTreeSet<Subject>,
-    looks: Retries<String>,
-    steps: Retries<String>,
+    looks: Retries,
+    steps: Retries,
 }
 
 impl Watcher {
     pub(crate) fn new(project: Arc<Project>) -> Self {
         let (watches, poll) = (project.ledger.shelf("watch"), Poll::new(&project));
         let (unseen, looks, steps) = Default::default();
-        Self { project, watches, poll, unseen, looks, steps }
+        Self {
+            starter: Starter::new(project.clone()),
+            project,
+            watches,
+            poll,
+            unseen,
+            looks,
+            steps,
+        }
     }
 
     pub(crate) async fn run(mut self) {
         loop {
             let (start, now) = (Instant::now(), self.project.now().await);
-            if self.looks.is_due(&LISTING.to_owned(), now) {
+            if self.looks.is_due(LISTING, now) {
                 let looked = self.look_around(now).await;
-                self.looks.note(LISTING.to_owned(), now, looked);
+                self.looks.note(LISTING, now, looked);
             }
             self.follow_all(now).await;
-            // It is as well if no hook has come.
-            let _ = timeout(pause_after(start), self.project.hooked.notified()).await;
+            // It is as well if nothing has stirred.
+            let _ = timeout(pause_after(start), self.project.stirred.notified()).await;
         }
     }
 
@@ -76,7 +86,7 @@ impl Watcher {
         }
         for subject in self.due(now) {
             let looked = self.look(&subject, &refs).await;
-            if self.looks.note(name_of(&subject), now, looked).is_some() {
+            if self.looks.note(&name_of(&subject), now, looked).is_some() {
                 self.unseen.remove(&subject);
             }
         }
@@ -101,51 +111,30 @@ impl Watcher {
     async fn follow_all(&mut self, now: Timestamp) {
         let open = self.watches.iter().filter(|(_, it)| it.asks.iter().any(|ask| !ask.is_over));
         for (name, watch) in open.map(|(name, it)| (name.to_owned(), it.clone())).collect_vec() {
-            if self.steps.is_due(&name, now) {
-                let followed = self.follow(&name, watch).await;
-                self.steps.note(name, now, followed);
+            if self.steps.is_due(&name, now)
+                && let Some(followed) = self.follow(&name, watch).await.transpose()
+            {
+                self.steps.note(&name, now, followed);
             }
         }
         self.steps.retain(|name| self.watches.get(name).is_some());
     }
 
-    async fn follow(&mut self, name: &str, watch: Watch) -> Result<()> {
-        let mut asks = Vec::new();
-        for ask in &watch.asks {
-            asks.push(if ask.is_over { ask.clone() } else { self.advance(&watch, ask).await? });
+    /// It has come to nothing yet while a run is being started.
+    async fn follow(&mut self, name: &str, watch: Watch) -> Result<Option<()>> {
+        let (mut new, mut outcome) = (watch.clone(), Ok(Some(())));
+        for ask in new.asks.iter_mut().filter(|it| !it.is_over) {
+            match self.starter.run_of(&watch, ask) {
+                Ok(Some(run)) => ask.follow(&self.project.run(run).await?),
+                Ok(None) => outcome = outcome.map(|_| None),
+                Err(Trouble::Lasting(why)) => ask.end(State::Error, &why),
+                Err(trouble) => {
+                    ask.gist = format!("Trying again: {trouble}");
+                    outcome = Err(trouble);
+                }
+            }
         }
-        self.replace(name.to_owned(), Some(Watch { asks, ..watch })).await
-    }
-
-    async fn advance(&self, watch: &Watch, ask: &Ask) -> Result<Ask> {
-        let id = match self.start(watch, ask).await {
-            Err(Trouble::Lasting(why)) => return Ok(ask.clone().ended(State::Error, why)),
-            started => started?,
-        };
-        let run = self.project.run(id).await?;
-        let (state, is_over) = (state_of(&run), run.summary.state != RunState::Running);
-        // The first block is told at once, and the others at the end.
-        let is_told = state == ask.state && !is_over;
-        let gist = if is_told { ask.gist.clone() } else { kernelyard_dashboards::gist(&run) };
-        Ok(Ask { run: Some(id), state, gist, is_over, ..ask.clone() })
-    }
-
-    async fn start(&self, watch: &Watch, ask: &Ask) -> Result<RunId> {
-        let (project, plan) = (&self.project, ask.plan.as_deref());
-        let submit = async {
-            let mut runs = project.coordinator.runs();
-            Ok(match &watch.target {
-                Some(target) => {
-                    let ends = [&watch.head, target];
-                    runs.gate(project.gate_request(&ask.key, ends, plan, watch.trust).await?)
-                        .await?
-                }
-                None => {
-                    runs.submit(project.plan_request(&ask.key, &watch.head, plan).await?).await?
-                }
-            })
-        };
-        project.once(&ask.key, submit).await
+        self.replace(name.to_owned(), Some(new)).await.and(outcome)
     }
 
     /// Runs that are no longer asked for are cancelled first, so that a crash leaves none behind.
@@ -157,12 +146,27 @@ impl Watcher {
         if old == new.as_ref() {
             return Ok(());
         }
+        let is_superseded = old.zip(new.as_ref()).is_some_and(|(old, new)| old.head != new.head);
+        let why = if is_superseded {
+            "a newer commit has taken its place"
+        } else {
+            "it is no longer asked for"
+        };
         let is_kept = |ask: &Ask| new.iter().flat_map(|it| &it.asks).any(|it| it.key == ask.key);
-        for ask in old.iter().flat_map(|it| &it.asks).filter(|it| !it.is_over && !is_kept(it)) {
-            self.project.cancel(&ask.key).await?;
+        let mut last = old.cloned();
+        for ask in
+            last.iter_mut().flat_map(|it| &mut it.asks).filter(|it| !it.is_over && !is_kept(it))
+        {
+            // It may have come to its verdict just now.
+            if let Some(run) = self.starter.cancel(ask).await? {
+                ask.follow(&self.project.run(run).await?);
+            }
+            if !matches!(ask.state, State::Success | State::Failure | State::Error) {
+                ask.end(State::Cancelled, &format!("Cancelled: {why}"));
+            }
         }
         let others = self.watches.iter().filter(|it| it.0 != name).map(|it| it.1).collect_vec();
-        let posts = self.project.posts(old, new.as_ref(), &others).await?;
+        let posts = self.project.posts(old.zip(last.as_ref()), new.as_ref(), &others).await?;
         if let Some(watch) = &new
             && let Some((_, gist)) = watch.standing()
             && old.is_none_or(|old| old.standing() != watch.standing())

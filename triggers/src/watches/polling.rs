@@ -52,7 +52,7 @@ impl Watcher {
 
         // Branches are still looked at if the forge's API refuses.
         let polled = self.poll_pulls(beginning, now).await;
-        self.looks.note("the pull requests".to_owned(), now, polled);
+        self.looks.note("the pull requests", now, polled);
         if self.poll.last.replace(now).is_none() {
             tracing::info!("watching {}", self.project.settings.repository);
         }
@@ -66,7 +66,10 @@ impl Watcher {
         for pull in open {
             let subject = Subject::Pull(pull.number);
             let same = before.remove(&pull.number).filter(|(seen, _)| *seen == pull);
-            let since = same.map_or(now, |(_, since)| since);
+            // After a restart, one look will do for those that have long been quiet.
+            let first =
+                if self.poll.last.is_none() { now.min(pull.updated_at + SKEW) } else { now };
+            let since = same.map_or(first, |(_, since)| since);
             let is_settled = self.poll.last.is_some_and(|last| since + SETTLING < last);
             let is_dormant = pull.updated_at + SKEW < beginning
                 && self.watches.get(&name_of(&subject)).is_none();

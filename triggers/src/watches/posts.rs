@@ -8,63 +8,66 @@ use super::watch::{Ask, Watch, weight};
 use crate::{outbox::Post, project::Project, trouble::Result};
 
 impl Project {
+    /// `old` is as it was stored, and as it is now that its runs have been cancelled.
     pub(super) async fn posts(
         &self,
-        old: Option<&Watch>,
+        old: Option<(&Watch, &Watch)>,
         new: Option<&Watch>,
         others: &[&Watch],
     ) -> Result<Vec<(String, Post)>> {
-        let [before, after] = [old, new].map(|it| it.map(|it| (&it.head, it.is_held, &it.asks)));
-        if self.remote.is_none() || before == after {
+        let shown = |it: &Watch| (it.head.clone(), it.is_held, it.asks.clone());
+        if self.remote.is_none() || old.map(|it| shown(it.0)) == new.map(shown) {
             return Ok(Vec::new());
         }
-        let told = old.into_iter().chain(new).filter(|it| it.standing().is_some());
-        let status = |commit: &String| {
-            let on_it = others.iter().copied().chain(new).filter(|it| it.head.commit == *commit);
-            let statuses = match self.statuses(on_it.collect()) {
-                none if none.is_empty() => vec![self.abandonment(old?, new)?],
-                statuses => statuses,
-            };
-            Some(Post::Status { commit: commit.clone(), statuses })
-        };
-        let mut posts = told.map(|it| &it.head.commit).unique().filter_map(status).collect_vec();
-        if let Some(watch @ &Watch { subject: Subject::Pull(pull), has_comment: true, .. }) = new {
+        let standing = new.filter(|it| it.standing().is_some());
+        let mut posts = Vec::from_iter(standing.and_then(|it| self.status(it, Some(it), others)));
+        // A verdict stays when its pull request or branch goes. Only what was pending is settled.
+        if let Some((stored, last)) = old
+            && standing.is_none_or(|it| !shares_status(it, last))
+            && matches!(stored.standing(), Some((State::Pending | State::Running, _)))
+        {
+            let has_heir =
+                others.iter().any(|it| shares_status(it, last) && it.standing().is_some());
+            posts.extend(self.status(last, (!has_heir && !last.is_held).then_some(last), others));
+        }
+        // One that is closed has its comment settled too.
+        let said = new.or(old.filter(|(stored, last)| stored != last).map(|it| it.1));
+        if let Some(watch @ &Watch { subject: Subject::Pull(pull), has_comment: true, .. }) = said {
             posts.push(Post::Comment { pull, body: self.comment(watch).await? });
         }
         Ok(posts.into_iter().map(Post::placed).collect())
     }
 
-    /// A commit has one status, so the worst of all that is done on it counts.
-    fn statuses(&self, mut watches: Vec<&Watch>) -> Vec<Status> {
-        // Or a stranger could hold up a pull request by opening another of the same commit.
-        if watches.iter().any(|it| it.is_pull() && !it.asks.is_empty()) {
-            watches.retain(|it| !it.is_held);
-        }
-        let standings = watches.iter().filter_map(|it| Some((*it, it.standing()?))).collect_vec();
-        let worst = standings.iter().max_by_key(|(it, (state, _))| (weight(*state), it.is_pull()));
-        let Some((worst, (state, words))) = worst else { return Vec::new() };
-        let status = |(watch, _): &(&Watch, _)| self.status(watch, *state, words, worst.heaviest());
-        standings.iter().map(status).collect()
-    }
-
-    /// For a commit that would otherwise stay pending for ever.
-    fn abandonment(&self, old: &Watch, new: Option<&Watch>) -> Option<Status> {
-        let why = match new {
-            Some(new) if new.head != old.head => "Cancelled: a newer commit has taken its place",
-            _ => "Cancelled: it is no longer asked for",
+    /// The status that `about` has a share in: the worst of `own` and of the others that have.
+    fn status(&self, about: &Watch, own: Option<&Watch>, others: &[&Watch]) -> Option<Post> {
+        let all =
+            others.iter().copied().filter(|it| shares_status(it, about)).chain(own).collect_vec();
+        // A stranger is not to hold up a gate by offering the same commit to the same branch.
+        let is_idle_twin = |it: &Watch| {
+            it.is_held
+                && all
+                    .iter()
+                    .any(|other| !other.asks.is_empty() && other.target_name() == it.target_name())
         };
-        matches!(old.standing()?.0, State::Pending | State::Running)
-            .then(|| self.status(old, State::Cancelled, why, old.heaviest()))
-    }
-
-    fn status(&self, watch: &Watch, state: State, words: &str, ask: Option<&Ask>) -> Status {
-        Status {
-            context: format!("kernelyard/{}", self.name),
-            state,
-            description: words.to_owned(),
-            url: ask.and_then(|ask| self.site.run(ask.run?)),
-            about: watch.subject.clone(),
-        }
+        let standings = all
+            .iter()
+            .filter(|it| !is_idle_twin(it))
+            .filter_map(|it| Some((it, it.standing()?)))
+            .collect_vec();
+        let (worst, (state, words)) =
+            standings.iter().max_by_key(|(_, (state, _))| weight(*state))?;
+        // A plain run must not pass for the gate that a merge requires.
+        let kind = if about.target.is_some() { "" } else { " (push)" };
+        Some(Post::Status {
+            commit: about.head.commit.clone(),
+            status: Status {
+                context: format!("kernelyard/{}{kind}", self.name),
+                state: *state,
+                description: words.clone(),
+                url: worst.heaviest().and_then(|ask| self.site.run(ask.run?)),
+            },
+            about: standings.iter().map(|(it, _)| it.subject.clone()).collect(),
+        })
     }
 
     async fn comment(&self, watch: &Watch) -> Result<String> {
@@ -80,4 +83,8 @@ impl Project {
         }
         Ok(comment::verdicts(&self.site, &watch.head.commit, &parts))
     }
+}
+
+fn shares_status(one: &Watch, other: &Watch) -> bool {
+    one.head.commit == other.head.commit && one.target.is_some() == other.target.is_some()
 }

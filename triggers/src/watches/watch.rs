@@ -1,10 +1,15 @@
 //! What is being done for one pull request, branch or tag, as it is stored.
 
+use itertools::Itertools;
+use kernelyard_dashboards::gist;
 use kernelyard_forges::{State, Subject};
-use kernelyard_matrix::{RunId, Trust};
+use kernelyard_matrix::{Run, RunId, RunState, Trust};
 use serde::{Deserialize, Serialize};
 
-use crate::{project::new_key, repository::Tip};
+use crate::{
+    project::{new_key, state_of},
+    repository::Tip,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Watch {
@@ -69,8 +74,13 @@ impl Watch {
 
     /// Whether the runs of one would do for the other. A target may have moved on.
     pub(super) fn is_like(&self, other: &Self) -> bool {
-        let [own, theirs] = [self, other].map(|it| it.target.as_ref().map(|it| &it.name));
-        self.head == other.head && own == theirs && self.trust == other.trust
+        self.head == other.head
+            && self.target_name() == other.target_name()
+            && self.trust == other.trust
+    }
+
+    pub(super) fn target_name(&self) -> Option<&str> {
+        Some(&self.target.as_ref()?.name)
     }
 
     pub(super) fn heaviest(&self) -> Option<&Ask> {
@@ -85,8 +95,18 @@ impl Watch {
             return Some((State::Pending, why.to_owned()));
         }
         let ask = self.heaviest()?;
-        let plan = ask.plan.iter().filter(|_| self.asks.len() > 1);
-        Some((ask.state, plan.map(|plan| format!("{plan}: ")).chain([ask.gist.clone()]).collect()))
+        let plan = ask
+            .plan
+            .iter()
+            .filter(|_| self.asks.len() > 1)
+            .map(|plan| format!("{plan}: "))
+            .join("");
+        let lacking = self.asks.iter().filter(|it| it.state == State::Success && it.run.is_none());
+        let lacking = lacking
+            .flat_map(|it| &it.plan)
+            .map(|plan| format!("; {plan} is not in its file"))
+            .join("");
+        Some((ask.state, format!("{plan}{}{lacking}", ask.gist)))
     }
 
     /// A new comment sends mail, and an edit does not. So none is made just to say "running".
@@ -102,7 +122,15 @@ impl Ask {
         Self { plan, key: new_key(), run: None, state: State::Pending, gist, is_over: false }
     }
 
-    pub(super) fn ended(self, state: State, gist: String) -> Self {
-        Self { state, gist, is_over: true, ..self }
+    pub(super) fn end(&mut self, state: State, gist: &str) {
+        (self.state, self.gist, self.is_over) = (state, gist.to_owned(), true);
+    }
+
+    /// The first block is told at once, and the others at the end.
+    pub(super) fn follow(&mut self, run: &Run) {
+        (self.run, self.is_over) = (Some(run.summary.id), run.summary.state != RunState::Running);
+        if self.is_over || self.state != state_of(run) {
+            (self.state, self.gist) = (state_of(run), gist(run));
+        }
     }
 }

@@ -109,11 +109,14 @@ fn gates(policy: &Found, own: &Found, event: Event) -> Vec<Ask> {
         (Err(Flaw::Absent(_)), Err(Flaw::Absent(_))) => Vec::new(),
         (Err(_), Err(_)) => vec![None],
     };
-    let ask = |plan: Option<&str>| match (plan, own) {
-        (Some(name), Ok(own)) if !own.matrix.plans().any(|it| it == name) => {
-            Ask::new(plan).ended(State::Success, "the change's file lacks this plan".to_owned())
+    let ask = |plan: Option<&str>| {
+        let mut ask = Ask::new(plan);
+        if let (Some(name), Ok(own)) = (plan, own)
+            && !own.matrix.plans().any(|it| it == name)
+        {
+            ask.end(State::Success, "the change's file lacks this plan");
         }
-        _ => Ask::new(plan),
+        ask
     };
     let mut asks: Vec<_> = plans.into_iter().map(ask).collect();
     if !asks.is_empty() && asks.iter().all(|it| it.is_over) {
