@@ -7,7 +7,9 @@ use itertools::Itertools;
 use crate::{
     engines::succeed,
     operator::{postgres, within},
-    yard::{Process, Yard, assert_holds, has_program, is_root, list, skip, text, wait_until},
+    yard::{
+        Output, Process, Yard, assert_holds, has_program, is_root, list, skip, text, wait_until,
+    },
 };
 
 const CELLS: usize = 500;
@@ -120,7 +122,14 @@ fn a_thousand_jobs_survive(database: &str) {
     }
     assert_eq!(ask("runs --json", 0).json()[0]["state"], "running", "the last kills came too late");
 
-    let cells = ask("show 1 --wait --json", 0).cells();
+    // Whatever the status, so that a failure gives its reasons and not five hundred cells.
+    let shown = near.enter(&yard.command("show 1 --wait --json")).output().unwrap();
+    let [stdout, stderr] = [shown.stdout, shown.stderr].map(|it| String::from_utf8(it).unwrap());
+    assert!(!stdout.is_empty(), "{stderr}");
+    let run = Output { stdout, stderr };
+    let unpassed = run.outcomes().into_iter().filter(|it| !it.ends_with(" passed"));
+    assert_eq!((unpassed.collect_vec(), shown.status.code()), (Vec::new(), Some(0)));
+    let cells = run.cells();
     assert_eq!(cells.len(), CELLS);
     for cell in cells {
         let figures =

@@ -68,14 +68,14 @@ fn a_job_that_kills_its_agent_ends_as_an_error_and_its_neighbour_passes() {
     yard.write("deaths", "");
     yard.run("run --detach", 0);
     let start = || yard.daemon("node", &mut yard.agent_command("node", "--slots 2"));
-    for deaths in 1..=3 {
+    for deaths in 1..=5 {
         let _agent = start();
         wait_until(|| yard.read("deaths").len() == deaths);
     }
     let _agent = start();
     assert_eq!(
         yard.run("show 1 --wait --json", 3).outcomes(),
-        ["killer error: its agent was lost, on the last of 3 tries", "victim passed"]
+        ["killer error: its agent was lost, on the last of 5 tries", "victim passed"]
     );
 }
 

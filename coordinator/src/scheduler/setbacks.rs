@@ -13,7 +13,9 @@ use crate::{
 
 /// For whatever reasons. It is what makes every job end.
 const MOST_ATTEMPTS: u32 = 10;
-const MOST_LOSSES: usize = 3;
+/// A job that is tried again goes first, so a wave of dying agents meets the same few again and again.
+const MOST_LOSSES: usize = 5;
+const MOST_LOSSES_IN_COMPANY: usize = 2;
 const MOST_ERRORS: usize = 3;
 const MOST_SICKENED: usize = 2;
 /// How long a node without an agent is still listed.
@@ -32,9 +34,9 @@ fn terms(job: &Job, setback: Setback, earlier: &[Attempt], node: &str) -> Option
             class.alone = true;
             times(&[setback]) < MOST_SICKENED
         }
-        // The last try is alone, so that a job which kills agents takes no other down for good.
+        // The later tries are alone, so that a job which kills agents takes no other down for good.
         Setback::Lost => {
-            class.alone |= times(&[setback]) + 1 >= MOST_LOSSES;
+            class.alone |= times(&[setback]) >= MOST_LOSSES_IN_COMPANY;
             times(&[setback]) < MOST_LOSSES
         }
         Setback::Error | Setback::DiskFull => {

@@ -109,14 +109,32 @@ async fn a_job_that_kills_agents_ends_as_an_error_and_its_neighbours_pass() {
         let wide = Node { slots: 3, ..node("a") };
         fleet.send([heard(wide.clone()), submit("key", &builds(3))]).await;
         let killer = fleet.jobs_of("a").await[0].attempt.job;
-        for _ in 0..3 {
-            assert_eq!(fleet.jobs_of("a").await[0].attempt.job, killer);
+        for running in [3, 3, 1, 1, 1] {
+            let jobs = fleet.jobs_of("a").await;
+            assert_eq!((jobs[0].attempt.job, jobs.len()), (killer, running));
             fleet.crash(wide.clone()).await;
         }
         fleet.finish("a").await;
         fleet.finish("a").await;
         assert_eq!(fleet.run().await, "finished: error error, passed passed, passed passed");
-        assert_eq!(fleet.reason().await, "its agent was lost, on the last of 3 tries");
+        assert_eq!(fleet.reason().await, "its agent was lost, on the last of 5 tries");
+    }
+}
+
+#[tokio::test]
+async fn a_job_outlives_a_wave_of_deaths_that_it_is_first_in_line_for() {
+    for mut fleet in Fleet::on_each_database().await {
+        let wide = Node { slots: 3, ..node("a") };
+        fleet.send([heard(wide.clone()), submit("key", &builds(4))]).await;
+        let unlucky = fleet.jobs_of("a").await[0].attempt.job;
+        for _ in 0..4 {
+            fleet.crash(wide.clone()).await;
+            assert_eq!(fleet.jobs_of("a").await[0].attempt.job, unlucky);
+        }
+        for _ in 0..4 {
+            fleet.finish("a").await;
+        }
+        assert_eq!(fleet.run().await, format!("finished: {}", ["passed passed"; 4].join(", ")));
     }
 }
 
