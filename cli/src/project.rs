@@ -27,7 +27,7 @@ pub(crate) struct Project {
 
 impl Project {
     pub(crate) fn open(cells: Cells) -> Result<Self, Failure> {
-        let path = if cells.path.is_dir() { cells.path.join(FILE) } else { cells.path };
+        let path = file_at(&cells.path);
         let shown = path.strip_prefix(".").unwrap_or(&path).display().to_string();
         let text =
             read(&path).map_err(|why| Failure::BadInput(format!("cannot read {shown}: {why}")))?;
@@ -53,6 +53,29 @@ impl Project {
                 ..Default::default()
             },
         })
+    }
+
+    /// The file and the source are read outside any sandbox, so a stranger must not lead either elsewhere.
+    pub(crate) fn open_untrusted(cells: Cells) -> Result<Self, Failure> {
+        let file = std::path::absolute(file_at(&cells.path))?;
+        let Some(Ok(folder)) = file.parent().map(Path::canonicalize) else {
+            return Self::open(cells);
+        };
+        let checkout = folder.ancestors().find(|it| it.join(".git").exists()).unwrap_or(&folder);
+        // A CI keeps its token in `.git`.
+        let is_within = |real: &Path| {
+            real.strip_prefix(checkout).is_ok_and(|rest| rest.iter().all(|name| name != ".git"))
+        };
+        let check = |what: &str, path: &Path| match path.canonicalize() {
+            Ok(real) if !is_within(&real) => Err(Failure::BadInput(format!(
+                "an untrusted run cannot have its {what} at {}, outside the working tree",
+                real.display()
+            ))),
+            _ => Ok(()),
+        };
+        check("file", &file)?;
+        let project = Self::open(cells)?;
+        check("`source`", &project.source).map(|()| project)
     }
 
     /// Takes a snapshot, and sends the coordinator what it lacks of it.
@@ -97,6 +120,10 @@ pub(crate) async fn send_commit(
     let Export { manifest, files, .. } = snapshot.map_err(Failure::bad_input)?;
     let source = coordinator.put_source(&manifest, files).await?;
     Ok(Origin { source, commit: Some(commit), ..Origin::default() })
+}
+
+fn file_at(path: &Path) -> PathBuf {
+    if path.is_dir() { path.join(FILE) } else { path.to_owned() }
 }
 
 /// Reads just enough of an endless file for the parser to refuse it.

@@ -17,7 +17,7 @@ CREATE TABLE runs (
     git_commit     TEXT,
     dirty          BIGINT  NOT NULL,
     priority       TEXT    NOT NULL,
-    trust          TEXT    NOT NULL,
+    trust          TEXT    NOT NULL DEFAULT 'trusted',
     state          TEXT    NOT NULL,
     answer         TEXT,            -- JSON: Answer
     submitted_at   BIGINT  NOT NULL,

@@ -9,6 +9,7 @@ use crate::{Backend, GpuNeed, Node, NodeToolkit, Os, Toolkit, Trust};
 pub struct Needs {
     /// The one node that will do, by its name.
     pub node: Option<String>,
+    #[serde(default)]
     pub trust: Trust,
     pub resources: Resources,
     /// Whether the file keeps tests and benches on the node of their build.

@@ -30,7 +30,7 @@ struct Printed<'a> {
 pub(super) async fn gate(url: Option<String>, arguments: arguments::Gate) -> Ending {
     let arguments::Gate { cells, base, fresh, untrusted, discover_online, markdown, junit, asking } =
         arguments;
-    let project = Project::open(cells)?;
+    let project = if untrusted { Project::open_untrusted(cells) } else { Project::open(cells) }?;
     // Not after an hour of building.
     for path in markdown.iter().chain(&junit) {
         let folder = std::path::absolute(path)?.parent().is_some_and(Path::is_dir);

@@ -1,6 +1,6 @@
 //! Untrusted runs: what they go without, what they are refused, and what they leave to others.
 
-use std::net::TcpListener;
+use std::{fs, net::TcpListener, os::unix::fs::symlink};
 
 use itertools::Itertools;
 
@@ -139,6 +139,20 @@ fn what_cannot_be_confined_is_not_run_and_gives_no_verdict() {
 }
 
 #[test]
+fn neither_its_source_nor_its_file_leads_out_of_the_working_tree() {
+    let yard = Yard::offline("").based_on(&scripted("", "true"));
+    yard.write("private/key", "hush");
+    symlink("../private", yard.path("project/link")).unwrap();
+    for source in ["../private", "$YARD/private", "link", ".git"] {
+        yard.write("project/kernelyard.toml", &scripted(&format!("source = '{source}'"), "true"));
+        assert_holds(&yard.run(UNTRUSTED, 2).stderr, "cannot have its `source` at");
+    }
+    fs::remove_file(yard.path("project/kernelyard.toml")).unwrap();
+    symlink("../private/key", yard.path("project/kernelyard.toml")).unwrap();
+    assert_holds(&yard.run(UNTRUSTED, 2).stderr, "cannot have its file at");
+}
+
+#[test]
 fn no_result_crosses_over() {
     if !can_make_roots() {
         return;
@@ -146,7 +160,7 @@ fn no_result_crosses_over() {
     let yard = Yard::offline("").based_on(&scripted("", "test -e ${source}/fine"));
     yard.write("project/fine", "");
     commit(&yard);
-    std::fs::remove_file(yard.path("project/fine")).unwrap();
+    fs::remove_file(yard.path("project/fine")).unwrap();
     // The second build is the base's, unless an earlier run has told how that goes.
     let builds = [UNTRUSTED, UNTRUSTED, GATE, GATE].map(|gate| {
         yard.run(gate, 1);

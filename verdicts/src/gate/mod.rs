@@ -22,6 +22,7 @@ use crate::{Answer, Next, Purpose, Room, Trial, TrialResult};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gate {
     source: String,
+    #[serde(default)]
     pub(crate) trust: Trust,
     base: Origin,
     require: Require,
