@@ -18,7 +18,7 @@ pub(crate) const FILE: &str = MatrixFile::NAME;
 pub(crate) struct Project {
     pub name: String,
     pub request: v1::PlanRequest,
-    /// Where the file was found, and where it is if that was a link.
+    /// Where the file was found. It may be a link.
     pub folder: PathBuf,
     pub file: PathBuf,
     pub source: PathBuf,
@@ -41,8 +41,7 @@ impl Project {
         Ok(Self {
             name: file.name.unwrap_or_else(folder_name),
             source: folder.join(file.source),
-            // A pipe has no path.
-            file: path.canonicalize().unwrap_or(path),
+            file: folder.join(path.file_name().unwrap_or_default()),
             folder,
             rules: file.rules,
             request: v1::PlanRequest {

@@ -32,9 +32,14 @@ impl Commits<'_> {
         Ok(all.lines().map(str::to_owned).collect())
     }
 
-    /// A file as `commit` has it, if it does. Only one byte past `limit` is read.
+    /// A file as `commit` has it, through that commit's own links. Little is read past `limit`.
     pub fn file(&self, commit: &str, path: &str, limit: usize) -> Option<Vec<u8>> {
-        git::at_most(self.0, &["cat-file", "blob", &format!("{commit}:{path}")], limit)
+        const HEADER: &[u8] = b"blob\n";
+        let ask = ["cat-file", "--batch=%(objecttype)", "--follow-symlinks"];
+        let said =
+            git::at_most(self.0, &ask, &format!("{commit}:{path}\n"), HEADER.len() + limit + 1)?;
+        let file = said.strip_prefix(HEADER)?;
+        Some(file.strip_suffix(b"\n").unwrap_or(file).to_vec())
     }
 
     /// The commits from the older of two to the newer, along first parents; and whether `from` is the newer.

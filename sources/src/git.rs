@@ -2,7 +2,7 @@
 
 use std::{
     ffi::OsStr,
-    io::Read,
+    io::{Read, Write},
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -39,14 +39,21 @@ pub(crate) fn line(folder: &Path, arguments: &[&str]) -> Option<String> {
 }
 
 fn output(folder: &Path, arguments: &[&str]) -> Option<Vec<u8>> {
-    at_most(folder, arguments, usize::MAX)
+    at_most(folder, arguments, "", usize::MAX)
 }
 
-/// Stops reading one byte past `limit`.
-pub(crate) fn at_most(folder: &Path, arguments: &[&str], limit: usize) -> Option<Vec<u8>> {
+/// Stops reading one byte past `limit`. `input` must be short, as it is written before any is read.
+pub(crate) fn at_most(
+    folder: &Path,
+    arguments: &[&str],
+    input: &str,
+    limit: usize,
+) -> Option<Vec<u8>> {
     let mut git = command(folder, arguments);
     let mut git =
-        git.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
+        git.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
+    // If it has not listened, its exit status says so.
+    let _ = git.stdin.take()?.write_all(input.as_bytes());
     let mut bytes = Vec::new();
     let read = git.stdout.take()?.take((limit as u64).saturating_add(1)).read_to_end(&mut bytes);
     let is_whole = git.wait().ok()?.success() && read.is_ok();

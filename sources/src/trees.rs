@@ -51,7 +51,7 @@ impl Trees {
     ) -> Result<Vec<Submodule>, Error> {
         let lacking =
             || Error::History(format!("git finds no {tree} in {}; fetch it", folder.display()));
-        let listing = git::at_most(folder, &["ls-tree", "-r", "-z", tree], MAX_LISTING_BYTES);
+        let listing = git::at_most(folder, &["ls-tree", "-r", "-z", tree], "", MAX_LISTING_BYTES);
         let listing = listing.ok_or_else(lacking)?;
         if listing.len() > MAX_LISTING_BYTES {
             return Err(Error::TooLarge);

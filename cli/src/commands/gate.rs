@@ -88,7 +88,7 @@ async fn upload(
     base: &str,
 ) -> Result<v1::GateRequest, Failure> {
     let scratch = tempfile::tempdir()?;
-    let commits = Commits(project.file.parent().unwrap_or(&project.folder));
+    let commits = Commits(&project.folder);
     let ancestors = commits.base_and_ancestors("HEAD", base).map_err(Failure::bad_input)?;
     let name = format!("./{}", project.file.file_name().unwrap_or_default().display());
     let base_file = commits.file(&ancestors[0], &name, MatrixFile::MAX_BYTES);

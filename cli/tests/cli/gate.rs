@@ -377,3 +377,24 @@ fn what_the_base_allows_one_cell_it_does_not_allow_a_new_one() {
     yard.version(&FILE.replace("[1, 2]", "[1, 2, 3]"), ["false", "true"]);
     assert_eq!(yard.effects(1), "block: none allowed new");
 }
+
+#[test]
+fn a_link_in_place_of_the_file_sheds_none_of_the_bases_checks() {
+    let yard = Yard::with_base(FILE, FINE);
+    let link_to = |name: &str| {
+        std::fs::remove_file(yard.path("project/kernelyard.toml")).unwrap();
+        yard.write(&format!("project/{name}"), &scripted("axes.n = [1, 2]", BUILD));
+        std::os::unix::fs::symlink(name, yard.path("project/kernelyard.toml")).unwrap();
+    };
+    yard.write("project/tests", A_FAILS);
+    link_to("easy.toml");
+    assert_eq!(yard.gate(1).json()["cells"][1]["change"], "new");
+
+    // Nor does it if the base has a link too.
+    yard.version(FILE, FINE);
+    commit(&yard);
+    git(&yard, "project", "branch -f main");
+    yard.write("project/tests", A_FAILS);
+    link_to("easier.toml");
+    assert_eq!(yard.gate(1).json()["cells"][1]["change"], "new");
+}

@@ -79,7 +79,9 @@ fn each_event_starts_its_plans_and_a_repeated_hook_starts_nothing() {
 fn no_other_run_of_a_commit_passes_for_its_gate() {
     let bot = Bot::hooked(
         GitHub,
-        yard("axes.way = ['hard', 'easy']\nplans.pr = {}\nplans.own = { on = 'push:*', only.way = 'easy' }"),
+        yard(
+            "axes.way = ['hard', 'easy']\nplans.pr = {}\nplans.own = { on = 'push:*', only.way = 'easy' }",
+        ),
         "",
     );
     let (site, _agent) = (&bot.site, bot.agent());
