@@ -2,15 +2,14 @@
 
 use std::collections::HashMap;
 
-use itertools::Itertools;
 use kernelyard_matrix::{
-    BadValue, Changes, QuestionKind, RunState, RunSummary, Selector, SinceLast, Threshold,
+    Changes, QuestionKind, RunState, RunSummary, Selector, SinceLast, Threshold,
 };
 use kernelyard_proto::{decode_all, v1};
 use kernelyard_verdicts::{Chronicle, LOOK_BACK, since_last, wants_kernels};
 use tonic::Status;
 
-use crate::{Analysis, blocking, invalid};
+use crate::{Analysis, blocking, invalid, scope::full_ref};
 
 const USUAL_RUNS: u32 = 200;
 
@@ -43,7 +42,7 @@ impl Analysis {
     }
 
     pub(crate) async fn changes(&self, request: v1::GetChangesRequest) -> Result<Changes, Status> {
-        let v1::GetChangesRequest { project, git_ref, r#where, runs: most, threshold, all } =
+        let v1::GetChangesRequest { project, git_ref, r#where, runs: most, threshold, all, tracks } =
             request;
         let only = Selector::all_of(&r#where).map_err(invalid)?;
         let threshold = threshold.map(|it| it.parse::<Threshold>()).transpose().map_err(invalid)?;
@@ -51,7 +50,7 @@ impl Analysis {
 
         // Runs of two branches in turns would look like one noisy series.
         let git_ref = match git_ref {
-            Some(name) => Some(full_name(&name, &runs).map_err(invalid)?),
+            Some(name) => full_ref(&name, runs.iter().map(|run| &run.origin.git_ref))?,
             None => runs.first().and_then(|run| run.origin.git_ref.clone()),
         };
         runs.retain(|run| run.origin.git_ref == git_ref && run.state != RunState::Running);
@@ -67,18 +66,21 @@ impl Analysis {
         let request = v1::ListAcceptancesRequest { project: project.clone() };
         let accepted = self.coordinator.runs().list_acceptances(request).await?.into_inner();
         let history = chronicle.into_history(decode_all(accepted.acceptances)?);
-        let changes = blocking(move || history.changes(threshold, all)).await?;
-        Ok(Changes { project: Some(project), git_ref, ..changes })
+        blocking(move || Changes {
+            project: Some(project),
+            git_ref,
+            tracks: if tracks { history.tracks() } else { Vec::new() },
+            ..history.changes(threshold, all)
+        })
+        .await
     }
-}
 
-fn full_name(name: &str, runs: &[RunSummary]) -> Result<String, BadValue> {
-    let known = runs.iter().filter_map(|run| run.origin.git_ref.as_deref()).unique().collect_vec();
-    fn short(full: &str) -> &str {
-        full.trim_start_matches("refs/heads/")
+    /// The project, and the runs of its plans, the newest first.
+    async fn runs_of(&self, project: Option<String>) -> Result<(String, Vec<RunSummary>), Status> {
+        let project = self.project(project).await?;
+        let all = v1::ListRunsRequest { project: Some(project.clone()), ..Default::default() };
+        let mut runs = self.coordinator.list_runs(all).await?;
+        runs.retain(|run| run.question == QuestionKind::Plan);
+        Ok((project, runs))
     }
-    let found = known.iter().find(|it| **it == name || short(it) == name);
-    found
-        .map(|it| (*it).to_owned())
-        .ok_or_else(|| BadValue::unknown("branch", name, known.iter().map(|it| short(it))))
 }

@@ -1,74 +1,128 @@
-//! The `Reports` service: compatibility tables and histories, made from what the API gives.
+//! The `Reports` service: tables, queries and histories, made from what the API gives.
 
-mod frame;
+mod archive;
+mod compatibility;
 mod history;
-mod layout;
+mod query;
+mod scope;
 
-use kernelyard_matrix::{QuestionKind, RunSummary, Selector};
+use std::{path::Path, sync::Arc};
+
+use futures::stream::BoxStream;
 use kernelyard_proto::{
-    Connection, decode_all,
+    Connection,
     v1::{
         self,
-        get_table_request::Scope,
         reports_server::{Reports, ReportsServer},
     },
 };
+use polars::error::PolarsError;
+use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
-use crate::{frame::Entry, layout::Layout};
+use crate::archive::Archive;
+pub use crate::query::{WORKER_COMMAND, work};
 
-/// The service, reading runs through `coordinator`.
-pub fn service(coordinator: Connection) -> ReportsServer<Analysis> {
-    ReportsServer::new(Analysis { coordinator })
-}
+const AT_ONCE: usize = 2;
 
+#[derive(Clone)]
 pub struct Analysis {
     coordinator: Connection,
+    archive: Arc<Archive>,
+    queries: Arc<Semaphore>,
+    /// A history reads hundreds of runs, and anybody may be asking.
+    histories: Arc<Semaphore>,
 }
+
+impl Analysis {
+    /// It reads runs through `coordinator`, and keeps its copy of them in `folder`.
+    pub fn new(coordinator: Connection, folder: &Path) -> Self {
+        let archive = Archive::new(coordinator.clone(), folder).into();
+        let [queries, histories] = [AT_ONCE; 2].map(|turns| Semaphore::new(turns).into());
+        Self { coordinator, archive, queries, histories }
+    }
+
+    pub fn service(&self) -> ReportsServer<Self> {
+        ReportsServer::new(self.clone())
+    }
+
+    /// Copies runs as they end, so that no request has many to wait for. It never ends.
+    pub async fn keep_up(self) {
+        loop {
+            if let Err(status) = self.archive.view().await {
+                tracing::warn!("the Parquet copy is behind: {}", status.message());
+            }
+            tokio::time::sleep(std::time::Duration::from_secs(60)).await;
+        }
+    }
+}
+
+type Reply<T> = Result<Response<T>, Status>;
 
 #[tonic::async_trait]
 impl Reports for Analysis {
-    async fn get_table(
+    async fn list_projects(
         &self,
-        request: Request<v1::GetTableRequest>,
-    ) -> Result<Response<v1::Table>, Status> {
-        let v1::GetTableRequest { scope, rows, columns, r#where } = request.into_inner();
-        let selector = Selector::all_of(&r#where).map_err(invalid)?;
-        let (project, entries) = self.entries(scope).await?;
+        _: Request<v1::ListProjectsRequest>,
+    ) -> Reply<v1::ListProjectsResponse> {
+        let view = self.archive.view().await?;
+        let projects = blocking(move || view.projects()).await??;
+        Ok(Response::new(v1::ListProjectsResponse { projects }))
+    }
 
-        // polars blocks, and must not do so on the runtime's own threads.
-        let tabulate = move || {
-            let named = rows.iter().chain(&columns).map(String::as_str).chain(selector.axes());
-            layout::check_axes(named, &entries).map_err(Status::invalid_argument)?;
-            let chosen =
-                entries.into_iter().filter(|entry| selector.matches(&entry.cell)).collect();
-            let failed = |error| Status::internal(format!("cannot make the table: {error}"));
-            let newest = frame::newest(chosen).map_err(failed)?;
-            if newest.is_empty() {
-                return Err(Status::not_found(format!("no cell of {project} matches")));
-            }
-            let layout = Layout::new(rows, columns, &newest);
-            let squares = frame::squares(&newest, &layout).map_err(failed)?;
-            Ok(layout.into_table(project, squares))
-        };
-        blocking(tabulate).await?.map(Response::new)
+    async fn get_overview(&self, request: Request<v1::GetOverviewRequest>) -> Reply<v1::Overview> {
+        Ok(Response::new(self.overview(request.into_inner()).await?.into()))
+    }
+
+    async fn get_table(&self, request: Request<v1::GetTableRequest>) -> Reply<v1::Table> {
+        Ok(Response::new(self.table(request.into_inner()).await?.into()))
     }
 
     async fn get_since_last(
         &self,
         request: Request<v1::GetSinceLastRequest>,
-    ) -> Result<Response<v1::SinceLast>, Status> {
+    ) -> Reply<v1::SinceLast> {
         Ok(Response::new(self.since_last(&request.get_ref().run).await?.into()))
     }
 
-    async fn get_changes(
-        &self,
-        request: Request<v1::GetChangesRequest>,
-    ) -> Result<Response<v1::Changes>, Status> {
+    async fn get_changes(&self, request: Request<v1::GetChangesRequest>) -> Reply<v1::Changes> {
+        let _turn = self.histories.acquire().await;
         Ok(Response::new(self.changes(request.into_inner()).await?.into()))
+    }
+
+    async fn query(&self, request: Request<v1::QueryRequest>) -> Reply<v1::QueryResponse> {
+        let _turn = self.queries.acquire().await;
+        Ok(Response::new(query::ask(&self.archive.view().await?, request.into_inner()).await?))
+    }
+
+    type ExportStream = BoxStream<'static, Result<v1::ExportPiece, Status>>;
+
+    async fn export(&self, _: Request<v1::ExportRequest>) -> Reply<Self::ExportStream> {
+        Ok(Response::new(self.archive.view().await?.into_pieces()))
     }
 }
 
+/// What is wrong with the copy.
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Polars(#[from] PolarsError),
+    #[error("it holds `{0}`, which this version cannot read")]
+    Unreadable(String),
+}
+
+impl From<Error> for Status {
+    fn from(error: Error) -> Self {
+        Self::internal(format!(
+            "cannot use the Parquet copy of the results: {error}; if KERNELYARD_HOME/analysis is \
+             removed, it is made anew"
+        ))
+    }
+}
+
+/// polars blocks, and must not do so on the runtime's own threads.
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Status> {
@@ -77,43 +131,4 @@ async fn blocking<T: Send + 'static>(
 
 fn invalid(why: impl std::fmt::Display) -> Status {
     Status::invalid_argument(format!("{why}"))
-}
-
-impl Analysis {
-    /// The project, and its cells in every run of the scope, the newest run first.
-    async fn entries(&self, scope: Option<Scope>) -> Result<(String, Vec<Entry>), Status> {
-        let project = match scope {
-            Some(Scope::Run(run)) => {
-                let run = self.coordinator.run(&run).await?;
-                return Ok((run.summary.project.clone(), Entry::all_of(run).collect()));
-            }
-            Some(Scope::Project(project)) => Some(project),
-            None => None,
-        };
-        let (project, runs) = self.runs_of(project).await?;
-        let mut entries = Vec::new();
-        for run in runs {
-            entries.extend(Entry::all_of(self.coordinator.run(&run.id.to_string()).await?));
-        }
-        Ok((project, entries))
-    }
-
-    /// The project, by default that of the latest run, and the runs of its plans, the newest first.
-    async fn runs_of(&self, project: Option<String>) -> Result<(String, Vec<RunSummary>), Status> {
-        let project = match project {
-            Some(project) => project,
-            None => self.coordinator.run("latest").await?.summary.project,
-        };
-        let request = v1::ListRunsRequest { project: Some(project.clone()), limit: None };
-        let runs = self.coordinator.runs().list_runs(request).await?.into_inner().runs;
-        let mut runs: Vec<RunSummary> = decode_all(runs)?;
-        if runs.is_empty() {
-            return Err(Status::not_found(format!(
-                "project `{project}` has no run; `kernelyard runs` lists them"
-            )));
-        }
-        // A bisection's cells are not the file's, and a blame may be of an old source.
-        runs.retain(|run| run.question == QuestionKind::Plan);
-        Ok((project, runs))
-    }
 }

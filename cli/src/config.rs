@@ -38,6 +38,8 @@ pub(crate) struct Config {
     pub patience: Option<Duration>,
     #[serde(deserialize_with = "time")]
     pub lease: Option<Duration>,
+    #[serde(deserialize_with = "time")]
+    pub keep: Option<Duration>,
     /// Where people reach it, for links.
     #[serde(deserialize_with = "web_address")]
     pub url: Option<Url>,
@@ -72,6 +74,7 @@ impl Config {
             public: (flags.public || flags.private).then_some(flags.public).or(file.public),
             patience: flags.patience.or(file.patience),
             lease: flags.lease.or(file.lease),
+            keep: flags.keep.or(file.keep),
             ..file
         })
     }
@@ -113,6 +116,7 @@ impl Config {
             "public",
             "patience",
             "lease",
+            "keep",
             "url",
         ];
         match keys.iter().find(|&&key| config.secrets.contains_key(key)) {

@@ -1,6 +1,7 @@
 //! Who a command talks to: a fleet, or the same services inside this process.
 
 use kernelyard_agent::{Folders, Link, Options};
+use kernelyard_analysis::Analysis;
 use kernelyard_coordinator::{Coordinator, InProcess, Settings};
 use kernelyard_proto::{Connection, Credentials};
 use kernelyard_toolchains::Cache;
@@ -37,7 +38,10 @@ impl Session {
     }
 
     pub(crate) async fn inside(folders: Folders, settings: Settings) -> Result<Self, Failure> {
-        let (coordinator, _, connection) = start_services(&folders, settings).await?;
+        let services = Services::start(&folders, settings).await?;
+        let (routes, Services { coordinator, connection, server, .. }) =
+            (services.routes(), services);
+        tokio::spawn(server.serve(routes));
         Ok(Self { connection, folders, place: Place::Local(coordinator) })
     }
 
@@ -81,15 +85,25 @@ pub(crate) fn connect(url: &str) -> Result<Connection, Failure> {
     Connection::new(url, Credentials::from_env()).map_err(Failure::bad_input)
 }
 
-/// Starts a coordinator and the analysis, and serves both inside the process.
-pub(crate) async fn start_services(
-    folders: &Folders,
-    settings: Settings,
-) -> Result<(Coordinator, Routes, Connection), Failure> {
-    let coordinator =
-        Coordinator::start(&folders.home, Cache::new(folders.cache.clone()), settings).await?;
-    let (server, connection) = InProcess::new();
-    let routes = coordinator.routes().add_service(kernelyard_analysis::service(connection.clone()));
-    tokio::spawn(server.serve(routes.clone()));
-    Ok((coordinator, routes, connection))
+/// A coordinator and the analysis, which are clients of each other inside the process.
+pub(crate) struct Services {
+    pub coordinator: Coordinator,
+    pub analysis: Analysis,
+    /// It leads nowhere until `server` is given its routes.
+    pub connection: Connection,
+    pub server: InProcess,
+}
+
+impl Services {
+    pub(crate) async fn start(folders: &Folders, settings: Settings) -> Result<Self, Failure> {
+        let coordinator =
+            Coordinator::start(&folders.home, Cache::new(folders.cache.clone()), settings).await?;
+        let (server, connection) = InProcess::new();
+        let analysis = Analysis::new(connection.clone(), &folders.home.join("analysis"));
+        Ok(Self { coordinator, analysis, connection, server })
+    }
+
+    pub(crate) fn routes(&self) -> Routes {
+        self.coordinator.routes().add_service(self.analysis.service())
+    }
 }

@@ -21,10 +21,19 @@ CREATE TABLE runs (
     state          TEXT    NOT NULL,
     answer         TEXT,            -- JSON: Answer
     submitted_at   BIGINT  NOT NULL,
-    ended_at       BIGINT
+    ended_at       BIGINT,
+    -- Whether its logs have been removed for their age.
+    is_pruned      BIGINT  NOT NULL DEFAULT 0
 );
 CREATE INDEX runs_by_project ON runs (project, id);
 CREATE INDEX runs_running ON runs (owner) WHERE state = 'running';
+
+-- The snapshots that runs have been asked for, and when the last was.
+CREATE TABLE sources (
+    digest  TEXT   PRIMARY KEY,
+    used_at BIGINT NOT NULL
+);
+CREATE INDEX sources_by_age ON sources (used_at);
 
 -- Apart from its run, whose row is read often and stays small.
 CREATE TABLE questions (

@@ -1,14 +1,15 @@
 //! Who may call what. Every request from the network passes here.
 
-use std::sync::Arc;
+use std::{borrow::Cow, net::IpAddr, sync::Arc};
 
 use axum::{
     extract::{Request, State},
-    http::{HeaderValue, StatusCode, header},
+    http::{HeaderName, StatusCode, header},
     middleware::Next,
-    response::{IntoResponse, Response},
+    response::{IntoResponse, Redirect, Response},
 };
 use kernelyard_matrix::{Role, Token};
+use kernelyard_proto::{SIGN_IN_PATH, TOKEN_COOKIE};
 use kernelyard_sources::Digest;
 use tonic::{Code, Status};
 
@@ -22,6 +23,8 @@ const ID_DIGITS: usize = 12;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
     Open,
+    /// Open, but not under a name: any web page could point its own at loopback.
+    ByAddress,
     WithToken,
 }
 
@@ -37,20 +40,26 @@ fn demand(path: &str) -> Demand {
     match path.split_once('/').unwrap_or((path, "")) {
         ("healthz", "") | ("grpc.health.v1.Health", _) => Demand::Nothing,
         // A hook is verified by its project's secret.
-        ("hooks", _) => Demand::Nothing,
+        ("hooks" | "assets", _) | ("sign-in" | "sign-out", "") => Demand::Nothing,
         (
             "Runs",
             "GetRun" | "WatchRun" | "ListRuns" | "ReadLog" | "GetCell" | "ListAcceptances",
         )
-        | ("Reports", "GetTable" | "GetSinceLast" | "GetChanges")
+        | (
+            "Reports",
+            "ListProjects" | "GetOverview" | "GetTable" | "GetSinceLast" | "GetChanges",
+        )
         | ("Nodes", "GetFleet")
         | ("Schedules", "ListSchedules")
-        | ("metrics", "")
-        | ("runs", _)
+        | ("" | "fleet" | "metrics", "")
+        | ("api" | "projects" | "runs", _)
         | ("grpc.reflection.v1.ServerReflection" | "grpc.reflection.v1alpha.ServerReflection", _) => {
             Demand::Reading
         }
+        // These cost too much to be public.
+        ("Reports", "Query" | "Export") => Demand::AnyOf(&[Role::Read]),
         // A source is never public, and an agent must also show a ticket.
+        ("Runs", "GetFile") => Demand::AnyOf(&[Role::Read]),
         ("Blobs", "Get") => Demand::AnyOf(&[Role::Read, Role::Agent]),
         (
             "Runs",
@@ -119,8 +128,13 @@ pub(crate) async fn guard(
     mut request: Request,
     next: Next,
 ) -> Response {
-    let shown = request.headers().get(header::AUTHORIZATION);
-    match admit(&services.store, reading, request.uri().path(), shown).await {
+    let is_open = match reading {
+        Reading::Open => true,
+        Reading::ByAddress => is_by_address(&request),
+        Reading::WithToken => false,
+    };
+    let token = token_of(&request);
+    match admit(&services.store, is_open, request.uri().path(), token.as_deref()).await {
         Ok(caller) => {
             request.extensions_mut().insert(caller);
             next.run(request).await
@@ -128,26 +142,69 @@ pub(crate) async fn guard(
         Err(status) => {
             tracing::debug!(path = request.uri().path(), "refused: {}", status.message());
             services.metrics.refusals.with_label_values(&[format!("{:?}", status.code())]).inc();
-            if is_grpc(&request) { status.into_http() } else { in_plain_http(&status) }
+            let is_the_tokens =
+                matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied);
+            if is_grpc(&request) {
+                status.into_http()
+            } else if is_the_tokens && text(&request, header::ACCEPT).contains("text/html") {
+                to_sign_in(&request, token.is_some())
+            } else {
+                in_plain_http(&status)
+            }
         }
     }
+}
+
+fn text(request: &Request, name: HeaderName) -> Cow<'_, str> {
+    String::from_utf8_lossy(request.headers().get(name).map_or(&[], |it| it.as_bytes()))
+}
+
+/// A browser sends its cookie unasked, so that counts only where nothing is changed.
+fn token_of(request: &Request) -> Option<String> {
+    let cookie = || {
+        let lines = request.headers().get_all(header::COOKIE).iter().flat_map(|it| it.to_str());
+        let mut cookies =
+            lines.flat_map(|it| it.split(';')).flat_map(|it| it.trim().split_once('='));
+        cookies
+            .find(|it| it.0 == TOKEN_COOKIE && request.method().is_safe() && !is_grpc(request))
+            .map(|it| it.1)
+    };
+    text(request, header::AUTHORIZATION)
+        .split_whitespace()
+        .nth(1)
+        .or_else(cookie)
+        .map(str::to_owned)
+}
+
+fn is_by_address(request: &Request) -> bool {
+    let host =
+        request.uri().authority().cloned().or_else(|| text(request, header::HOST).parse().ok());
+    host.is_some_and(|it| {
+        it.host() == "localhost" || it.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    })
+}
+
+fn to_sign_in(request: &Request, was_refused: bool) -> Response {
+    let here = request.uri().path_and_query().map_or("/", |it| it.as_str());
+    let here: String = url::form_urlencoded::byte_serialize(here.as_bytes()).collect();
+    let note = if was_refused { "&refused" } else { "" };
+    Redirect::to(&format!("{SIGN_IN_PATH}?next={here}{note}")).into_response()
 }
 
 /// A token that is shown must be good, even where none is needed: its holder would want to know.
 async fn admit(
     store: &Store,
-    reading: Reading,
+    is_open: bool,
     path: &str,
-    shown: Option<&HeaderValue>,
+    token: Option<&str>,
 ) -> Result<Caller, Status> {
     let roles: &[_] = match demand(path) {
         Demand::Nothing => return Ok(Caller::default()),
-        Demand::Reading if reading == Reading::Open => &[],
+        Demand::Reading if is_open => &[],
         Demand::Reading => &[Role::Read],
         Demand::AnyOf(roles) => roles,
     };
-    let words = shown.map(|value| String::from_utf8_lossy(value.as_bytes()));
-    let caller = match words.as_ref().and_then(|words| words.split_whitespace().nth(1)) {
+    let caller = match token {
         Some(token) => Caller::with_hash(store, hash_of(token)).await?,
         None => Caller::default(),
     };

@@ -10,6 +10,7 @@ mod ledger;
 mod metrics;
 mod objects;
 mod owner;
+mod retention;
 mod roster;
 mod scheduler;
 mod server;
@@ -93,6 +94,8 @@ pub struct Settings {
     pub secrets: BTreeMap<String, String>,
     /// Set if its runs outlive the process. Otherwise they are cancelled if it dies.
     pub fleet: Option<Timing>,
+    /// How long logs and sources are kept. If absent, only a call removes them.
+    pub keep: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -129,7 +132,7 @@ struct Services {
 impl Coordinator {
     /// Opens the state in `home`, or creates it, and takes up where the last coordinator stopped.
     pub async fn start(home: &Path, cache: Cache, settings: Settings) -> Result<Self, Error> {
-        let Settings { database, secrets, fleet } = settings;
+        let Settings { database, secrets, fleet, keep } = settings;
         let owner = if fleet.is_some() { Owner::fleet(home) } else { Owner::local(home) }?;
         let (timing, metrics) = (fleet.unwrap_or(Timing::LOCAL), Metrics::new());
         let store = Store::open(home, database.as_deref()).await?;
@@ -153,6 +156,9 @@ impl Coordinator {
         if fleet.is_some() {
             services.objects.clear_unfinished_trees();
             tokio::spawn(sweep_trees(Arc::downgrade(&services)));
+        }
+        if let Some(keep) = keep {
+            tokio::spawn(retention::prune_hourly(Arc::downgrade(&services), keep));
         }
         Ok(Self(services))
     }

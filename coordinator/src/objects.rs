@@ -93,6 +93,23 @@ impl Objects {
         }
     }
 
+    /// These two return how many bytes that has freed.
+    pub(crate) async fn remove_log(&self, log: &LogId) -> Result<u64, Error> {
+        let pieces: Vec<_> = self.store.list(Some(&log.folder())).try_collect().await?;
+        for piece in &pieces {
+            if_found(self.store.delete(&piece.location).await)?;
+        }
+        // The store knows only files, and an empty folder takes as much room as a short log.
+        let _ = fs::remove_dir(self.folder.join(log.folder().as_ref()));
+        Ok(pieces.iter().map(|piece| piece.size).sum())
+    }
+
+    pub(crate) async fn remove_blob(&self, digest: &Digest) -> Result<u64, Error> {
+        let blob = if_found(self.store.head(&blob_path(digest)).await)?;
+        if_found(self.store.delete(&blob_path(digest)).await)?;
+        Ok(blob.map_or(0, |blob| blob.size))
+    }
+
     /// The tree is there once the writer has been shut down.
     pub(crate) fn tree_writer(&self, build: AttemptId) -> BufWriter {
         BufWriter::new(self.store.clone(), tree_path(build)).with_max_concurrency(2)

@@ -90,8 +90,7 @@ async fn only_grpc(request: Request, next: Next) -> Response {
     if request.version() == Version::HTTP_2 && access::is_grpc(&request) {
         return next.run(request).await;
     }
-    let served = "kernelyard serves gRPC, /runs/RUN, /hooks/PROJECT, /healthz and /metrics here\n";
-    (StatusCode::NOT_FOUND, served).into_response()
+    (StatusCode::NOT_FOUND, "There is no such page. The first is at /.\n").into_response()
 }
 
 /// Anybody may ask, so it does not say why.

@@ -1,13 +1,17 @@
-//! What people and other programs read of a run, outside the terminal. Users' text stays text in all of it.
+//! What people and other programs read of results, outside the terminal. Users' text stays text in all of it.
 
 pub mod chat;
 pub mod comment;
 pub mod junit;
 pub mod markdown;
-mod pages;
 mod phrases;
 mod site;
+pub mod table;
+mod web;
 
-pub use pages::pages;
-pub use phrases::{first_block, gist, moved, outcomes, short, slowdown, tally, undecided};
+pub use phrases::{
+    count, first_block, gist, moved, outcomes, percent, result, seconds, short, slowdown, tally,
+    undecided,
+};
 pub use site::Site;
+pub use web::pages;

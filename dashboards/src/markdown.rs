@@ -123,9 +123,13 @@ fn items(mut entries: impl Iterator<Item = String>) -> String {
     first.into_iter().chain(more).map(|it| format!("- {it}\n")).collect()
 }
 
-/// A span ends at the first run of as many backticks as it began with.
 pub(crate) fn code(text: &str) -> String {
-    let text = one_line(text);
+    code_in_full(&one_line(text))
+}
+
+/// A span ends at the first run of as many backticks as it began with.
+pub(crate) fn code_in_full(text: &str) -> String {
+    let text = text.replace(char::is_control, " ");
     let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let (fence, pad) =
         ("`".repeat(longest + 1), if longest > 0 || text.is_empty() { " " } else { "" });

@@ -1,10 +1,13 @@
 //! The parts of sentences that the terminal, comments, pages and chat messages share.
 
+use std::{collections::BTreeMap, fmt::Display};
+
 use itertools::Itertools;
+use jiff::Timestamp;
 use kernelyard_figures::Quantity;
 use kernelyard_matrix::{
-    CellId, CellOutcome, Contrast, Difference, Effect, GateVerdict, Gating, Run, RunState, Tally,
-    Verdict,
+    CellId, CellOutcome, Contrast, Difference, Effect, GateVerdict, Gating, QuestionKind, Run,
+    RunState, RunSummary, Stamp, Verdict,
 };
 
 const MOST_WIDTH: usize = 300;
@@ -61,7 +64,7 @@ pub fn moved(it: &Difference) -> Option<String> {
 }
 
 /// Such as `9 passed, 1 failed`.
-pub fn outcomes(tally: &Tally) -> String {
+pub fn outcomes(tally: &BTreeMap<impl Display, u32>) -> String {
     tally.iter().map(|(outcome, cells)| format!("{cells} {outcome}")).join(", ")
 }
 
@@ -100,4 +103,66 @@ pub fn short(value: &str) -> &str {
 pub(crate) fn one_line(text: &str) -> String {
     let line = text.replace(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'), " ");
     if line.chars().count() > MOST_WIDTH { format!("{line:.MOST_WIDTH$}…") } else { line }
+}
+
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub fn seconds(seconds: f64) -> String {
+    match seconds.round() as u64 {
+        0..10 => format!("{seconds:.1}s"),
+        whole => humantime::format_duration(std::time::Duration::from_secs(whole)).to_string(),
+    }
+}
+
+/// Such as `+5.2%` for 0.052. What is large is a factor, and the ratio to a zero no number.
+pub fn percent(change: f64) -> String {
+    match change {
+        1e6.. => "∞".to_owned(),
+        9.0.. => format!("×{:.0}", change + 1.0),
+        _ => format!("{:+.1}%", change * 100.0),
+    }
+}
+
+/// Such as `3 days ago`.
+pub(crate) fn age(at: Timestamp, now: Timestamp) -> String {
+    let seconds = now.duration_since(at).as_secs();
+    let units = [
+        (365 * 86_400, "year"),
+        (30 * 86_400, "month"),
+        (86_400, "day"),
+        (3600, "hour"),
+        (60, "minute"),
+    ];
+    match units.into_iter().find(|(length, _)| seconds.abs() >= *length) {
+        Some((length, unit)) if seconds > 0 => {
+            format!("{} ago", count((seconds / length) as usize, unit))
+        }
+        Some((length, unit)) => format!("in {}", count((-seconds / length) as usize, unit)),
+        None => "just now".to_owned(),
+    }
+}
+
+/// Such as `1a2b3c4d5e+changes`; nothing outside git.
+pub(crate) fn commit(stamp: &Stamp) -> Option<String> {
+    Some(format!("{}{}", short(stamp.commit.as_ref()?), if stamp.dirty { "+changes" } else { "" }))
+}
+
+/// A branch or a tag as people write it.
+pub(crate) fn ref_name(full: &str) -> &str {
+    ["refs/heads/", "refs/tags/", "refs/"]
+        .iter()
+        .find_map(|it| full.strip_prefix(it))
+        .unwrap_or(full)
+}
+
+/// How a run stands, in a word.
+pub fn result(run: &RunSummary) -> String {
+    let is_inquiry = matches!(run.question, QuestionKind::Blame | QuestionKind::Bisect);
+    match (run.state, run.verdict) {
+        (RunState::Finished, Some(Verdict::Pass)) if is_inquiry => "answered".to_owned(),
+        (RunState::Finished, Some(verdict)) => verdict.to_string(),
+        (state, _) => state.to_string(),
+    }
 }

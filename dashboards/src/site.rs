@@ -1,7 +1,10 @@
-//! Where the pages are, for links from elsewhere.
+//! Where the pages are: their paths, and their addresses for links from elsewhere.
 
 use kernelyard_matrix::{CellId, RunId};
-use url::Url;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use url::{Url, form_urlencoded};
+
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// Without an address, it has no links to give.
 #[derive(Clone, Debug, Default)]
@@ -9,11 +12,34 @@ pub struct Site(pub Option<Url>);
 
 impl Site {
     pub fn run(&self, run: RunId) -> Option<String> {
-        let root = self.0.as_ref()?.as_str().trim_end_matches('/');
-        Some(format!("{root}/runs/{run}"))
+        Some(format!("{}{}", self.root()?, run_path(run)))
     }
 
     pub(crate) fn cell(&self, run: RunId, cell: &CellId) -> Option<String> {
-        Some(format!("{}/cells/{cell}", self.run(run)?))
+        Some(format!("{}{}", self.root()?, cell_path(run, cell)))
     }
+
+    pub(crate) fn root(&self) -> Option<&str> {
+        Some(self.0.as_ref()?.as_str().trim_end_matches('/'))
+    }
+}
+
+pub(crate) fn run_path(run: impl std::fmt::Display) -> String {
+    format!("/runs/{run}")
+}
+
+pub(crate) fn cell_path(run: RunId, cell: &CellId) -> String {
+    format!("/runs/{run}/cells/{cell}")
+}
+
+/// `page` is empty, or begins with a slash. Parameters without a value are left out.
+pub(crate) fn project_path<'a>(
+    project: &str,
+    page: &str,
+    parameters: impl IntoIterator<Item = (&'a str, String)>,
+) -> String {
+    let given = parameters.into_iter().filter(|(_, value)| !value.is_empty());
+    let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
+    let mark = if query.is_empty() { "" } else { "?" };
+    format!("/projects/{}{page}{mark}{query}", utf8_percent_encode(project, ESCAPED))
 }

@@ -12,8 +12,9 @@ pub const ARCH: &str = "arch";
 pub const GPU: &str = "gpu";
 pub const DRIVER: &str = "driver";
 
-pub(crate) const BUILT_IN: [&str; 9] =
-    [OS, CMAKE, TOOLKIT, VENDOR, COMPILER, LAYOUT, ARCH, GPU, DRIVER];
+pub const BUILT_IN: [&str; 9] = [OS, CMAKE, TOOLKIT, VENDOR, COMPILER, LAYOUT, ARCH, GPU, DRIVER];
+/// Those whose values go from old to new.
+pub const VERSIONED: [&str; 5] = [OS, CMAKE, TOOLKIT, COMPILER, DRIVER];
 
 /// The value of `gpu` and `driver` when they are left out.
 pub(crate) const ANY: &str = "any";

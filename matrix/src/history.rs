@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{CellId, Pace, RunId};
+use crate::{Better, Cell, CellId, Pace, RunId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Changes {
@@ -19,6 +19,24 @@ pub struct Changes {
     /// One for each series and step, the oldest first.
     pub changes: Vec<SeriesChange>,
     pub findings: Vec<ChangeFinding>,
+    /// Only where they are asked for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tracks: Vec<Track>,
+}
+
+/// A series, point by point.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Track {
+    pub series: String,
+    /// The parts of that name.
+    pub figure: String,
+    pub cell: Cell,
+    pub hardware: Option<String>,
+    pub unit: String,
+    pub better: Option<Better>,
+    /// One of each for each point, the oldest first.
+    pub runs: Vec<RunLabel>,
+    pub values: Vec<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -43,6 +43,7 @@ mod settings;
 mod setup;
 mod spelling;
 mod supply;
+mod table;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -65,7 +66,7 @@ pub use file::{MatrixFile, Problem};
 pub use fleet::{Backlog, Fleet, FleetGpu, FleetNode, Role, Standing, Token};
 pub use gating::{Effect, GateVerdict, GatedCell, Gating};
 pub use gpu::{Gpu, GpuNeed};
-pub use history::{Acceptance, ChangeFinding, Changes, Movement, RunLabel, SeriesChange};
+pub use history::{Acceptance, ChangeFinding, Changes, Movement, RunLabel, SeriesChange, Track};
 pub use init::first_file;
 pub use installation::Installation;
 pub use job::{
@@ -91,6 +92,7 @@ pub use selector::Selector;
 pub use setup::{Arch, Cmake, Compiler, Layout, Packages, Provision, Setup, Vendor};
 pub use spelling::{BadValue, suggest};
 pub use supply::{Catalogue, Supply};
+pub use table::{Breakage, Entry, Mark, Marks, Overview, Square, Stamp, Table, VersionRange};
 pub use template::{Template, Variable};
 pub use toolkit::{Family, Toolkit};
 pub use trust::{Confinement, Precedents, Trust};

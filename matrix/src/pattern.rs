@@ -52,6 +52,11 @@ impl Pattern {
         self.terms.iter().map(|term| term.name.as_str()).find(|name| !name.is_empty())
     }
 
+    pub(crate) fn version(&self) -> Option<(&str, &Version)> {
+        let Term { name, bounds } = self.terms.first()?;
+        Some((name, &bounds.first()?.1))
+    }
+
     /// Whether the pattern, leaving any `not` aside, describes this value.
     pub(crate) fn describes(&self, spelt: &str, resolved: &str) -> bool {
         self.text == spelt || self.all_terms(resolved, Term::matches)

@@ -55,12 +55,18 @@ impl Selector {
         })
     }
 
-    pub(crate) fn exactly(axis: &str, value: &str) -> Self {
+    /// It matches only the value that is spelt so. As text, it also matches that series' releases.
+    pub fn exactly(axis: &str, value: &str) -> Self {
         Self(vec![Condition { axis: axis.to_owned(), patterns: vec![Pattern::exactly(value)] }])
     }
 
-    pub(crate) fn and(&self, other: &Self) -> Self {
+    pub fn and(&self, other: &Self) -> Self {
         self.conditions().chain(other.conditions()).cloned().collect()
+    }
+
+    /// With only its conditions on `axis`.
+    pub fn on(&self, axis: &str) -> Self {
+        self.conditions().filter(|condition| condition.axis == axis).cloned().collect()
     }
 
     /// With no condition on `axis`.
@@ -77,7 +83,18 @@ impl Selector {
     }
 
     pub fn matches(&self, cell: &Cell) -> bool {
-        self.0.iter().all(|condition| condition.holds(cell))
+        self.misses(cell).next().is_none()
+    }
+
+    /// The axes on which `cell` is not what is asked for.
+    pub fn misses<'a>(&'a self, cell: &Cell) -> impl Iterator<Item = &'a str> {
+        self.0.iter().filter(|it| !it.holds(cell)).map(|it| it.axis.as_str())
+    }
+
+    /// The first version that it names on `axis`, with the name before it.
+    pub fn version_on(&self, axis: &str) -> Option<(&str, &Version)> {
+        let patterns = self.0.iter().filter(|it| it.axis == axis).flat_map(|it| &it.patterns);
+        patterns.filter(|it| !it.is_negated()).find_map(Pattern::version)
     }
 }
 
@@ -128,7 +145,14 @@ impl FromStr for Condition {
         };
         let pattern = |text: &str| {
             let unquoted = serde_json::from_str::<String>(text);
-            format!("{not}{}", unquoted.as_deref().unwrap_or(text)).parse()
+            let pattern = format!("{not}{}", unquoted.as_deref().unwrap_or(text)).parse();
+            // In quotes, what is no pattern is a value.
+            match unquoted {
+                Ok(value) if not.is_empty() && !value.trim().is_empty() => {
+                    pattern.or(Ok(Pattern::exactly(&value)))
+                }
+                _ => pattern,
+            }
         };
         let patterns = alternatives(list).into_iter().map(pattern).try_collect()?;
         Ok(Self { axis: axis.trim().to_owned(), patterns })
@@ -177,6 +201,7 @@ impl fmt::Display for Condition {
             let starts_well =
                 !text.starts_with(OPERATOR_STARTS) || position == 0 && text.starts_with(['<', '>']);
             let is_plain = starts_well
+                && text.parse::<Pattern>().is_ok()
                 && !text.contains('"')
                 && !text.split(' ').contains(&AND.trim())
                 && alternatives(&text).len() == 1;

@@ -2,7 +2,7 @@
 
 use std::{error::Error, fs, path::PathBuf, time::Duration};
 
-use kernelyard_matrix::Run;
+use kernelyard_matrix::{Run, RunSummary};
 use tonic::{
     Code, Request, Status,
     metadata::AsciiMetadataValue,
@@ -11,9 +11,9 @@ use tonic::{
 };
 
 use crate::v1::{
-    GetRunRequest, blobs_client::BlobsClient, link_client::LinkClient, nodes_client::NodesClient,
-    reports_client::ReportsClient, runs_client::RunsClient, schedules_client::SchedulesClient,
-    tokens_client::TokensClient,
+    GetRunRequest, ListRunsRequest, blobs_client::BlobsClient, link_client::LinkClient,
+    nodes_client::NodesClient, reports_client::ReportsClient, runs_client::RunsClient,
+    schedules_client::SchedulesClient, tokens_client::TokensClient,
 };
 
 /// Room for the largest run in one message.
@@ -133,11 +133,21 @@ impl Connection {
 
     /// The run with this number, or `latest`.
     pub async fn run(&self, name: &str) -> Result<Run, Status> {
-        self.get_run(GetRunRequest { run: name.to_owned(), kernels: false }).await
+        self.get_run(GetRunRequest { run: name.to_owned(), ..Default::default() }).await
     }
 
     pub async fn run_with_kernels(&self, name: &str) -> Result<Run, Status> {
-        self.get_run(GetRunRequest { run: name.to_owned(), kernels: true }).await
+        self.get_run(GetRunRequest { run: name.to_owned(), kernels: true, brief: false }).await
+    }
+
+    /// Without its tests, figures and facts, which can be far more than the rest.
+    pub async fn brief_run(&self, name: &str) -> Result<Run, Status> {
+        self.get_run(GetRunRequest { run: name.to_owned(), kernels: false, brief: true }).await
+    }
+
+    /// The newest first.
+    pub async fn list_runs(&self, request: ListRunsRequest) -> Result<Vec<RunSummary>, Status> {
+        Ok(crate::decode_all(self.runs().list_runs(request).await?.into_inner().runs)?)
     }
 
     async fn get_run(&self, request: GetRunRequest) -> Result<Run, Status> {

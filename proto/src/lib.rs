@@ -12,6 +12,10 @@ pub use connection::{BadAddress, Connection, Credentials, describe, is_transient
 /// The version of the link that this build speaks.
 pub const PROTOCOL: u32 = 2;
 
+/// Where a browser keeps its token, and where it is sent to give one.
+pub const TOKEN_COOKIE: &str = "kernelyard_token";
+pub const SIGN_IN_PATH: &str = "/sign-in";
+
 /// A check's log keeps this much of its beginning, and of its end.
 pub const LOG_HEAD_BYTES: usize = 8 << 20;
 pub const LOG_TAIL_BYTES: usize = 1 << 20;

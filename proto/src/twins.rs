@@ -3,7 +3,9 @@
 use std::{path::PathBuf, time::Duration};
 
 use jiff::Timestamp;
-use kernelyard_matrix::{self as matrix, CellId, CellOutcome, JobId, JobSpec, RunLabel, Template};
+use kernelyard_matrix::{
+    self as matrix, CellId, CellOutcome, JobId, JobSpec, Mark, RunLabel, Template,
+};
 
 use crate::{
     Malformed, Numbered,
@@ -143,7 +145,13 @@ twin_structs! {
         cell: Special, against: Text, kind: Number, check, test, figure, before, after, unit,
         moved: Vec<Twin>,
     }
-    Changes { project, git_ref, series, runs, changes: Vec<Twin>, findings: Vec<Twin> }
+    Changes {
+        project, git_ref, series, runs, changes: Vec<Twin>, findings: Vec<Twin>, tracks: Vec<Twin>,
+    }
+    Track {
+        series, figure, cell: Required<Twin>, hardware, unit, better: Option<Text>,
+        runs: Vec<Special>, values,
+    }
     SeriesChange {
         series, cell: Option<Special>, run: Special, finding: Special, before, after, change, unit,
         outcome: Option<Number>,
@@ -153,6 +161,24 @@ twin_structs! {
     }
     Movement { what, from, to }
     Acceptance { run: Text, series, reason, accepted_at: Required<Special> }
+
+    Stamp { run: Text, commit, dirty, at: Required<Special> }
+    Entry {
+        cell: Required<Twin>, outcome: Text, check: Option<Number>, cause: Option<Text>, reason,
+        remedy, allow_failure, stamp: Required<Twin>,
+    }
+    Table {
+        project, git_ref, refs, row_axes, column_axes, rows: Vec<Special>, columns: Vec<Special>,
+        squares: Vec<Twin>, ranges: Vec<Twin>, nearest: Vec<Twin>, span: Vec<Twin>, axes: Vec<Special>,
+    }
+    Square { row, column, outcome: Text, tally: Vec<Special>, example: Required<Twin> }
+    VersionRange {
+        axis, when: Vec<Special>, through: Option<Number>, oldest, newest, holes, versions: Vec<Special>,
+    }
+    Overview {
+        project, git_ref, refs, tally: Vec<Special>, broken: Vec<Twin>, latest: Option<Twin>,
+    }
+    Breakage { entry: Required<Twin>, since: Required<Twin>, last_good: Option<Twin> }
 
     AttemptId { job: Special, number }
     Node {
@@ -244,6 +270,13 @@ special! {
     (CellOutcome, u32), v1::Count:
         |(outcome, cells)| v1::Count { outcome: outcome.number(), cells },
         |count| Ok((Number::decode(count.outcome)?, count.cells));
+    (Mark, u32), v1::MarkCount:
+        |(mark, cells)| v1::MarkCount { outcome: mark.to_string(), cells },
+        |count| Ok((Text::decode(count.outcome)?, count.cells));
+    (String, Mark), v1::VersionMark:
+        |(version, mark)| v1::VersionMark { version, outcome: mark.to_string() },
+        |pair| Ok((pair.version, Text::decode(pair.outcome)?));
+    Vec<String>, v1::Heading: |values| v1::Heading { values }, |heading| Ok(heading.values);
     Option<Vec<Template>>, Vec<String>:
         |command| <Vec<Text>>::encode(command.unwrap_or_default()),
         |command| (!command.is_empty()).then(|| <Vec<Text>>::decode(command)).transpose();

@@ -12,7 +12,7 @@ use std::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Head {
     pub commit: String,
-    /// Such as `refs/heads/main`; absent when detached.
+    /// Such as `refs/heads/main`; when detached, a tag if there is one.
     pub git_ref: Option<String>,
     /// Whether the folder has changes that the commit lacks.
     pub dirty: bool,
@@ -21,7 +21,10 @@ pub struct Head {
 pub(crate) fn head(folder: &Path) -> Option<Head> {
     Some(Head {
         commit: line(folder, &["rev-parse", "--verify", "HEAD"])?,
-        git_ref: line(folder, &["symbolic-ref", "--quiet", "HEAD"]),
+        git_ref: line(folder, &["symbolic-ref", "--quiet", "HEAD"]).or_else(|| {
+            let tag = line(folder, &["describe", "--tags", "--exact-match"])?;
+            Some(format!("refs/tags/{tag}"))
+        }),
         dirty: !output(folder, &["status", "--porcelain", "--untracked-files=normal", "."])?
             .is_empty(),
     })

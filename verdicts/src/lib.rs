@@ -18,6 +18,7 @@ mod siblings;
 mod sighting;
 mod since;
 mod suspects;
+mod table;
 #[cfg(test)]
 mod tests;
 
@@ -37,6 +38,7 @@ pub use crate::{
     gate::{Gate, Proposal},
     history::{Chronicle, History},
     since::{LOOK_BACK, since_last, wants_kernels},
+    table::{Pivot, Reach, standing},
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -53,6 +53,9 @@ pub(crate) struct Serve {
     /// How long an agent may be silent before its jobs go to others [default: 30s]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub lease: Option<Duration>,
+    /// How long the logs and the source of a run are kept; its results always are [default: 90d]
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub keep: Option<Duration>,
     #[command(flatten)]
     pub logging: Logging,
 }

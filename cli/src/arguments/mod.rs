@@ -2,12 +2,13 @@
 
 mod fleet;
 pub(crate) mod perf;
+pub(crate) mod results;
 
 use std::{num::NonZeroU32, path::PathBuf, str::FromStr, time::Duration};
 
 use bytesize::ByteSize;
 use clap::{
-    Args, Parser, Subcommand, ValueEnum,
+    Args, Parser, Subcommand,
     builder::{PossibleValuesParser, TypedValueParser},
 };
 use kernelyard_matrix::{Check, Cover, Priority};
@@ -70,8 +71,23 @@ pub(crate) enum Command {
         /// A run's number, or `latest`
         run: String,
     },
-    /// Print a compatibility table from the newest result of each cell
-    Table(Table),
+    /// Print a compatibility table from the newest result of each cell, and what it comes to
+    Table(results::Table),
+    /// Ask the results a question in SQL
+    Query(results::Query),
+    /// Write all results into a folder, as Parquet
+    Export {
+        /// It is made, and must otherwise be empty
+        folder: PathBuf,
+    },
+    /// Remove the logs and sources of old runs, and keep their results
+    Prune {
+        /// How long ago they have ended, as in 90d
+        #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+        older_than: Duration,
+    },
+    #[command(name = kernelyard_analysis::WORKER_COMMAND, hide = true)]
+    QueryWorker,
     /// List, prune or fill this machine's toolchains
     Cache(Cache),
     /// Be the coordinator of a fleet
@@ -336,35 +352,4 @@ where
     T: FromStr<Err = strum::ParseError> + strum::VariantNames + Clone + Send + Sync + 'static,
 {
     PossibleValuesParser::new(T::VARIANTS).try_map(|word| word.parse())
-}
-
-#[derive(Args)]
-pub(crate) struct Table {
-    /// The axes that go down [default: those that vary]
-    #[arg(long, value_name = "AXIS", value_delimiter = ',')]
-    pub rows: Vec<String>,
-    /// The axes that go across [default: one that varies]
-    #[arg(long, value_name = "AXIS", value_delimiter = ',')]
-    pub columns: Vec<String>,
-    #[command(flatten)]
-    pub filter: Filter,
-    /// The project [default: that of the latest run]
-    #[arg(long, value_name = "NAME")]
-    pub project: Option<String>,
-    /// Use this run's results alone
-    #[arg(long, conflicts_with = "project")]
-    pub run: Option<String>,
-    /// How to print the table
-    #[arg(long, value_enum, default_value_t)]
-    pub format: TableFormat,
-    /// Short for --format json
-    #[arg(long, conflicts_with = "format")]
-    pub json: bool,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
-pub(crate) enum TableFormat {
-    #[default]
-    Terminal,
-    Json,
 }

@@ -3,8 +3,9 @@
 use std::{num::NonZeroU32, time::Duration};
 
 use kernelyard_agent::{Options, program};
-use kernelyard_matrix::{Priority, QuestionKind, Run, RunState, SinceLast};
+use kernelyard_matrix::{Entry, Priority, QuestionKind, Run, RunState, SinceLast};
 use kernelyard_proto::{Numbered, describe, is_transient, v1};
+use kernelyard_verdicts::Pivot;
 use serde::Serialize;
 use tokio::time::sleep;
 
@@ -182,9 +183,8 @@ pub(super) async fn print(
     let page = match run.summary.question {
         QuestionKind::Plan if run.summary.project == suite::PROJECT => suite::page(&report),
         QuestionKind::Plan => {
-            let scope = Some(v1::get_table_request::Scope::Run(id));
-            let request = v1::GetTableRequest { scope, ..Default::default() };
-            let table = reports.get_table(request).await?.into_inner();
+            let entries: Vec<_> = Entry::all_of(run).collect();
+            let table = Pivot::default().table(&entries).map_err(Failure::trouble)?;
             report.render(&table, &since_last)
         }
         QuestionKind::Compare => comparison::of_run(&report),

@@ -1,7 +1,7 @@
 //! `runs`.
 
-use kernelyard_matrix::{QuestionKind, RunState, RunSummary, Trust, Verdict};
-use kernelyard_proto::{decode_all, v1};
+use kernelyard_matrix::{QuestionKind, RunSummary, Trust};
+use kernelyard_proto::v1;
 
 use super::Ending;
 use crate::{
@@ -12,9 +12,12 @@ use crate::{
 };
 
 pub(super) async fn runs(session: &Session, arguments: arguments::Runs) -> Ending {
-    let request = v1::ListRunsRequest { project: arguments.project, limit: Some(arguments.limit) };
-    let runs: Vec<RunSummary> =
-        decode_all(session.connection.runs().list_runs(request).await?.into_inner().runs)?;
+    let request = v1::ListRunsRequest {
+        project: arguments.project,
+        limit: Some(arguments.limit),
+        after: None,
+    };
+    let runs = session.connection.list_runs(request).await?;
     if arguments.json {
         terminal::print_json(&runs)?;
     } else if runs.is_empty() {
@@ -28,15 +31,7 @@ pub(super) async fn runs(session: &Session, arguments: arguments::Runs) -> Endin
 }
 
 fn row(run: &RunSummary) -> Vec<String> {
-    let result = match (run.state, run.verdict) {
-        (RunState::Finished, Some(Verdict::Pass))
-            if matches!(run.question, QuestionKind::Blame | QuestionKind::Bisect) =>
-        {
-            "answered".to_owned()
-        }
-        (RunState::Finished, Some(verdict)) => verdict.to_string(),
-        (state, _) => state.to_string(),
-    };
+    let result = kernelyard_dashboards::result(run);
     vec![
         run.id.to_string(),
         plain(&run.project),

@@ -12,6 +12,7 @@ mod inquiry;
 mod logs;
 mod perf;
 mod plan;
+mod results;
 mod run;
 mod schedules;
 mod serve;
@@ -60,6 +61,19 @@ pub(crate) async fn dispatch(Arguments { coordinator, command }: Arguments) -> E
         Command::Logs(arguments) => logs::logs(&Session::open(coordinator).await?, arguments).await,
         Command::Table(arguments) => {
             table::table(&Session::open(coordinator).await?, arguments).await
+        }
+        Command::Query(arguments) => {
+            results::query(&Session::open(coordinator).await?, arguments).await
+        }
+        Command::Export { folder } => {
+            results::export(&Session::open(coordinator).await?, &folder).await
+        }
+        Command::Prune { older_than } => {
+            results::prune(&Session::open(coordinator).await?, older_than).await
+        }
+        Command::QueryWorker => {
+            let status = tokio::task::spawn_blocking(kernelyard_analysis::work).await;
+            Ok(Exit::OfCommand(status.map_err(Failure::trouble)??))
         }
         Command::Serve(arguments) => serve::serve(arguments).await,
         Command::Agent(agent) => fleet::agent(coordinator, agent.options).await,

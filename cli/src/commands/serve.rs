@@ -18,19 +18,27 @@ use crate::{
     arguments::Serve,
     config::Config,
     failure::{Exit, Failure},
-    session, terminal,
+    session::Services,
+    terminal,
 };
 
 const USUAL_PORT: u16 = 7421;
+const DAY: u64 = 24 * 60 * 60;
+const USUAL_KEEP: Duration = Duration::from_secs(90 * DAY);
+const KEEPS: RangeInclusive<Duration> =
+    Duration::from_secs(DAY)..=Duration::from_secs(36_525 * DAY);
 const LEASES: RangeInclusive<Duration> = Duration::from_secs(3)..=Duration::from_secs(60 * 60);
-const PATIENCES: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_secs(7 * 24 * 60 * 60);
+const PATIENCES: RangeInclusive<Duration> = Duration::ZERO..=Duration::from_secs(7 * DAY);
 
 pub(super) async fn serve(arguments: Serve) -> Ending {
     let config = Config::of_serve(arguments)?;
     let listen = config.listen.unwrap_or((Ipv4Addr::LOCALHOST, USUAL_PORT).into());
     let identity = identity(&config, listen)?;
-    let is_public = config.public.unwrap_or(listen.ip().is_loopback());
-    let reading = if is_public { Reading::Open } else { Reading::WithToken };
+    let reading = match config.public {
+        Some(true) => Reading::Open,
+        None if listen.ip().is_loopback() => Reading::ByAddress,
+        _ => Reading::WithToken,
+    };
     let timing = Timing {
         patience: within(
             "patience",
@@ -39,21 +47,26 @@ pub(super) async fn serve(arguments: Serve) -> Ending {
         )?,
         lease: within("lease", config.lease.unwrap_or(Timing::USUAL.lease), &LEASES)?,
     };
-    let settings =
-        Settings { secrets: config.secrets()?, database: config.database, fleet: Some(timing) };
+    let keep = Some(within("time to keep logs", config.keep.unwrap_or(USUAL_KEEP), &KEEPS)?);
+    let (secrets, fleet) = (config.secrets()?, Some(timing));
+    let settings = Settings { secrets, database: config.database, fleet, keep };
 
     let stop = program::interruption();
     let listener = TcpListener::bind(listen).await;
     let listener = listener
         .map_err(|error| Failure::BadInput(format!("cannot listen on {listen}: {error}")))?;
     let folders = Folders::from_env();
-    let (coordinator, routes, connection) = session::start_services(&folders, settings).await?;
+    let services = Services::start(&folders, settings).await?;
+    let (routes, Services { coordinator, analysis, connection, server }) =
+        (services.routes(), services);
     let site = Site(config.url);
     let triggers =
         Triggers::new((&coordinator, &connection), &folders.home, &site, config.projects);
     let triggers = triggers.map_err(Failure::bad_input)?;
-    let routes =
-        (routes.add_service(triggers.service()), pages(connection).merge(triggers.hooks()));
+    let routes = routes.add_service(triggers.service());
+    tokio::spawn(server.serve(routes.clone()));
+    tokio::spawn(analysis.keep_up());
+    let routes = (routes, pages(connection, site, identity.is_some()).merge(triggers.hooks()));
 
     let scheme = if identity.is_some() { "https" } else { "http" };
     terminal::print(format!("listening on {scheme}://{}\n", listener.local_addr()?))?;

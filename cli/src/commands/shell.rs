@@ -23,7 +23,7 @@ pub(super) async fn shell(session: &Session, arguments: arguments::Shell) -> End
 async fn visit(session: &Session, arguments: arguments::Shell) -> Ending {
     let arguments::Shell { run, cell, check, no_replay, command } = arguments;
     let response = session.connection.runs().get_cell(v1::GetCellRequest { run, cell }).await?;
-    let v1::GetCellResponse { result, jobs } = response.into_inner();
+    let v1::GetCellResponse { result, jobs, .. } = response.into_inner();
     let CellResult { cell, mut checks, facts, .. } = required(result)?;
     // Of a comparison's two sides, it is the one that failed; or else the head.
     let failure = checks.iter().find(|check| check.outcome == Some(Outcome::Failed));

@@ -1,59 +1,36 @@
 //! `table`.
 
-use kernelyard_matrix::Check;
+use jiff::Timestamp;
+use kernelyard_dashboards::{Site, table as formats};
+use kernelyard_matrix::Table;
 use kernelyard_proto::v1::{self, get_table_request::Scope};
-use serde::Serialize;
 
 use super::Ending;
 use crate::{
-    arguments::{self, TableFormat},
+    arguments::results::{self, TableFormat},
     failure::Exit,
     session::Session,
-    terminal::{self, table::Grid},
+    terminal,
 };
 
-#[derive(Serialize)]
-struct Table<'a> {
-    project: &'a str,
-    rows: &'a [String],
-    columns: &'a [String],
-    cells: Vec<Square<'a>>,
-}
-
-#[derive(Serialize)]
-struct Square<'a> {
-    row: String,
-    column: String,
-    outcome: &'a str,
-    check: Option<Check>,
-    reason: Option<&'a str>,
-    count: u32,
-}
-
-pub(super) async fn table(session: &Session, arguments: arguments::Table) -> Ending {
-    let arguments::Table { rows, columns, filter, project, run, format, json } = arguments;
+pub(super) async fn table(session: &Session, arguments: results::Table) -> Ending {
+    let results::Table { rows, mut columns, along, filter, project, git_ref, run, format, json } =
+        arguments;
+    columns.extend(along.clone());
     let scope = run.map(Scope::Run).or(project.map(Scope::Project));
-    let request = v1::GetTableRequest { scope, rows, columns, r#where: filter.conditions };
-    let table = session.connection.reports().get_table(request).await?.into_inner();
-    let grid = Grid::new(&table);
-    if !json && format == TableFormat::Terminal {
-        terminal::print(format!(
-            "{}\n\n{grid}",
-            console::style(terminal::plain(&table.project)).bold()
-        ))?;
-        return Ok(Exit::Fine);
-    }
-    let squares = grid.rows().flat_map(|(row, squares)| {
-        squares.map(|(column, square)| Square {
-            row: row.values.join(", "),
-            column: column.values.join(", "),
-            outcome: square.outcome,
-            check: square.check,
-            reason: square.reason,
-            count: square.cells,
-        })
-    });
-    let (project, rows, columns) = (&table.project, &table.row_axes, &table.column_axes);
-    terminal::print_json(&Table { project, rows, columns, cells: squares.collect() })?;
+    let request = v1::GetTableRequest { scope, rows, columns, r#where: filter.conditions, git_ref };
+    let table: Table =
+        session.connection.reports().get_table(request).await?.into_inner().try_into()?;
+    let (site, now) = (Site(session.fleet().and_then(|url| url.parse().ok())), Timestamp::now());
+    match if json { TableFormat::Json } else { format } {
+        TableFormat::Terminal => {
+            terminal::print(terminal::table::page(&table, along.as_deref(), now))
+        }
+        TableFormat::Markdown => terminal::print(formats::markdown(&table, &site, now)),
+        TableFormat::Csv => terminal::print(formats::csv(&table)),
+        TableFormat::Json => terminal::print_json(&formats::Json::from(&table)),
+        TableFormat::Html => terminal::print(formats::page(&table, &site, now)),
+        TableFormat::Svg => terminal::print(formats::picture(&table)),
+    }?;
     Ok(Exit::Fine)
 }

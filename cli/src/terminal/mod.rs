@@ -24,6 +24,7 @@ use console::{Style, StyledObject, measure_text_width, style};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use jiff::{Timestamp, tz::TimeZone};
+pub(crate) use kernelyard_dashboards::{count, percent, seconds};
 use kernelyard_figures::Quantity;
 
 /// A reader that has seen enough, as `head` has, is no error.
@@ -68,28 +69,8 @@ pub(crate) fn paint(word: &str) -> StyledObject<&str> {
     style.apply_to(word)
 }
 
-pub(crate) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-pub(crate) fn seconds(seconds: f64) -> String {
-    match seconds.round() as u64 {
-        0..10 => format!("{seconds:.1}s"),
-        whole => humantime::format_duration(std::time::Duration::from_secs(whole)).to_string(),
-    }
-}
-
 pub(crate) fn quantity(value: f64, unit: &str) -> String {
     plain(&Quantity(value, unit).to_string())
-}
-
-/// Such as `+5.2%` for 0.052. What is large is a factor, and the ratio to a zero no number.
-pub(crate) fn percent(change: f64) -> String {
-    match change {
-        1e6.. => "∞".to_owned(),
-        9.0.. => format!("×{:.0}", change + 1.0),
-        _ => format!("{:+.1}%", change * 100.0),
-    }
 }
 
 /// What a command needs in order to reach the same coordinator.

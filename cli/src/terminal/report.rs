@@ -6,13 +6,12 @@ use kernelyard_dashboards::outcomes;
 use kernelyard_figures::Samples;
 use kernelyard_matrix::{
     CellId, CellOutcome, CellResult, Check, CheckResult, Conclusions, Cure, Measurement, Origin,
-    Outcome, QuestionKind, Run, RunId, RunState, SinceLast, Trust, Verdict,
+    Outcome, QuestionKind, Run, RunId, RunState, SinceLast, Table, Trust, Verdict,
 };
-use kernelyard_proto::v1;
 
 use super::{
     by_reason, columns, count, diagnosis, header, paint, plain, quantity, seconds, since, suite,
-    table::Grid,
+    table::grid,
 };
 
 /// In a summary, lists stop after this many lines.
@@ -47,12 +46,12 @@ impl<'a> Report<'a> {
         Self { run, detail, flags: super::flags(fleet) }
     }
 
-    pub(crate) fn render(&self, table: &v1::Table, since_last: &SinceLast) -> String {
+    pub(crate) fn render(&self, table: &Table, since_last: &SinceLast) -> String {
         let sections = [self.title(), self.cells(), self.figures(), suite::lags(self)]
             .into_iter()
             .chain(self.failures())
             .chain([
-                Grid::new(table).to_string(),
+                grid(table),
                 self.reasons(),
                 since::section(self, since_last),
                 self.conclusion() + &self.next_steps(),

@@ -15,7 +15,7 @@ use crate::{
 
 const ROLES: [&str; 4] = ["admin", "submit", "read", "agent"];
 /// Besides an admin. `reader` is a token that can read, or anybody where reading is open.
-const ALLOWED: [(&str, &str); 39] = [
+const ALLOWED: [(&str, &str); 45] = [
     ("kernelyard.v1.Blobs/FindMissing", "submit"),
     ("kernelyard.v1.Blobs/Get", "submit read agent"),
     ("kernelyard.v1.Blobs/Put", "submit"),
@@ -31,9 +31,13 @@ const ALLOWED: [(&str, &str); 39] = [
     ("kernelyard.v1.Nodes/Drain", ""),
     ("kernelyard.v1.Nodes/GetFleet", "reader"),
     ("kernelyard.v1.Nodes/Resume", ""),
+    ("kernelyard.v1.Reports/Export", "submit read"),
     ("kernelyard.v1.Reports/GetChanges", "reader"),
+    ("kernelyard.v1.Reports/GetOverview", "reader"),
     ("kernelyard.v1.Reports/GetSinceLast", "reader"),
     ("kernelyard.v1.Reports/GetTable", "reader"),
+    ("kernelyard.v1.Reports/ListProjects", "reader"),
+    ("kernelyard.v1.Reports/Query", "submit read"),
     ("kernelyard.v1.Runs/Accept", "submit"),
     ("kernelyard.v1.Runs/Bisect", "submit"),
     ("kernelyard.v1.Runs/Blame", "submit"),
@@ -41,10 +45,12 @@ const ALLOWED: [(&str, &str); 39] = [
     ("kernelyard.v1.Runs/Compare", "submit"),
     ("kernelyard.v1.Runs/Gate", "submit"),
     ("kernelyard.v1.Runs/GetCell", "reader"),
+    ("kernelyard.v1.Runs/GetFile", "submit read"),
     ("kernelyard.v1.Runs/GetRun", "reader"),
     ("kernelyard.v1.Runs/ListAcceptances", "reader"),
     ("kernelyard.v1.Runs/ListRuns", "reader"),
     ("kernelyard.v1.Runs/Plan", "submit"),
+    ("kernelyard.v1.Runs/Prune", ""),
     ("kernelyard.v1.Runs/ReadLog", "reader"),
     ("kernelyard.v1.Runs/Submit", "submit"),
     ("kernelyard.v1.Runs/WatchRun", "reader"),
@@ -140,6 +146,8 @@ async fn every_call_and_route_is_tried_with_no_token_a_revoked_one_and_each_role
                 ["metrics", "healthz", "kernelyard.v1.Runs/ListRuns"].map(status),
                 [expected, "200", "404"]
             );
+            assert_eq!(["", "fleet", "api/v1/projects"].map(status), [expected; 3]);
+            assert_eq!(["sign-in", "assets/style.css"].map(status), ["200"; 2]);
             // There is no such run, and a hook is a post.
             let missing = if expected == "200" { "404" } else { expected };
             assert_eq!(

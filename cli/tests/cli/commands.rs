@@ -44,7 +44,9 @@ fn demo() -> Yard {
 }
 
 fn timeless(text: &str) -> String {
-    let times = regex::Regex::new(r"\d{4}-\d\d-\d\d \d\d:\d\d|\b\d+(\.\d)?s\b").unwrap();
+    let times =
+        regex::Regex::new(r"\d{4}-\d\d-\d\d \d\d:\d\d|\b\d+(\.\d)?s\b|just now|\d+ minutes? ago")
+            .unwrap();
     times.replace_all(text, "[time]").into_owned()
 }
 

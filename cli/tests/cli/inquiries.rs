@@ -13,7 +13,7 @@ const TWO_FAULTS: &str = "case $MATRIX_A$MATRIX_B$MATRIX_C$MATRIX_D in 2?1?|5?1?
 fn blame_runs_the_cells_that_decide_and_goes_on_where_a_limit_stopped_it() {
     let yard = Yard::offline(&scripted(MATRIX, TWO_FAULTS));
     let first = yard.run("run --json", 1).cells().len() as u64;
-    let table = yard.run("table --rows a --columns c", 0).stdout;
+    let table = yard.run("table --rows a --columns c --json", 0).stdout;
     let hasty = yard.run("blame 1 --limit 0 --json", 0).json();
     assert!(list(&hasty["findings"]).iter().any(|it| it["confirmed"] == false));
 
@@ -25,7 +25,7 @@ fn blame_runs_the_cells_that_decide_and_goes_on_where_a_limit_stopped_it() {
     );
     assert!((first + blame["builds"].as_u64().unwrap()) * 10 < 1152);
     assert_holds(&yard.run("show", 0).stdout, "fails when a is 2 or 5 and c is 1 (confirmed)");
-    assert_eq!(yard.run("table --rows a --columns c", 0).stdout, table);
+    assert_eq!(yard.run("table --rows a --columns c --json", 0).stdout, table);
 }
 
 #[test]

@@ -39,10 +39,10 @@ fn story(brand: Brand) {
     let status = bot.await_status(&broken, "failure", "Blocked (1 new, 1 existing, 1 unchanged)");
     assert_eq!(status.context, "kernelyard/saxpy");
     assert_holds(&status.description, "cmake=3.18.4");
-    assert_holds(&bot.follow(&status.url.unwrap()), "failed: cmake=3.18.4 legacy=OFF");
+    assert_holds(&bot.follow(&status.url.unwrap()), "cmake-too-old");
     let comment = bot.await_comment(pull, "1 new, 1 existing, 1 unchanged");
     let log = Regex::new(r"\[log\]\(<(.*?)>\)").unwrap().captures(&comment).unwrap()[1].to_owned();
-    assert_holds(&bot.follow(&log), "Unknown CMake command \"cmake_path\"");
+    assert_holds(&bot.follow(&log), "<mark data-line=");
     let steady = Regex::new(r"commit `\w+`|against `\w+`").unwrap();
     insta::allow_duplicates! {
         insta::assert_snapshot!(steady.replace_all(&comment, "COMMIT"), @r#"

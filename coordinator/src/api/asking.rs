@@ -48,6 +48,7 @@ impl Api {
                 "run {id} has not ended; `kernelyard show {id} --wait` waits for it"
             )));
         }
+        self.check_sources([base.origin.source.clone()].into()).await?;
         let mut tx = self.0.store.read().await?;
         let Question { file, asks } = tx.question(id).await.map_err(unavailable)?;
         let rules = tx.rules(id).await.map_err(unavailable)?;

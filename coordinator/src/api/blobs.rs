@@ -68,11 +68,11 @@ impl Blobs for Api {
 
 impl Api {
     async fn blob(&self, digest: &Digest) -> Result<bytes::Bytes, Status> {
-        self.0
-            .objects
-            .blob(digest)
-            .await?
-            .ok_or_else(|| Status::not_found(format!("there is no blob {digest}")))
+        self.0.objects.blob(digest).await?.ok_or_else(|| {
+            Status::not_found(format!(
+                "there is no blob {digest}; an old run's source is removed with its logs"
+            ))
+        })
     }
 
     async fn manifest(&self, digest: &str) -> Result<Manifest, Status> {
@@ -104,6 +104,14 @@ impl Api {
 
     /// A run is acknowledged only if all of its sources are here, and within the limits.
     pub(super) async fn check_sources(&self, digests: BTreeSet<String>) -> Result<(), Status> {
+        // From here on, none of their files is removed for its age.
+        let mut tx = self.0.store.write().await?;
+        let now = tx.now().await.map_err(unavailable)?;
+        for digest in &digests {
+            tx.use_source(digest, now).await.map_err(unavailable)?;
+        }
+        tx.commit().await.map_err(unavailable)?;
+
         let mut sizes = HashMap::new();
         for digest in digests {
             let manifest = self.manifest(&digest).await?;

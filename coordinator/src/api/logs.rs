@@ -27,6 +27,7 @@ struct Reader {
     /// To go with the next piece.
     title: Option<String>,
     is_in_line: bool,
+    is_pruned: bool,
 }
 
 /// How far a job's logs have been sent.
@@ -40,7 +41,14 @@ struct Place {
 impl Api {
     pub(super) fn logs(&self, jobs: Vec<JobId>, wish: Wish) -> Stream<v1::LogPiece> {
         let (pieces, stream) = mpsc::channel(2);
-        let mut reader = Reader { api: self.clone(), wish, pieces, title: None, is_in_line: false };
+        let mut reader = Reader {
+            api: self.clone(),
+            wish,
+            pieces,
+            title: None,
+            is_in_line: false,
+            is_pruned: false,
+        };
         tokio::spawn(async move {
             for job in jobs {
                 if let Err(status) = reader.send_job(job).await {
@@ -61,6 +69,7 @@ impl Reader {
             let job = tx.job(id).await.map_err(unavailable)?;
             let checks = tx.checks(id).await.map_err(unavailable)?;
             let attempts = tx.attempts(id).await.map_err(unavailable)?;
+            self.is_pruned = tx.is_pruned(job.run).await.map_err(unavailable)?;
             drop(tx);
             if !checks.iter().any(|check| self.wants(check)) {
                 return Ok(());
@@ -106,7 +115,9 @@ impl Reader {
         offset: &mut u64,
     ) -> Result<(), Status> {
         self.title = (*offset == 0).then(|| check.title());
-        if let Some(log) = log {
+        if self.is_pruned && log.is_some() {
+            self.remark("this log has been removed for its age".to_owned()).await?;
+        } else if let Some(log) = log {
             let text = self.api.0.objects.log(&log, *offset).await?;
             *offset += text.len() as u64;
             self.send(&text).await?;

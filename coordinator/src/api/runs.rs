@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use kernelyard_matrix::{Acceptance, Check, Run, RunState};
+use kernelyard_matrix::{Acceptance, CellResult, Check, Run, RunId, RunState};
 use kernelyard_proto::{
     Numbered, encode_all,
     v1::{self, runs_server::Runs},
@@ -14,7 +14,7 @@ use super::{Api, Reply, Stream, check_name, logs::Wish, unavailable};
 use crate::{
     access::Caller,
     scheduler::Event,
-    store::{Depth, StoredTrial},
+    store::{Depth, JobState, StoredTrial},
     submission,
 };
 
@@ -68,9 +68,19 @@ impl Runs for Api {
     }
 
     async fn get_run(&self, request: Request<v1::GetRunRequest>) -> Reply<v1::Run> {
-        let v1::GetRunRequest { run, kernels } = request.into_inner();
-        let depth = if kernels { Depth::Kernels } else { Depth::Figures };
+        let v1::GetRunRequest { run, kernels, brief } = request.into_inner();
+        let depth = match (brief, kernels) {
+            (true, _) => Depth::Brief,
+            (_, false) => Depth::Figures,
+            (_, true) => Depth::Kernels,
+        };
         Ok(Response::new(self.view(&run, depth).await?.into()))
+    }
+
+    async fn get_file(&self, request: Request<v1::GetFileRequest>) -> Reply<v1::GetFileResponse> {
+        let run = self.summary(&request.get_ref().run).await?.id;
+        let text = self.0.store.read().await?.file(run).await.map_err(unavailable)?;
+        Ok(Response::new(v1::GetFileResponse { text }))
     }
 
     type WatchRunStream = Stream<v1::Run>;
@@ -95,9 +105,10 @@ impl Runs for Api {
         &self,
         request: Request<v1::ListRunsRequest>,
     ) -> Reply<v1::ListRunsResponse> {
-        let v1::ListRunsRequest { project, limit } = request.into_inner();
-        let runs =
-            self.0.store.read().await?.runs(project.as_deref(), limit.unwrap_or(u32::MAX)).await;
+        let v1::ListRunsRequest { project, limit, after } = request.into_inner();
+        let after = after.map_or(Ok(RunId(0)), |it| it.parse()).map_err(submission::invalid)?;
+        let mut tx = self.0.store.read().await?;
+        let runs = tx.runs_after(after, project.as_deref(), limit.unwrap_or(u32::MAX)).await;
         Ok(Response::new(v1::ListRunsResponse { runs: encode_all(runs.map_err(unavailable)?) }))
     }
 
@@ -109,12 +120,21 @@ impl Runs for Api {
 
     async fn get_cell(&self, request: Request<v1::GetCellRequest>) -> Reply<v1::GetCellResponse> {
         let v1::GetCellRequest { run, cell } = request.into_inner();
-        let StoredTrial { trial, jobs } = self.trial(&run, &cell).await?;
+        let summary = self.summary(&run).await?;
+        let StoredTrial { trial, jobs } = self.trial(&summary.id.to_string(), &cell).await?;
         let (mut tx, mut specs) = (self.0.store.read().await?, Vec::new());
-        for job in jobs {
+        for job in &jobs {
             specs.push(tx.spec(job.id).await.map_err(unavailable)?.into());
         }
-        Ok(Response::new(v1::GetCellResponse { result: Some(trial.result.into()), jobs: specs }))
+        let activity = match jobs.iter().find(|job| job.state != JobState::Ended) {
+            Some(job) => Some(self.activity(
+                job,
+                &self.0.roster_in(&mut tx, self.0.owner.name()).await.map_err(unavailable)?,
+            )),
+            None => None,
+        };
+        let result = Some(CellResult { activity, ..trial.result }.into());
+        Ok(Response::new(v1::GetCellResponse { result, jobs: specs, run: Some(summary.into()) }))
     }
 
     async fn accept(&self, request: Request<v1::AcceptRequest>) -> Reply<v1::AcceptResponse> {
@@ -143,6 +163,13 @@ impl Runs for Api {
         let found = self.0.store.read().await?.acceptances(&request.get_ref().project).await;
         let acceptances = encode_all(found.map_err(unavailable)?);
         Ok(Response::new(v1::ListAcceptancesResponse { acceptances }))
+    }
+
+    async fn prune(&self, request: Request<v1::PruneRequest>) -> Reply<v1::PruneResponse> {
+        let age = request.into_inner().older_than.and_then(|it| it.try_into().ok());
+        let age = age.ok_or_else(|| submission::invalid("the age is missing"))?;
+        let now = self.0.store.read().await?.now().await.map_err(unavailable)?;
+        Ok(Response::new(self.0.prune(age, now).await?))
     }
 
     type ReadLogStream = Stream<v1::LogPiece>;

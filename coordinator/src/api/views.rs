@@ -53,8 +53,7 @@ impl Api {
         let mut cell = |StoredTrial { trial, jobs }| {
             let unended = jobs.iter().find(|job: &&Job| job.state != JobState::Ended);
             let activity = unended.zip(roster.as_ref()).map(|(job, roster)| match &job.agent {
-                Some(agent) => (self.0.activities.get(agent, job.attempt()))
-                    .unwrap_or_else(|| Activity::new("running")),
+                Some(_) => self.activity(job, roster),
                 None => waits.entry(job.lane.clone()).or_insert_with(|| wait(job, roster)).clone(),
             });
             CellResult { activity, ..trial.result }
@@ -65,6 +64,17 @@ impl Api {
         let [cells, trials] =
             [own, others].map(|trials| trials.into_iter().map(&mut cell).collect());
         Ok(Run { summary, cells, excluded, trials, conclusions })
+    }
+
+    pub(super) fn activity(&self, job: &Job, roster: &Roster) -> Activity {
+        match &job.agent {
+            Some(agent) => self
+                .0
+                .activities
+                .get(agent, job.attempt())
+                .unwrap_or_else(|| Activity::new("running")),
+            None => wait(job, roster),
+        }
     }
 
     pub(super) async fn trial(&self, run: &str, cell: &str) -> Result<StoredTrial, Status> {

@@ -12,6 +12,8 @@ use super::{
 /// How much to read of each check. Each can far outnumber all before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Depth {
+    /// Without the facts of its cell.
+    Brief,
     Outcomes,
     /// With its tests and figures.
     Figures,
@@ -94,7 +96,7 @@ impl Tx {
         checks: &mut Checks,
         depth: Depth,
     ) -> Result<()> {
-        if depth == Depth::Outcomes {
+        if matches!(depth, Depth::Brief | Depth::Outcomes) {
             return Ok(());
         }
         let tests = "SELECT tests.* FROM tests JOIN jobs ON id = job_id WHERE run_id = $1 ORDER BY position";

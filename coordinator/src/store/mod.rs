@@ -9,6 +9,7 @@ mod ledger;
 mod nodes;
 mod queue;
 mod results;
+mod retention;
 mod runs;
 mod sql;
 #[cfg(test)]

@@ -77,9 +77,13 @@ impl Tx {
     /// In the order in which they were started.
     pub(crate) async fn trials(&mut self, run: RunId, depth: Depth) -> Result<Vec<StoredTrial>> {
         let checks = self.checks_by_job(run, depth).await?;
-        let links = "SELECT trial_id, jobs.* FROM jobs JOIN trial_jobs ON job_id = jobs.id WHERE run_id = $1 ORDER BY jobs.id";
+        // A job's spec is most of its row.
+        let links = "SELECT trial_id, id, run_id, project, priority, class, lane, build_id, state, queued_at, attempt,
+                            agent_id, gpus, has_begun, CASE WHEN $2 = 0 THEN facts END AS facts
+                     FROM jobs JOIN trial_jobs ON job_id = id WHERE run_id = $1 ORDER BY id";
         let link = |row: &Row| Ok((row.get("trial_id")?, (Job::read(row)?, row.json("facts")?)));
-        let links: Vec<(i64, (Job, Option<Facts>))> = self.all(links, values![run], link).await?;
+        let links: Vec<(i64, (Job, Option<Facts>))> =
+            self.all(links, values![run, depth == Depth::Brief], link).await?;
         let mut links = links.into_iter().into_group_map();
 
         let trial = |row: &Row| {

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use kernelyard_matrix::{
-    Cell, Conclusions, Exclusion, JobId, Origin, Priority, Rule, RunId, RunState, RunSummary,
-    Tally, Verdict,
+    Cell, Conclusions, Exclusion, JobId, Origin, PinnedFile, Priority, Rule, RunId, RunState,
+    RunSummary, Tally, Verdict,
 };
 use kernelyard_verdicts::{Answer, Question, Trial};
 use serde::Deserialize;
@@ -103,13 +103,32 @@ impl Tx {
         project: Option<&str>,
         limit: u32,
     ) -> Result<Vec<RunSummary>> {
-        let runs = "SELECT * FROM runs WHERE $1 IS NULL OR project = $1 ORDER BY id DESC LIMIT $2";
-        self.all(runs, values![project, limit], summary).await
+        self.runs_after(RunId(0), project, limit).await
+    }
+
+    pub(crate) async fn runs_after(
+        &mut self,
+        after: RunId,
+        project: Option<&str>,
+        limit: u32,
+    ) -> Result<Vec<RunSummary>> {
+        let runs = "SELECT * FROM runs WHERE id > $3 AND ($1 IS NULL OR project = $1) ORDER BY id DESC LIMIT $2";
+        self.all(runs, values![project, limit, after], summary).await
     }
 
     pub(crate) async fn question(&mut self, run: RunId) -> Result<Question> {
         let question = "SELECT question FROM questions WHERE run_id = $1";
         self.one(question, values![run], |row| row.json("question")).await
+    }
+
+    /// The rest of a question is far larger, and is skipped.
+    pub(crate) async fn file(&mut self, run: RunId) -> Result<String> {
+        #[derive(Deserialize)]
+        struct Asked {
+            file: PinnedFile,
+        }
+        let question = "SELECT question FROM questions WHERE run_id = $1";
+        self.one(question, values![run], |row| Ok(row.json::<Asked>("question")?.file.text)).await
     }
 
     pub(crate) async fn rules(&mut self, run: RunId) -> Result<Vec<Rule>> {

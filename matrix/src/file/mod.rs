@@ -19,7 +19,7 @@ pub(crate) use self::defines::Definition;
 pub use self::problem::Problem;
 use self::{problem::Problems, value::Table};
 use crate::{
-    BadValue, Check, Cover, Priority, Require, Rule, Schedule, Selector, axis,
+    BadValue, Cell, Check, Cover, Priority, Require, Rule, Schedule, Selector, axis,
     event::Cue,
     settings::{DeviceCheck, Settings},
 };
@@ -135,6 +135,20 @@ impl MatrixFile {
     pub fn secrets(&self) -> impl Iterator<Item = &String> {
         let all = self.overrides.iter().map(|(_, settings)| settings).chain([&self.base]);
         all.flat_map(|settings| &settings.secrets)
+    }
+
+    /// Whether `cell` has the axes that one of its own would, whatever their values.
+    pub fn has_axes_of(&self, cell: &Cell) -> bool {
+        self.axes.keys().all(|axis| cell.axes.contains_key(axis))
+            && cell.axes.keys().all(|axis| self.values_of(axis).next().is_some())
+    }
+
+    pub fn has_values_of(&self, cell: &Cell) -> bool {
+        cell.axes.iter().all(|(axis, value)| self.values_of(axis).any(|it| it == value))
+    }
+
+    pub fn has_check(&self, check: Check) -> bool {
+        check <= Check::Compile || self.device_checks.iter().any(|it| it.check == check)
     }
 
     fn axis_names(&self) -> impl Iterator<Item = &str> {

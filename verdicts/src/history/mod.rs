@@ -71,7 +71,7 @@ impl History {
         let is_slower = |better| (after > before) == (better == Better::Lower);
         SeriesChange {
             series: series.name.clone(),
-            cell: series.cell.clone(),
+            cell: series.cell.as_ref().map(|it| it.id.clone()),
             run: self.runs[run].clone(),
             finding: self.runs[finding].clone(),
             before,

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use kernelyard_figures::{HistoryTable, Samples};
-use kernelyard_matrix::{Acceptance, Better, CellId, Outcome, Run, RunLabel, Selector};
+use kernelyard_matrix::{Acceptance, Better, Cell, Outcome, Run, RunLabel, Selector, Track};
 
 use super::{Accepted, History};
 use crate::causes::Setting;
@@ -14,7 +14,10 @@ use crate::causes::Setting;
 #[derive(Default)]
 pub(super) struct Series {
     pub name: String,
-    pub cell: Option<CellId>,
+    /// The parts of its name, unless it is from a table.
+    pub cell: Option<Cell>,
+    figure: String,
+    hardware: Option<String>,
     pub unit: Option<String>,
     pub better: Option<Better>,
     /// In the order of their runs, one for each.
@@ -45,12 +48,36 @@ impl Series {
     }
 }
 
+impl History {
+    pub fn tracks(&self) -> Vec<Track> {
+        let track = |it: &Series| {
+            Some(Track {
+                series: it.name.clone(),
+                figure: it.figure.clone(),
+                cell: it.cell.clone()?,
+                hardware: it.hardware.clone(),
+                unit: it.unit.clone()?,
+                better: it.better,
+                runs: it.points.iter().map(|point| self.runs[point.run].clone()).collect(),
+                values: it.points.iter().map(|point| point.value).collect(),
+            })
+        };
+        self.series.iter().filter_map(track).collect()
+    }
+}
+
 impl From<HistoryTable> for History {
     fn from(HistoryTable { runs, series, accepted, mut units, .. }: HistoryTable) -> Self {
         let series = series.into_iter().map(|(name, points)| {
             let points = points.into_iter().map(|(run, value)| Point { run, value, setting: None });
             let (unit, better) = units.remove(&name).unzip();
-            Series { name, cell: None, unit, better: better.flatten(), points: points.collect() }
+            Series {
+                name,
+                unit,
+                better: better.flatten(),
+                points: points.collect(),
+                ..Series::default()
+            }
         });
         let accepted = accepted
             .into_iter()
@@ -84,14 +111,14 @@ impl Chronicle {
                     let place_of = axes
                         .chain(figure.conditions.hardware.iter().map(|it| format!("on {it}")))
                         .join(" ");
-                    let name = format!(
-                        "{} ({place_of})",
-                        check.label.iter().chain([&figure.name]).join(": ")
-                    );
+                    let title = check.label.iter().chain([&figure.name]).join(": ");
+                    let name = format!("{title} ({place_of})");
                     let series = self.series.entry((name, figure.unit.clone())).or_insert_with_key(
                         |(name, unit)| Series {
                             name: name.clone(),
-                            cell: Some(cell.id.clone()),
+                            cell: Some(cell.clone()),
+                            figure: title,
+                            hardware: figure.conditions.hardware.clone(),
                             unit: Some(unit.clone()),
                             ..Series::default()
                         },

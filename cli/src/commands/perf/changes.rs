@@ -20,7 +20,15 @@ pub(super) async fn changes(url: Option<String>, arguments: Changes) -> Ending {
         Some(path) => History::from(read(&path)?).changes(threshold, all),
         None => {
             let (r#where, threshold) = (filter.conditions, threshold.map(|it| it.to_string()));
-            let request = v1::GetChangesRequest { project, git_ref, r#where, runs, threshold, all };
+            let request = v1::GetChangesRequest {
+                project,
+                git_ref,
+                r#where,
+                runs,
+                threshold,
+                all,
+                tracks: false,
+            };
             let session = Session::open(url.clone()).await?;
             session.connection.reports().get_changes(request).await?.into_inner().try_into()?
         }

@@ -3,17 +3,14 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use kernelyard_matrix::{Cell, Version, axis, suggest};
-use kernelyard_proto::v1;
-
-use crate::frame::Entry;
+use kernelyard_matrix::{Cell, Entry, Mark, Table, Version, axis};
 
 /// More than this many columns do not fit a terminal.
 const MOST_COLUMNS: usize = 7;
 /// Stands for an axis that a cell's file did not have.
 const NO_VALUE: &str = "-";
 
-pub(crate) struct Layout {
+pub(super) struct Layout {
     rows: Side,
     columns: Side,
 }
@@ -24,25 +21,9 @@ struct Side {
     headings: HashMap<Vec<String>, u32>,
 }
 
-pub(crate) fn check_axes<'a>(
-    mut named: impl Iterator<Item = &'a str>,
-    entries: &[Entry],
-) -> Result<(), String> {
-    let known = entries
-        .iter()
-        .flat_map(|entry| entry.cell.resolved.keys())
-        .map(String::as_str)
-        .unique()
-        .collect_vec();
-    match named.find(|axis| !known.contains(axis)) {
-        Some(axis) => Err(format!("unknown axis `{axis}`; {}", suggest(axis, known))),
-        None => Ok(()),
-    }
-}
-
 impl Layout {
     /// If no side is given, every cell gets a square of its own.
-    pub(crate) fn new(mut rows: Vec<String>, mut columns: Vec<String>, entries: &[Entry]) -> Self {
+    pub(super) fn new(mut rows: Vec<String>, mut columns: Vec<String>, entries: &[Entry]) -> Self {
         let all = entries.iter().map(|entry| &entry.cell).collect_vec();
         let declared = all.iter().flat_map(|cell| cell.axes.keys()).unique().collect_vec();
         let breadth = |axis: &str| all.iter().map(|cell| cell.value(axis)).unique().count();
@@ -62,31 +43,32 @@ impl Layout {
         if rows.is_empty() {
             rows = if varying.is_empty() { fixed } else { varying };
             // Rows that nobody asked for are not worth showing if they are excluded throughout.
-            if !entries.iter().all(Entry::is_excluded) {
-                down = entries
-                    .iter()
-                    .filter(|entry| !entry.is_excluded())
-                    .map(|entry| &entry.cell)
-                    .collect();
-            }
+            let tried = entries.iter().max_set_by_key(|entry| entry.outcome != Mark::Excluded);
+            down = tried.into_iter().map(|entry| &entry.cell).collect();
         }
         Self { rows: Side::new(rows, &down), columns: Side::new(columns, &all) }
     }
 
-    pub(crate) fn place(&self, cell: &Cell) -> Option<(u32, u32)> {
+    pub(super) fn place(&self, cell: &Cell) -> Option<(u32, u32)> {
         self.rows.position(cell).zip(self.columns.position(cell))
     }
 
-    pub(crate) fn into_table(self, project: String, squares: Vec<v1::Square>) -> v1::Table {
+    pub(super) fn size(&self) -> usize {
+        self.rows.headings.len() * self.columns.headings.len()
+    }
+
+    /// With its headings, and nothing in it.
+    pub(super) fn into_table(self) -> Table {
         let ((row_axes, rows), (column_axes, columns)) =
             (self.rows.into_parts(), self.columns.into_parts());
-        v1::Table { project, row_axes, column_axes, rows, columns, squares }
+        Table { row_axes, column_axes, rows, columns, ..Table::default() }
     }
 }
 
 impl Side {
     fn new(axes: Vec<String>, cells: &[&Cell]) -> Self {
-        let orders = axes.iter().map(|axis| order(axis, cells)).collect_vec();
+        let order = |axis: &String| in_order(axis, cells).into_iter().zip(0..).collect();
+        let orders: Vec<HashMap<_, usize>> = axes.iter().map(order).collect();
         let rank = |heading: &Vec<String>| {
             heading.iter().zip(&orders).map(|(value, order)| order[value.as_str()]).collect_vec()
         };
@@ -99,9 +81,9 @@ impl Side {
         self.headings.get(&heading(&self.axes, cell)).copied()
     }
 
-    fn into_parts(self) -> (Vec<String>, Vec<v1::Heading>) {
+    fn into_parts(self) -> (Vec<String>, Vec<Vec<String>>) {
         let headings = self.headings.into_iter().sorted_by_key(|&(_, position)| position);
-        (self.axes, headings.map(|(values, _)| v1::Heading { values }).collect())
+        (self.axes, headings.map(|(values, _)| values).collect())
     }
 }
 
@@ -110,11 +92,11 @@ fn heading(axes: &[String], cell: &Cell) -> Vec<String> {
 }
 
 /// Versions go from old to new, with words such as `latest` last. Other axes keep the file's order.
-fn order<'a>(axis: &str, cells: &[&'a Cell]) -> HashMap<&'a str, usize> {
+pub(super) fn in_order<'a>(axis: &str, cells: &[&'a Cell]) -> Vec<&'a str> {
     let mut values =
         cells.iter().map(|cell| cell.value(axis).unwrap_or(NO_VALUE)).unique().collect_vec();
-    if [axis::OS, axis::CMAKE, axis::TOOLKIT, axis::COMPILER, axis::DRIVER].contains(&axis) {
+    if axis::VERSIONED.contains(&axis) || values.iter().all(|it| it.parse::<Version>().is_ok()) {
         values.sort_by_key(|value| Version::split(value));
     }
-    values.into_iter().zip(0..).collect()
+    values
 }

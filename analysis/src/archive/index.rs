@@ -1,0 +1,148 @@
+//! Which files make up the copy, and how one list of them replaces the last.
+//!
+//! A segment is a file for each table, and never changes. New rows take in the last segments while
+//! those are no larger, so that there are few files and each row is rewritten only a few times.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use jiff::Timestamp;
+use kernelyard_matrix::{RunId, RunState, RunSummary};
+use polars::prelude::{ParquetReader, ParquetWriter, SerReader};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    View,
+    rows::{Rows, SEGMENT_ROWS, TABLES},
+};
+use crate::Error;
+
+/// A new set of columns takes a new name, and so a new copy.
+const INDEX: &str = "index-1.json";
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Index {
+    /// The last run that has been seen. Its time tells this database from another.
+    newest: Option<(RunId, Timestamp)>,
+    /// Those before it that had not ended.
+    pending: BTreeSet<RunId>,
+    segments: Vec<Segment>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Segment {
+    name: String,
+    /// In all tables together.
+    rows: usize,
+}
+
+impl Segment {
+    fn file(&self, folder: &Path, table: &str) -> PathBuf {
+        folder.join(table).join(format!("{}.parquet", self.name))
+    }
+}
+
+impl Index {
+    /// Up to this run, there is nothing to look at.
+    pub(super) fn settled(&self) -> Option<RunId> {
+        let first = self.pending.first().copied().or(self.newest.map(|it| it.0));
+        first.map(|run| RunId(run.0 - 1))
+    }
+
+    pub(super) fn is_of(&self, runs: &[RunSummary]) -> bool {
+        self.newest.is_none_or(|newest| runs.iter().any(|it| (it.id, it.submitted_at) == newest))
+    }
+
+    pub(super) fn lacks(&self, run: RunId) -> bool {
+        self.newest.is_none_or(|it| it.0 < run) || self.pending.contains(&run)
+    }
+
+    /// If it has ended, its rows must be among the next that are committed.
+    pub(super) fn note(&mut self, run: &RunSummary) {
+        self.newest = self.newest.max(Some((run.id, run.submitted_at)));
+        match run.state {
+            RunState::Running => self.pending.insert(run.id),
+            _ => self.pending.remove(&run.id),
+        };
+    }
+
+    fn files(&self, folder: &Path, table: &str) -> Vec<PathBuf> {
+        self.segments.iter().map(|it| it.file(folder, table)).collect()
+    }
+}
+
+/// The one that may change the copy.
+pub(super) struct Writer {
+    pub index: Index,
+    stored: Index,
+    folder: PathBuf,
+    _lock: File,
+}
+
+impl Writer {
+    pub(super) fn open(folder: &Path) -> Result<Self, Error> {
+        TABLES.iter().try_for_each(|table| fs::create_dir_all(folder.join(table)))?;
+        let (folder, _lock) = (folder.canonicalize()?, File::create(folder.join("writing.lock"))?);
+        _lock.lock()?;
+        let stored =
+            fs::read(folder.join(INDEX)).ok().and_then(|it| serde_json::from_slice(&it).ok());
+        let is_whole = |it: &Index| {
+            TABLES.iter().flat_map(|table| it.files(&folder, table)).all(|it| it.exists())
+        };
+        let stored = stored.filter(is_whole).unwrap_or_default();
+        Ok(Self { index: stored.clone(), stored, folder, _lock })
+    }
+
+    pub(super) fn commit(&mut self, mut rows: Rows) -> Result<(), Error> {
+        let is_small =
+            |last: &Segment, new: usize| last.rows <= 2 * new && last.rows + new <= SEGMENT_ROWS;
+        while let Some(last) = self.index.segments.pop_if(|it| is_small(it, rows.len())) {
+            let read = |table| {
+                Ok(ParquetReader::new(File::open(last.file(&self.folder, table))?).finish()?)
+            };
+            let mut earlier = Rows(TABLES.into_iter().map(read).collect::<Result<_, Error>>()?);
+            earlier.append(rows)?;
+            rows = earlier;
+        }
+        if rows.len() > 0 {
+            let segment =
+                Segment { name: uuid::Uuid::new_v4().simple().to_string(), rows: rows.len() };
+            for (table, mut frame) in TABLES.into_iter().zip(rows.0) {
+                let file = File::create(segment.file(&self.folder, table))?;
+                ParquetWriter::new(&file).finish(&mut frame)?;
+                file.sync_all()?;
+            }
+            self.index.segments.push(segment);
+        }
+        if self.index != self.stored {
+            let mut draft = tempfile::NamedTempFile::new_in(&self.folder)?;
+            draft.write_all(&serde_json::to_vec(&self.index).map_err(io::Error::from)?)?;
+            draft.persist(self.folder.join(INDEX)).map_err(io::Error::from)?;
+            self.stored = self.index.clone();
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish(mut self, rows: Rows, running: Vec<RunSummary>) -> Result<View, Error> {
+        self.commit(rows)?;
+        let files = TABLES.map(|table| (table, self.index.files(&self.folder, table)));
+        let reading = File::create(self.folder.join("reading.lock"))?;
+        // What has been replaced goes only while no view could be reading it.
+        if reading.try_lock().is_ok() {
+            for (table, kept) in &files {
+                for file in fs::read_dir(self.folder.join(table))? {
+                    let file = file?.path();
+                    if !kept.contains(&file) {
+                        fs::remove_file(file)?;
+                    }
+                }
+            }
+        }
+        reading.lock_shared()?;
+        Ok(View { files: files.into(), running, _lock: reading })
+    }
+}

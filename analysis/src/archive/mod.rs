@@ -1,0 +1,77 @@
+//! The Parquet copy of the runs that have ended.
+//!
+//! The database is the record. This is brought up to date before each use, and made anew if it is
+//! missing or belongs to another database. Any number of processes can share it.
+
+mod index;
+mod rows;
+mod view;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use kernelyard_matrix::{RunState, RunSummary};
+use kernelyard_proto::{Connection, v1};
+use tokio::sync::Mutex;
+use tonic::Status;
+
+pub(crate) use self::view::{Stamps, View, scan};
+use self::{index::Writer, rows::Rows};
+use crate::{Error, blocking};
+
+pub(crate) struct Archive {
+    coordinator: Connection,
+    folder: PathBuf,
+    /// So that only one thread at a time waits for another process's lock.
+    turn: Mutex<()>,
+}
+
+impl Archive {
+    pub(crate) fn new(coordinator: Connection, folder: &Path) -> Self {
+        Self { coordinator, folder: folder.to_owned(), turn: Mutex::default() }
+    }
+
+    /// With every run that has ended by now. The copying goes on if the caller leaves.
+    pub(crate) async fn view(self: &Arc<Self>) -> Result<View, Status> {
+        let archive = self.clone();
+        let task = tokio::spawn(async move { archive.catch_up().await });
+        task.await.map_err(|panic| Status::internal(panic.to_string()))?
+    }
+
+    async fn catch_up(&self) -> Result<View, Status> {
+        let (_turn, folder) = (self.turn.lock().await, self.folder.clone());
+        let mut writer = blocking(move || Writer::open(&folder)).await??;
+        let mut runs = self.runs_after(&writer).await?;
+        if !writer.index.is_of(&runs) {
+            writer.index = Default::default();
+            runs = self.runs_after(&writer).await?;
+        }
+        runs.retain(|run| writer.index.lacks(run.id));
+
+        let (mut rows, mut running) = (Rows::empty().map_err(Error::from)?, Vec::new());
+        for run in runs.into_iter().rev() {
+            writer.index.note(&run);
+            if run.state == RunState::Running {
+                running.push(run);
+                continue;
+            }
+            let run = self.coordinator.run(&run.id.to_string()).await?;
+            (writer, rows) = blocking(move || {
+                rows.append(Rows::of(&[run])?)?;
+                if rows.fill_a_segment() {
+                    writer.commit(std::mem::replace(&mut rows, Rows::empty()?))?;
+                }
+                Ok::<_, Error>((writer, rows))
+            })
+            .await??;
+        }
+        Ok(blocking(move || writer.finish(rows, running)).await??)
+    }
+
+    async fn runs_after(&self, writer: &Writer) -> Result<Vec<RunSummary>, Status> {
+        let after = writer.index.settled().map(|run| run.to_string());
+        self.coordinator.list_runs(v1::ListRunsRequest { after, ..Default::default() }).await
+    }
+}

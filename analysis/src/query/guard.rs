@@ -1,0 +1,74 @@
+//! Which SQL is let through to polars, whose own can also read any file, and drop and create tables.
+
+use std::ops::ControlFlow;
+
+use sqlparser::{
+    ast::{Statement, TableFactor, Visit, Visitor},
+    dialect::GenericDialect,
+    parser::{Parser, ParserOptions},
+};
+
+const ONLY_SELECT: &str = "a query is one SELECT";
+
+/// It is parsed just as polars will parse it.
+pub(super) fn check(sql: &str) -> Result<(), String> {
+    let parser =
+        Parser::new(&GenericDialect).with_options(ParserOptions::new().with_trailing_commas(true));
+    let statements = parser.try_with_sql(sql).and_then(|mut it| it.parse_statements());
+    match &statements.map_err(|error| error.to_string())?[..] {
+        [statement] => {
+            statement.visit(&mut Guard).break_value().map_or(Ok(()), |why| Err(why.to_owned()))
+        }
+        _ => Err(ONLY_SELECT.to_owned()),
+    }
+}
+
+struct Guard;
+
+impl Visitor for Guard {
+    type Break = &'static str;
+
+    fn pre_visit_statement(&mut self, statement: &Statement) -> ControlFlow<Self::Break> {
+        match statement {
+            Statement::Query(_) => ControlFlow::Continue(()),
+            _ => ControlFlow::Break(ONLY_SELECT),
+        }
+    }
+
+    fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<Self::Break> {
+        match table {
+            TableFactor::Table { args: None, .. }
+            | TableFactor::Derived { .. }
+            | TableFactor::NestedJoin { .. }
+            | TableFactor::UNNEST { .. } => ControlFlow::Continue(()),
+            _ => ControlFlow::Break(
+                "a query reads only the tables of results, and calls no table function",
+            ),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::check;
+
+    #[test]
+    fn only_a_select_of_tables_passes() {
+        assert_eq!(check("WITH a AS (SELECT * FROM cells) SELECT 'read_csv(x)', FROM a;"), Ok(()));
+        for sql in [
+            "",
+            "SELECT 1; SELECT 2",
+            "DROP TABLE cells",
+            "EXPLAIN SELECT * FROM cells",
+            "CREATE TABLE a AS SELECT 1",
+            "WITH a AS (SELECT 1) DELETE FROM cells",
+            "SELECT * FROM read_parquet('a')",
+            "SELECT * FROM cells JOIN \"READ_PARQUET\" /* */ ('a') USING (run)",
+            "SELECT 1 FROM cells WHERE run IN (SELECT run FROM (SELECT * FROM read_csv('a')) b)",
+            "WITH a AS (SELECT 1 UNION SELECT * FROM read_ipc('a')) SELECT * FROM a",
+            "SELECT 1 FROM cells ORDER BY (SELECT 1 FROM LATERAL read_json('a'))",
+        ] {
+            assert!(check(sql).is_err(), "{sql}");
+        }
+    }
+}

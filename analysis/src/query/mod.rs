@@ -1,0 +1,74 @@
+//! Users' SQL. It runs in a process of its own, since polars can be neither stopped nor rationed.
+
+mod guard;
+mod worker;
+
+use std::{collections::BTreeMap, path::PathBuf, process::Stdio, time::Duration};
+
+use kernelyard_proto::v1;
+use prost::Message;
+use serde::{Deserialize, Serialize};
+use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
+use tonic::Status;
+
+pub use self::worker::work;
+use crate::{archive::View, invalid};
+
+/// With this argument, the program that has this crate in it must call [`work`].
+pub const WORKER_COMMAND: &str = "query-worker";
+
+const MOST_SQL_BYTES: usize = 64 << 10;
+const USUAL_ROWS: u32 = 10_000;
+const MOST_ROWS: u32 = 1_000_000;
+const MOST_TIME: Duration = Duration::from_secs(30);
+const MOST_MEMORY_BYTES: u64 = 4 << 30;
+/// The worker's exit status if it has said, on stdout, what is wrong with the query.
+const REFUSED: u8 = 2;
+
+/// What the worker reads on stdin. It answers with a `QueryResponse`.
+#[derive(Serialize, Deserialize)]
+struct Task {
+    files: BTreeMap<String, Vec<PathBuf>>,
+    sql: String,
+    limit: u32,
+    parquet: bool,
+}
+
+pub(crate) async fn ask(
+    view: &View,
+    request: v1::QueryRequest,
+) -> Result<v1::QueryResponse, Status> {
+    let v1::QueryRequest { sql, limit, timeout: time, parquet } = request;
+    let limit = limit.unwrap_or(USUAL_ROWS);
+    let time = time.map_or(Ok(MOST_TIME), TryInto::try_into).map_err(invalid)?;
+    if sql.len() > MOST_SQL_BYTES || limit > MOST_ROWS || time > MOST_TIME {
+        return Err(invalid("a query can have at most 64 KiB, 1,000,000 rows and 30 s"));
+    }
+    let files =
+        view.files.iter().map(|(&table, files)| (table.to_owned(), files.clone())).collect();
+    let task = Task { files, sql, limit, parquet };
+    let run = async {
+        // This is still ours after an upgrade has replaced the file.
+        let mut worker = Command::new("/proc/self/exe");
+        worker.arg(WORKER_COMMAND).env_clear().kill_on_drop(true).stderr(Stdio::null());
+        let mut worker = worker.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        worker.stdin.take().expect("it is piped").write_all(&serde_json::to_vec(&task)?).await?;
+        worker.wait_with_output().await
+    };
+    let slow = |_| {
+        invalid(format!("the query was stopped after {time:?}; filter earlier, or join on keys"))
+    };
+    let output = timeout(time, run).await.map_err(slow)??;
+    match output.status.code() {
+        Some(0) => v1::QueryResponse::decode(&output.stdout[..])
+            .map_err(|it| Status::internal(it.to_string())),
+        Some(code) if code == i32::from(REFUSED) => {
+            Err(invalid(String::from_utf8_lossy(&output.stdout)))
+        }
+        _ => Err(invalid(format!(
+            "the query ended with {}; most likely it wanted more than {} GiB of memory",
+            output.status,
+            MOST_MEMORY_BYTES >> 30
+        ))),
+    }
+}

@@ -1,0 +1,44 @@
+//! Which project and which branch or tag a request means.
+
+use itertools::Itertools;
+use kernelyard_matrix::BadValue;
+use kernelyard_proto::v1;
+use tonic::Status;
+
+use crate::{Analysis, invalid};
+
+pub(crate) const HEAD: &str = "HEAD";
+const USUAL_HEADS: [&str; 3] = ["refs/heads/main", "refs/heads/master", "refs/heads/trunk"];
+
+impl Analysis {
+    /// By default, that of the latest run.
+    pub(crate) async fn project(&self, name: Option<String>) -> Result<String, Status> {
+        let latest = v1::ListRunsRequest { project: name.clone(), limit: Some(1), after: None };
+        match (self.coordinator.list_runs(latest).await?.pop(), name) {
+            (Some(run), _) => Ok(run.project),
+            (None, Some(name)) => Err(Status::not_found(format!(
+                "project `{name}` has no run; `kernelyard runs` lists them"
+            ))),
+            (None, None) => {
+                Err(Status::not_found("there is no run yet; `kernelyard run` starts one"))
+            }
+        }
+    }
+}
+
+/// `of_runs` has the ref of each run, the latest first. Runs outside git have none, and so may `HEAD`.
+pub(crate) fn full_ref<'a>(
+    name: &str,
+    of_runs: impl Iterator<Item = &'a Option<String>>,
+) -> Result<Option<String>, Status> {
+    let known = of_runs.map(Option::as_deref).unique().collect_vec();
+    let first_of = |names: &[&str]| {
+        names.iter().find(|it| known.contains(&Some(it))).map(|it| (*it).to_owned())
+    };
+    if name == HEAD {
+        return Ok(first_of(&USUAL_HEADS).or_else(|| Some(known.first()?.as_deref()?.to_owned())));
+    }
+    let found = first_of(&[name, &format!("refs/heads/{name}"), &format!("refs/tags/{name}")]);
+    let names = known.iter().flatten().map(|it| it.splitn(3, '/').last().unwrap_or(it));
+    found.map(Some).ok_or_else(|| invalid(BadValue::unknown("branch or tag", name, names)))
+}

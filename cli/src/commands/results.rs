@@ -1,0 +1,101 @@
+//! `query`, `export` and `prune`.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    path::Path,
+    time::Duration,
+};
+
+use bytesize::ByteSize;
+use indexmap::IndexMap;
+use kernelyard_dashboards::table::rows_as_csv;
+use kernelyard_proto::v1::{self, field::Value};
+
+use super::Ending;
+use crate::{
+    arguments::results::Query,
+    failure::{Exit, Failure},
+    session::Session,
+    terminal::{self, count, plain},
+};
+
+pub(super) async fn query(session: &Session, arguments: Query) -> Ending {
+    let Query { sql, limit, timeout, json, csv, parquet } = arguments;
+    let timeout = timeout.map(TryInto::try_into).transpose().map_err(Failure::bad_input)?;
+    let request = v1::QueryRequest { sql, limit, timeout, parquet: parquet.is_some() };
+    let answer = session.connection.reports().query(request).await?.into_inner();
+    let values =
+        |row: &v1::Row| row.fields.iter().map(|it| as_json(it.value.clone())).collect::<Vec<_>>();
+    if let Some(path) = parquet {
+        fs::write(&path, &answer.parquet).map_err(unwritable(&path))?;
+    } else if csv {
+        terminal::print(rows_as_csv(&answer))?;
+    } else if json {
+        let rows = answer.rows.iter().map(|row| answer.columns.iter().zip(values(row)).collect());
+        terminal::print_json(&rows.collect::<Vec<IndexMap<_, _>>>())?;
+    } else {
+        let word = |it: serde_json::Value| it.as_str().map_or_else(|| it.to_string(), plain);
+        let rows = answer.rows.iter().map(|row| values(row).into_iter().map(word).collect());
+        let header = terminal::header(answer.columns.iter().map(String::as_str));
+        terminal::print(terminal::columns([header].into_iter().chain(rows)))?;
+    }
+    if answer.is_cut {
+        terminal::warn("there are more rows than these; raise --limit, or use `kernelyard export`");
+    }
+    Ok(Exit::Fine)
+}
+
+fn as_json(value: Option<Value>) -> serde_json::Value {
+    match value {
+        Some(Value::Text(text)) => text.into(),
+        Some(Value::Integer(number)) => number.into(),
+        Some(Value::Real(number)) => number.into(),
+        Some(Value::Flag(flag)) => flag.into(),
+        None => serde_json::Value::Null,
+    }
+}
+
+pub(super) async fn export(session: &Session, folder: &Path) -> Ending {
+    // Files of an earlier export would have its rows count twice.
+    if fs::read_dir(folder).is_ok_and(|mut it| it.next().is_some()) {
+        return Err(Failure::BadInput(format!(
+            "{} is not empty; name a new folder",
+            folder.display()
+        )));
+    }
+    let mut pieces = session.connection.reports().export(v1::ExportRequest {}).await?.into_inner();
+    let mut bytes = 0;
+    while let Some(v1::ExportPiece { table, file, data }) = pieces.message().await? {
+        let own = folder.join(table.replace(|it: char| !it.is_ascii_alphanumeric(), "_"));
+        let path = own.join(format!("{file}.parquet"));
+        let append = || File::options().create(true).append(true).open(&path)?.write_all(&data);
+        fs::create_dir_all(&own).and_then(|()| append()).map_err(unwritable(&path))?;
+        bytes += data.len() as u64;
+    }
+    terminal::print(match bytes {
+        0 => "No run has ended, so there is nothing to export.\n".to_owned(),
+        _ => format!(
+            "Wrote {} into {}, a folder for each table.\n",
+            ByteSize(bytes).display().si(),
+            folder.display()
+        ),
+    })?;
+    Ok(Exit::Fine)
+}
+
+pub(super) async fn prune(session: &Session, older_than: Duration) -> Ending {
+    let request =
+        v1::PruneRequest { older_than: Some(older_than.try_into().map_err(Failure::bad_input)?) };
+    let v1::PruneResponse { runs, bytes } =
+        session.connection.runs().prune(request).await?.into_inner();
+    let (runs, size) = (count(runs as usize, "run"), ByteSize(bytes).display().si());
+    terminal::print(format!(
+        "Removed {size} of the logs and sources of {runs}. Their results stay.\n"
+    ))?;
+    Ok(Exit::Fine)
+}
+
+fn unwritable(path: &Path) -> impl Fn(io::Error) -> Failure {
+    move |why| Failure::BadInput(format!("cannot write {}: {why}", path.display()))
+}

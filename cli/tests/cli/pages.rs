@@ -1,0 +1,295 @@
+//! The dashboards, in a real browser and as JSON.
+
+use regex::Regex;
+use serde_json::json;
+
+use crate::{
+    browser::{Browser, ENTER, TAB},
+    sites::http,
+    yard::{Yard, assert_holds, commit, git, list, scripted, text},
+};
+
+const AXES: &str = "name = 'demo'\naxes = { size = ['small', 'large'], mode = ['fast', 'safe'] }";
+/// The error is in the middle of a long log.
+const BREAKS_ONE: &str = r#"
+    seq 3000
+    if [ "$MATRIX_SIZE $MATRIX_MODE" = "large safe" ]; then
+        echo "sum.cu(7): error: too large to be safe"; seq 500; exit 1
+    fi"#;
+const BENCH: &str = "bench = [{ command = ['echo', 'sum,2,ms'], format = 'csv' }]";
+
+fn demo(rest: &str, check: &str) -> Yard {
+    let yard = Yard::offline(&scripted(&format!("{AXES}\n{rest}"), "cd ${source} && . ./check"));
+    yard.write("project/check", check);
+    commit(&yard);
+    yard
+}
+
+fn get(url: &str, options: &[&str]) -> http::Reply {
+    http::call("GET", url, &options.iter().map(ToString::to_string).collect::<Vec<_>>(), "")
+}
+
+#[test]
+fn a_red_square_leads_to_its_evidence_by_mouse_and_by_keyboard() {
+    let yard = demo("", "true");
+    yard.run("run", 0);
+    yard.write("project/check", BREAKS_ONE);
+    let culprit = commit(&yard);
+    yard.run("run", 1);
+    commit(&yard);
+    yard.run("run", 1);
+    let server = yard.serve("--listen 127.0.0.1:0");
+    let Some(browser) = Browser::start(&yard, &server.url) else { return };
+
+    browser.open("/");
+    browser.leave_by(|it| it.click("a.card"));
+    assert_eq!(browser.texts("h1"), ["1 of 4 set-ups is broken"]);
+    let trouble = browser.texts(".trouble").remove(0);
+    for part in [
+        "source-error",
+        "too large to be safe",
+        &format!("Since run 2, {culprit:.10}"),
+        "last worked in run 1",
+    ] {
+        assert_holds(&trouble, part);
+    }
+
+    browser.leave_by(|it| it.click("//a[.='Compatibility']"));
+    browser.leave_by(|it| it.click("a.square.failed"));
+    assert_eq!(browser.texts("h1"), ["size large mode safe failed"]);
+    assert_eq!(browser.texts("mark")[0], "sum.cu(7): error: too large to be safe");
+    let is_in_sight = "(([mark, log]) => mark.height > 0 && mark.top >= log.top && mark.bottom <= log.bottom)\
+                       (['mark', 'details[open] .log'].map(it => document.querySelector(it).getBoundingClientRect()))";
+    assert_eq!(browser.eval(is_in_sight), true);
+    let command = browser.texts(".command").remove(0);
+    let reader = Yard::offline("").env("KERNELYARD_TOKEN", yard.token("read"));
+    assert_holds(
+        &reader.run(&format!("{} -- true", &command["kernelyard ".len()..]), 0).stderr,
+        "too large to be safe",
+    );
+
+    let page = browser.eval("location.href");
+    browser.open("/projects/demo/table");
+    let is_there = || browser.eval("document.activeElement.matches('.square.failed')") == true;
+    (0..40).take_while(|_| !is_there()).for_each(|_| browser.press(TAB));
+    browser.leave_by(|it| it.press(ENTER));
+    assert_eq!(browser.eval("location.href"), page);
+    assert_eq!(browser.complaints(), json!([]));
+}
+
+#[test]
+fn a_run_and_a_log_are_watched_to_their_end_without_reloading() {
+    let wait = "echo begun; until [ -e $YARD/more ]; do sleep 0.1; done; echo halfway
+                until [ -e $YARD/end ]; do sleep 0.1; done; [ $MATRIX_SIZE = small ]";
+    let (yard, server) = Yard::offline(&scripted(AXES, wait)).in_a_fleet("");
+    let Some(browser) = Browser::start(&yard, &server.url) else { return };
+    yard.run("run --detach", 0);
+    browser.open("/runs/1");
+    assert_eq!(browser.texts(".square"), ["queued"; 4]);
+    assert_holds(&browser.texts(".alert")[0], "waiting");
+    browser.eval("window.isOld = true");
+    let _agent = yard.agent("node", "--slots 4");
+    browser.await_text(".square", "running");
+    assert_eq!(browser.eval("window.isOld"), true);
+
+    browser.leave_by(|it| it.click("a.square.running"));
+    browser.await_text(".log", "begun");
+    browser.eval("window.isOld = true");
+    yard.write("more", "");
+    browser.await_text(".log", "halfway");
+    assert_eq!(browser.eval("window.isOld"), true);
+
+    browser.open("/runs/1");
+    browser.eval("window.isOld = true");
+    yard.write("end", "");
+    browser.await_text("h1", "fail");
+    assert_eq!(browser.texts(".square .chip"), ["passed", "passed", "failed", "failed"]);
+    assert_holds(&browser.texts(".trouble")[0], "2 cells");
+    let state = browser
+        .eval("[window.isOld, document.title, document.querySelector('main').dataset.refresh]");
+    assert_eq!(state, json!([true, "Run 1: fail · demo", null]));
+}
+
+#[test]
+fn a_table_is_turned_and_filtered_and_each_view_has_its_link() {
+    let yard = demo("", BREAKS_ONE);
+    yard.run("run", 1);
+    let server = yard.serve("--listen 127.0.0.1:0");
+    let Some(browser) = Browser::start(&yard, &server.url) else { return };
+    let marks = || browser.texts(".square .chip").join(" ");
+    browser.open("/projects/demo/table");
+    assert_eq!(marks(), "passed passed passed failed");
+
+    browser.click("select[name=rows] [value=mode]");
+    browser.click("select[name=columns] [value=size]");
+    browser.leave_by(|it| it.fill("input[name=where]", &format!("mode=safe{ENTER}")));
+    assert_eq!(
+        (browser.texts("tbody th").join(" "), marks()),
+        ("safe".into(), "passed failed".into())
+    );
+    let link = browser.eval("location.href");
+    browser.leave_by(|it| it.click("//*[@class='filters']//a[.='large']"));
+    assert_holds(
+        &browser.texts(".lead")[0],
+        "size=large mode=safe: failed in compile (source-error)",
+    );
+    browser.leave_by(|it| it.click("//*[@class='filters']//a[.='safe']"));
+    assert_eq!(marks(), "passed failed");
+    browser.open(text(&link));
+    assert_eq!(browser.texts("tbody th"), ["safe"]);
+
+    browser.leave_by(|it| it.fill("input[name=where]", &format!("mdoe=safe{ENTER}")));
+    assert_holds(&browser.texts(".alert")[0], "did you mean `mode`?");
+    browser.leave_by(|it| it.fill("input[name=where]", &format!("mode=odd and size=small{ENTER}")));
+    assert_eq!(browser.texts(".lead"), ["No such set-up has been run."]);
+    assert_eq!(browser.texts(".list a .axes"), ["size small mode fast", "size small mode safe"]);
+
+    // A square of several cells opens up into them.
+    browser.open("/projects/demo/table?rows=size&columns=os");
+    assert_eq!(marks(), "passed mixed");
+    browser.leave_by(|it| it.click(".square.mixed + .inside"));
+    assert_eq!(marks(), "passed failed");
+}
+
+#[test]
+fn markup_in_a_log_a_branch_or_a_value_does_nothing_and_every_page_fits_a_phone() {
+    const MARKUP: &str =
+        r#""'></pre></title><img/id=bad/src=x/onerror=window.bad=1><script>window.bad=1</script>"#;
+    let file = format!(
+        "name = {MARKUP:?}\naxes.way = [{MARKUP:?}, 'plain']\nbench = [{{ name = 'b', command = ['cat', '${{source}}/figure'], format = 'csv' }}]"
+    );
+    let yard = Yard::offline(&scripted(&file, "cd ${source}; cat markup; . ./check"));
+    yard.write("project/markup", &format!("a.cu(1): error: {MARKUP}\n"));
+    yard.write("project/figure", &format!("{},2,ms", &MARKUP[2..]));
+    yard.write("project/check", "true");
+    commit(&yard);
+    git(&yard, "project", &format!("branch -m {MARKUP}x"));
+    yard.run("run", 0);
+    yard.write("project/check", "false");
+    let cell = text(&yard.run("run --json", 1).cells()[0]["id"]).to_owned();
+    yard.run("gate --base HEAD", 1);
+    yard.write("table.html", &yard.run("table --format html", 0).stdout);
+    yard.write("table.svg", &yard.run("table --format svg", 0).stdout);
+    let server = yard.serve("--listen 127.0.0.1:0");
+    let Some(browser) = Browser::start(&yard, &server.url) else { return };
+    browser.be_a_phone();
+
+    browser.open("/");
+    let project = text(&browser.eval("document.querySelector('a.card').pathname")).to_owned();
+    let of_project = ["", "/table", "/performance", "/runs", "/table.svg", "/badge.svg"]
+        .map(|it| format!("{project}{it}"));
+    let of_runs = [
+        "/",
+        "/runs/2",
+        "/runs/3",
+        "/runs/2/changes",
+        &format!("/runs/2/cells/{cell}"),
+        &format!("/runs/2/cells/{cell}/log"),
+    ]
+    .map(str::to_owned);
+    let files = ["table.html", "table.svg"].map(|it| format!("file://{}", yard.path(it).display()));
+    for place in of_project.iter().chain(&of_runs).chain(&files) {
+        browser.open(place);
+        assert_holds(text(&browser.eval("document.documentElement.textContent")), MARKUP);
+        let harm = browser.eval("[window.bad, document.querySelectorAll('img:not(.brand img), script:not([src]), [onerror]').length]");
+        assert_eq!(harm, json!([null, 0]), "{place}");
+        let spills =
+            "document.querySelector('main') && document.documentElement.scrollWidth > innerWidth";
+        assert_ne!(browser.eval(spills), true, "{place}");
+    }
+}
+
+#[test]
+fn a_private_server_asks_for_a_token_and_keeps_it_from_scripts() {
+    let yard = demo("", "true");
+    yard.run("run", 0);
+    let (token, server) = (yard.token("read"), yard.serve("--listen 127.0.0.1:0 --private"));
+    let Some(browser) = Browser::start(&yard, &server.url) else { return };
+    let sign_in = |token: &str| {
+        browser.leave_by(|it| it.fill("input[name=token]", &format!("{token}{ENTER}")))
+    };
+    browser.open("/projects/demo/table?rows=mode&columns=size");
+    for wrong in ["a; Domain=x", "ky_0", &yard.token("agent")] {
+        sign_in(wrong);
+        assert_holds(&browser.texts(".alert")[0], "That token is unknown");
+    }
+    sign_in(&format!(" {token} "));
+    assert_eq!(
+        browser.eval("[location.search, document.cookie]"),
+        json!(["?rows=mode&columns=size", ""])
+    );
+    browser.leave_by(|it| it.click("//button[.='Sign out']"));
+    assert_eq!(browser.texts("h1"), ["Sign in"]);
+
+    sign_in(&token);
+    browser.open("/fleet");
+    assert_holds(
+        &browser.texts(".empty")[0],
+        &format!("kernelyard agent --coordinator {}", server.url),
+    );
+    browser.leave_by(|_| drop(yard.run(&format!("token revoke {token}"), 0)));
+    assert_eq!(browser.texts("h1"), ["Sign in"]);
+}
+
+#[test]
+fn each_page_is_json_too_and_a_badge_is_green_only_if_all_is() {
+    let yard = demo(BENCH, BREAKS_ONE);
+    let run = yard.run("run --json", 1).json();
+    let server = yard.serve("--listen 127.0.0.1:0");
+    let api = |path: &str| get(&format!("{}/api/v1/{path}", server.url), &[]);
+    assert_eq!(api("runs/1").json()["cells"], run["cells"]);
+    assert_eq!(
+        api(&format!("runs/1/cells/{}", text(&run["cells"][3]["id"]))).json(),
+        run["cells"][3]
+    );
+    assert_eq!(api("runs/1/changes").json(), run["since_last"]);
+    assert_eq!(api("projects/demo/runs").json(), yard.run("runs --json", 0).json());
+    assert_eq!(
+        api("projects/demo/table?rows=mode&where=size%3Dlarge").json(),
+        yard.run("table --ref main --rows mode --where size=large --json", 0).json()
+    );
+    assert_eq!(api("projects").json(), json!([api("projects/demo").json()]));
+    assert_eq!(api("projects/demo").json()["tally"], json!({ "failed": 1, "passed": 3 }));
+    assert_eq!(list(&api("projects/demo/performance").json()["tracks"]).len(), 3);
+    assert_eq!(
+        api("fleet").json(),
+        json!({ "nodes": [], "waiting": [], "schedules": [], "troubles": {} })
+    );
+    assert_eq!([api("runs/9").status, api("projects/demo/table?rows=x").status], [404, 400]);
+    assert_holds(&api("runs/9").body, r#"{"error":"there is no run 9"#);
+
+    let badge =
+        |query: &str| get(&format!("{}/projects/demo/badge.svg?{query}", server.url), &[]).body;
+    assert_holds(&badge(""), "demo: ✕ 1 of 4 failed");
+    assert_holds(&badge("where=mode=fast&label=Fast"), "Fast: ✓ 2 passed");
+    assert_holds(&badge("where=mode=odd"), "untested");
+
+    // A name that a stranger has pointed at loopback opens nothing, and no other site signs anybody in.
+    assert_eq!(get(&format!("{}/runs/1", server.url), &["-Hhost: far.test"]).status, 401);
+    let forged = ["-Hsec-fetch-site: cross-site".to_owned()];
+    assert_eq!(
+        http::call("POST", &format!("{}/sign-in", server.url), &forged, "token=ky_0").status,
+        403
+    );
+}
+
+#[test]
+fn the_grafana_board_shows_every_metric_that_there_is_and_no_other() {
+    let (yard, server) =
+        demo("", "echo 'No space left on device'; false").with_gpus(&["1"]).in_a_fleet("");
+    let _agent = yard.agent("node", "");
+    yard.run("run", 3);
+    yard.write("project/kernelyard.toml", &scripted("needs.labels = ['absent']", "true"));
+    yard.run("run --detach", 0);
+    get(&format!("{}/metrics", server.url), &["-Hauthorization: Bearer ky_0"]);
+
+    let names = |text: &str| {
+        let name = Regex::new(r"(kernelyard_\w+?)(_bucket|_sum|_count)?\b").unwrap();
+        name.captures_iter(text)
+            .map(|it| it[1].to_owned())
+            .collect::<std::collections::BTreeSet<_>>()
+    };
+    let board = include_str!("../../../dashboards/grafana.json");
+    assert!(list(&serde_json::from_str::<serde_json::Value>(board).unwrap()["panels"]).len() > 8);
+    assert_eq!(names(board), names(&get(&format!("{}/metrics", server.url), &[]).body));
+}

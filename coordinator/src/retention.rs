@@ -1,0 +1,171 @@
+//! Removing the logs and sources of old runs. Results are never removed.
+
+use std::{collections::HashSet, sync::Weak, time::Duration};
+
+use itertools::Itertools;
+use jiff::{SignedDuration, Timestamp};
+use kernelyard_proto::v1::PruneResponse;
+use kernelyard_sources::{Digest, Manifest};
+
+use crate::{Error, Services};
+
+/// A source is noted as used before its run is stored, and by no more than this.
+const SUBMISSION: SignedDuration = SignedDuration::from_hours(1);
+/// The database's one write lock is held while so many files are removed.
+const AT_A_TIME: usize = 256;
+
+pub(crate) async fn prune_hourly(services: Weak<Services>, keep: Duration) {
+    while let Some(services) = services.upgrade() {
+        match async { services.prune(keep, services.store.read().await?.now().await?).await }.await
+        {
+            Ok(PruneResponse { runs: 0, bytes: 0 }) => {}
+            Ok(PruneResponse { runs, bytes }) => {
+                tracing::info!(runs, bytes, "old logs and sources were removed")
+            }
+            Err(error) => tracing::warn!("cannot remove old logs and sources: {error}"),
+        }
+        drop(services);
+        tokio::time::sleep(Duration::from_secs(60 * 60)).await;
+    }
+}
+
+impl Services {
+    pub(crate) async fn prune(
+        &self,
+        keep: Duration,
+        now: Timestamp,
+    ) -> Result<PruneResponse, Error> {
+        let horizon = now.checked_sub(keep).unwrap_or(Timestamp::UNIX_EPOCH);
+        let mut pruned = PruneResponse::default();
+        let old = self.store.read().await?.unpruned_runs(horizon).await?;
+        for run in old {
+            let logs = self.store.read().await?.logs_of(run).await?;
+            for log in logs {
+                pruned.bytes += self.objects.remove_log(&log).await?;
+            }
+            let mut tx = self.store.write().await?;
+            tx.mark_pruned(run).await?;
+            tx.commit().await?;
+            pruned.runs += 1;
+        }
+        let running = self.store.read().await?.first_running_at().await?;
+        pruned.bytes +=
+            self.prune_sources(horizon.min(running.unwrap_or(now) - SUBMISSION)).await?;
+        Ok(pruned)
+    }
+
+    /// Sources share files, and one that is being submitted just now may share them too. It is noted
+    /// before its files are looked for, and so is either seen here or refused there.
+    async fn prune_sources(&self, horizon: Timestamp) -> Result<u64, Error> {
+        let mut tx = self.store.read().await?;
+        let start = tx.now().await? - SUBMISSION;
+        let old = tx.sources_used([Timestamp::UNIX_EPOCH, horizon]).await?;
+        if old.is_empty() {
+            return Ok(0);
+        }
+        let young = tx.sources_used([horizon, Timestamp::MAX]).await?;
+        drop(tx);
+        let (mut doomed, mut needed, mut bytes) = (HashSet::new(), HashSet::new(), 0);
+        self.add_blobs(&old, &mut doomed).await?;
+        self.add_blobs(&young, &mut needed).await?;
+
+        // Manifests go last, so that what a crash leaves can be found again.
+        let manifests: HashSet<_> = old.iter().map(String::as_str).collect();
+        let doomed =
+            doomed.difference(&needed).cloned().sorted_by_key(|it| manifests.contains(it.as_str()));
+        for some in doomed.collect_vec().chunks(AT_A_TIME) {
+            let mut tx = self.store.write().await?;
+            self.add_blobs(
+                &tx.sources_used([start.max(horizon), Timestamp::MAX]).await?,
+                &mut needed,
+            )
+            .await?;
+            for blob in some.iter().filter(|it| !needed.contains(it)) {
+                bytes += self.objects.remove_blob(blob).await?;
+            }
+            tx.commit().await?;
+        }
+        let mut tx = self.store.write().await?;
+        tx.forget_sources(horizon).await?;
+        tx.commit().await?;
+        Ok(bytes)
+    }
+
+    /// With their manifests. A source whose manifest is in `blobs` has been added before.
+    async fn add_blobs(
+        &self,
+        sources: &[String],
+        blobs: &mut HashSet<Digest>,
+    ) -> Result<(), Error> {
+        for source in sources.iter().filter_map(|it| it.parse::<Digest>().ok()) {
+            if blobs.insert(source.clone())
+                && let Some(Ok(manifest)) =
+                    self.objects.blob(&source).await?.map(|it| Manifest::decode(&it))
+            {
+                blobs.extend(manifest.blobs().into_iter().cloned());
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use kernelyard_proto::v1;
+    use kernelyard_sources::Snapshot;
+    use kernelyard_toolchains::Cache;
+
+    use super::*;
+    use crate::{Coordinator, InProcess, Settings, Timing};
+
+    #[tokio::test]
+    async fn a_file_goes_once_no_young_or_running_source_has_it() {
+        let (home, folder) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let settings = Settings { fleet: Some(Timing::USUAL), ..Settings::default() };
+        let coordinator =
+            Coordinator::start(home.path(), Cache::new(home.path().join("cache")), settings)
+                .await
+                .unwrap();
+        let (services, (server, connection)) = (&coordinator.0, InProcess::new());
+        tokio::spawn(server.serve(coordinator.routes()));
+
+        let mut sources = Vec::new();
+        for own in ["old", "young"] {
+            fs::write(folder.path().join("shared"), "shared").unwrap();
+            fs::write(folder.path().join("own"), own).unwrap();
+            let snapshot = Snapshot::take(folder.path(), &[]).unwrap();
+            let source = connection.put_source(&snapshot.manifest, snapshot.blobs()).await.unwrap();
+            let origin = Some(v1::Origin { source: source.clone(), ..Default::default() });
+            let (key, project, plan) = (own.to_owned(), "p".to_owned(), Some(Default::default()));
+            connection
+                .runs()
+                .submit(v1::SubmitRequest { key, project, plan, origin, ..Default::default() })
+                .await
+                .unwrap();
+            sources.push(source);
+        }
+        let (keep, later) =
+            (Duration::from_secs(24 * 60 * 60), Timestamp::now() + SignedDuration::from_hours(48));
+        let left = async || {
+            services.prune(keep, later).await.unwrap();
+            let blobs = ["shared", "old", "young"].map(|it| Digest::of(it.as_bytes()));
+            let here = services.objects.sizes(blobs.to_vec()).await.unwrap();
+            blobs.map(|it| here.contains_key(&it))
+        };
+        assert_eq!(left().await, [true; 3]);
+
+        for run in ["1", "2"] {
+            connection.runs().cancel_run(v1::CancelRunRequest { run: run.into() }).await.unwrap();
+        }
+        let mut tx = services.store.write().await.unwrap();
+        tx.use_source(&sources[1], later).await.unwrap();
+        tx.commit().await.unwrap();
+        assert_eq!(left().await, [true, false, true]);
+        let blame = v1::BlameRequest { key: "b".into(), run: "1".into(), ..Default::default() };
+        let refusal = connection.runs().blame(blame).await.unwrap_err();
+        assert!(refusal.message().contains("removed with its logs"), "{refusal}");
+        assert_eq!(connection.run("1").await.unwrap().cells.len(), 1);
+    }
+}

@@ -1,0 +1,62 @@
+//! Which logs and sources are old.
+
+use jiff::Timestamp;
+use kernelyard_matrix::{AttemptId, RunId};
+
+use super::{
+    Result, Tx,
+    sql::{Columns, values},
+};
+use crate::objects::LogId;
+
+impl Tx {
+    pub(crate) async fn unpruned_runs(&mut self, ended_by: Timestamp) -> Result<Vec<RunId>> {
+        let old = "SELECT id FROM runs WHERE is_pruned = 0 AND ended_at <= $1 ORDER BY id";
+        self.all(old, values![ended_by], |row| row.get("id")).await
+    }
+
+    pub(crate) async fn logs_of(&mut self, run: RunId) -> Result<Vec<LogId>> {
+        let logs = "SELECT attempts.agent_id, attempts.job_id, number, step FROM jobs
+                    JOIN attempts ON attempts.job_id = id JOIN checks ON checks.job_id = id WHERE run_id = $1";
+        self.all(logs, values![run], |row| {
+            let attempt = AttemptId { job: row.get("job_id")?, number: row.get("number")? };
+            Ok(LogId { agent: row.get("agent_id")?, attempt, step: row.get("step")? })
+        })
+        .await
+    }
+
+    pub(crate) async fn mark_pruned(&mut self, run: RunId) -> Result<()> {
+        self.execute("UPDATE runs SET is_pruned = 1 WHERE id = $1", values![run]).await
+    }
+
+    pub(crate) async fn is_pruned(&mut self, run: RunId) -> Result<bool> {
+        self.one("SELECT is_pruned FROM runs WHERE id = $1", values![run], |row| {
+            row.get("is_pruned")
+        })
+        .await
+    }
+
+    pub(crate) async fn first_running_at(&mut self) -> Result<Option<Timestamp>> {
+        let first = "SELECT submitted_at FROM runs WHERE state = 'running' ORDER BY id LIMIT 1";
+        self.maybe(first, [], |row| row.get("submitted_at")).await
+    }
+
+    pub(crate) async fn use_source(&mut self, digest: &str, now: Timestamp) -> Result<()> {
+        let used = "INSERT INTO sources (digest, used_at) VALUES ($1, $2)
+                    ON CONFLICT (digest) DO UPDATE SET used_at = excluded.used_at";
+        self.execute(used, values![digest, now]).await
+    }
+
+    /// Those that were last used from the first of these times on, and before the second.
+    pub(crate) async fn sources_used(
+        &mut self,
+        [from, until]: [Timestamp; 2],
+    ) -> Result<Vec<String>> {
+        let used = "SELECT digest FROM sources WHERE used_at >= $1 AND used_at < $2";
+        self.all(used, values![from, until], |row| row.get("digest")).await
+    }
+
+    pub(crate) async fn forget_sources(&mut self, until: Timestamp) -> Result<()> {
+        self.execute("DELETE FROM sources WHERE used_at < $1", values![until]).await
+    }
+}

@@ -1,0 +1,153 @@
+//! A table for programs and spreadsheets: a record for each square.
+
+use std::borrow::Cow;
+
+use csv::QuoteStyle;
+use indexmap::IndexMap;
+use itertools::Itertools;
+use kernelyard_matrix::{
+    Axes, Cause, CellId, Check, Entry, Mark, Marks, Stamp, Table, VersionRange,
+};
+use kernelyard_proto::v1::{self, field::Value};
+use serde::Serialize;
+
+/// The output of `table --json`.
+#[derive(Serialize)]
+pub struct Json<'a> {
+    project: &'a str,
+    #[serde(rename = "ref")]
+    git_ref: Option<&'a str>,
+    rows: &'a [String],
+    columns: &'a [String],
+    cells: Vec<Record<'a>>,
+    ranges: &'a [VersionRange],
+    nearest: &'a [Entry],
+    axes: &'a IndexMap<String, Vec<String>>,
+}
+
+/// From `cell` on it is of the cell that weighs most.
+#[derive(Serialize)]
+struct Record<'a> {
+    row: String,
+    column: String,
+    axes: Axes,
+    outcome: Mark,
+    count: u32,
+    tally: Marks,
+    cell: Option<&'a CellId>,
+    check: Option<Check>,
+    cause: Option<Cause>,
+    reason: Option<&'a str>,
+    #[serde(flatten)]
+    stamp: Option<&'a Stamp>,
+}
+
+impl<'a> From<&'a Table> for Json<'a> {
+    fn from(table: &'a Table) -> Self {
+        let Table {
+            project,
+            git_ref,
+            row_axes: rows,
+            column_axes: columns,
+            ranges,
+            nearest,
+            axes,
+            ..
+        } = table;
+        Self {
+            project,
+            git_ref: git_ref.as_deref(),
+            rows,
+            columns,
+            cells: records(table).collect(),
+            ranges,
+            nearest,
+            axes,
+        }
+    }
+}
+
+fn records(table: &Table) -> impl Iterator<Item = Record<'_>> {
+    super::rows(table).flat_map(move |(row, squares)| {
+        table.columns.iter().zip(squares).map(move |(column, square)| {
+            let (example, axes) =
+                (square.map(|it| &it.example), table.row_axes.iter().chain(&table.column_axes));
+            let tally = square.map(|it| it.tally.clone()).unwrap_or_default();
+            Record {
+                row: row.join(", "),
+                column: column.join(", "),
+                axes: axes.cloned().zip(row.iter().chain(column).cloned()).collect(),
+                outcome: super::mark(square),
+                count: tally.values().sum(),
+                tally,
+                cell: example.map(|it| &it.cell.id),
+                check: example.and_then(|it| it.check),
+                cause: example.and_then(|it| it.cause),
+                reason: example.and_then(|it| it.reason.as_deref()),
+                stamp: example.map(|it| &it.stamp),
+            }
+        })
+    })
+}
+
+pub fn csv(table: &Table) -> Vec<u8> {
+    fn word(it: Option<impl ToString>) -> String {
+        it.map(|it| it.to_string()).unwrap_or_default()
+    }
+    let axes =
+        table.row_axes.iter().chain(&table.column_axes).unique().map(|it| inert(it).into_owned());
+    let own = ["outcome", "cells", "check", "cause", "reason", "run", "commit", "at"];
+    let line = |it: Record| {
+        let values = it.axes.values().map(|it| inert(it).into_owned()).collect_vec();
+        let rest = [
+            it.outcome.to_string(),
+            it.count.to_string(),
+            word(it.check),
+            word(it.cause),
+            word(it.reason.map(inert)),
+            word(it.stamp.map(|it| it.run)),
+            word(it.stamp.and_then(|it| it.commit.as_deref()).map(inert)),
+            word(it.stamp.map(|it| it.at)),
+        ];
+        values.into_iter().chain(rest).collect()
+    };
+    write(
+        QuoteStyle::Always,
+        [axes.chain(own.map(Into::into)).collect()].into_iter().chain(records(table).map(line)),
+    )
+}
+
+/// The answer to a query.
+pub fn rows_as_csv(answer: &v1::QueryResponse) -> Vec<u8> {
+    let field = |it: &v1::Field| match &it.value {
+        Some(Value::Text(text)) => inert(text).into_owned(),
+        Some(Value::Integer(number)) => number.to_string(),
+        Some(Value::Real(number)) => number.to_string(),
+        Some(Value::Flag(flag)) => flag.to_string(),
+        None => String::new(),
+    };
+    let head = answer.columns.iter().map(|it| inert(it).into_owned()).collect();
+    write(
+        QuoteStyle::NonNumeric,
+        [head]
+            .into_iter()
+            .chain(answer.rows.iter().map(|row| row.fields.iter().map(field).collect())),
+    )
+}
+
+/// All text is quoted, since some spreadsheets would also split one at a semicolon.
+fn write(style: QuoteStyle, lines: impl Iterator<Item = Vec<String>>) -> Vec<u8> {
+    let mut out = csv::WriterBuilder::new().quote_style(style).from_writer(Vec::new());
+    lines.for_each(|line| out.write_record(line).expect("all lines are equally long"));
+    out.into_inner().expect("it is in memory")
+}
+
+/// A spreadsheet would take it for a formula, but for an apostrophe.
+fn inert(text: &str) -> Cow<'_, str> {
+    match text.trim_start().starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠'])
+        || text.starts_with(['\t', '\r'])
+    {
+        true => format!("'{text}").into(),
+        false => text.into(),
+    }
+}

@@ -1,0 +1,42 @@
+//! A table in Markdown, as for a README.
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use kernelyard_matrix::{Square, Table};
+
+use super::{column_titles, mark, rows, sign, title, words};
+use crate::{
+    Site,
+    markdown::{code, code_in_full},
+};
+
+pub fn markdown(table: &Table, site: &Site, now: Timestamp) -> String {
+    let sentences =
+        |all: Vec<String>| all.iter().map(|it| format!("- {}\n", code_in_full(it))).join("");
+    if let Some(answer) = words::answer(table, now) {
+        return sentences(answer);
+    }
+    let square = |square: Option<&Square>| {
+        let word = format!("{} {}", sign(mark(square)), mark(square));
+        let example = square.map(|it| &it.example).filter(|it| super::html::has_page(it));
+        let url = example.and_then(|it| site.cell(it.stamp.run, &it.cell.id));
+        let word = url.map_or(word.clone(), |url| format!("[{word}](<{url}>)"));
+        [word].into_iter().chain(square.and_then(words::detail)).join(": ")
+    };
+    let line = |fields: Vec<String>| format!("| {} |\n", fields.join(" | "));
+    let across = table.column_axes.join(", ");
+    let columns = column_titles(table).map(|it| field(format!("{across} {it}").trim()));
+    let head = table.row_axes.iter().map(|it| field(it)).chain(columns).collect_vec();
+    let rule = vec!["---".to_owned(); head.len()];
+    let body = rows(table).map(|(heading, squares)| {
+        heading.iter().map(|it| field(it)).chain(squares.into_iter().map(square)).collect()
+    });
+    let grid: String = [head, rule].into_iter().chain(body).map(line).collect();
+    let below = sentences(words::summary(table, now));
+    format!("### {}\n\n{grid}\n{below}", code(&title(table)))
+}
+
+/// A bar ends a field even inside a code span, and parsers differ over a backslash before its escape.
+fn field(text: &str) -> String {
+    code(text).replace("\\|", "\\ |").replace('|', "\\|")
+}

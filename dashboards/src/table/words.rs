@@ -1,0 +1,137 @@
+//! What a table comes to, in sentences.
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use jiff::Timestamp;
+use kernelyard_matrix::{Entry, Mark, Square, Stamp, Table, VersionRange};
+
+use crate::phrases::{age, commit, count, outcomes};
+
+const MOST_REASONS: usize = 12;
+
+/// Every version that it names has been run, and it says so of no other.
+pub fn range(range: &VersionRange) -> String {
+    let VersionRange { axis, when, through, oldest, newest, holes, versions } = range;
+    // Neighbours that have fared alike are told together.
+    let all_told = |some: Vec<&String>| {
+        let alike = some.chunk_by(|one, next| versions[*one] == versions[*next]).map(|alike| {
+            let remark = match versions[alike[0]] {
+                Mark::Passed => "",
+                Mark::Built => " (built, not tested)",
+                Mark::Failed => " (failing)",
+                Mark::Mixed => " (failing in some set-ups)",
+                Mark::Excluded => " (excluded)",
+                _ => " (no result)",
+            };
+            format!("{}{remark}", alike.iter().join(", "))
+        });
+        alike.format("; ").to_string()
+    };
+    let told = |version| all_told(vec![version]);
+    let list = |title: &str, some: Vec<_>| {
+        (!some.is_empty()).then(|| format!(" {title}: {}.", all_told(some)))
+    };
+    let row = when.iter().map(|(axis, value)| format!(" {axis}={value}")).join("");
+    let subject = if row.is_empty() { axis.clone() } else { format!("{axis} with{row}") };
+    let Some((oldest, newest)) = oldest.as_ref().zip(newest.as_ref()) else {
+        let all = all_told(versions.keys().collect());
+        return format!("{subject}: no version is known to work throughout: {all}.");
+    };
+    let answer = match oldest == newest {
+        true => format!("only {} is known to work.", told(oldest)),
+        false => {
+            format!("the oldest that works is {}, and the newest {}.", told(oldest), told(newest))
+        }
+    };
+    let others =
+        versions.iter().filter(|(it, mark)| mark.works() && ![oldest, newest].contains(it));
+    let lists = [
+        list("Also working", others.map(|it| it.0).collect()),
+        list("Holes", holes.iter().collect()),
+        list("Older", versions.keys().take_while(|it| *it != oldest).collect()),
+        list("Newer", versions.keys().skip_while(|it| *it != newest).skip(1).collect()),
+    ];
+    let through = through.map(|check| format!(", as far as {check}")).unwrap_or_default();
+    format!(
+        "{subject}{through}: {answer}{} Nothing is claimed of others.",
+        lists.iter().flatten().join("")
+    )
+}
+
+/// The answer to a question about one set-up: its result, or that it has none, with the nearest.
+pub fn answer(table: &Table, now: Timestamp) -> Option<Vec<String>> {
+    let own = match &table.squares[..] {
+        [] => "No such set-up has been run.".to_owned(),
+        [square] if square.tally.values().sum::<u32>() == 1 => entry(&square.example, now),
+        _ => return None,
+    };
+    let nearest = table.nearest.iter().map(|it| format!("Nearest: {}", entry(it, now)));
+    Some([own].into_iter().chain(nearest).collect())
+}
+
+/// The ranges of the whole table, and then its notes.
+pub fn summary(table: &Table, now: Timestamp) -> Vec<String> {
+    table
+        .ranges
+        .iter()
+        .filter(|it| it.when.is_empty())
+        .map(range)
+        .chain(notes(table, now))
+        .collect()
+}
+
+/// Why squares are not green, and how old the results are.
+pub(crate) fn notes(table: &Table, now: Timestamp) -> Vec<String> {
+    let mut alike = IndexMap::<_, Vec<&Square>>::new();
+    let explained = table.squares.iter().filter(|it| it.example.reason.is_some());
+    for square in explained.sorted_by_key(|it| it.example.outcome) {
+        alike.entry(why(&square.example)).or_default().push(square);
+    }
+    let line = |(why, squares): (&String, &Vec<&Square>)| {
+        let Entry { cell, stamp, .. } = &squares[0].example;
+        let others = (squares.len() > 1)
+            .then(|| format!(" and {}", count(squares.len() - 1, "other square")));
+        format!("{why} In {cell}{} ({}).", others.unwrap_or_default(), source(stamp, now))
+    };
+    let more = alike.len().checked_sub(MOST_REASONS).filter(|&it| it > 0);
+    let more = more.map(|it| format!("And {}.", count(it, "other reason")));
+    let span = match &table.span[..] {
+        [] => None,
+        [all] => Some(format!("All results are from {}.", source(all, now))),
+        [first, .., last] => {
+            Some(format!("The results go from {}, to {}.", source(first, now), source(last, now)))
+        }
+    };
+    alike.iter().take(MOST_REASONS).map(line).chain(more).chain(span).collect()
+}
+
+/// What goes under a square's mark: how many of what, the cause, or how far it was taken.
+pub(crate) fn detail(square: &Square) -> Option<String> {
+    let Entry { cause, check, .. } = &square.example;
+    match square.outcome {
+        Mark::Mixed => Some(outcomes(&square.tally)),
+        Mark::Passed => check.map(|check| format!("through {check}")),
+        _ => cause.map(|it| it.to_string()),
+    }
+}
+
+pub(crate) fn entry(entry: &Entry, now: Timestamp) -> String {
+    let remedy = entry.remedy.iter().map(|it| format!(" {it}")).join("");
+    format!("{}: {}{remedy} ({})", entry.cell, why(entry), source(&entry.stamp, now))
+}
+
+fn why(Entry { outcome, check, cause, reason, .. }: &Entry) -> String {
+    let place = if outcome.works() { "through" } else { "in" };
+    let check = check.map(|check| format!(" {place} {check}")).unwrap_or_default();
+    let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
+    let reason = reason.iter().map(|it| format!(": {}", it.trim_end_matches('.'))).join("");
+    format!("{outcome}{check}{cause}{reason}.")
+}
+
+pub(super) fn source(stamp: &Stamp, now: Timestamp) -> String {
+    let commit = commit(stamp).map(|it| format!("commit {it}"));
+    [Some(format!("run {}", stamp.run)), commit, Some(age(stamp.at, now))]
+        .iter()
+        .flatten()
+        .join(", ")
+}

@@ -1,0 +1,158 @@
+//! One cell in one run: why it ended so, the evidence, and how to have it again.
+
+use axum::{extract::Path, response::Response};
+use itertools::Itertools;
+use kernelyard_figures::{Quantity, Samples};
+use kernelyard_matrix::{CellResult, Cure, Facts, RunId, RunSummary, TestOutcome};
+use kernelyard_proto::{required, v1};
+use maud::{Markup, html};
+use tonic::Status;
+
+use super::{
+    frame::{Page, Tab},
+    log,
+    parts::{self, chip, listing},
+    run::diagnosis,
+    visit::{Visit, json},
+};
+use crate::{
+    phrases::{count, outcomes, seconds},
+    site::{cell_path, run_path},
+};
+
+const MOST_ROWS: usize = 100;
+
+pub(super) async fn show(visit: Visit, Path((run, cell)): Path<(String, String)>) -> Response {
+    let load = async {
+        let answer =
+            visit.coordinator.runs().get_cell(v1::GetCellRequest { run, cell }).await?.into_inner();
+        let (run, result): (RunSummary, CellResult) =
+            (required(answer.run)?, required(answer.result)?);
+        if visit.is_json {
+            return Ok(json(&result));
+        }
+        let logs = log::read(&visit, run.id, &result.cell.id).await?;
+        let title = format!("{} in run {}", result.cell, run.id);
+        let page = Page::new(&title, body(&visit, &run, &result, &logs));
+        Ok::<_, Status>(
+            visit.show(&page.within(&run.project, Tab::RUNS).live(result.outcome.is_none(), 2)),
+        )
+    };
+    load.await.unwrap_or_else(|status| visit.refuse(&status))
+}
+
+fn body(visit: &Visit, run: &RunSummary, result: &CellResult, logs: &log::Logs) -> Markup {
+    let (state, id) = (parts::state(result), &result.cell.id);
+    html! {
+        h1 { (parts::axes(&result.cell)) (chip(&state)) }
+        p.facts {
+            span { a href=(run_path(run.id)) { "run " (run.id) } }
+            @if run.origin.commit.is_some() { span { (parts::origin(run)) } }
+            span { (parts::time(run.submitted_at, visit.now)) }
+            @if let Some(node) = &result.facts.node { span { "on " (node) } }
+            @if let Some(doing) = &result.activity { span role="status" { (doing.text) } }
+        }
+        section { @if result.reason.is_some() || result.diagnosis.is_some() {
+            article.trouble.(state) {
+                @if let Some(it) = &result.diagnosis {
+                    h2 { (it.cause) " " small { (it.rule) } }
+                    (diagnosis(it))
+                    (cures(run.id, &it.cures))
+                } @else {
+                    p.reason { (result.reason.as_deref().unwrap_or_default()) }
+                }
+                @if let Some(reason) = &result.allow_failure { p { strong { "Allowed: " } (reason) } }
+            }
+        } }
+        h2 { "Reproduce it" }
+        pre.command { (visit.command(&format!("shell {} {id}", run.id))) }
+        .title { h2 { "Checks" } a href={ (cell_path(run.id, id)) "/log" } { "The whole log, as text" } }
+        div { (log::checks(result, logs)) }
+        (tests(result))
+        (figures(result))
+        (resolved(result))
+    }
+}
+
+fn cures(run: RunId, all: &[Cure]) -> Markup {
+    let untried = all
+        .iter()
+        .filter(|it| it.confirmed.is_none())
+        .map(|it| it.change.shell_lines().join("\n"))
+        .collect_vec();
+    html! {
+        @for cure in all { @if let Some(is_confirmed) = cure.confirmed {
+            p {
+                strong { @if is_confirmed { "A cure that has been confirmed" } @else { "A cure that did not work" } }
+                @if let Some(reason) = &cure.reason { ": " (reason) }
+                @if let Some(trial) = &cure.trial { " " a href=(cell_path(run, trial)) { "See its trial" } }
+            }
+            pre.command { (cure.change.shell_lines().join("\n")) }
+        } }
+        @if !untried.is_empty() {
+            details {
+                summary { (count(untried.len(), "cure")) " to try, as " code { "kernelyard run --cure" } " does" }
+                @for lines in untried { pre.command { (lines) } }
+            }
+        }
+    }
+}
+
+/// Those that have failed first.
+fn tests(result: &CellResult) -> Markup {
+    let all = result.checks.iter().flat_map(|it| &it.tests);
+    let tally = all
+        .clone()
+        .counts_by(|it| it.outcome)
+        .into_iter()
+        .map(|(it, count)| (it, count as u32))
+        .collect();
+    let first = all.clone().sorted_by_key(|it| it.outcome != TestOutcome::Failed).take(MOST_ROWS);
+    let rows = first.map(
+        |it| html! { td { (chip(it.outcome)) } td.wrap { (it.name) } td { (seconds(it.seconds)) } },
+    );
+    html! { @if all.count() > 0 {
+        h2 { "Tests " small { (outcomes(&tally)) } }
+        (listing("Tests", &["Outcome", "Test", "Time"], rows))
+    } }
+}
+
+fn figures(result: &CellResult) -> Markup {
+    let rows = result.checks.iter().flat_map(|check| {
+        let samples = Samples::new(&check.measurements);
+        let rows = samples.medians().map(|(it, value)| html! {
+            td.wrap { (check.title()) ": " (it.name) }
+            td { (Quantity(value, &it.unit)) }
+            td.wrap { (it.conditions.hardware.as_deref().unwrap_or_default()) @for why in &it.conditions.throttling { ", throttled by " (why) } }
+        });
+        rows.take(MOST_ROWS).collect_vec()
+    });
+    let rows = rows.collect_vec();
+    html! { @if !rows.is_empty() { h2 { "Figures" } (listing("Figures", &["Figure", "Median", "On"], rows)) } }
+}
+
+fn resolved(CellResult { cell, facts, .. }: &CellResult) -> Markup {
+    let Facts { tools, packages, gpus, findings, mismatches, unfound, .. } = facts;
+    html! {
+        h2 { "What was resolved" }
+        @for it in mismatches { p.alert { (it) } }
+        .pair {
+            dl {
+                @for (axis, value) in &cell.resolved {
+                    dt { (axis) } dd { (value) @if let Some(exact) = tools.get(axis).filter(|&it| it != value) { " " small { (exact) } } }
+                }
+                @for gpu in gpus { dt { "held" } dd { (gpu) } }
+            }
+            @if !findings.is_empty() || !unfound.is_empty() { dl {
+                @for it in findings {
+                    dt { (it.subject) }
+                    dd { (it.version.as_deref().unwrap_or_default()) " " @if let Some(path) = &it.path { code { (path) } } }
+                }
+                @if !unfound.is_empty() { dt { "not found" } dd { code { (unfound.join(" ")) } } }
+            } }
+        }
+        @if !packages.is_empty() {
+            details { summary { (count(packages.len(), "package")) } pre.evidence { (packages.join("\n")) } }
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! The table to choose from, and the same as a file or a badge.
+
+use axum::{
+    extract::Path,
+    http::{StatusCode, header},
+    response::{IntoResponse, Response},
+};
+use itertools::Itertools;
+use kernelyard_matrix::{Selector, Square, Table};
+use kernelyard_proto::v1::{self, get_table_request::Scope};
+use maud::{Markup, html};
+use tonic::{Code, Status};
+
+use super::{
+    frame::{Page, Tab},
+    parts::{self, chip, select},
+    visit::{Visit, json},
+};
+use crate::{
+    phrases::{count, ref_name},
+    site::{cell_path, project_path},
+    table::{self, Json, Legend, grid, has_page, words},
+};
+
+/// A browser is slow with more.
+const MOST_SQUARES: usize = 20_000;
+/// An axis with more values gets no buttons.
+const MOST_BUTTONS: usize = 24;
+
+/// All that makes one view of the table, and so its link.
+#[derive(Clone, Default)]
+struct Choice {
+    project: String,
+    run: Option<String>,
+    git_ref: Option<String>,
+    rows: Vec<String>,
+    columns: Vec<String>,
+    only: Vec<String>,
+}
+
+impl Choice {
+    fn of(visit: &Visit, project: String) -> Self {
+        let axes = |name| {
+            visit
+                .all(name)
+                .iter()
+                .flat_map(|it| it.split(','))
+                .map(|it| it.trim().to_owned())
+                .collect()
+        };
+        let (run, git_ref, only) = (visit.one("run"), visit.one("ref"), visit.all("where"));
+        Self { project, run, git_ref, rows: axes("rows"), columns: axes("columns"), only }
+    }
+
+    fn link(&self, page: &str) -> String {
+        let Self { project, run, git_ref, rows, columns, only } = self.clone();
+        let sides = [
+            ("rows", rows.join(",")),
+            ("columns", columns.join(",")),
+            ("where", only.join(" and ")),
+        ];
+        let scope = [("run", run.unwrap_or_default()), ("ref", git_ref.unwrap_or_default())];
+        project_path(&project, page, scope.into_iter().chain(sides))
+    }
+
+    fn selector(&self) -> Selector {
+        Selector::all_of(&self.only).unwrap_or_default()
+    }
+
+    async fn load(&self, visit: &Visit) -> Result<Table, Status> {
+        let Self { project, run, rows, columns, only, .. } = self.clone();
+        let scope = Some(run.map_or(Scope::Project(project), Scope::Run));
+        let request =
+            v1::GetTableRequest { scope, rows, columns, r#where: only, git_ref: visit.git_ref() };
+        Ok(visit.coordinator.reports().get_table(request).await?.into_inner().try_into()?)
+    }
+
+    /// The cells of one square, each with a square of its own.
+    fn inside(&self, table: &Table, [row, column]: [&[String]; 2]) -> String {
+        let values = table.row_axes.iter().chain(&table.column_axes).zip(row.iter().chain(column));
+        let only = values.fold(self.selector(), |only, (axis, value)| {
+            only.without(axis).and(&Selector::exactly(axis, value))
+        });
+        Self { rows: Vec::new(), columns: Vec::new(), only: vec![only.to_string()], ..self.clone() }
+            .link("/table")
+    }
+}
+
+pub(super) async fn show(visit: Visit, Path(project): Path<String>) -> Response {
+    let choice = Choice::of(&visit, project);
+    let (table, slip) = match choice.load(&visit).await {
+        Ok(table) if visit.is_json => return json(&Json::from(&table)),
+        Ok(table) => (table, None),
+        // The form stays, to be put right.
+        Err(slip) if slip.code() == Code::InvalidArgument && !visit.is_json => {
+            let plain = Choice {
+                project: choice.project.clone(),
+                run: choice.run.clone(),
+                ..Choice::default()
+            };
+            match plain.load(&visit).await {
+                Ok(table) => (table, Some(slip)),
+                Err(status) => return visit.refuse(&status),
+            }
+        }
+        Err(status) => return visit.refuse(&status),
+    };
+    let body = html! {
+        h1 { "Compatibility" @if let Some(run) = &choice.run { " in run " (run) } }
+        @if table.axes.is_empty() && table.squares.is_empty() && table.nearest.is_empty() {
+            (parts::empty("No plan has been run to its end.", &visit.command("run")))
+        } @else {
+            (form(&choice, &table))
+            @if let Some(slip) = &slip { p.alert role="alert" { (slip.message()) } }
+            @else { (content(&visit, &choice, &table)) }
+        }
+    };
+    let page = visit.show(&Page::new("Compatibility", body).within(&table.project, Tab::TABLE));
+    if slip.is_some() { (StatusCode::BAD_REQUEST, page).into_response() } else { page }
+}
+
+fn form(choice: &Choice, table: &Table) -> Markup {
+    // One for each axis that is chosen, and one to add another.
+    let side = |label, name, chosen: &[String]| {
+        html! {
+            @for (at, axis) in chosen.iter().map(String::as_str).chain([""]).enumerate() {
+                @let axes = table.axes.keys().map(String::as_str).chain([axis]).filter(|it| !it.is_empty()).unique();
+                @let none = ("", if at == 0 { "automatic" } else { "–" });
+                (select(if at == 0 { label } else { "and" }, name, axis, [none].into_iter().chain(axes.map(|it| (it, it)))))
+            }
+        }
+    };
+    let selector = choice.selector();
+    let button = |axis: &str, value: &str| {
+        let (others, own) = (selector.without(axis), Selector::exactly(axis, value));
+        let is_on = selector.on(axis).to_string() == own.to_string();
+        let only = vec![if is_on { others } else { others.and(&own) }.to_string()];
+        html! { a href=(Choice { only, ..choice.clone() }.link("/table")) aria-current=[is_on.then_some("true")] { (value) } }
+    };
+    html! {
+        form.controls {
+            (side("Rows", "rows", &choice.rows))
+            (side("Columns", "columns", &choice.columns))
+            @if let Some(run) = &choice.run { input type="hidden" name="run" value=(run); }
+            @else if let Some(current) = &table.git_ref {
+                (select("Branch or tag", "ref", current, table.refs.iter().map(|it| (&it[..], ref_name(it)))))
+            }
+            (parts::filter(&choice.only.join(" and ")))
+            button { "Show" }
+        }
+        .filters {
+            @for (axis, values) in table.axes.iter().filter(|it| (2..=MOST_BUTTONS).contains(&it.1.len())) {
+                span role="group" aria-label=(axis) { small { (axis) } @for value in values { (button(axis, value)) } }
+            }
+        }
+    }
+}
+
+fn content(visit: &Visit, choice: &Choice, table: &Table) -> Markup {
+    let legend = Legend::of(table, visit.now);
+    let square = |place: [&[String]; 2], square: Option<&Square>| {
+        let example = square.map(|it| &it.example).filter(|it| has_page(it));
+        let href = example
+            .map_or_else(|| choice.inside(table, place), |it| cell_path(it.stamp.run, &it.cell.id));
+        let cells = square.map_or(0, |it| it.tally.values().sum::<u32>()) as usize;
+        html! {
+            (legend.face(square, Some(href)))
+            @if cells > 1 { a.inside href=(choice.inside(table, place)) { (count(cells, "cell")) } }
+        }
+    };
+    let (whole, by_row): (Vec<_>, Vec<_>) = table.ranges.iter().partition(|it| it.when.is_empty());
+    let answer = words::answer(table, visit.now);
+    html! {
+        @if let Some(answer) = &answer { p.lead { (answer[0]) } }
+        @else { ul.sentences { @for range in whole { li { (words::range(range)) } } } }
+        @if table.rows.len() * table.columns.len() > MOST_SQUARES {
+            p.alert { "This table is too large for a page. Choose fewer axes, narrow it down, or take it as CSV." }
+        } @else if !table.squares.is_empty() {
+            (grid(table, square))
+            (legend)
+        }
+        @if !table.nearest.is_empty() {
+            h2 { "The nearest that have been run" }
+            (parts::listing("Nearest set-ups", &["Set-up", "Outcome", "From"], table.nearest.iter().map(|it| html! {
+                td.wrap { a href=(cell_path(it.stamp.run, &it.cell.id)) { (parts::axes(&it.cell)) } }
+                td.wrap { (chip(it.outcome)) " " (it.reason.as_deref().unwrap_or_default()) }
+                td { (parts::stamp(&it.stamp, visit.now)) }
+            })))
+            p.quiet { "To find out about this one, add it to the file as an " code { "[[include]]" } "." }
+        }
+        @if answer.is_none() {
+            @if !by_row.is_empty() {
+                details { summary { "The versions that work, row by row" } ul.sentences { @for range in by_row { li { (words::range(range)) } } } }
+            }
+            details { summary { "Why squares are not green" } ul.sentences { @for note in words::notes(table, visit.now) { li { (note) } } } }
+        }
+        p.quiet.links {
+            "This view as "
+            @for (name, file) in [("Markdown", "/table.md"), ("CSV", "/table.csv"), ("HTML", "/table.html"), ("SVG", "/table.svg")] {
+                a href=(choice.link(file)) { (name) } ", "
+            }
+            @if choice.run.is_none() { a href=(choice.link("/badge.svg")) { "a badge" } ", " }
+            a href={ "/api/v1" (choice.link("/table")) } { "JSON" }
+        }
+    }
+}
+
+pub(super) async fn file(visit: Visit, Path((project, name)): Path<(String, String)>) -> Response {
+    const SVG: &str = "image/svg+xml";
+    let choice = Choice::of(&visit, project);
+    let (site, now) = (&visit.site, visit.now);
+    let made = async {
+        Ok(match name.as_str() {
+            "badge.svg" if choice.run.is_some() => {
+                return Err(Status::invalid_argument("a badge is of a branch or a tag"));
+            }
+            "badge.svg" => {
+                let how = v1::GetOverviewRequest {
+                    committed_only: true,
+                    tally_only: true,
+                    ..Default::default()
+                };
+                let label = visit.one("label").unwrap_or(choice.project.clone());
+                (
+                    SVG,
+                    table::badge(&label, &visit.overview(&choice.project, how).await?.tally)
+                        .into_bytes(),
+                )
+            }
+            "table.svg" => (SVG, table::picture(&choice.load(&visit).await?).into()),
+            "table.md" => (
+                "text/plain; charset=utf-8",
+                table::markdown(&choice.load(&visit).await?, site, now).into(),
+            ),
+            "table.csv" => ("text/csv; charset=utf-8", table::csv(&choice.load(&visit).await?)),
+            // To be saved: it has its style inside, which no page here may.
+            "table.html" => (
+                "application/octet-stream",
+                table::page(&choice.load(&visit).await?, site, now).into(),
+            ),
+            _ => return Err(Status::not_found("a project has no such page")),
+        })
+    };
+    match made.await {
+        Ok((kind, bytes)) => ([(header::CONTENT_TYPE, kind)], bytes).into_response(),
+        Err(status) => visit.refuse(&status),
+    }
+}

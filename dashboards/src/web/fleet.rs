@@ -1,0 +1,136 @@
+//! The fleet: what waits and why, its nodes and GPUs, and its schedules.
+
+use axum::response::Response;
+use bytesize::ByteSize;
+use itertools::Itertools;
+use kernelyard_matrix::{Backlog, Fleet, FleetGpu, FleetNode, ScheduledPlan, Standing, Timetable};
+use kernelyard_proto::v1;
+use maud::{Markup, html};
+use serde::Serialize;
+
+use super::{
+    frame::Page,
+    parts::{chip, empty, listing, time},
+    visit::Visit,
+};
+use crate::site::{project_path, run_path};
+
+#[derive(Serialize)]
+struct Whole {
+    #[serde(flatten)]
+    fleet: Fleet,
+    #[serde(flatten)]
+    timetable: Timetable,
+}
+
+pub(super) async fn show(visit: Visit) -> Response {
+    let load = async {
+        let fleet = visit.coordinator.nodes().get_fleet(v1::GetFleetRequest {}).await?;
+        let timetable =
+            visit.coordinator.schedules().list_schedules(v1::ListSchedulesRequest {}).await?;
+        Ok(Whole {
+            fleet: fleet.into_inner().try_into()?,
+            timetable: timetable.into_inner().try_into()?,
+        })
+    };
+    visit.answer(load.await, |Whole { fleet, timetable }| {
+        let gpus = fleet.nodes.iter().flat_map(|node| node.gpus.iter().map(move |gpu| (node, gpu)));
+        let body = html! {
+            h1 { "Fleet" }
+            (numbers(fleet))
+            div { @for node in &fleet.nodes { (troubles(&visit, node)) } }
+            h2 { "The queue" }
+            @if fleet.waiting.is_empty() { p.quiet { "Nothing is waiting." } }
+            @else { (listing("The queue", &["Jobs", "Project", "Priority", "Waiting for"], fleet.waiting.iter().map(backlog))) }
+            h2 { "Nodes" }
+            @if fleet.nodes.is_empty() {
+                (empty("No agent has connected. On each node, with an agent's token in KERNELYARD_TOKEN:", &visit.command("agent")))
+            } @else {
+                (listing("Nodes", &["Node", "State", "Jobs", "CPUs", "Memory", "Free disk", "Takes", "Labels"], fleet.nodes.iter().map(|it| node(&visit, it))))
+            }
+            h2 { "GPUs" }
+            @if gpus.clone().next().is_none() { p.quiet { "No node has one, so CUDA and HIP cells get as far as built." } }
+            @else { (listing("GPUs", &["Node", "State", "Model", "Memory", "Id"], gpus.map(gpu))) }
+            h2 { "Schedules" }
+            div { @for (project, trouble) in &timetable.troubles { p.alert { (project) ": " (trouble) } } }
+            @if timetable.schedules.is_empty() {
+                (empty("There is none. Name a project in the server's file, and give a plan of its kernelyard.toml a time:", "[plans.nightly]\nschedule = \"0 2 * * *\""))
+            } @else {
+                (listing("Schedules", &["Project", "Plan", "Schedule", "Next", "Last", "Result"], timetable.schedules.iter().map(|it| schedule(&visit, it))))
+            }
+        };
+        Page::new("Fleet", body).live(true, 5)
+    })
+}
+
+fn numbers(Fleet { nodes, waiting }: &Fleet) -> Markup {
+    let gpus = nodes.iter().flat_map(|it| &it.gpus);
+    let of = |some: usize, all: usize| format!("{some} of {all}");
+    let all = [
+        ("nodes connected", of(nodes.iter().filter(|it| it.connected).count(), nodes.len())),
+        (
+            "GPUs in use",
+            of(gpus.clone().filter(|it| it.state == Standing::Busy).count(), gpus.count()),
+        ),
+        ("jobs running", nodes.iter().map(|it| it.jobs).sum::<u32>().to_string()),
+        ("jobs waiting", waiting.iter().map(|it| it.jobs).sum::<u32>().to_string()),
+    ];
+    html! { .cards.numbers { @for (what, number) in all { p.card { strong { (number) } (what) } } } }
+}
+
+fn troubles(visit: &Visit, member: &FleetNode) -> Markup {
+    let name = &member.node.name;
+    let sick =
+        member.gpus.iter().map(|it| (it.state, format!("{} on {name}", it.gpu.key()), &it.reason));
+    let all = [(member.state, name.clone(), &member.reason)].into_iter().chain(sick);
+    html! {
+        @for (state, who, reason) in all { @if let Some(reason) = reason {
+            article.trouble.(state) {
+                h3 { (chip(state)) " " (who) }
+                p.reason { (reason) }
+                @if state != Standing::ShortOfDisk { pre.command { (visit.command(&format!("fleet resume {}", shlex::try_quote(name).unwrap_or_default()))) } }
+            }
+        } }
+    }
+}
+
+fn backlog(Backlog { project, priority, jobs, reason }: &Backlog) -> Markup {
+    html! { td { (jobs) } td { a href=(project_path(project, "/runs", [])) { (project) } } td { (priority) } td.wrap { (reason) } }
+}
+
+fn node(
+    visit: &Visit,
+    FleetNode { node, state, jobs, connected, heard_at, gpus, .. }: &FleetNode,
+) -> Markup {
+    let host = (!node.sandboxed_only).then(|| "host".to_owned());
+    let takes = host.into_iter().chain(node.sandboxes.iter().map(ToString::to_string));
+    let room = node.slots + gpus.len() as u32;
+    html! {
+        td { strong { (node.name) } }
+        td { (chip(state)) @if !connected { " " small { "heard " (time(*heard_at, visit.now)) } } }
+        td { meter value=(jobs) max=(room) aria-hidden="true" {} " " (jobs) " of " (room) }
+        td { (node.cpus) }
+        td { (size(node.memory_bytes)) }
+        td { (size(node.free_disk_bytes)) }
+        td { (takes.chain(node.accepts_untrusted.then(|| "untrusted".to_owned())).join(", ")) }
+        td { (node.labels.join(", ")) }
+    }
+}
+
+fn gpu((member, FleetGpu { gpu, state, .. }): (&FleetNode, &FleetGpu)) -> Markup {
+    html! { td { (member.node.name) } td { (chip(state)) } td { (gpu) } td { (size(gpu.memory_bytes)) } td { code { (gpu.key()) } } }
+}
+
+fn schedule(visit: &Visit, it: &ScheduledPlan) -> Markup {
+    html! {
+        td { a href=(project_path(&it.project, "", [])) { (it.project) } }
+        td { (it.plan) }
+        td { code { (it.schedule) } " " small { (it.timezone) } }
+        @for at in [it.next_at, it.fired_at] { td { @if let Some(at) = at { (time(at, visit.now)) } @else { "–" } } }
+        td.wrap { (it.result.as_deref().unwrap_or("–")) @if let Some(run) = it.run { " " a href=(run_path(run)) { "run " (run) } } }
+    }
+}
+
+fn size(bytes: u64) -> String {
+    ByteSize(bytes).display().si().to_string()
+}

@@ -1,0 +1,77 @@
+//! The pages that `serve` shows. Each is also JSON, at the same path under `/api/v1`.
+//!
+//! They only read, through the API; whether a request may is decided before it gets here.
+
+mod cell;
+mod charts;
+mod compatibility;
+mod fleet;
+mod frame;
+mod log;
+pub(crate) mod parts;
+mod performance;
+mod project;
+mod run;
+mod sign_in;
+mod visit;
+
+use axum::{
+    Extension, Router,
+    http::{HeaderValue, header},
+    middleware::map_response,
+    response::Response,
+    routing::{get, post},
+};
+use kernelyard_proto::{Connection, SIGN_IN_PATH};
+
+use self::visit::{AsJson, Host};
+use crate::Site;
+
+pub(crate) const STYLE: &str = include_str!("../../assets/style.css");
+const SCRIPT: &str = include_str!("../../assets/live.js");
+const ICON: &str = include_str!("../../assets/icon.svg");
+
+/// Should some text ever get through as markup, it could still run nothing and reach nobody.
+const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
+                      connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+pub fn pages(coordinator: Connection, site: Site, has_tls: bool) -> Router {
+    let views = Router::new()
+        .route("/projects", get(project::all))
+        .route("/projects/{project}", get(project::front))
+        .route("/projects/{project}/runs", get(project::runs))
+        .route("/projects/{project}/table", get(compatibility::show))
+        .route("/projects/{project}/performance", get(performance::show))
+        .route("/runs/{run}", get(run::show))
+        .route("/runs/{run}/changes", get(run::changes))
+        .route("/runs/{run}/cells/{cell}", get(cell::show))
+        .route("/fleet", get(fleet::show));
+    let asset = |kind, text: &'static str| {
+        get(move || async move { ([(header::CONTENT_TYPE, kind)], text) })
+    };
+    Router::new()
+        .nest("/api/v1", views.clone().layer(Extension(AsJson)))
+        .merge(views)
+        .route("/", get(project::all))
+        .route("/projects/{project}/{file}", get(compatibility::file))
+        .route("/runs/{run}/cells/{cell}/log", get(log::raw))
+        .route(SIGN_IN_PATH, get(sign_in::form).post(sign_in::enter))
+        .route("/sign-out", post(sign_in::leave))
+        .route("/assets/style.css", asset("text/css", STYLE))
+        .route("/assets/live.js", asset("text/javascript", SCRIPT))
+        .route("/assets/icon.svg", asset("image/svg+xml", ICON))
+        .layer(map_response(harden))
+        .with_state(Host { coordinator, site, has_tls })
+}
+
+async fn harden(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "private, no-cache"),
+    ] {
+        response.headers_mut().insert(name, HeaderValue::from_static(value));
+    }
+    response
+}

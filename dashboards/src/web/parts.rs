@@ -1,0 +1,136 @@
+//! The pieces that pages are made of.
+
+use std::fmt::Display;
+
+use jiff::Timestamp;
+use kernelyard_matrix::{Cell, CellResult, QuestionKind, RunId, RunSummary, Stamp};
+use maud::{Markup, html};
+
+use crate::{
+    phrases::{age, commit, outcomes, ref_name, result},
+    site::{cell_path, run_path},
+};
+
+/// A list of cells shows so many at first.
+const FIRST_CELLS: usize = 6;
+const MOST_CELLS: usize = 100;
+
+/// One of our own words for an outcome or a state. The style gives it a sign and a colour.
+pub(crate) fn chip(word: impl Display) -> Markup {
+    let word = word.to_string();
+    html! { span.chip.(word) { (word) } }
+}
+
+pub(super) fn time(at: Timestamp, now: Timestamp) -> Markup {
+    html! { time datetime=(at.strftime("%FT%TZ")) title=(at.strftime("%F %R UTC")) { (age(at, now)) } }
+}
+
+pub(super) fn axes(cell: &Cell) -> Markup {
+    html! {
+        span.axes {
+            @for (axis, value) in &cell.axes { span { small { (axis) } " " (value) } " " }
+            @if cell.axes.is_empty() { span { (cell) } }
+        }
+    }
+}
+
+/// Links to their pages; those past the first few are folded away.
+pub(super) fn cells(all: &[(RunId, &Cell)]) -> Markup {
+    let list = |some: &[(RunId, &Cell)]| {
+        html! {
+            ul.cells { @for (run, cell) in some { li { a href=(cell_path(*run, &cell.id)) { (axes(cell)) } } } }
+        }
+    };
+    let (first, rest) = all[..all.len().min(MOST_CELLS)].split_at(all.len().min(FIRST_CELLS));
+    html! {
+        (list(first))
+        @if !rest.is_empty() {
+            details {
+                summary { (all.len() - FIRST_CELLS) " more" }
+                (list(rest))
+                @if all.len() > MOST_CELLS { p.quiet { "The table has the others." } }
+            }
+        }
+    }
+}
+
+pub(super) fn stamp(stamp: &Stamp, now: Timestamp) -> Markup {
+    html! {
+        a href=(run_path(stamp.run)) { "run " (stamp.run) }
+        @if let Some(commit) = commit(stamp) { ", " code { (commit) } }
+        ", " (time(stamp.at, now))
+    }
+}
+
+/// Its branch and its commit.
+pub(super) fn origin(run: &RunSummary) -> Markup {
+    html! {
+        @if let Some(name) = &run.origin.git_ref { (ref_name(name)) " " }
+        @if let Some(commit) = commit(&run.into()) { code { (commit) } }
+    }
+}
+
+pub(super) fn state(result: &CellResult) -> String {
+    let is_queued = result.activity.as_ref().is_some_and(|it| it.waiting);
+    result.outcome.map_or_else(
+        || if is_queued { "queued" } else { "running" }.to_owned(),
+        |it| it.to_string(),
+    )
+}
+
+/// `label` names it for those who scroll it by keyboard.
+pub(super) fn listing(
+    label: &str,
+    titles: &[&str],
+    rows: impl IntoIterator<Item = Markup>,
+) -> Markup {
+    html! {
+        .scroll tabindex="0" role="region" aria-label=(label) {
+            table.list {
+                thead { tr { @for title in titles { th scope="col" { (title) } } } }
+                tbody { @for row in rows { tr { (row) } } }
+            }
+        }
+    }
+}
+
+pub(super) fn runs<'a>(all: impl Iterator<Item = &'a RunSummary>, now: Timestamp) -> Markup {
+    let row = |run: &RunSummary| {
+        html! {
+            td { a href=(run_path(run.id)) { "Run " (run.id) } }
+            td { (chip(result(run))) }
+            td { @if run.question != QuestionKind::Plan { (run.question) " " } (run.plan.as_deref().unwrap_or_default()) }
+            td { (origin(run)) }
+            td { (outcomes(&run.tally)) }
+            td { (time(run.submitted_at, now)) }
+        }
+    };
+    listing("Runs", &["Run", "Result", "Plan", "Source", "Cells", "Started"], all.map(row))
+}
+
+/// What there is not, and the command that changes that.
+pub(super) fn empty(text: &str, command: &str) -> Markup {
+    html! { .empty { p { (text) } pre.command { (command) } } }
+}
+
+/// A choice among `(value, name)`.
+pub(super) fn select<'a>(
+    label: &str,
+    name: &str,
+    chosen: &str,
+    options: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Markup {
+    html! {
+        label { span { (label) }
+            select name=(name) { @for (value, name) in options { option value=(value) selected[value == chosen] { (name) } } }
+        }
+    }
+}
+
+pub(super) fn filter(text: &str) -> Markup {
+    html! {
+        label.wide { span { "Only" }
+            input name="where" value=(text) placeholder="cmake>=3.22 and toolkit=cuda-13" autocomplete="off" spellcheck="false";
+        }
+    }
+}

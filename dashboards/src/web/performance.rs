@@ -1,0 +1,179 @@
+//! A project's figures: their steps, one toolkit against another, and its comparisons.
+
+use std::collections::HashMap;
+
+use axum::{extract::Path, response::Response};
+use indexmap::IndexMap;
+use itertools::Itertools;
+use kernelyard_figures::{Quantity, median};
+use kernelyard_matrix::{
+    Axes, Cell, ChangeFinding, Changes, QuestionKind, SeriesChange, Track, Version, axis,
+};
+use kernelyard_proto::v1;
+use maud::{Markup, html};
+
+use super::{
+    charts,
+    frame::{Page, Tab},
+    parts::{self, chip, empty, listing},
+    visit::Visit,
+};
+use crate::{
+    phrases::{count, percent, ref_name},
+    site::run_path,
+};
+
+const FIRST_CHARTS: usize = 4;
+const MOST_CHARTS: usize = 48;
+const MOST_FINDINGS: usize = 10;
+const MOST_ROWS: usize = 100;
+/// A series stands for the median of so many of its last points.
+const LAST_POINTS: usize = 5;
+
+type Steps<'a> = HashMap<&'a str, Vec<&'a SeriesChange>>;
+
+pub(super) async fn show(visit: Visit, Path(project): Path<String>) -> Response {
+    let load = async {
+        let (project, git_ref, r#where) =
+            (Some(project.clone()), visit.git_ref(), visit.all("where"));
+        let request = v1::GetChangesRequest {
+            project,
+            git_ref,
+            r#where,
+            all: true,
+            tracks: true,
+            ..Default::default()
+        };
+        let mut changes: Changes =
+            visit.coordinator.reports().get_changes(request).await?.into_inner().try_into()?;
+        let name = visit.one("figure").unwrap_or_default().to_lowercase();
+        changes.tracks.retain(|it| it.figure.to_lowercase().contains(&name));
+        Ok(changes)
+    };
+    let runs = visit.runs(&project, 200).await.unwrap_or_default();
+    let comparisons =
+        runs.iter().filter(|it| it.question == QuestionKind::Compare).take(5).collect_vec();
+    visit.answer(load.await, |changes| {
+        let steps: Steps = changes.changes.iter().into_group_map_by(|it| it.series.as_str());
+        let axes = changes.tracks.iter().flat_map(|it| it.cell.axes.keys()).map(String::as_str);
+        let across = visit.one("across").unwrap_or(axis::TOOLKIT.to_owned());
+        let body = html! {
+            h1 { "Performance " small { (changes.series) " series over " (count(changes.runs as usize, "run")) @if let Some(name) = &changes.git_ref { " on " (ref_name(name)) } } }
+            form.controls {
+                @if let Some(name) = visit.one("ref") { input type="hidden" name="ref" value=(name); }
+                label { span { "Figure" } input name="figure" value=[visit.one("figure")] placeholder="any"; }
+                (parts::select("Side by side", "across", &across, [axis::TOOLKIT].into_iter().chain(axes).unique().map(|it| (it, it))))
+                (parts::filter(&visit.all("where").join(" and ")))
+                button { "Show" }
+            }
+            @if changes.tracks.is_empty() && changes.series > 0 {
+                .empty { p { "No figure has that in its name." } }
+            } @else if changes.tracks.is_empty() {
+                (empty("Nothing has been measured in these cells. Give kernelyard.toml a [[bench]], and run it:", &visit.command("run")))
+            } @else {
+                @for it in changes.findings.iter().rev().take(MOST_FINDINGS) { (finding(&visit, it, changes)) }
+                h2 { "Series" }
+                (all_series(&changes.tracks, &steps))
+                (side_by_side(&changes.tracks, &across))
+            }
+            h2 { "Base against head" }
+            @if comparisons.is_empty() {
+                (empty("No comparison has been made lately. To set the working tree against a commit:", &visit.command("perf compare --base main")))
+            } @else {
+                (parts::runs(comparisons.iter().copied(), visit.now))
+            }
+        };
+        Page::new("Performance", body).within(&project, Tab::PERFORMANCE)
+    })
+}
+
+fn finding(visit: &Visit, it: &ChangeFinding, changes: &Changes) -> Markup {
+    let own = changes.changes.iter().filter(|change| change.finding == it.run).collect_vec();
+    let worst = own.iter().filter_map(|it| it.outcome).max().filter(|_| it.accepted.is_none());
+    html! { article.trouble.(worst.map(|it| it.to_string()).unwrap_or_default()) {
+        h2 { "A step at " a href=(run_path(&it.run)) { "run " (it.run) } " " small { (own.len()) " series" } }
+        p.reason {
+            "Between runs " (it.last_before) " and " (it.first_after)
+            @if it.causes.is_empty() { ", on the same source, toolchain, driver and node" } @else { ": " (it.causes.iter().join("; ")) }
+        }
+        @for step in own.iter().take(6) {
+            p { @if let Some(pace) = step.outcome { (chip(pace)) " " } strong { (step.change.map(percent).unwrap_or_default()) } " " (step.series) }
+        }
+        @match &it.accepted {
+            Some(reason) => p { strong { "Accepted" } @if !reason.is_empty() { ": " (reason) } },
+            None => details { summary { "Accept it" } pre.command { (visit.command(&format!("perf accept {}", it.run))) } },
+        }
+    } }
+}
+
+/// Those with steps first.
+fn all_series(tracks: &[Track], steps: &Steps) -> Markup {
+    let steps_of = |it: &Track| steps.get(it.series.as_str()).map_or(&[][..], Vec::as_slice);
+    let all =
+        tracks.iter().sorted_by_key(|it| steps_of(it).is_empty()).take(MOST_CHARTS).collect_vec();
+    let (first, rest) = all.split_at(all.len().min(FIRST_CHARTS));
+    let cards = |some: &[&Track]| {
+        html! { .cards.wide { @for track in some {
+            figure.card {
+                figcaption {
+                    strong { (track.figure) } " " @if let Some(better) = track.better { small { (better) " is better" } }
+                    br; (parts::axes(&track.cell)) small { (track.hardware.as_deref().unwrap_or_default()) }
+                }
+                (charts::series(track, steps_of(track)))
+            }
+        } } }
+    };
+    html! {
+        (cards(first))
+        @if !rest.is_empty() { details {
+            summary { (tracks.len() - first.len()) " more" }
+            (cards(rest))
+            @if tracks.len() > MOST_CHARTS { p.quiet { "For the others, name a figure or narrow the cells down." } }
+        } }
+    }
+}
+
+/// Series that differ in nothing but their value on one axis. Unlike hardware is never in one row.
+fn side_by_side(tracks: &[Track], across: &str) -> Markup {
+    let mut rows = IndexMap::<_, HashMap<&str, &Track>>::new();
+    for (track, value) in tracks.iter().filter_map(|it| Some((it, it.cell.axes.get(across)?))) {
+        let others = track.cell.axes.iter().filter(|it| it.0 != across).collect_vec();
+        rows.entry((&track.figure, &track.unit, &track.hardware, others))
+            .or_default()
+            .insert(value, track);
+    }
+    rows.retain(|_, row| row.len() > 1);
+    let columns = rows
+        .values()
+        .flat_map(|it| it.keys().copied())
+        .unique()
+        .sorted_by_key(|it| (Version::split(it), *it))
+        .collect_vec();
+    let level = |it: &Track| median(it.values.iter().rev().take(LAST_POINTS).copied());
+    let body = rows.iter().take(MOST_ROWS).map(|((figure, unit, hardware, others), row)| {
+        let first = columns.iter().find_map(|it| row.get(it)).expect("a row has two");
+        let most = row.values().map(|it| level(it).abs()).fold(f64::MIN_POSITIVE, f64::max);
+        let others: Axes = others.iter().map(|&(axis, value)| (axis.clone(), value.clone())).collect();
+        html! {
+            td.wrap {
+                strong { (figure) } " " @if let Some(better) = first.better { small { (better) " is better" } } br;
+                @if !others.is_empty() { (parts::axes(&Cell::new(others, Axes::new()))) }
+                small { (hardware.as_deref().unwrap_or_default()) }
+            }
+            @for column in &columns { td { @if let Some(track) = row.get(column) {
+                (Quantity(level(track), unit)) " "
+                @if track.series != first.series && level(first) != 0.0 { small { (percent(level(track) / level(first) - 1.0)) } }
+                svg.level viewBox="0 0 1 1" preserveAspectRatio="none" aria-hidden="true" { rect width=(level(track).abs() / most) height="1" {} }
+            } } }
+        }
+    });
+    html! {
+        h2 { "One " (across) " against another" }
+        @if rows.is_empty() {
+            .empty { p { "No figure has been measured with two values of " (across) " on the same hardware. Give that axis another value." } }
+        } @else {
+            (listing("Side by side", &[&["Figure"], &columns[..]].concat(), body))
+            p.quiet { "Each is the median of its last " (LAST_POINTS) " runs. They were not measured in turns, so a small difference may be noise." }
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! All projects; a project's front page; and its runs.
+
+use std::cmp::Reverse;
+
+use axum::{extract::Path, response::Response};
+use itertools::Itertools;
+use kernelyard_matrix::{Breakage, Mark, Marks, Overview, RunState, RunSummary};
+use kernelyard_proto::v1;
+use maud::{Markup, html};
+use tonic::Status;
+
+use super::{
+    frame::{Page, Tab},
+    parts::{self, chip, empty, stamp},
+    visit::Visit,
+};
+use crate::{
+    phrases::{count, ref_name},
+    site::project_path,
+};
+
+const RECENT_RUNS: u32 = 8;
+const RUNS_A_PAGE: u32 = 100;
+const MOST_CAUSES: usize = 50;
+
+impl Visit {
+    /// `how` says what to leave out.
+    pub(super) async fn overview(
+        &self,
+        project: &str,
+        how: v1::GetOverviewRequest,
+    ) -> Result<Overview, Status> {
+        let (project, git_ref, r#where) = (project.to_owned(), self.git_ref(), self.all("where"));
+        let request = v1::GetOverviewRequest { project, git_ref, r#where, ..how };
+        Ok(self.coordinator.reports().get_overview(request).await?.into_inner().try_into()?)
+    }
+
+    pub(super) async fn runs(&self, project: &str, limit: u32) -> Result<Vec<RunSummary>, Status> {
+        let request =
+            v1::ListRunsRequest { project: Some(project.into()), limit: Some(limit), after: None };
+        self.coordinator.list_runs(request).await
+    }
+}
+
+pub(super) async fn all(visit: Visit) -> Response {
+    let load = async {
+        let names = visit.coordinator.reports().list_projects(v1::ListProjectsRequest {}).await?;
+        let mut all = Vec::new();
+        for name in names.into_inner().projects {
+            let how = v1::GetOverviewRequest { tally_only: !visit.is_json, ..Default::default() };
+            all.push(visit.overview(&name, how).await?);
+        }
+        Ok(all)
+    };
+    visit.answer(load.await, |all| {
+        let body = html! {
+            h1 { "Projects" }
+            @if all.is_empty() {
+                (empty("No run has been made yet. Beside a project's kernelyard.toml, start one:", &visit.command("run")))
+            }
+            .cards { @for it in all {
+                a.card href=(project_path(&it.project, "", [])) {
+                    h2 { (it.project) }
+                    p { (headline(it)) }
+                    (bar(&it.tally))
+                    @if let Some(latest) = &it.latest {
+                        p.quiet { @if let Some(name) = &it.git_ref { (ref_name(name)) ", " } (parts::time(latest.at, visit.now)) }
+                    }
+                }
+            } }
+        };
+        Page::new("Projects", body).live(true, 30)
+    })
+}
+
+pub(super) async fn front(visit: Visit, Path(project): Path<String>) -> Response {
+    let runs = visit.runs(&project, RECENT_RUNS).await.unwrap_or_default();
+    visit.answer(visit.overview(&project, Default::default()).await, |it| {
+        let body = html! {
+            .title {
+                h1 { (headline(it)) }
+                @if it.refs.len() > 1 {
+                    form.inline {
+                        (parts::select("Branch or tag", "ref", it.git_ref.as_deref().unwrap_or_default(), it.refs.iter().map(|it| (&it[..], ref_name(it)))))
+                        button { "Show" }
+                    }
+                }
+            }
+            @if let Some(latest) = &it.latest {
+                p.quiet {
+                    "The newest result of each cell" @if let Some(name) = &it.git_ref { " on " strong { (ref_name(name)) } }
+                    ", up to " (stamp(latest, visit.now)) "."
+                }
+                (bar(&it.tally))
+            } @else {
+                (empty("No plan has been run to its end. Gates and bisections do not count here.", &visit.command("run")))
+            }
+            (breakages(&visit, &it.broken))
+            h2 { "Latest runs" }
+            (parts::runs(runs.iter(), visit.now))
+        };
+        let is_busy = runs.iter().any(|it| it.state == RunState::Running);
+        Page::new("Overview", body).within(&project, Tab::OVERVIEW).live(true, if is_busy { 5 } else { 30 })
+    })
+}
+
+pub(super) async fn runs(visit: Visit, Path(project): Path<String>) -> Response {
+    let limit =
+        visit.one("limit").and_then(|it| it.parse().ok()).unwrap_or(RUNS_A_PAGE).min(10_000);
+    visit.answer(visit.runs(&project, limit).await, |runs| {
+        let body = html! {
+            h1 { "Runs" }
+            @if runs.is_empty() {
+                (empty("This project has no run. Beside its kernelyard.toml, start one:", &visit.command("run")))
+            } @else {
+                (parts::runs(runs.iter(), visit.now))
+            }
+            @if runs.len() == limit as usize && limit < 10_000 {
+                p { a href=(project_path(&project, "/runs", [("limit", (limit * 10).to_string())])) { "Older runs too" } }
+            }
+        };
+        Page::new("Runs", body).within(&project, Tab::RUNS).live(limit <= RUNS_A_PAGE, 5)
+    })
+}
+
+fn headline(Overview { tally, .. }: &Overview) -> Markup {
+    let all = count(tally.values().sum::<u32>() as usize, "set-up");
+    let (sign, words) = match tally.iter().next() {
+        None => (Mark::Untested, "No result yet".to_owned()),
+        Some((Mark::Failed, 1)) => (Mark::Failed, format!("1 of {all} is broken")),
+        Some((Mark::Failed, cells)) => (Mark::Failed, format!("{cells} of {all} are broken")),
+        Some((&mark, _)) if mark.works() => (mark, format!("Nothing is broken in {all}")),
+        Some((&mark, _)) => {
+            let open: u32 = tally.iter().filter(|it| !it.0.works()).map(|it| it.1).sum();
+            (mark, format!("No result for {open} of {all}"))
+        }
+    };
+    html! { span.signed.(sign) { (words) } }
+}
+
+/// The share of each mark, and under it the numbers.
+pub(super) fn bar(tally: &Marks) -> Markup {
+    let starts = tally.values().scan(0, |sum, cells| Some(std::mem::replace(sum, *sum + cells)));
+    html! {
+        svg.shares viewBox={ "0 0 " (tally.values().sum::<u32>().max(1)) " 1" } preserveAspectRatio="none" aria-hidden="true" {
+            @for ((mark, cells), start) in tally.iter().zip(starts) { rect.(mark) x=(start) width=(cells) height="1" {} }
+        }
+        p.legend { @for (mark, cells) in tally { span { strong { (cells) } " " (chip(mark)) } " " } }
+    }
+}
+
+/// Those that fail alike and since the same run are told together, the latest first.
+fn breakages(visit: &Visit, broken: &[Breakage]) -> Markup {
+    let alike = broken.iter().into_group_map_by(|Breakage { entry: it, since, .. }| {
+        (it.outcome, it.allow_failure.is_some(), Reverse(since.run), it.cause, it.check, &it.reason)
+    });
+    html! {
+        @for (_, group) in alike.iter().sorted_by_key(|it| it.0).take(MOST_CAUSES) {
+            @let Breakage { entry, since, .. } = group[0];
+            @let last_good = group.iter().filter_map(|it| it.last_good.as_ref()).max_by_key(|it| it.run);
+            article.trouble.(entry.outcome) {
+                h2 {
+                    (chip(entry.outcome)) " " @if let Some(cause) = entry.cause { (cause) } " "
+                    small { @if let Some(check) = entry.check { "in " (check) ", " } (count(group.len(), "cell")) }
+                }
+                @if let Some(reason) = &entry.reason { p.reason { (reason) } }
+                @if let Some(remedy) = &entry.remedy { p { strong { "Remedy: " } (remedy) } }
+                @if let Some(reason) = &entry.allow_failure { p { strong { "Allowed: " } (reason) } }
+                p {
+                    strong { "Since " } (stamp(since, visit.now)) ". "
+                    @if let Some(good) = last_good { "It last worked in " (stamp(good, visit.now)) "." }
+                    @else { "It has never worked here." }
+                }
+                (parts::cells(&group.iter().map(|it| (it.entry.stamp.run, &it.entry.cell)).collect_vec()))
+            }
+        }
+        @if alike.len() > MOST_CAUSES { p { "And " (count(alike.len() - MOST_CAUSES, "other failure")) ", which the table shows." } }
+    }
+}

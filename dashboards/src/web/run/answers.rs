@@ -1,0 +1,133 @@
+//! What a run's question has found: a gate's verdict, a comparison, a blame or a bisection.
+
+use itertools::Itertools;
+use kernelyard_matrix::{
+    Boundary, Conclusions, Contrast, Culprit, Effect, Gating, KernelChange, Run,
+};
+use maud::{Markup, html};
+
+use crate::{
+    phrases::{count, short, tally},
+    site::cell_path,
+    web::{
+        charts,
+        parts::{self, chip, listing},
+        visit::Visit,
+    },
+};
+
+const MOST_ROWS: usize = 200;
+
+pub(super) fn of(visit: &Visit, run: &Run) -> Markup {
+    let Conclusions { gate, comparison, laggards, findings, boundaries, skipped, note, .. } =
+        &run.conclusions;
+    html! { section {
+        @if let Some(gating) = gate { (verdict(run, gating)) }
+        @if let Some(it) = comparison {
+            h2 { "Base against head" @if let Some(commit) = it.base.as_ref().and_then(|it| it.commit.as_ref()) { " " small { "the base is " code { (short(commit)) } } } }
+            (contrasts(run, &it.benchmarks))
+            (kernels(&it.kernels))
+            @for note in &it.notes { p.quiet { (note) } }
+        }
+        @if !laggards.is_empty() { h2 { "GPUs that are slower than their siblings" } (contrasts(run, laggards)) }
+        @for it in findings { (culprit(run, it)) }
+        @for it in boundaries { (boundary(it)) }
+        @if !skipped.is_empty() {
+            details { summary { (skipped.len()) " could not tell" } ul { @for it in skipped { li { (short(&it.value)) ": " (it.reason) } } } }
+        }
+        @if let Some(note) = note { p.lead { (note) } }
+        @if findings.iter().any(|it| !it.confirmed) { pre.command { (visit.command(&format!("blame {}", run.summary.id))) } }
+    } }
+}
+
+fn verdict(run: &Run, gating: &Gating) -> Markup {
+    let word = gating.verdict.map_or("running".to_owned(), |it| it.to_string());
+    let told = gating.cells.iter().filter(|it| it.change != Effect::None || it.reason.is_some());
+    let alike = told.into_group_map_by(|it| (it.change, &it.reason));
+    let removed = gating.cells.iter().flat_map(|it| &it.removed_checks).unique().join(", ");
+    let altered = gating.cells.iter().flat_map(|it| &it.altered_checks).unique().join(", ");
+    html! {
+        article.trouble.(word) {
+            h2 {
+                "The gate: " (chip(&word)) " "
+                small { (tally(gating)) @if let Some(commit) = &gating.base.commit { ", against " code { (short(commit)) } } }
+            }
+            @for note in &gating.notes { p.reason { (note) } }
+            @for ((effect, reason), cells) in alike.iter().sorted_by_key(|it| it.0).take(MOST_ROWS) {
+                p { (chip(effect)) " " (reason.as_deref().unwrap_or_default()) }
+                @if *effect == Effect::Removed { ul.cells { @for it in cells.iter().take(MOST_ROWS) { li { (parts::axes(&it.cell)) } } } }
+                @else { (parts::cells(&cells.iter().map(|it| (run.summary.id, &it.cell)).collect_vec())) }
+            }
+            @if !removed.is_empty() { p { strong { "Removed by the change, and still done: " } (removed) } }
+            @if !altered.is_empty() { p { strong { "Altered by the change: " } (altered) } }
+        }
+        @if gating.regressions.len() + gating.undecided.len() > 0 {
+            h2 { "Figures that are slower or undecided" }
+            (contrasts(run, &[&gating.regressions[..], &gating.undecided[..]].concat()))
+        }
+        (kernels(&gating.kernels))
+    }
+}
+
+fn contrasts(run: &Run, all: &[Contrast]) -> Markup {
+    let place = |it: &Contrast| {
+        let result = run
+            .cells
+            .iter()
+            .find(|result| Some(&result.cell.id) == it.cell.as_ref() && run.cells.len() > 1);
+        html! { @if let Some(it) = result { br; a href=(cell_path(run.summary.id, &it.cell.id)) { (parts::axes(&it.cell)) } } }
+    };
+    let first =
+        all.iter().sorted_by_key(|it| std::cmp::Reverse(it.outcome)).take(MOST_ROWS).collect_vec();
+    html! {
+        @if !all.is_empty() { (charts::intervals(&first, place)) }
+        @if all.len() > MOST_ROWS { p.quiet { "And " (count(all.len() - MOST_ROWS, "other figure")) "." } }
+    }
+}
+
+pub(super) fn kernels(changes: &[KernelChange]) -> Markup {
+    let row = |it: &KernelChange| {
+        let both = |of: fn(&kernelyard_matrix::Kernel) -> String| {
+            it.before.iter().chain([&it.after]).map(of).join(" → ")
+        };
+        html! {
+            td { (chip(if it.worse { "worse" } else { "better" })) }
+            td.wrap { code { (it.after.name) } }
+            td { (it.after.arch) }
+            td { (both(|it| it.registers.to_string())) }
+            td { (both(|it| format!("{} B", it.spill_bytes))) }
+            td { (both(|it| it.occupancy.map_or("–".to_owned(), |it| format!("{:.0}%", it * 100.0)))) }
+        }
+    };
+    html! { @if !changes.is_empty() {
+        h2 { "Kernels that have changed" }
+        (listing("Kernels", &["Change", "Kernel", "For", "Registers", "Spills", "Occupancy"], changes.iter().take(MOST_ROWS).map(row)))
+    } }
+}
+
+fn culprit(run: &Run, it: &Culprit) -> Markup {
+    let terms =
+        it.when.iter().map(|(axis, any)| format!("{axis} is {}", any.join(" or "))).join(" and ");
+    html! { article.trouble.failed {
+        h2 {
+            @if terms.is_empty() { "It fails in every cell" } @else { "It fails when " (terms) } " "
+            small { @if !it.confirmed { "not " } "confirmed" }
+        }
+        p.reason { (it.cause) ": " (it.summary) }
+        p {
+            (count(it.cells as usize, "cell")) ", of which " (it.seen) " seen to fail. "
+            a href=(cell_path(it.example_run.unwrap_or(run.summary.id), &it.example)) { "See one" }
+        }
+    } }
+}
+
+fn boundary(Boundary { before, after, breaks, cause, summary, between }: &Boundary) -> Markup {
+    html! { article.trouble.(if *breaks { "failed" } else { "passed" }) {
+        h2 {
+            @if *breaks { "It breaks" } @else { "It is fixed" }
+            @if between.is_empty() { " at " } @else { " at or before " }
+            code { (short(after)) } " " small { "after " code { (short(before)) } }
+        }
+        p.reason { (cause) ": " (summary) }
+    } }
+}

@@ -1,0 +1,141 @@
+//! A run: how it stands, why cells have failed, and a square for each of them.
+
+mod answers;
+mod since;
+
+use std::collections::HashMap;
+
+use axum::{extract::Path, response::Response};
+use indexmap::IndexMap;
+use itertools::Itertools;
+use kernelyard_matrix::{
+    CellResult, Diagnosis, Effect, Entry, Mark, Marks, QuestionKind, Run, RunState, Square, Trust,
+};
+use kernelyard_verdicts::Pivot;
+use maud::{Markup, html};
+
+pub(super) use self::since::changes;
+use super::{
+    frame::{Page, Tab},
+    parts::{self, chip},
+    project::bar,
+    visit::Visit,
+};
+use crate::{
+    phrases::{count, result, seconds},
+    site::{cell_path, project_path, run_path},
+    table::{grid, has_page},
+};
+
+const MOST_CAUSES: usize = 30;
+
+pub(super) async fn show(visit: Visit, Path(name): Path<String>) -> Response {
+    let run = match visit.is_json {
+        true => visit.coordinator.run_with_kernels(&name).await,
+        false => visit.coordinator.brief_run(&name).await,
+    };
+    visit.answer(run, |run| {
+        let summary = &run.summary;
+        let body = html! {
+            (head(&visit, run))
+            (answers::of(&visit, run))
+            (failures(run))
+            h2 { "Cells" }
+            (squares(run))
+            @if summary.question == QuestionKind::Plan {
+                p.links {
+                    a href=(project_path(&summary.project, "/table", [("run", summary.id.to_string())])) { "Choose rows, columns and filters" }
+                    @if summary.state != RunState::Running { " · " a href={ (run_path(summary.id)) "/changes" } { "What has changed since the last run" } }
+                }
+            }
+        };
+        let title = format!("Run {}: {}", summary.id, result(summary));
+        Page::new(&title, body).within(&summary.project, Tab::RUNS).live(summary.state == RunState::Running, 2)
+    })
+}
+
+fn head(visit: &Visit, Run { summary: run, cells, .. }: &Run) -> Markup {
+    let mut tally = Marks::new();
+    cells.iter().for_each(|it| *tally.entry(it.outcome.into()).or_default() += 1);
+    let ended = cells.iter().filter(|it| it.outcome.is_some()).count();
+    let waits = cells.iter().filter_map(|it| it.activity.as_ref()).filter(|it| it.stranded);
+    html! {
+        h1 { "Run " (run.id) " " (chip(result(run))) }
+        p.facts {
+            @if run.question != QuestionKind::Plan { span { @if run.trust == Trust::Untrusted { "untrusted " } (run.question) } }
+            @if let Some(plan) = &run.plan { span { "plan " (plan) } }
+            @if run.origin.commit.is_some() { span { (parts::origin(run)) } }
+            span { (parts::time(run.submitted_at, visit.now)) }
+            span role="status" {
+                @match run.ended_at {
+                    Some(end) => { "took " (seconds(end.duration_since(run.submitted_at).as_secs_f64())) }
+                    None => { (ended) " of " (count(cells.len(), "cell")) " ended" }
+                }
+            }
+        }
+        // Elsewhere a cell that has passed may be the bad news, or no news.
+        @if matches!(run.question, QuestionKind::Plan | QuestionKind::Gate) { (bar(&tally)) }
+        div { @for text in waits.map(|it| &it.text).unique().take(5) { p.alert { (text) ". " a href="/fleet" { "See the fleet" } } } }
+    }
+}
+
+fn failures(run: &Run) -> Markup {
+    let mut alike = IndexMap::<_, Vec<&CellResult>>::new();
+    let unsound = run.cells.iter().filter(|it| it.outcome.is_some() && it.reason.is_some());
+    for it in unsound.sorted_by_key(|it| Mark::from(it.outcome)) {
+        let why = it.diagnosis.as_ref().map(|it| (it.cause, &it.summary)).ok_or(&it.reason);
+        alike.entry((it.outcome, why, &it.allow_failure)).or_default().push(it);
+    }
+    html! { section {
+        @if !alike.is_empty() { h2 { "Why cells did not pass" } }
+        @for group in alike.values().take(MOST_CAUSES) {
+            @let (first, mark) = (group[0], Mark::from(group[0].outcome));
+            article.trouble.(mark) {
+                h3 {
+                    (chip(mark)) " " @if let Some(it) = &first.diagnosis { (it.cause) } " "
+                    small { @if let Some(check) = first.failure() { "in " (check.title()) ", " } (count(group.len(), "cell")) }
+                }
+                @match &first.diagnosis {
+                    Some(it) => (diagnosis(it)),
+                    None => p.reason { (first.reason.as_deref().unwrap_or_default()) },
+                }
+                @if let Some(reason) = &first.allow_failure { p { strong { "Allowed: " } (reason) } }
+                (parts::cells(&group.iter().map(|it| (run.summary.id, &it.cell)).collect_vec()))
+            }
+        }
+        @if alike.len() > MOST_CAUSES { p { "And " (count(alike.len() - MOST_CAUSES, "other reason")) ", behind the squares below." } }
+    } }
+}
+
+pub(super) fn diagnosis(it: &Diagnosis) -> Markup {
+    html! {
+        p.reason { (it.summary) }
+        @if it.evidence.iter().any(|line| *line != it.summary) { pre.evidence { (it.evidence.join("\n")) } }
+        @if let Some(remedy) = &it.remedy { p { strong { "Remedy: " } (remedy) } }
+    }
+}
+
+fn squares(run: &Run) -> Markup {
+    let results: HashMap<_, _> = run.cells.iter().map(|it| (&it.cell.id, it)).collect();
+    let gated =
+        run.conclusions.gate.iter().flat_map(|it| &it.cells).filter(|it| it.change != Effect::None);
+    let effects: HashMap<_, _> = gated.map(|it| (&it.cell.id, it.change)).collect();
+    let square = |_: [&[String]; 2], square: Option<&Square>| {
+        let Some(Square { example, .. }) = square else { return html! {} };
+        let result = results.get(&example.cell.id).filter(|_| has_page(example));
+        let state = result.map_or(Mark::Excluded.to_string(), |it| parts::state(it));
+        let doing = result.and_then(|it| it.activity.as_ref());
+        html! {
+            a.square.(state) href=[result.map(|it| cell_path(run.summary.id, &it.cell.id))] title=[example.reason.as_ref().or(doing.map(|it| &it.text))] {
+                (chip(&state))
+                @if let Some(cause) = example.cause { small { (cause) } }
+                @if let Some(effect) = effects.get(&example.cell.id) { small { (effect) } }
+                @if let Some(doing) = doing.filter(|it| !it.waiting && it.text != state) { small { (doing.text) } }
+            }
+        }
+    };
+    match Pivot::default().table(&Entry::all_of(run).collect_vec()) {
+        Ok(table) => grid(&table, square),
+        Err(why) => html! { p.alert { (why) } },
+    }
+}

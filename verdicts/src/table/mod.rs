@@ -1,0 +1,95 @@
+//! From the results of many runs to a compatibility table.
+
+mod layout;
+mod nearest;
+mod ranges;
+mod standing;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, HashMap},
+};
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+use kernelyard_matrix::{BadValue, Cell, Entry, Mark, Selector, Square, Table};
+
+use self::layout::Layout;
+pub use self::standing::{Reach, standing};
+
+/// Two wide axes against each other would take more memory than all the results.
+const MOST_SQUARES: usize = 1_000_000;
+
+/// What a table is to show. A side that is empty is chosen from the axes that vary.
+#[derive(Clone, Debug, Default)]
+pub struct Pivot {
+    pub rows: Vec<String>,
+    pub columns: Vec<String>,
+    pub only: Selector,
+}
+
+impl Pivot {
+    /// The newest of `entries` come first.
+    pub fn table(self, entries: &[Entry]) -> Result<Table, BadValue> {
+        let Self { rows, columns, only } = self;
+        if let Some(axis) = rows.iter().chain(&columns).duplicates().next() {
+            return Err(BadValue::new(
+                format!("`{axis}` is chosen twice"),
+                "an axis goes either down or across",
+            ));
+        }
+        let sides = rows.iter().chain(&columns).map(|axis| Selector::exactly(axis, ""));
+        let named = sides.fold(only.clone(), |all, side| all.and(&side));
+        named.check_axes(entries.iter().map(|it| &it.cell))?;
+
+        // The widest run knows best in which order the file has its values.
+        let widths = entries.iter().counts_by(|it| it.stamp.run);
+        let widest_first = entries.iter().sorted_by_key(|it| Reverse(widths[&it.stamp.run]));
+        let cells = widest_first.map(|it| &it.cell).unique_by(|it| &it.id).collect_vec();
+        let ranks: HashMap<_, _> = cells.iter().map(|it| &it.id).zip(0..).collect();
+        let mut chosen = standing(entries, &only);
+        chosen.sort_by_cached_key(|it| ranks[&it.cell.id]);
+
+        let layout = Layout::new(rows, columns, &chosen);
+        if layout.size() > MOST_SQUARES {
+            let help = "choose fewer axes, or narrow it down";
+            return Err(BadValue::new("the table would have over a million squares", help));
+        }
+        let mut places = BTreeMap::<_, Vec<_>>::new();
+        for (place, entry) in chosen.iter().filter_map(|it| Some((layout.place(&it.cell)?, it))) {
+            places.entry(place).or_default().push(entry);
+        }
+        let span = chosen.iter().map(|it| &it.stamp).minmax_by_key(|it| it.run).into_option();
+        let is_untried = chosen.iter().all(|it| it.outcome == Mark::Excluded);
+        let mut table = Table {
+            squares: places.iter().map(|(&place, entries)| square(place, entries)).collect(),
+            nearest: if is_untried { nearest::to(&only, entries) } else { Vec::new() },
+            axes: choices(&cells),
+            span: span.into_iter().flat_map(<[_; 2]>::from).dedup().cloned().collect(),
+            ..layout.into_table()
+        };
+        table.ranges = ranges::of(&table, &places);
+        Ok(table)
+    }
+}
+
+fn square((row, column): (u32, u32), entries: &[&Entry]) -> Square {
+    // Excluded cells speak for a square only if it has no others.
+    let telling = entries.iter().max_set_by_key(|it| it.outcome != Mark::Excluded);
+    let mut tally = BTreeMap::new();
+    telling.iter().for_each(|it| *tally.entry(it.outcome).or_default() += 1);
+    let example = telling.iter().min_by_key(|it| (it.outcome, it.check, it.stamp.run));
+    let example = Entry::clone(example.expect("a square has a cell"));
+    let outcome = if tally.len() > 1 { Mark::Mixed } else { example.outcome };
+    Square { row, column, outcome, tally, example }
+}
+
+fn choices(cells: &[&Cell]) -> IndexMap<String, Vec<String>> {
+    let values = |axis: &String| {
+        let having = cells.iter().copied().filter(|it| it.value(axis).is_some()).collect_vec();
+        (axis.clone(), layout::in_order(axis, &having).into_iter().map(str::to_owned).collect())
+    };
+    cells.iter().flat_map(|it| it.axes.keys()).unique().map(values).collect()
+}
