@@ -23,6 +23,7 @@ mod shell;
 mod shipping;
 mod source;
 mod steps;
+mod tenure;
 mod transfer;
 mod workbench;
 mod workspace;

@@ -15,7 +15,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{Agent, Error, Folders, Options, attempt, workspace::Tree};
+use crate::{Agent, Error, Folders, Options, attempt, tenure::Tenure, workspace::Tree};
 
 pub struct Link {
     agent: Arc<Agent>,
@@ -26,6 +26,9 @@ pub struct Link {
     trees: HashMap<AttemptId, Arc<Tree>>,
     /// Until the coordinator has heard of them.
     dead_agents: Vec<String>,
+    /// Of the last orders.
+    revision: i64,
+    tenure: Tenure,
 }
 
 impl Link {
@@ -35,6 +38,7 @@ impl Link {
         folders: &Folders,
         options: Options,
     ) -> Result<Self, Error> {
+        let tenure = Tenure::new(&options);
         let agent = Agent::new(coordinator, folders, options).await?;
         for (vendor, why) in &agent.inventory.absences {
             tracing::info!("no {} GPU: {why}", vendor.title());
@@ -46,6 +50,8 @@ impl Link {
             running: HashMap::new(),
             started: HashSet::new(),
             trees: HashMap::new(),
+            revision: 0,
+            tenure,
         })
     }
 
@@ -64,6 +70,12 @@ impl Link {
         // Each trouble is told once in an outage.
         let (mut has_connected, mut troubles) = (false, HashSet::new());
         loop {
+            // A tree waits for its tests, unless nobody is there to order them.
+            let is_busy = !self.running.is_empty() || !self.trees.is_empty() && troubles.is_empty();
+            if let Some(why) = self.tenure.end(is_busy) {
+                tracing::info!("leaving, as {why}");
+                return Ok(());
+            }
             let (mut client, request) = (self.agent.coordinator.link(), self.report());
             let locked =
                 request.node.iter().flat_map(|node| node.locked_gpus.clone()).collect_vec();
@@ -84,6 +96,7 @@ impl Link {
                 }
                 answer = call => answer,
                 () = self.agent.inventory.change_from(&locked) => continue,
+                () = self.tenure.next_change() => continue,
             };
             match answer {
                 Ok(orders) => {
@@ -109,10 +122,13 @@ impl Link {
         v1::SyncRequest {
             protocol: PROTOCOL,
             agent: self.agent.id.clone(),
-            node: Some(self.agent.report().into()),
+            node: Some(
+                Node { is_retiring: self.tenure.is_retiring(), ..self.agent.report() }.into(),
+            ),
             running: encode_all(self.running.keys().copied()),
             trees: encode_all(self.trees.keys().copied()),
             dead: self.dead_agents.clone(),
+            revision: self.revision,
         }
     }
 
@@ -120,7 +136,9 @@ impl Link {
         self.dead_agents.clear();
         let assignments: Vec<Assignment> = decode_all(orders.assignments)?;
         let needed_trees: Vec<AttemptId> = decode_all(orders.trees)?;
-        let wanted: HashSet<_> = assignments.iter().map(|assignment| assignment.attempt).collect();
+        let kept: Vec<AttemptId> = decode_all(orders.running)?;
+        let wanted: HashSet<_> = assignments.iter().map(|it| it.attempt).chain(kept).collect();
+        self.revision = orders.revision;
 
         // Dropping an attempt ends its processes.
         self.running

@@ -31,6 +31,12 @@ pub struct Options {
     /// How long a GPU has to pass its probe [default: 20s]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub probe_timeout: Option<Duration>,
+    /// Leave after so long without a job
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub leave_idle: Option<Duration>,
+    /// Take no new job after so long, and leave once the last has ended
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub retire_after: Option<Duration>,
 }
 
 fn label(text: &str) -> Result<String, &'static str> {

@@ -5,7 +5,7 @@
 use std::{sync::Arc, time::Duration};
 
 use kernelyard_matrix::{Activity, CheckResult, Facts, Sickness};
-use kernelyard_proto::{Connection, describe, encode_all, persist, v1};
+use kernelyard_proto::{Connection, SHORT_LOG_BYTES, describe, encode_all, persist, v1};
 use kernelyard_toolchains::Progress;
 use tokio::sync::{mpsc, watch};
 use tonic::Code;
@@ -65,6 +65,7 @@ impl Outbox {
             checks: encode_all(checks),
             facts: Some(facts.clone().into()),
             disk_full,
+            short_logs: Default::default(),
         }));
     }
 
@@ -94,7 +95,15 @@ impl Outbox {
 }
 
 async fn send_messages(coordinator: &Connection, mut queue: mpsc::UnboundedReceiver<Message>) {
-    while let Some(message) = queue.recv().await {
+    let mut next = None;
+    while let Some(mut message) = if next.is_some() { next.take() } else { queue.recv().await } {
+        next = queue.try_recv().ok();
+        if let (Message::Log(log), Some(Message::Results(results))) = (&message, &mut next)
+            && let Some(text) = as_short(log, results)
+        {
+            results.short_logs.insert(log.step, text);
+            message = next.take().unwrap_or(message);
+        }
         let send = || async {
             match &message {
                 Message::Log(request) => {
@@ -121,17 +130,25 @@ async fn send_messages(coordinator: &Connection, mut queue: mpsc::UnboundedRecei
     }
 }
 
+/// A log's first piece is all of it, if its check's result comes next. One call then does for both.
+fn as_short(log: &v1::AppendLogRequest, results: &v1::DeliverRequest) -> Option<String> {
+    let is_whole = log.offset == 0 && log.step == results.first_step && !results.checks.is_empty();
+    let is_short = is_whole && log.data.len() <= SHORT_LOG_BYTES && !log.data.contains(&0);
+    is_short.then(|| String::from_utf8(log.data.to_vec()).ok()).flatten()
+}
+
 async fn send_activity(
     coordinator: &Connection,
     ticket: v1::Ticket,
     mut activities: watch::Receiver<Activity>,
 ) -> std::convert::Infallible {
     while activities.changed().await.is_ok() {
+        // Before the call, so that what passes quickly is never told.
+        tokio::time::sleep(Duration::from_millis(100)).await;
         let activity = Some(activities.borrow_and_update().clone().into());
         let request = v1::ReportActivityRequest { ticket: Some(ticket.clone()), activity };
         // It is only for show, and newer news will follow.
         let _ = coordinator.link().report_activity(request).await;
-        tokio::time::sleep(Duration::from_millis(100)).await;
     }
     std::future::pending().await
 }

@@ -2,7 +2,9 @@
 
 use std::{io::IsTerminal, process::ExitCode, time::Duration};
 
-use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+use rustix::process::{
+    DumpableBehavior, Resource, Rlimit, getrlimit, set_dumpable_behavior, setrlimit,
+};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
@@ -51,6 +53,13 @@ impl Logging {
 /// Keeps other processes of the same user, such as jobs, from reading this one's token in /proc.
 pub(crate) fn hide_environment() {
     set_dumpable_behavior(DumpableBehavior::NotDumpable).expect("any process may do that");
+}
+
+/// Each connection takes a file, and the usual limit is 1,024 of them.
+pub fn allow_many_files() {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Nofile);
+    // With too few, it is the connections that will complain.
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 /// Takes over Ctrl-C and its like, so that there is time to end every child process.

@@ -9,7 +9,8 @@ use std::{
     time::Duration,
 };
 
-use kernelyard_matrix::is_secret_name;
+use kernelyard_coordinator::{Pool, Storage};
+use kernelyard_matrix::{is_secret_name, time_with_unit};
 use kernelyard_triggers::web_address;
 use serde::{Deserialize, Deserializer, de::Error};
 use url::Url;
@@ -29,21 +30,23 @@ const SECRET_PREFIX: &str = "KERNELYARD_SECRET_";
 pub(crate) struct Config {
     #[serde(deserialize_with = "address")]
     pub listen: Option<SocketAddr>,
-    pub database: Option<String>,
+    database: Option<String>,
+    objects: Option<String>,
     pub tls_cert: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
     pub plaintext: bool,
     pub public: Option<bool>,
-    #[serde(deserialize_with = "time")]
+    #[serde(deserialize_with = "time_with_unit")]
     pub patience: Option<Duration>,
-    #[serde(deserialize_with = "time")]
+    #[serde(deserialize_with = "time_with_unit")]
     pub lease: Option<Duration>,
-    #[serde(deserialize_with = "time")]
+    #[serde(deserialize_with = "time_with_unit")]
     pub keep: Option<Duration>,
     /// Where people reach it, for links.
     #[serde(deserialize_with = "web_address")]
     pub url: Option<Url>,
     pub projects: BTreeMap<String, kernelyard_triggers::Settings>,
+    pub pools: BTreeMap<String, Pool>,
     secrets: BTreeMap<String, toml::Value>,
 }
 
@@ -52,16 +55,15 @@ fn address<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SocketAddr>, D::
     SocketAddr::deserialize(from).map(Some).map_err(advice)
 }
 
-fn time<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
-    let time = String::deserialize(from).ok().and_then(|it| humantime::parse_duration(&it).ok());
-    time.map(Some)
-        .ok_or_else(|| D::Error::custom("give a time with a unit and quotes, as in \"90s\""))
-}
-
 impl Config {
-    pub(crate) fn of_state(State { config, database }: State) -> Result<Self, Failure> {
+    pub(crate) fn of_state(State { config, database, objects }: State) -> Result<Self, Failure> {
         let file = config.as_deref().map(Self::read).transpose()?.unwrap_or_default();
-        Ok(Self { database: database.filter(|url| !url.is_empty()).or(file.database), ..file })
+        let [database, objects] = [database, objects].map(|url| url.filter(|url| !url.is_empty()));
+        Ok(Self { database: database.or(file.database), objects: objects.or(file.objects), ..file })
+    }
+
+    pub(crate) fn storage(&self) -> Storage {
+        Storage { database: self.database.clone(), objects: self.objects.clone() }
     }
 
     pub(crate) fn of_serve(flags: Serve) -> Result<Self, Failure> {
@@ -107,9 +109,13 @@ impl Config {
             let file = folder.join(file.strip_prefix("//").unwrap_or(file));
             config.database = Some(format!("sqlite:{}", file.display()));
         }
+        for (name, pool) in &mut config.pools {
+            pool.complete(name, folder, config.url.as_ref().map(Url::as_str)).map_err(bad)?;
+        }
         let keys = [
             "listen",
             "database",
+            "objects",
             "tls_cert",
             "tls_key",
             "plaintext",

@@ -89,11 +89,7 @@ impl From<tonic::Status> for Failure {
 
 impl From<kernelyard_coordinator::Error> for Failure {
     fn from(error: kernelyard_coordinator::Error) -> Self {
-        use kernelyard_coordinator::Error::{DatabaseUrl, HomeInUse, Tls};
-        match error {
-            DatabaseUrl | HomeInUse(_) | Tls { .. } => Self::bad_input(error),
-            _ => Self::trouble(error),
-        }
+        if error.is_operators() { Self::bad_input(error) } else { Self::trouble(error) }
     }
 }
 

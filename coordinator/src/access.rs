@@ -1,6 +1,6 @@
 //! Who may call what. Every request from the network passes here.
 
-use std::{borrow::Cow, net::IpAddr, sync::Arc};
+use std::{borrow::Cow, net::IpAddr, sync::Arc, time::Duration};
 
 use axum::{
     extract::{Request, State},
@@ -8,12 +8,13 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Redirect, Response},
 };
+use jiff::Timestamp;
 use kernelyard_matrix::{Role, Token};
 use kernelyard_proto::{SIGN_IN_PATH, TOKEN_COOKIE};
 use kernelyard_sources::Digest;
 use tonic::{Code, Status};
 
-use crate::{Error, Services, store::Store};
+use crate::{Services, store::Tx};
 
 const PREFIX: &str = "ky_";
 /// Of a token's hex digits, these first ones are its id. The other 48 are its secret.
@@ -90,16 +91,18 @@ impl Caller {
     }
 
     /// For a stream, which may outlast its token.
-    pub(crate) async fn confirm(&self, store: &Store) -> Result<(), Status> {
+    pub(crate) async fn confirm(&self, services: &Services) -> Result<(), Status> {
         match &self.0 {
-            Some((_, hash)) => Self::with_hash(store, hash.clone()).await.map(drop),
+            Some((_, hash)) => Self::with_hash(services, hash.clone()).await.map(drop),
             None => Ok(()),
         }
     }
 
-    async fn with_hash(store: &Store, hash: Digest) -> Result<Self, Status> {
-        let token = store.read().await?.token_with_hash(hash.as_str()).await;
-        match token.map_err(Error::from)? {
+    async fn with_hash(services: &Services, hash: Digest) -> Result<Self, Status> {
+        match services.shared.passes.token(&services.store, &hash).await? {
+            Some(token) if token.expires_at.is_some_and(|end| end < Timestamp::now()) => {
+                Err(Status::unauthenticated(format!("the token {} has expired", token.id)))
+            }
             Some(token) if token.revoked_at.is_none() => Ok(Self(Some((token, hash)))),
             Some(token) => {
                 Err(Status::unauthenticated(format!("the token {} has been revoked", token.id)))
@@ -109,17 +112,27 @@ impl Caller {
     }
 }
 
-pub(crate) fn new_token() -> String {
+/// Stores a new token, and returns it.
+pub(crate) async fn issue(
+    tx: &mut Tx,
+    role: Role,
+    name: Option<String>,
+    life: Option<Duration>,
+) -> sqlx::Result<String> {
     let mut bytes = [0; ID_DIGITS / 2 + 24];
     getrandom::fill(&mut bytes).expect("the OS has random numbers");
-    format!("{PREFIX}{}", hex::encode(bytes))
+    let (token, created_at) = (format!("{PREFIX}{}", hex::encode(bytes)), tx.now().await?);
+    let (id, expires_at) = (id_of(&token).to_owned(), life.map(|life| created_at + life));
+    let record = Token { id, role, name, created_at, expires_at, revoked_at: None };
+    tx.insert_token(&record, hash_of(&token).as_str()).await?;
+    Ok(token)
 }
 
 pub(crate) fn id_of(token: &str) -> &str {
     token.get(..PREFIX.len() + ID_DIGITS).unwrap_or(token)
 }
 
-pub(crate) fn hash_of(token: &str) -> Digest {
+fn hash_of(token: &str) -> Digest {
     Digest::of(token.as_bytes())
 }
 
@@ -134,7 +147,7 @@ pub(crate) async fn guard(
         Reading::WithToken => false,
     };
     let token = token_of(&request);
-    match admit(&services.store, is_open, request.uri().path(), token.as_deref()).await {
+    match admit(&services, is_open, request.uri().path(), token.as_deref()).await {
         Ok(caller) => {
             request.extensions_mut().insert(caller);
             next.run(request).await
@@ -193,7 +206,7 @@ fn to_sign_in(request: &Request, was_refused: bool) -> Response {
 
 /// A token that is shown must be good, even where none is needed: its holder would want to know.
 async fn admit(
-    store: &Store,
+    services: &Services,
     is_open: bool,
     path: &str,
     token: Option<&str>,
@@ -205,7 +218,7 @@ async fn admit(
         Demand::AnyOf(roles) => roles,
     };
     let caller = match token {
-        Some(token) => Caller::with_hash(store, hash_of(token)).await?,
+        Some(token) => Caller::with_hash(services, hash_of(token)).await?,
         None => Caller::default(),
     };
     match (&caller.0, roles.first()) {

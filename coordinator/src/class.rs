@@ -49,6 +49,10 @@ impl Class {
         class
     }
 
+    pub(crate) fn is_on_device(&self) -> bool {
+        self.kind == JobKind::Device
+    }
+
     /// Of a device job: the class that it would have if it could run anywhere.
     pub(crate) fn unbound(&self) -> Self {
         Self { holder: None, ..self.clone() }

@@ -5,44 +5,53 @@
 mod access;
 mod activities;
 mod api;
+mod backup;
 mod class;
+mod installation;
+mod launchers;
 mod ledger;
 mod metrics;
 mod objects;
 mod owner;
+mod passes;
 mod retention;
 mod roster;
 mod scheduler;
 mod server;
 mod store;
 mod submission;
+mod switchboard;
 mod tls;
 
 use std::{
     collections::BTreeMap,
     io,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Weak},
     time::Duration,
 };
 
+use futures::future::{join, join_all};
 use kernelyard_toolchains::Cache;
-use sqlx::AnyConnection;
+use tokio::sync::RwLockReadGuard;
 use tonic::service::Routes;
 
 pub use access::Reading;
+pub use backup::{Totals, back_up, restore};
+pub use launchers::Pool;
 pub use ledger::{Ledger, Shelf};
 pub use server::InProcess;
 pub use tls::Identity;
 
 use crate::{
     activities::Activities,
+    launchers::Launcher,
     metrics::Metrics,
     objects::Objects,
     owner::Owner,
-    roster::Roster,
-    scheduler::{Decider, Scheduler},
-    store::{Store, Tx},
+    roster::{Offer, Roster},
+    scheduler::{Decider, Scheduler, Shared},
+    store::Store,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -51,8 +60,25 @@ pub enum Error {
     Io { path: PathBuf, cause: io::Error },
     #[error("the database failed: {}", store::describe(.0))]
     Database(#[from] sqlx::Error),
-    #[error("another `kernelyard serve` is using the database")]
-    DatabaseInUse,
+    #[error("the database is not empty (it has rows in `{0}`); restore into a new one")]
+    DatabaseInUse(&'static str),
+    #[error(
+        "there is nothing to back up; give the --config, or the KERNELYARD_HOME, that `serve` has"
+    )]
+    NothingStored,
+    #[error("cannot use {} as a backup: {why}", path.display())]
+    BadBackup { path: PathBuf, why: String },
+    #[error("in [pools.{pool}.kubernetes]: {why}")]
+    BadPool { pool: String, why: String },
+    #[error("the objects are no URL; write s3://BUCKET or s3://BUCKET/PREFIX")]
+    ObjectsUrl,
+    #[error(
+        "this database's sources and logs are not in {0}; give every coordinator the same --objects, \
+         and move them with `kernelyard backup` and `restore`"
+    )]
+    OtherObjects(String),
+    #[error("{0} belongs to another database; give this one a bucket or a prefix of its own")]
+    ObjectsInUse(String),
     #[error("the database is no URL; write postgres://USER@HOST/NAME, or sqlite:PATH")]
     DatabaseUrl,
     #[error("cannot open the database {place}: {cause}")]
@@ -74,6 +100,19 @@ impl Error {
         |cause| Self::Io { path: path.into(), cause }
     }
 
+    /// Whether it takes other arguments or settings to mend it.
+    pub fn is_operators(&self) -> bool {
+        !matches!(
+            self,
+            Self::Io { .. }
+                | Self::Database(_)
+                | Self::Unopenable { .. }
+                | Self::Objects(_)
+                | Self::Overtaken
+                | Self::Stopped(_)
+        )
+    }
+
     /// Whether the database was reached, and said no.
     fn is_refusal(&self) -> bool {
         matches!(self, Self::Database(sqlx::Error::Database(_)))
@@ -87,10 +126,25 @@ impl From<Error> for tonic::Status {
     }
 }
 
+/// Where all is kept, as URLs. What has none is in the home.
+#[derive(Clone, Default)]
+pub struct Storage {
+    pub database: Option<String>,
+    pub objects: Option<String>,
+}
+
+impl Storage {
+    async fn open(&self, home: &Path, schema: i64) -> Result<(Store, Objects), Error> {
+        let objects = Objects::open(home, self.objects.as_deref())?;
+        Ok((Store::open(home, self.database.as_deref(), schema).await?, objects))
+    }
+}
+
 #[derive(Clone, Default)]
 pub struct Settings {
-    /// SQLite in the home, if absent.
-    pub database: Option<String>,
+    pub storage: Storage,
+    /// Only a fleet has any.
+    pub pools: BTreeMap<String, Pool>,
     pub secrets: BTreeMap<String, String>,
     /// Set if its runs outlive the process. Otherwise they are cancelled if it dies.
     pub fleet: Option<Timing>,
@@ -126,21 +180,27 @@ struct Services {
     activities: Activities,
     metrics: Metrics,
     scheduler: Scheduler,
-    _claim: Option<Mutex<AnyConnection>>,
+    shared: Shared,
+    launchers: Vec<Launcher>,
 }
 
 impl Coordinator {
     /// Opens the state in `home`, or creates it, and takes up where the last coordinator stopped.
     pub async fn start(home: &Path, cache: Cache, settings: Settings) -> Result<Self, Error> {
-        let Settings { database, secrets, fleet, keep } = settings;
+        let Settings { storage, pools, secrets, fleet, keep } = settings;
         let owner = if fleet.is_some() { Owner::fleet(home) } else { Owner::local(home) }?;
         let (timing, metrics) = (fleet.unwrap_or(Timing::LOCAL), Metrics::new());
-        let store = Store::open(home, database.as_deref()).await?;
-        let _claim = if fleet.is_some() { Some(store.claim_fleet().await?) } else { None };
-        let objects = Objects::open(&home.join("objects"))?;
-        let decider = Decider::new(owner.clone(), timing, metrics.clone());
+        let (store, objects) = storage.open(home, Store::newest_schema()).await?;
+        let offers: Vec<_> = pools.into_iter().map(|(name, pool)| Offer::new(name, pool)).collect();
+        let mut launchers = Vec::new();
+        if fleet.is_some() {
+            let id = installation::join(&store, &objects).await?;
+            launchers =
+                offers.iter().map(|it| Launcher::new(&id, it.clone())).collect::<Result<_, _>>()?;
+        }
+        let decider = Decider::new(owner.clone(), timing, offers, metrics.clone());
+        let (shared, activities) = (decider.shared.clone(), Activities::default());
         let scheduler = Scheduler::start(store.clone(), decider).await?;
-        let activities = Activities::default();
         let services = Arc::new(Services {
             owner,
             timing,
@@ -151,7 +211,8 @@ impl Coordinator {
             activities,
             metrics,
             scheduler,
-            _claim,
+            shared,
+            launchers,
         });
         if fleet.is_some() {
             services.objects.clear_unfinished_trees();
@@ -163,6 +224,22 @@ impl Coordinator {
         Ok(Self(services))
     }
 
+    /// Whenever this one leads the fleet's coordinators, it launches agents and does `work`, which
+    /// must be fit to be dropped at any point. It never ends.
+    pub async fn lead<F: Future>(&self, work: impl Fn() -> F) {
+        let launch = async || {
+            if let Err(error) = launchers::disown(&self.0).await {
+                tracing::warn!("{error}");
+            }
+            join(
+                join_all(self.0.launchers.iter().map(|it| it.run(&self.0))),
+                std::future::pending::<()>(),
+            )
+            .await
+        };
+        installation::lead(&self.0.store, || join(launch(), work())).await;
+    }
+
     /// Its services, which trust whatever lets a call through to them.
     pub fn routes(&self) -> Routes {
         api::routes(self.0.clone())
@@ -170,7 +247,7 @@ impl Coordinator {
 
     pub async fn wait_for_agent(&self) -> Result<(), Error> {
         let mut decisions = self.0.scheduler.decisions();
-        while self.0.roster().await?.connected().next().is_none() {
+        while self.0.roster().await.connected().next().is_none() {
             decisions.next().await;
         }
         Ok(())
@@ -178,13 +255,9 @@ impl Coordinator {
 }
 
 impl Services {
-    async fn roster(&self) -> Result<Roster, Error> {
-        Ok(self.roster_in(&mut self.store.read().await?, self.owner.name()).await?)
-    }
-
-    async fn roster_in(&self, tx: &mut Tx, owner: &str) -> sqlx::Result<Roster> {
-        let now = tx.now().await?;
-        tx.roster(owner, self.timing, now).await
+    /// As the last batch has left it. The next waits for as long as it is held.
+    async fn roster(&self) -> RwLockReadGuard<'_, Roster> {
+        self.shared.roster.read().await
     }
 }
 

@@ -14,6 +14,7 @@ pub(crate) struct Metrics {
     pub jobs_ended: IntCounterVec,
     pub setbacks: IntCounterVec,
     pub refusals: IntCounterVec,
+    pub launches_ended: IntCounterVec,
     pub wait_seconds: HistogramVec,
     pub batch_seconds: Histogram,
 }
@@ -30,11 +31,13 @@ impl Metrics {
         };
         let wait = times("queue_wait_seconds", "How long jobs were queued.", 0.1);
         let batch = times("batch_seconds", "How long the scheduler's transactions took.", 0.001);
+        let launches = options("launches_ended_total", "Launches of agents that have ended.");
         Self {
             runs_ended: counter("runs_ended_total", "Runs that have ended.", "verdict"),
             jobs_ended: counter("jobs_ended_total", "Jobs that have ended.", "kind"),
             setbacks: counter("retries_total", "Attempts that were made again.", "setback"),
             refusals: counter("refused_calls_total", "Calls that were not let in.", "code"),
+            launches_ended: register(&registry, IntCounterVec::new(launches, &["pool", "state"])),
             wait_seconds: register(&registry, HistogramVec::new(wait, &["kind"])),
             batch_seconds: register(&registry, Histogram::with_opts(batch)),
             registry,

@@ -44,7 +44,7 @@ impl Services {
                 pruned.bytes += self.objects.remove_log(&log).await?;
             }
             let mut tx = self.store.write().await?;
-            tx.mark_pruned(run).await?;
+            pruned.bytes += tx.mark_pruned(run).await?;
             tx.commit().await?;
             pruned.runs += 1;
         }

@@ -1,21 +1,30 @@
 //! From a request to a plan: pinning against the catalogue and the fleet, and looking ahead.
 
-use std::time::Duration;
+use std::{
+    collections::{HashMap, HashSet},
+    hash::BuildHasher,
+    time::Duration,
+};
 
 use itertools::Itertools;
 use kernelyard_matrix::{
     Backend, Catalogue, Choice, Explanation, JobKind, MatrixFile, Node, PinnedFile, Plan,
-    PlannedCell, Rule, Selector, Supply,
+    PlannedCell, Rule, Selector, Supply, Trust, fingerprint,
 };
 use kernelyard_proto::v1;
 use kernelyard_toolchains::{Cache, CachedCatalogue, Recipe};
 use tokio::time::timeout;
 use tonic::Status;
 
-use crate::{class::Class, roster::Roster};
+use crate::{
+    Services,
+    class::Class,
+    roster::{Offer, Roster},
+};
 
 /// How long to wait for conda-forge's index before making do without.
 const INDEX_LIMIT: Duration = Duration::from_secs(120);
+const SAMPLE: usize = 64;
 
 /// A request that has been read, with the versions and the nodes of this moment.
 pub(crate) struct Pinned {
@@ -29,8 +38,8 @@ pub(crate) struct Pinned {
 /// A question that `seeks_versions` beyond the file's own always needs the catalogue.
 pub(crate) async fn pin(
     request: v1::PlanRequest,
-    roster: &Roster,
-    cache: &Cache,
+    services: &Services,
+    trust: Trust,
     seeks_versions: bool,
 ) -> Result<Pinned, Status> {
     let matrix = MatrixFile::parse(&request.file).map_err(|problems| {
@@ -43,8 +52,7 @@ pub(crate) async fn pin(
     let why = Selector::all_of(&request.why).map_err(invalid)?;
     let cover = request.cover.as_deref().map(str::parse).transpose().map_err(invalid)?;
     let choice = Choice { plan: request.plan.clone(), cover, selector: selector.clone() };
-    let nodes = roster.connected().map(|it| Node { installed: Vec::new(), ..it.node.clone() });
-    let nodes = nodes.collect_vec();
+    let (cache, nodes) = (&services.cache, sample(&*services.roster().await, trust, &request.file));
 
     // A refusal does not wait for the network.
     let known = cache.cached_catalogue();
@@ -55,6 +63,31 @@ pub(crate) async fn pin(
     let catalogue = catalogue(cache, known, matters).await;
     let file = PinnedFile { text: request.file, plan: request.plan, selector, catalogue, nodes };
     Ok(Pinned { file, rules: matrix.rules.clone(), matrix, choice, why })
+}
+
+/// The nodes that a run keeps with its file. Of a large fleet, that is a few of each kind in
+/// proportion, and any whose GPU the `file` names.
+fn sample(roster: &Roster, trust: Trust, file: &str) -> Vec<Node> {
+    let offered = roster.offers.iter().map(Offer::node).collect_vec();
+    let nodes = roster.connected().map(|member| &*member.node).chain(&offered);
+    let nodes =
+        nodes.filter(|node| trust == Trust::Trusted || node.accepts_untrusted).collect_vec();
+    let words: HashSet<_> = file.split(|c: char| !c.is_alphanumeric() && c != '-').collect();
+    let (step, mut seen) = (nodes.len().div_ceil(SAMPLE), HashMap::<_, usize>::new());
+    let is_kept = |node: &&Node| {
+        let gpus = node.gpus.iter().map(|gpu| (&gpu.model, &gpu.driver)).dedup().collect_vec();
+        let toolkits =
+            node.toolkits.iter().map(|it| (&it.version, &it.root, &it.components)).collect_vec();
+        let count = seen.entry(words.hasher().hash_one((gpus, toolkits))).or_default();
+        *count += 1;
+        (*count - 1) % step == 0
+            || node.gpus.iter().any(|gpu| !gpu.is_named_by_place() && words.contains(&*gpu.id))
+    };
+    nodes
+        .into_iter()
+        .filter(is_kept)
+        .map(|node| Node { installed: Vec::new(), ..node.clone() })
+        .collect()
 }
 
 impl Pinned {
@@ -110,8 +143,17 @@ async fn catalogue(
     })
 }
 
-/// Why `cell` would not run to its end on these agents.
-pub(crate) fn caveat(cell: &PlannedCell, roster: &Roster, is_fleet: bool) -> Option<String> {
+/// For each cell: why it would not run to its end on these agents.
+pub(crate) fn caveats(plan: &Plan, roster: &Roster, is_fleet: bool) -> Vec<Option<String>> {
+    let mut known = HashMap::new();
+    let of = |cell: &PlannedCell| {
+        let kind = fingerprint(&(Class::new(cell, JobKind::Device, is_fleet), &cell.unpinned));
+        known.entry(kind).or_insert_with(|| caveat(cell, roster, is_fleet)).clone()
+    };
+    plan.cells.iter().map(of).collect()
+}
+
+fn caveat(cell: &PlannedCell, roster: &Roster, is_fleet: bool) -> Option<String> {
     if let Some(why) = &cell.unpinned {
         return Some(format!("will be an error: {why}"));
     }
@@ -128,23 +170,30 @@ pub(crate) fn caveat(cell: &PlannedCell, roster: &Roster, is_fleet: bool) -> Opt
 }
 
 /// The toolchains that the plan needs and no agent has.
-pub(crate) async fn downloads(plan: &Plan, roster: &Roster, cache: &Cache) -> Vec<v1::Download> {
+fn missing(plan: &Plan, roster: &Roster) -> Vec<Recipe> {
     let sandboxes = vec![Backend::Bubblewrap, Backend::Docker];
     let bare = Node { sandboxes, has_roots: true, ..Node::default() };
     let recipes = plan.cells.iter().filter(|cell| cell.unpinned.is_none()).flat_map(|cell| {
-        match roster.takers(&Class::new(cell, JobKind::Build, false)) {
-            Ok(takers) => Recipe::all_for(&cell.setup, &takers.members[0].node),
-            Err(_) if roster.connected().next().is_none() => Recipe::all_for(&cell.setup, &bare),
-            Err(_) => Vec::new(),
+        let class = Class::new(cell, JobKind::Build, false);
+        match roster.takers(&class).map(|takers| roster.taking(&class, takers).next()) {
+            Ok(Some(member)) => Recipe::all_for(&cell.setup, &member.node),
+            Err(_) if roster.connected().next().is_some() => Vec::new(),
+            _ => Recipe::all_for(&cell.setup, &bare),
         }
     });
-    let is_missing =
-        |recipe: &Recipe| !roster.connected().any(|it| it.node.installed.contains(&recipe.name()));
-    let recipes = recipes.sorted().dedup().filter(is_missing).collect_vec();
+    let is_missing = |recipe: &Recipe| {
+        let name = recipe.name();
+        !roster.connected().any(|it| it.node.installed.contains(&name))
+    };
+    recipes.sorted().dedup().filter(is_missing).collect()
+}
+
+pub(crate) async fn downloads(plan: &Plan, services: &Services) -> Vec<v1::Download> {
+    let recipes = missing(plan, &*services.roster().await);
     if recipes.is_empty() {
         return Vec::new();
     }
-    let sizes = timeout(INDEX_LIMIT, cache.download_sizes(&recipes)).await;
+    let sizes = timeout(INDEX_LIMIT, services.cache.download_sizes(&recipes)).await;
     let mut sizes = sizes.ok().and_then(Result::ok).unwrap_or_default().into_iter();
     recipes
         .iter()

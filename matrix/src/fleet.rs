@@ -8,6 +8,7 @@ use crate::{Gpu, Node, Priority, spelling::words};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Fleet {
     pub nodes: Vec<FleetNode>,
+    pub pools: Vec<FleetPool>,
     pub waiting: Vec<Backlog>,
 }
 
@@ -47,6 +48,72 @@ words! {
     }
 }
 
+/// Agents that are started when jobs wait.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct FleetPool {
+    pub name: String,
+    pub engine: String,
+    pub max: u32,
+    /// Of each agent.
+    pub gpus: u32,
+    pub model: Option<String>,
+    pub labels: Vec<String>,
+    /// Its last failure, until an agent has been of use again; and the end of the pause after it.
+    pub trouble: Option<String>,
+    pub retry_at: Option<Timestamp>,
+    /// Those under way, and the last few that have ended.
+    pub launches: Vec<Launch>,
+}
+
+impl FleetPool {
+    pub fn count(&self, state: LaunchState) -> usize {
+        self.launches.iter().filter(|launch| launch.state == state).count()
+    }
+
+    /// As in `2 × NVIDIA H100`.
+    pub fn offer(&self) -> String {
+        self.model.as_ref().map_or("no GPU".to_owned(), |model| format!("{} × {model}", self.gpus))
+    }
+}
+
+/// One agent that an engine has been asked for.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Launch {
+    pub id: i64,
+    pub state: LaunchState,
+    /// Slurm's job id, or the name of the Kubernetes Job.
+    pub handle: Option<String>,
+    pub node: Option<String>,
+    pub reason: Option<String>,
+    pub asked_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
+}
+
+words! {
+    pub enum LaunchState {
+        /// Its agent has yet to come.
+        Waiting,
+        Running,
+        Left,
+        /// No job needed it any more.
+        Withdrawn,
+        Refused,
+        PreEmpted,
+        Vanished,
+        Failed,
+    }
+}
+
+impl LaunchState {
+    pub fn is_over(self) -> bool {
+        !matches!(self, Self::Waiting | Self::Running)
+    }
+
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Refused | Self::PreEmpted | Self::Vanished | Self::Failed)
+    }
+}
+
 /// Queued jobs that wait for the same thing.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Backlog {
@@ -75,5 +142,7 @@ pub struct Token {
     pub role: Role,
     pub name: Option<String>,
     pub created_at: Timestamp,
+    /// Only that of a launched agent has one.
+    pub expires_at: Option<Timestamp>,
     pub revoked_at: Option<Timestamp>,
 }

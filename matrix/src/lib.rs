@@ -63,7 +63,9 @@ pub use event::Event;
 pub use expansion::{Choice, PlanError};
 pub use explanation::Explanation;
 pub use file::{MatrixFile, Problem};
-pub use fleet::{Backlog, Fleet, FleetGpu, FleetNode, Role, Standing, Token};
+pub use fleet::{
+    Backlog, Fleet, FleetGpu, FleetNode, FleetPool, Launch, LaunchState, Role, Standing, Token,
+};
 pub use gating::{Effect, GateVerdict, GatedCell, Gating};
 pub use gpu::{Gpu, GpuNeed};
 pub use history::{Acceptance, ChangeFinding, Changes, Movement, RunLabel, SeriesChange, Track};
@@ -90,7 +92,7 @@ pub use run::{
 pub use schedule::{Schedule, ScheduledPlan, Timetable};
 pub use selector::Selector;
 pub use setup::{Arch, Cmake, Compiler, Layout, Packages, Provision, Setup, Vendor};
-pub use spelling::{BadValue, suggest};
+pub use spelling::{BadValue, suggest, time_with_unit};
 pub use supply::{Catalogue, Supply};
 pub use table::{Breakage, Entry, Mark, Marks, Overview, Square, Stamp, Table, VersionRange};
 pub use template::{Template, Variable};

@@ -22,6 +22,8 @@ pub struct Node {
     pub free_disk_bytes: u64,
     /// Whether that is too little to take a job.
     pub short_of_disk: bool,
+    /// Whether it is near its time limit, and takes no new job.
+    pub is_retiring: bool,
     pub labels: Vec<String>,
     /// Whether it refuses cells that would see its own files.
     pub sandboxed_only: bool,

@@ -1,6 +1,9 @@
 //! Values as text: what is wrong with one, and what its writer probably meant.
 
+use std::time::Duration;
+
 use itertools::Itertools;
+use serde::{Deserialize, Deserializer, de::Error};
 
 /// Why a piece of text is not the value that it should be, and what to write instead.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -64,6 +67,15 @@ macro_rules! serde_as_text {
             }
         }
     )+};
+}
+
+/// For a setting such as `"90s"`.
+pub fn time_with_unit<'de, D: Deserializer<'de>, T: From<Duration>>(
+    from: D,
+) -> Result<T, D::Error> {
+    let time = String::deserialize(from).ok().and_then(|it| humantime::parse_duration(&it).ok());
+    time.map(T::from)
+        .ok_or_else(|| D::Error::custom("give a time with a unit and quotes, as in \"90s\""))
 }
 
 /// Declares an enum whose variants are written in kebab-case everywhere.

@@ -10,6 +10,7 @@ use tonic::{
     transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri},
 };
 
+use crate::rota::Rota;
 use crate::v1::{
     GetRunRequest, ListRunsRequest, blobs_client::BlobsClient, link_client::LinkClient,
     nodes_client::NodesClient, reports_client::ReportsClient, runs_client::RunsClient,
@@ -61,7 +62,7 @@ pub enum BadAddress {
 /// A way to a coordinator. It connects when first used, and again after a break.
 #[derive(Clone)]
 pub struct Connection {
-    channel: Channel,
+    channel: Rota,
     bearer: Bearer,
 }
 
@@ -77,26 +78,19 @@ impl Interceptor for Bearer {
     }
 }
 
-type Transport = InterceptedService<Channel, Bearer>;
+type Transport = InterceptedService<Rota, Bearer>;
 
 impl Connection {
-    /// This must happen inside a tokio runtime.
-    pub fn new(url: &str, credentials: Credentials) -> Result<Self, BadAddress> {
-        let uri = url.parse::<Uri>().ok();
-        let uri = uri.filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
-        let mut endpoint = Endpoint::from(uri.ok_or_else(|| BadAddress::Url(url.to_owned()))?)
-            .connect_timeout(Duration::from_secs(10))
-            .http2_keep_alive_interval(Duration::from_secs(5))
-            .keep_alive_timeout(Duration::from_secs(10));
-        if endpoint.uri().scheme_str() == Some("https") {
-            let secured = endpoint.tls_config(trust(credentials.authority)?);
-            endpoint = secured.map_err(|error| BadAddress::Tls(root_of(&error).to_string()))?;
-        }
+    /// `urls` are those of one fleet, with commas between them. This must happen inside a tokio runtime.
+    pub fn new(urls: &str, credentials: Credentials) -> Result<Self, BadAddress> {
+        let endpoints =
+            urls.split(',').map(|url| endpoint(url.trim(), credentials.authority.clone()));
+        let channel = Rota::new(endpoints.collect::<Result<_, _>>()?);
         let header = credentials.token.map(|token| format!("Bearer {}", token.trim()).parse());
         let mut header: Option<AsciiMetadataValue> =
             header.transpose().map_err(|_| BadAddress::Token)?;
         header.iter_mut().for_each(|header| header.set_sensitive(true));
-        Ok(Self { channel: endpoint.connect_lazy(), bearer: Bearer(header) })
+        Ok(Self { channel, bearer: Bearer(header) })
     }
 
     pub fn transport(&self) -> Transport {
@@ -157,8 +151,23 @@ impl Connection {
 
 impl From<Channel> for Connection {
     fn from(channel: Channel) -> Self {
-        Self { channel, bearer: Bearer(None) }
+        Self { channel: Rota::One(channel), bearer: Bearer(None) }
     }
+}
+
+fn endpoint(url: &str, authority: Option<PathBuf>) -> Result<Endpoint, BadAddress> {
+    let uri = url.parse::<Uri>().ok();
+    let uri = uri.filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+    let endpoint = Endpoint::from(uri.ok_or_else(|| BadAddress::Url(url.to_owned()))?)
+        .connect_timeout(Duration::from_secs(10))
+        .http2_keep_alive_interval(Duration::from_secs(5))
+        .keep_alive_timeout(Duration::from_secs(10));
+    if endpoint.uri().scheme_str() == Some("http") {
+        return Ok(endpoint);
+    }
+    endpoint
+        .tls_config(trust(authority)?)
+        .map_err(|error| BadAddress::Tls(root_cause(&error).to_string()))
 }
 
 fn trust(authority: Option<PathBuf>) -> Result<ClientTlsConfig, BadAddress> {
@@ -174,13 +183,13 @@ fn trust(authority: Option<PathBuf>) -> Result<ClientTlsConfig, BadAddress> {
     Err(BadAddress::Authority { path, cause })
 }
 
-fn root_of<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
-    error.source().map_or(error, root_of)
+pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    error.source().map_or(error, root_cause)
 }
 
 /// A failed call in words: the server's own, or else the root of the transport's trouble.
 pub fn describe(status: &Status) -> String {
-    match status.source().map(root_of) {
+    match status.source().map(root_cause) {
         Some(cause) => {
             let cause = cause.to_string();
             let hint = HINTS.iter().filter(|(sign, _)| cause.contains(sign)).map(|(_, hint)| *hint);

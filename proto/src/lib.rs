@@ -3,14 +3,17 @@
 mod blobs;
 mod codec;
 mod connection;
+mod rota;
 mod twins;
 
 pub use blobs::{PIECE_BYTES, join_pieces, split_into_pieces};
 pub use codec::{Malformed, Numbered, decode_all, encode_all, required};
-pub use connection::{BadAddress, Connection, Credentials, describe, is_transient, persist};
+pub use connection::{
+    BadAddress, Connection, Credentials, describe, is_transient, persist, root_cause,
+};
 
 /// The version of the link that this build speaks.
-pub const PROTOCOL: u32 = 2;
+pub const PROTOCOL: u32 = 3;
 
 /// Where a browser keeps its token, and where it is sent to give one.
 pub const TOKEN_COOKIE: &str = "kernelyard_token";
@@ -19,6 +22,8 @@ pub const SIGN_IN_PATH: &str = "/sign-in";
 /// A check's log keeps this much of its beginning, and of its end.
 pub const LOG_HEAD_BYTES: usize = 8 << 20;
 pub const LOG_TAIL_BYTES: usize = 1 << 20;
+/// One that is no longer can go with its check's result.
+pub const SHORT_LOG_BYTES: usize = 4 << 10;
 
 /// For a check's results, and the digests of a source. Other services take tonic's 4 MiB.
 pub const MAX_MESSAGE_BYTES: usize = 64 << 20;

@@ -67,6 +67,7 @@ twin_enums! {
     Priority { Low, Normal, High }
     Trust { Trusted, Untrusted }
     Standing { Idle, Busy, Draining, Drained, Quarantined, Offline, ShortOfDisk }
+    LaunchState { Waiting, Running, Left, Withdrawn, Refused, PreEmpted, Vanished, Failed }
     Role { Admin, Submit, Read, Agent }
 }
 
@@ -184,7 +185,7 @@ twin_structs! {
     Node {
         name, slots, gpus: Vec<Twin>, cmake: Option<Text>, toolkits: Vec<Twin>, installed,
         sandboxes: Vec<Text>, has_roots, machine, cpus, memory_bytes, free_disk_bytes,
-        short_of_disk, labels, sandboxed_only, locked_gpus, accepts_untrusted,
+        short_of_disk, labels, sandboxed_only, locked_gpus, accepts_untrusted, is_retiring,
     }
     NodeToolkit { family: Text, version: Text, root: Special, components }
     Assignment {
@@ -214,14 +215,25 @@ twin_structs! {
     }
     GpuNeed { vendor: Text, count, arch: Option<Text>, model, driver: Option<Text> }
 
-    Fleet { nodes: Vec<Twin>, waiting: Vec<Twin> }
+    Fleet { nodes: Vec<Twin>, pools: Vec<Twin>, waiting: Vec<Twin> }
+    FleetPool {
+        name, engine, max, gpus, model, labels, trouble, retry_at: Option<Special>,
+        launches: Vec<Twin>,
+    }
+    Launch {
+        id, state: Number, handle, node, reason, asked_at: Required<Special>,
+        ended_at: Option<Special>,
+    }
     FleetNode {
         node: Required<Twin>, state: Number, reason, connected, heard_at: Required<Special>, jobs,
         gpus: Vec<Twin>,
     }
     FleetGpu { gpu: Required<Twin>, state: Number, reason }
     Backlog { project, priority: Number, jobs, reason }
-    Token { id, role: Number, name, created_at: Required<Special>, revoked_at: Option<Special> }
+    Token {
+        id, role: Number, name, created_at: Required<Special>, expires_at: Option<Special>,
+        revoked_at: Option<Special>,
+    }
 
     Timetable { schedules: Vec<Twin>, troubles }
     ScheduledPlan {

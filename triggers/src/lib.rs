@@ -17,7 +17,7 @@ mod watches;
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use axum::Router;
-use futures::future::{join_all, join3};
+use futures::future::{join, join_all};
 use kernelyard_coordinator::Coordinator;
 use kernelyard_dashboards::Site;
 use kernelyard_proto::{Connection, v1::schedules_server::SchedulesServer};
@@ -71,18 +71,22 @@ impl Triggers {
         SchedulesServer::new(self.schedules.clone())
     }
 
-    /// It never ends, and can be dropped at any point.
-    pub async fn run(&self) {
-        let all = self.projects.values().map(|project| {
-            let watch = Watcher::new(project.clone()).run();
-            let work = join3(
-                watch,
-                self.schedules.run(&project.name),
-                Courier::new(project.clone()).run(),
-            );
-            work.instrument(tracing::info_span!("project", name = project.name))
-        });
-        join_all(all).await;
+    /// Every coordinator of a fleet does this, and each firing is claimed by one. It never ends.
+    pub async fn keep_schedules(&self) {
+        self.for_each(|project| self.schedules.run(&project.name)).await;
+    }
+
+    /// Only one coordinator at a time is to do this. It never ends, and can be dropped at any point.
+    pub async fn watch_and_post(&self) {
+        self.for_each(|project| {
+            join(Watcher::new(project.clone()).run(), Courier::new(project.clone()).run())
+        })
+        .await;
+    }
+
+    async fn for_each<'a, F: Future>(&'a self, work: impl Fn(&'a Arc<Project>) -> F) {
+        let span = |project: &Project| tracing::info_span!("project", name = project.name);
+        join_all(self.projects.values().map(|it| work(it).instrument(span(it)))).await;
         std::future::pending().await
     }
 }

@@ -18,6 +18,9 @@ pub(crate) use self::{health::Probe, lease::Lease, watch::Watch};
 const PROBE_LIMIT: Duration = Duration::from_secs(20);
 const WATCH_LOCKS_EVERY: Duration = Duration::from_millis(200);
 
+const CUDA: &str = "CUDA_VISIBLE_DEVICES";
+const ROCR: &str = "ROCR_VISIBLE_DEVICES";
+
 /// A vendor's GPUs, or why there is none.
 type Listing = Result<Vec<Gpu>, String>;
 
@@ -34,8 +37,17 @@ impl Inventory {
             bounded(PROBE_LIMIT, || kfd::list(Path::new("/")))
         );
         let mut inventory = Self::default();
-        for (vendor, listing) in [(Vendor::Nvidia, nvidia), (Vendor::Amd, amd)] {
-            match listing {
+        for (vendor, listing, variable) in
+            [(Vendor::Nvidia, nvidia, CUDA), (Vendor::Amd, amd, ROCR)]
+        {
+            let given = |all: Vec<Gpu>| match std::env::var_os(variable).filter(|_| !all.is_empty())
+            {
+                Some(names) => Some(named(&all, &names.to_string_lossy()))
+                    .filter(|given| !given.is_empty())
+                    .ok_or(format!("the agent's {variable} names none")),
+                None => Ok(all),
+            };
+            match listing.and_then(given) {
                 Ok(gpus) if !gpus.is_empty() => inventory.gpus.extend(gpus),
                 other => {
                     let why = other.err().unwrap_or_else(|| "the driver lists none".to_owned());
@@ -72,6 +84,20 @@ impl Inventory {
     }
 }
 
+/// Those of `all` that a list of places or ids names, up to its first entry that names no one GPU.
+/// That is how CUDA reads it, and how Slurm says which a job may use.
+fn named(all: &[Gpu], names: &str) -> Vec<Gpu> {
+    let find = |name: &str| match name.parse::<usize>() {
+        Ok(place) => all.get(place),
+        Err(_) => all
+            .iter()
+            .filter(|gpu| name.contains('-') && gpu.id.starts_with(name))
+            .exactly_one()
+            .ok(),
+    };
+    names.split(',').map_while(|name| find(name.trim())).unique_by(|gpu| &gpu.id).cloned().collect()
+}
+
 /// The variables that leave a process these GPUs and no others: each with its value, or unset.
 /// `are_all` tells whether a sandbox has hidden the others already.
 pub(crate) fn visibility(gpus: &[Gpu], are_all: bool) -> Vec<(&'static str, Option<String>)> {
@@ -84,8 +110,8 @@ pub(crate) fn visibility(gpus: &[Gpu], are_all: bool) -> Vec<(&'static str, Opti
     // HIP reads CUDA's variable too, and it and the last two index into what ROCm's leaves.
     let cuda = amd.is_empty().then_some(nvidia);
     vec![
-        ("CUDA_VISIBLE_DEVICES", cuda),
-        ("ROCR_VISIBLE_DEVICES", Some(amd)),
+        (CUDA, cuda),
+        (ROCR, Some(amd)),
         ("HIP_VISIBLE_DEVICES", None),
         ("GPU_DEVICE_ORDINAL", None),
     ]
@@ -108,6 +134,17 @@ async fn bounded<T: Send + 'static>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_agent_has_only_the_gpus_that_it_was_given() {
+        let all = ["GPU-aa", "GPU-ab", "GPU-c"].map(|id| Gpu { id: id.into(), ..Gpu::default() });
+        let given = |names| named(&all, names).iter().map(|gpu| &gpu.id).join(" ");
+        assert_eq!(given("2, 0,2"), "GPU-c GPU-aa");
+        assert_eq!(given("GPU-ab,GPU-a,0"), "GPU-ab");
+        for none in ["", "NoDevFiles", "-1", "3", "G"] {
+            assert_eq!(given(none), "");
+        }
+    }
 
     #[test]
     fn amds_partitions_are_counted_anew_where_the_others_are_hidden() {

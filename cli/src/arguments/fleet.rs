@@ -11,7 +11,7 @@ use super::word;
 /// Where a coordinator keeps its record.
 #[derive(Args)]
 pub(crate) struct State {
-    /// The coordinator's settings, projects and secrets, in TOML. A flag beats its key there
+    /// The coordinator's settings, projects, pools and secrets, in TOML. A flag beats its key there
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
     /// As in postgres://USER@HOST/NAME [default: SQLite in KERNELYARD_HOME]
@@ -23,6 +23,23 @@ pub(crate) struct State {
         value_name = "URL"
     )]
     pub database: Option<String>,
+    /// Sources, logs and build trees, as in s3://BUCKET/PREFIX [default: a folder in KERNELYARD_HOME]
+    #[arg(long, global = true, env = "KERNELYARD_OBJECTS", value_name = "URL")]
+    pub objects: Option<String>,
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "This works on the database and the objects themselves, and takes no coordinator's URL."
+)]
+pub(crate) struct Backup {
+    /// The backup, as in yard.tar.zst
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub state: State,
+    /// Print what it holds as JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]

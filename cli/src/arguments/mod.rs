@@ -14,7 +14,8 @@ use clap::{
 use kernelyard_matrix::{Check, Cover, Priority};
 
 pub(crate) use self::fleet::{
-    Agent, Fleet, FleetCommand, Schedules, SchedulesCommand, Serve, State, Token, TokenCommand,
+    Agent, Backup, Fleet, FleetCommand, Schedules, SchedulesCommand, Serve, State, Token,
+    TokenCommand,
 };
 
 /// Builds, tests and benchmarks GPU software across CMake versions and toolkits
@@ -100,6 +101,10 @@ pub(crate) enum Command {
     Schedules(Schedules),
     /// Create, list or revoke a fleet's tokens
     Token(Token),
+    /// Write a fleet's database, sources and logs to one file, even while it runs
+    Backup(Backup),
+    /// Fill a new database and its objects from a backup
+    Restore(Backup),
 }
 
 #[derive(Args)]

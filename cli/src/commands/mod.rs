@@ -1,6 +1,7 @@
 //! One function for each command.
 
 mod asking;
+mod backup;
 mod cache;
 mod doctor;
 mod explain;
@@ -79,6 +80,8 @@ pub(crate) async fn dispatch(Arguments { coordinator, command }: Arguments) -> E
         Command::Agent(agent) => fleet::agent(coordinator, agent.options).await,
         Command::Fleet(arguments) => fleet::fleet(coordinator, arguments).await,
         Command::Schedules(arguments) => schedules::schedules(coordinator, arguments).await,
+        Command::Backup(arguments) => backup::backup(arguments).await,
+        Command::Restore(arguments) => backup::restore(arguments).await,
         Command::Token(arguments) => token::token(coordinator, arguments).await,
     }
 }

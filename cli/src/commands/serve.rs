@@ -49,8 +49,10 @@ pub(super) async fn serve(arguments: Serve) -> Ending {
     };
     let keep = Some(within("time to keep logs", config.keep.unwrap_or(USUAL_KEEP), &KEEPS)?);
     let (secrets, fleet) = (config.secrets()?, Some(timing));
-    let settings = Settings { secrets, database: config.database, fleet, keep };
+    let settings =
+        Settings { storage: config.storage(), pools: config.pools, secrets, fleet, keep };
 
+    program::allow_many_files();
     let stop = program::interruption();
     let listener = TcpListener::bind(listen).await;
     let listener = listener
@@ -74,7 +76,8 @@ pub(super) async fn serve(arguments: Serve) -> Ending {
         served = coordinator.serve((listener, identity), routes, reading, stop) => {
             served.map_err(Failure::trouble)?;
         }
-        () = triggers.run() => {}
+        () = triggers.keep_schedules() => {}
+        () = coordinator.lead(|| triggers.watch_and_post()) => {}
     }
     tracing::info!("stopped; runs go on at the next start");
     Ok(Exit::Fine)

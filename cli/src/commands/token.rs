@@ -1,7 +1,7 @@
 //! `token`.
 
 use kernelyard_agent::Folders;
-use kernelyard_coordinator::Settings;
+use kernelyard_coordinator::{Settings, Storage};
 use kernelyard_matrix::Token;
 use kernelyard_proto::{Numbered, decode_all, v1};
 
@@ -18,11 +18,11 @@ pub(super) async fn token(url: Option<String>, arguments: arguments::Token) -> E
     let arguments::Token { command, state } = arguments;
     // Whoever can open the database needs no token. That is how the first is made.
     let session = if url.is_none() || state.config.is_some() || state.database.is_some() {
-        let settings =
-            Settings { database: Config::of_state(state)?.database, ..Settings::default() };
+        let storage = Storage { objects: None, ..Config::of_state(state)?.storage() };
+        let settings = Settings { storage, ..Settings::default() };
         let folders = Folders::from_env();
         // With the wrong home, all would seem well.
-        if settings.database.is_none() && console::user_attended_stderr() {
+        if settings.storage.database.is_none() && console::user_attended_stderr() {
             terminal::note(format!(
                 "These are the tokens of a `serve` with its home in {}.",
                 folders.home.display()

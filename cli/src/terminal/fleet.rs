@@ -1,13 +1,16 @@
-//! A fleet: its nodes with their GPUs, and what its queue waits for.
+//! A fleet: its nodes with their GPUs, its pools, and what its queue waits for.
 
 use bytesize::ByteSize;
 use itertools::Itertools;
-use kernelyard_matrix::{Backlog, Fleet, FleetGpu, FleetNode, Standing};
+use kernelyard_matrix::{
+    Backlog, Fleet, FleetGpu, FleetNode, FleetPool, Launch, LaunchState, Standing,
+};
 
 use super::{columns, count, header, local_time, paint, plain};
 
 pub(crate) fn show(fleet: &Fleet) -> String {
     let nodes = match &fleet.nodes[..] {
+        [] if !fleet.pools.is_empty() => String::new(),
         [] => "No agent has connected; `kernelyard agent` starts one.\n".to_owned(),
         nodes => {
             let names = [
@@ -31,6 +34,15 @@ pub(crate) fn show(fleet: &Fleet) -> String {
         nodes,
         table(["node", "GPU", "state", "model", "memory"], gpus),
         fleet.nodes.iter().flat_map(troubles).map(|line| plain(&line) + "\n").collect(),
+        table(
+            ["pool", "engine", "each agent has", "running", "waiting", "max", "labels"],
+            fleet.pools.iter().map(pool_row),
+        ),
+        table(
+            ["pool", "launch", "state", "asked for", "job", "node", "why"],
+            fleet.pools.iter().flat_map(launch_rows),
+        ),
+        fleet.pools.iter().filter_map(pause).map(|line| plain(&line) + "\n").collect(),
         table(["waiting", "project", "priority", "why"], fleet.waiting.iter().map(backlog_row)),
     ];
     sections.iter().filter(|section| !section.is_empty()).join("\n")
@@ -62,6 +74,38 @@ fn gpu_row(node: &FleetNode, FleetGpu { gpu, state, .. }: &FleetGpu) -> Vec<Stri
     let part = if gpu.card.is_some() { ", a partition" } else { "" };
     let model = plain(&format!("{gpu}{part}"));
     vec![plain(&node.node.name), plain(&gpu.key()), standing(*state), model, size(gpu.memory_bytes)]
+}
+
+fn pool_row(pool: &FleetPool) -> Vec<String> {
+    let [running, waiting] =
+        [LaunchState::Running, LaunchState::Waiting].map(|it| pool.count(it).to_string());
+    let (offer, labels) = (plain(&pool.offer()), plain(&pool.labels.join(",")));
+    vec![
+        pool.name.clone(),
+        pool.engine.clone(),
+        offer,
+        running,
+        waiting,
+        pool.max.to_string(),
+        labels,
+    ]
+}
+
+/// Those that run are among the nodes, and those that have ended well are no news.
+fn launch_rows(pool: &FleetPool) -> impl Iterator<Item = Vec<String>> {
+    let telling =
+        pool.launches.iter().filter(|it| it.state == LaunchState::Waiting || it.state.is_failure());
+    telling.map(|Launch { id, state, handle, node, reason, asked_at, .. }| {
+        let [handle, node, reason] =
+            [handle, node, reason].map(|it| plain(it.as_deref().unwrap_or("-")));
+        let state = paint(&state.to_string()).to_string();
+        vec![pool.name.clone(), id.to_string(), state, local_time(*asked_at), handle, node, reason]
+    })
+}
+
+fn pause(FleetPool { name, trouble, retry_at, .. }: &FleetPool) -> Option<String> {
+    let pause = retry_at.map(|at| format!("; it is not tried again before {}", local_time(at)));
+    Some(format!("the pool {name}: {}{}", trouble.as_ref()?, pause.unwrap_or_default()))
 }
 
 fn backlog_row(Backlog { project, priority, jobs, reason }: &Backlog) -> Vec<String> {

@@ -170,7 +170,9 @@ fn serve_logs_in_json_and_stops_cleanly_with_a_watcher_and_an_agent_on_it() {
 
     let log = yard.read("serve.log");
     let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert_eq!([&lines[0]["message"], &lines[0]["node"]], ["an agent has connected", "node"]);
+    assert!(
+        lines.iter().any(|it| it["message"] == "an agent has connected" && it["node"] == "node")
+    );
     assert_holds(&yard.run("runs", 3).stderr, "cannot reach the coordinator");
     run.kill();
 }

@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use itertools::Itertools;
 use jiff::SignedDuration;
-use kernelyard_matrix::{Explanation, Origin, Plan, Priority, RunState, Selector};
+use kernelyard_matrix::{Explanation, Origin, Plan, Priority, RunState, Selector, Trust};
 use kernelyard_proto::{Numbered, required, v1};
 use kernelyard_verdicts::{Asks, Bisection, Blame, Curing, Purpose, Question, Span};
 use tonic::Status;
@@ -158,8 +158,7 @@ impl Api {
         seeks_versions: bool,
     ) -> Result<Pinned, Status> {
         let request = request.ok_or_else(|| invalid("the plan is missing"))?;
-        let roster = self.0.roster().await?;
-        let pinned = submission::pin(request, &roster, &self.0.cache, seeks_versions).await?;
+        let pinned = submission::pin(request, &self.0, Trust::Trusted, seeks_versions).await?;
         if let Some(name) = pinned.matrix.secrets().find(|name| !self.0.secrets.contains_key(*name))
         {
             let whose = if self.0.owner.is_fleet() {

@@ -86,8 +86,7 @@ impl Api {
         ticket: Option<v1::Ticket>,
         asked: &[Digest],
     ) -> Result<(), Status> {
-        let job = self.held(caller, ticket).await?.job;
-        let spec = self.0.store.read().await?.spec(job.id).await.map_err(unavailable)?;
+        let spec = &self.held(caller, ticket).await?.spec;
         let mut others = asked.to_vec();
         for source in spec.base.iter().map(|base| &base.source).chain([&spec.source]) {
             let manifest = self.manifest(source).await?;

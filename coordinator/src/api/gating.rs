@@ -103,9 +103,7 @@ impl Api {
         request: v1::PlanRequest,
         seeks_versions: bool,
     ) -> Result<Pinned, Status> {
-        let mut roster = self.0.roster().await?;
-        roster.members.retain(|member| member.node.accepts_untrusted);
-        submission::pin(request, &roster, &self.0.cache, seeks_versions).await
+        submission::pin(request, &self.0, Trust::Untrusted, seeks_versions).await
     }
 }
 

@@ -1,6 +1,6 @@
 //! The `Link` service: the coordinator's side of what `link.proto` describes.
 
-use std::time::{Duration, Instant};
+use std::{sync::Arc, time::Duration};
 
 use itertools::Itertools;
 use kernelyard_diagnosis::{Book, diagnose};
@@ -8,33 +8,37 @@ use kernelyard_matrix::{
     Assignment, AttemptId, Cause, CheckResult, Facts, Gpu, Node, Outcome, Trust,
 };
 use kernelyard_proto::{
-    LOG_HEAD_BYTES, LOG_TAIL_BYTES, MAX_ENTRIES, PROTOCOL, decode_all, encode_all, required,
+    LOG_HEAD_BYTES, LOG_TAIL_BYTES, MAX_ENTRIES, PROTOCOL, SHORT_LOG_BYTES, decode_all, encode_all,
+    required,
     v1::{self, link_server::Link},
 };
 use prost::Message;
+use tokio::time::timeout;
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Api, Held, Reply, Stream, check_name, unavailable};
+use super::{Api, Reply, Stream, check_name, unavailable};
 use crate::{
     access::Caller,
     objects::LogId,
+    roster::Orders,
     scheduler::{Event, Results},
-    store::{Agent, Job},
+    store::{Agent, Duty},
     submission::invalid,
+    switchboard::Line,
 };
 
 /// The longest that an answer is held back while there is nothing new.
 const HOLD: Duration = Duration::from_secs(5);
 /// With room for the line that says what was left out.
 const MAX_LOG_BYTES: u64 = (LOG_HEAD_BYTES + LOG_TAIL_BYTES) as u64 + 1024;
-/// A node is read again for every placement.
+/// Every coordinator keeps every node in memory.
 const MAX_NODE_BYTES: usize = 1 << 20;
 
 #[tonic::async_trait]
 impl Link for Api {
     async fn sync(&self, request: Request<v1::SyncRequest>) -> Reply<v1::SyncResponse> {
         let caller = Caller::of(&request);
-        let v1::SyncRequest { protocol, agent: id, node, running, trees, dead } =
+        let v1::SyncRequest { protocol, agent: id, node, running, trees, dead, revision } =
             request.into_inner();
         if protocol != PROTOCOL {
             return Err(Status::failed_precondition(format!(
@@ -43,43 +47,50 @@ impl Link for Api {
         }
         check_name("an agent's id", &id)?;
         let node = checked(node)?;
-        let running = decode_all::<_, AttemptId>(running)?.into_iter().sorted().collect_vec();
-        let held: Vec<AttemptId> = decode_all(trees)?;
-        let is_known = self.check_agent(&caller, &id).await?;
+        let (running, held): (Vec<AttemptId>, Vec<AttemptId>) =
+            (decode_all(running)?, decode_all(trees)?);
+        let known = self.check_agent(&caller, &id).await?;
         for agent in dead {
             if self.check_agent(&caller, &agent).await.is_ok() {
                 self.0.scheduler.send(Event::Died { agent }).await?;
             }
         }
-        self.check_node_name(&id, &node).await?;
-        if !is_known {
-            tracing::info!(node = node.name, token = caller.token_id(), "an agent has connected");
+        if known
+            .as_ref()
+            .is_none_or(|it| (&it.node.name, &it.node.machine) != (&node.name, &node.machine))
+        {
+            self.check_newcomer(&caller, &id, &node).await?;
         }
         self.0.activities.keep_only(&id, &running);
         let agent = Agent { node, token: caller.token_id() }.into();
-        self.0
+        let heard = self
+            .0
             .scheduler
-            .send(Event::Heard { id: id.clone(), agent, running: running.clone() })
+            .post(Event::Heard { id: id.clone(), agent, running: running.clone() })
             .await?;
 
-        let (mut decisions, start) = (self.0.scheduler.decisions(), Instant::now());
-        loop {
-            let mut tx = self.0.store.read().await?;
-            let attempts = tx.attempts_on(&id).await.map_err(unavailable)?;
-            let builds = tx.builds_held_by(&id).await.map_err(unavailable)?;
-            let trees = builds.iter().map(Job::attempt).collect_vec();
-            let agrees = attempts == running && held.iter().all(|tree| trees.contains(tree));
-            if !(agrees && is_known) || start.elapsed() >= HOLD.min(self.0.timing.lease / 6) {
-                let assignments = tx.assignments(&id).await.map_err(unavailable)?;
-                drop(tx);
-                caller.confirm(&self.0.store).await?;
-                let assignments = assignments.into_iter().map(|it| self.with_secrets(it));
-                let (assignments, trees) = (encode_all(assignments), encode_all(trees));
-                return Ok(Response::new(v1::SyncResponse { assignments, trees }));
-            }
-            drop(tx);
-            decisions.next().await;
+        let differs = |line: &Arc<Line>| {
+            let Orders { duties, trees } = &line.orders;
+            duties.len() != running.len()
+                || running.iter().any(|&attempt| line.orders.duty(attempt).is_none())
+                || held.iter().any(|tree| trees.get(&tree.job) != Some(tree))
+        };
+        // Orders that are no older than those that it has obeyed need not wait for the scheduler.
+        if let Some(line) = known.as_ref().filter(|line| line.revision >= revision && differs(line))
+        {
+            return Ok(Response::new(self.orders(line, &running)));
         }
+        heard.await?;
+        if known.is_some()
+            && let Some(mut line) = self.0.shared.switchboard.watch(&id)
+        {
+            // Whichever way the wait ends, the line is read anew.
+            let _ = timeout(HOLD.min(self.0.timing.lease / 6), line.wait_for(differs)).await;
+        }
+        caller.confirm(&self.0).await?;
+        Ok(Response::new(
+            self.orders(&self.0.shared.switchboard.line(&id).unwrap_or_default(), &running),
+        ))
     }
 
     async fn leave(&self, request: Request<v1::LeaveRequest>) -> Reply<v1::LeaveResponse> {
@@ -90,19 +101,33 @@ impl Link for Api {
 
     async fn deliver(&self, request: Request<v1::DeliverRequest>) -> Reply<v1::DeliverResponse> {
         let caller = Caller::of(&request);
-        let v1::DeliverRequest { ticket, first_step, checks, facts, disk_full } =
+        let v1::DeliverRequest { ticket, first_step, checks, facts, disk_full, short_logs } =
             request.into_inner();
         let held = self.held(&caller, ticket).await?;
+        if short_logs.values().any(|log| log.len() > SHORT_LOG_BYTES) {
+            return Err(invalid(format!("a short log is at most {SHORT_LOG_BYTES} bytes")));
+        }
         let mut checks: Vec<CheckResult> = decode_all(checks)?;
         let facts: Facts = required(facts)?;
         for (step, check) in (first_step..=u32::MAX).zip(&mut checks) {
             check_numbers(check)?;
             check.diagnosis = None;
             if check.outcome == Some(Outcome::Failed) {
-                self.diagnose(&held, step, check, &facts).await?;
+                let log = match short_logs.get(&step) {
+                    Some(short) => short.clone().into_bytes(),
+                    None => self.0.objects.log(&held.log(step), 0).await?,
+                };
+                self.diagnose(&held, log, check, &facts).await?;
             }
         }
-        let results = Results { attempt: held.job.attempt(), first_step, checks, facts, disk_full };
+        let results = Results {
+            attempt: held.job.attempt(),
+            first_step,
+            checks,
+            short_logs,
+            facts,
+            disk_full,
+        };
         self.0.scheduler.send(Event::Results(results.into())).await?;
         Ok(Response::new(v1::DeliverResponse {}))
     }
@@ -117,8 +142,7 @@ impl Link for Api {
         if offset.saturating_add(data.len() as u64) > MAX_LOG_BYTES {
             return Err(invalid(format!("a log is at most {MAX_LOG_BYTES} bytes")));
         }
-        let checks = self.0.store.read().await?.checks(held.job.id).await.map_err(unavailable)?;
-        checks.get(step as usize).ok_or_else(|| invalid("the job has no such step"))?;
+        held.spec.checks().get(step as usize).ok_or_else(|| invalid("the job has no such step"))?;
         self.0.objects.append_log(&held.log(step), offset, data).await?;
         Ok(Response::new(v1::AppendLogResponse {}))
     }
@@ -166,54 +190,90 @@ impl Link for Api {
     ) -> Reply<v1::ReportActivityResponse> {
         let caller = Caller::of(&request);
         let v1::ReportActivityRequest { ticket, activity } = request.into_inner();
-        let Held { agent, job } = self.held(&caller, ticket).await?;
-        self.0.activities.set(agent, job.attempt(), required(activity)?);
+        let job = &self.held(&caller, ticket).await?.job;
+        self.0.activities.set(
+            job.agent.clone().unwrap_or_default(),
+            job.attempt(),
+            required(activity)?,
+        );
         Ok(Response::new(v1::ReportActivityResponse {}))
     }
 }
 
-impl Held {
+impl Duty {
     fn log(&self, step: u32) -> LogId {
-        LogId { agent: self.agent.clone(), attempt: self.job.attempt(), step }
+        LogId {
+            agent: self.job.agent.clone().unwrap_or_default(),
+            attempt: self.job.attempt(),
+            step,
+        }
     }
 }
 
 impl Api {
-    /// Refuses to let one token speak for another's agent. Returns whether there is such an agent.
-    async fn check_agent(&self, caller: &Caller, id: &str) -> Result<bool, Status> {
-        match self.0.store.read().await?.agent(id).await.map_err(unavailable)? {
-            Some(known) if known.token != caller.token_id() => {
+    /// Refuses to let one token speak for another's agent. Returns its line, if this coordinator knows it.
+    async fn check_agent(&self, caller: &Caller, id: &str) -> Result<Option<Arc<Line>>, Status> {
+        let line = self.0.shared.switchboard.line(id);
+        let token = match &line {
+            Some(line) => Some(line.token.clone()),
+            None => {
+                self.0.store.read().await?.agent(id).await.map_err(unavailable)?.map(|it| it.token)
+            }
+        };
+        match token {
+            Some(token) if token != caller.token_id() => {
                 Err(Status::permission_denied("that agent came with another token"))
             }
-            known => Ok(known.is_some()),
+            _ => Ok(line),
         }
     }
 
-    /// Two machines of one name would share their drains and quarantines. It may pass: after a
-    /// crash and a reboot, the other is this node's own last agent.
-    async fn check_node_name(&self, id: &str, node: &Node) -> Result<(), Status> {
-        let others =
-            self.0.store.read().await?.namesakes(self.0.owner.name(), &node.name, id).await;
-        if others.map_err(unavailable)?.iter().all(|other| other.machine == node.machine) {
-            return Ok(());
+    async fn check_newcomer(&self, caller: &Caller, id: &str, node: &Node) -> Result<(), Status> {
+        let (mut tx, token, name) = (self.0.store.read().await?, caller.token_id(), &node.name);
+        let first =
+            tx.launched_agent(token.as_deref().unwrap_or_default()).await.map_err(unavailable)?;
+        if first.is_some_and(|first| first != id) {
+            return Err(Status::permission_denied(
+                "this token was made for one agent, which has come already",
+            ));
         }
-        let name = &node.name;
-        Err(Status::unavailable(format!(
-            "another machine is called {name}, so this one needs a --name"
-        )))
+        // Two machines of one name would share their drains and quarantines. It may pass: after a
+        // crash and a reboot, the other is this node's own last agent.
+        let others = tx.namesakes(self.0.owner.name(), name, id).await.map_err(unavailable)?;
+        if others.iter().any(|other| other.machine != node.machine) {
+            return Err(Status::unavailable(format!(
+                "another machine is called {name}, so this one needs a --name"
+            )));
+        }
+        tracing::info!(node = name, token, "an agent has connected");
+        Ok(())
     }
 
-    fn with_secrets(&self, assignment: Assignment) -> Assignment {
-        let mut secrets = self.0.secrets.clone();
-        secrets.retain(|name, _| assignment.spec.all_secrets().contains(name));
-        Assignment { secrets, ..assignment }
+    fn orders(
+        &self,
+        Line { orders, revision, .. }: &Line,
+        running: &[AttemptId],
+    ) -> v1::SyncResponse {
+        let (kept, new): (Vec<_>, Vec<_>) =
+            orders.duties.values().partition(|it| running.contains(&it.job.attempt()));
+        let assignment = |duty: &Arc<Duty>| {
+            let mut secrets = self.0.secrets.clone();
+            secrets.retain(|name, _| duty.spec.all_secrets().contains(name));
+            Assignment { secrets, ..duty.assignment() }
+        };
+        v1::SyncResponse {
+            assignments: encode_all(new.into_iter().map(assignment)),
+            running: encode_all(kept.iter().map(|duty| duty.job.attempt())),
+            trees: encode_all(orders.trees.values().copied()),
+            revision: *revision,
+        }
     }
 
     /// A failure whose cause is the fleet's becomes an error.
     async fn diagnose(
         &self,
-        held: &Held,
-        step: u32,
+        held: &Duty,
+        log: Vec<u8>,
         check: &mut CheckResult,
         facts: &Facts,
     ) -> Result<(), Status> {
@@ -221,7 +281,6 @@ impl Api {
         let cell = tx.cell_of(held.job.id).await.map_err(unavailable)?;
         let rules = tx.rules(held.job.run).await.map_err(unavailable)?;
         drop(tx);
-        let log = self.0.objects.log(&held.log(step), 0).await?;
         let (failed, facts) = (check.clone(), facts.clone());
         let diagnosis = tokio::task::spawn_blocking(move || {
             diagnose(&Book::new(rules), &cell, &failed, &facts, &String::from_utf8_lossy(&log))

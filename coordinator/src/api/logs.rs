@@ -69,6 +69,7 @@ impl Reader {
             let job = tx.job(id).await.map_err(unavailable)?;
             let checks = tx.checks(id).await.map_err(unavailable)?;
             let attempts = tx.attempts(id).await.map_err(unavailable)?;
+            let short_logs = tx.short_logs(id).await.map_err(unavailable)?;
             self.is_pruned = tx.is_pruned(job.run).await.map_err(unavailable)?;
             drop(tx);
             if !checks.iter().any(|check| self.wants(check)) {
@@ -89,7 +90,7 @@ impl Reader {
                 if self.wants(check) {
                     let (attempt, step) = (job.attempt(), place.step);
                     let log = agent.clone().map(|agent| LogId { agent, attempt, step });
-                    self.send_check(check, log, &mut place.offset).await?;
+                    self.send_check(check, (log, short_logs.get(&step)), &mut place.offset).await?;
                     if self.wish.follow && check.outcome.is_none() {
                         break;
                     }
@@ -100,7 +101,7 @@ impl Reader {
                 return Ok(());
             }
             tokio::time::sleep(LOOK_EVERY).await;
-            self.wish.caller.confirm(&self.api.0.store).await?;
+            self.wish.caller.confirm(&self.api.0).await?;
         }
     }
 
@@ -111,14 +112,17 @@ impl Reader {
     async fn send_check(
         &mut self,
         check: &CheckResult,
-        log: Option<LogId>,
+        (log, short): (Option<LogId>, Option<&String>),
         offset: &mut u64,
     ) -> Result<(), Status> {
         self.title = (*offset == 0).then(|| check.title());
         if self.is_pruned && log.is_some() {
             self.remark("this log has been removed for its age".to_owned()).await?;
         } else if let Some(log) = log {
-            let text = self.api.0.objects.log(&log, *offset).await?;
+            let text = match short {
+                Some(short) => short.bytes().skip(*offset as usize).collect(),
+                None => self.api.0.objects.log(&log, *offset).await?,
+            };
             *offset += text.len() as u64;
             self.send(&text).await?;
         }

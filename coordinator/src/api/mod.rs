@@ -26,7 +26,7 @@ use kernelyard_proto::{
 use tonic::{Response, Status, service::Routes};
 
 pub(crate) use self::nodes::fleet;
-use crate::{Services, access::Caller, store::Job};
+use crate::{Services, access::Caller, scheduler::Event, store::Duty};
 
 type Reply<T> = Result<Response<T>, Status>;
 type Stream<T> = BoxStream<'static, Result<T, Status>>;
@@ -43,27 +43,30 @@ pub(crate) fn routes(services: Arc<Services>) -> Routes {
         .add_service(TokensServer::new(api))
 }
 
-/// A running attempt, shown to be its caller's.
-struct Held {
-    agent: String,
-    job: Job,
-}
-
 impl Api {
-    /// Another agent's attempt gets the same answer as one that is over.
-    async fn held(&self, caller: &Caller, ticket: Option<v1::Ticket>) -> Result<Held, Status> {
+    /// The job of a running attempt that is its caller's. Another agent's gets the same answer as one that is over.
+    async fn held(&self, caller: &Caller, ticket: Option<v1::Ticket>) -> Result<Arc<Duty>, Status> {
         let v1::Ticket { agent, attempt } = ticket.unwrap_or_default();
         let attempt: AttemptId = required(attempt)?;
-        let mut tx = self.0.store.read().await?;
-        let job = tx.job_of(attempt).await.map_err(unavailable)?;
-        let known = tx.agent(&agent).await.map_err(unavailable)?;
-        let is_callers = known.is_some_and(|known| known.token == caller.token_id());
-        match job.filter(|job| is_callers && job.agent.as_ref() == Some(&agent)) {
-            Some(job) => Ok(Held { agent, job }),
-            None => Err(Status::failed_precondition(format!(
-                "attempt {attempt} is over, or is not this agent's"
-            ))),
+        let look = || {
+            let line = self
+                .0
+                .shared
+                .switchboard
+                .line(&agent)
+                .filter(|it| it.token == caller.token_id())?;
+            line.orders.duty(attempt).cloned()
+        };
+        if let Some(duty) = look() {
+            return Ok(duty);
         }
+        // Another coordinator may only just have placed it.
+        self.0.scheduler.send(Event::CatchUp).await?;
+        look().ok_or_else(|| {
+            Status::failed_precondition(format!(
+                "attempt {attempt} is over, or is not this agent's"
+            ))
+        })
     }
 }
 

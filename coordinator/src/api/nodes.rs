@@ -10,6 +10,8 @@ use tonic::{Request, Response, Status};
 use super::{Api, Reply, check_name};
 use crate::{Error, Services, scheduler::Event};
 
+const ENDED_LAUNCHES_SHOWN: u32 = 5;
+
 #[tonic::async_trait]
 impl Nodes for Api {
     async fn get_fleet(&self, _: Request<v1::GetFleetRequest>) -> Reply<v1::Fleet> {
@@ -34,8 +36,8 @@ impl Nodes for Api {
 
 impl Api {
     async fn check_node(&self, name: &str) -> Result<(), Status> {
-        let roster = self.0.roster().await?;
-        let names = roster.members.iter().map(|member| member.node.name.as_str());
+        let roster = self.0.roster().await;
+        let names = roster.members().map(|member| member.node.name.as_str());
         if names.clone().contains(name) {
             return Ok(());
         }
@@ -45,14 +47,19 @@ impl Api {
 
 pub(crate) async fn fleet(services: &Services) -> Result<Fleet, Error> {
     let (mut tx, owner) = (services.store.read().await?, services.owner.name());
-    let roster = services.roster_in(&mut tx, owner).await?;
-    let mut waiting = BTreeMap::<_, u32>::new();
-    for head in tx.queue_heads(owner).await? {
+    let (lanes, now) = (tx.lanes(owner).await?, tx.now().await?);
+    let (offers, mut pools) = (services.roster().await.offers.clone(), Vec::new());
+    for offer in offers {
+        let launches = tx.launches_of(&offer.name, ENDED_LAUNCHES_SHOWN).await?;
+        pools.push(offer.view(launches, now));
+    }
+    drop(tx);
+    let (roster, mut waiting) = (services.roster().await, BTreeMap::<_, u32>::new());
+    for (head, jobs) in lanes {
         let reason = roster.wait_of(&head.class).unwrap_or_else(|stranded| stranded.why);
-        let jobs = tx.queue_length(owner, &head.lane).await?;
         *waiting.entry((Reverse(head.priority), head.project, reason)).or_default() += jobs;
     }
     let backlog =
         |((Reverse(priority), project, reason), jobs)| Backlog { project, priority, jobs, reason };
-    Ok(Fleet { nodes: roster.view(), waiting: waiting.into_iter().map(backlog).collect() })
+    Ok(Fleet { nodes: roster.view(), pools, waiting: waiting.into_iter().map(backlog).collect() })
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use kernelyard_matrix::{Acceptance, CellResult, Check, Run, RunId, RunState};
+use kernelyard_matrix::{Acceptance, CellResult, Check, Run, RunId, RunState, Trust};
 use kernelyard_proto::{
     Numbered, encode_all,
     v1::{self, runs_server::Runs},
@@ -23,16 +23,16 @@ const WATCH_EVERY: Duration = Duration::from_millis(100);
 #[tonic::async_trait]
 impl Runs for Api {
     async fn plan(&self, request: Request<v1::PlanRequest>) -> Reply<v1::PlanResponse> {
-        let roster = self.0.roster().await?;
         let without_downloads = request.get_ref().without_downloads;
-        let pinned = submission::pin(request.into_inner(), &roster, &self.0.cache, false).await?;
+        let pinned = submission::pin(request.into_inner(), &self.0, Trust::Trusted, false).await?;
         let (_, plan, explanations) = pinned.expand().await?;
         let downloads = match without_downloads {
             true => Vec::new(),
-            false => submission::downloads(&plan, &roster, &self.0.cache).await,
+            false => submission::downloads(&plan, &self.0).await,
         };
-        let cells = plan.cells.into_iter().map(|cell| v1::PlannedCell {
-            caveat: submission::caveat(&cell, &roster, self.0.owner.is_fleet()),
+        let caveats = submission::caveats(&plan, &*self.0.roster().await, self.0.owner.is_fleet());
+        let cells = plan.cells.into_iter().zip(caveats).map(|(cell, caveat)| v1::PlannedCell {
+            caveat,
             checks: cell.steps.iter().map(|step| step.check.number()).collect(),
             cell: Some(cell.cell.into()),
             setup: Some(cell.setup.into()),
@@ -94,7 +94,7 @@ impl Runs for Api {
             (self.clone(), Caller::of(&request), first.clone(), WATCH_EVERY),
             |(api, caller, seen, mut pause)| async move {
                 let next = api.next_view(&seen, &mut pause).await?;
-                caller.confirm(&api.0.store).await?;
+                caller.confirm(&api.0).await?;
                 Ok(next.map(|run| (run.clone(), (api, caller, run, pause))))
             },
         );
@@ -127,10 +127,7 @@ impl Runs for Api {
             specs.push(tx.spec(job.id).await.map_err(unavailable)?.into());
         }
         let activity = match jobs.iter().find(|job| job.state != JobState::Ended) {
-            Some(job) => Some(self.activity(
-                job,
-                &self.0.roster_in(&mut tx, self.0.owner.name()).await.map_err(unavailable)?,
-            )),
+            Some(job) => Some(self.activity(job, &*self.0.roster().await)),
             None => None,
         };
         let result = Some(CellResult { activity, ..trial.result }.into());

@@ -1,6 +1,6 @@
 //! The `Tokens` service.
 
-use kernelyard_matrix::{Role, Token};
+use kernelyard_matrix::Role;
 use kernelyard_proto::{
     Numbered, encode_all,
     v1::{self, tokens_server::Tokens},
@@ -17,15 +17,12 @@ impl Tokens for Api {
         request: Request<v1::CreateTokenRequest>,
     ) -> Reply<v1::CreateTokenResponse> {
         let v1::CreateTokenRequest { role, name } = request.into_inner();
-        let (role, token) = (Role::from_number(role)?, access::new_token());
+        let role = Role::from_number(role)?;
         name.iter().try_for_each(|name| check_name("a token's name", name))?;
         let mut tx = self.0.store.write().await?;
-        let (id, created_at) =
-            (access::id_of(&token).to_owned(), tx.now().await.map_err(unavailable)?);
-        let record = Token { id, role, name, created_at, revoked_at: None };
-        tx.insert_token(&record, access::hash_of(&token).as_str()).await.map_err(unavailable)?;
+        let token = access::issue(&mut tx, role, name, None).await.map_err(unavailable)?;
         tx.commit().await.map_err(unavailable)?;
-        tracing::info!(id = record.id, %role, "a token has been created");
+        tracing::info!(id = access::id_of(&token), %role, "a token has been created");
         Ok(Response::new(v1::CreateTokenResponse { token }))
     }
 
@@ -45,6 +42,7 @@ impl Tokens for Api {
             Status::not_found(format!("there is no token {id}; `kernelyard token list` lists them"))
         })?;
         tx.commit().await.map_err(unavailable)?;
+        self.0.shared.passes.clear();
         tracing::info!(id, "a token has been revoked");
         Ok(Response::new(token.into()))
     }

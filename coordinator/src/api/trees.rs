@@ -18,7 +18,7 @@ impl Api {
         mut pieces: Streaming<v1::PutTreeRequest>,
     ) -> Result<(), Status> {
         let first = pieces.try_next().await?.unwrap_or_default();
-        let (job, total) = (self.held(caller, first.ticket.clone()).await?.job, first.total_bytes);
+        let (job, total) = (&self.held(caller, first.ticket.clone()).await?.job, first.total_bytes);
         if !job.class.ships || job.class.kind != JobKind::Build {
             return Err(invalid("this job has no tree to hand over"));
         } else if total > MAX_TREE_BYTES {

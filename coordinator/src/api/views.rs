@@ -34,10 +34,13 @@ impl Api {
         let trials = tx.trials(summary.id, depth).await.map_err(unavailable)?;
         let mut conclusions = tx.conclusions(summary.id).await.map_err(unavailable)?;
         let excluded = tx.exclusions(summary.id).await.map_err(unavailable)?;
-        let mut roster = None;
-        if summary.state == RunState::Running {
-            let owner = tx.owner_of(summary.id).await.map_err(unavailable)?;
-            roster = Some(self.0.roster_in(&mut tx, &owner).await.map_err(unavailable)?);
+        // Another process may be running it, with an agent of its own.
+        let mut foreign = None;
+        let owner = tx.owner_of(summary.id).await.map_err(unavailable)?;
+        if summary.state == RunState::Running && owner != self.0.owner.name() {
+            let roster =
+                Roster::new(self.0.timing, Vec::new(), tx.now().await.map_err(unavailable)?);
+            foreign.insert(roster).read_all(&mut tx, &owner).await.map_err(unavailable)?;
         }
         let is_gate = summary.question == QuestionKind::Gate;
         if is_gate
@@ -49,10 +52,12 @@ impl Api {
                 Some(gate.so_far(&results.into_iter().map(|it| it.trial).collect_vec()));
         }
         drop(tx);
-        let mut waits = HashMap::new();
+        let own =
+            if summary.state == RunState::Running { Some(self.0.roster().await) } else { None };
+        let (roster, mut waits) = (foreign.as_ref().or(own.as_deref()), HashMap::new());
         let mut cell = |StoredTrial { trial, jobs }| {
             let unended = jobs.iter().find(|job: &&Job| job.state != JobState::Ended);
-            let activity = unended.zip(roster.as_ref()).map(|(job, roster)| match &job.agent {
+            let activity = unended.zip(roster).map(|(job, roster)| match &job.agent {
                 Some(_) => self.activity(job, roster),
                 None => waits.entry(job.lane.clone()).or_insert_with(|| wait(job, roster)).clone(),
             });

@@ -1,42 +1,43 @@
-//! The fleet at one moment: its nodes, what holds them back, and what they are busy with.
+//! The fleet as the record has it: its nodes, what holds them back, and what they are busy with.
+//!
+//! The scheduler keeps one in memory, so that the cost of a job does not grow with the fleet.
 
+mod member;
+mod offers;
 mod takers;
+mod upkeep;
 mod view;
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    ops::Bound,
+    sync::Arc,
+};
 
 use jiff::Timestamp;
-use kernelyard_matrix::{Gpu, Node, Standing};
+use kernelyard_matrix::{AttemptId, Gpu, JobId};
 
-pub(crate) use self::takers::{Stranded, Takers};
-use crate::Timing;
+pub(crate) use self::{
+    member::{Hold, Member, Seat},
+    offers::Offer,
+    takers::{Stranded, Takers},
+};
+use crate::{Timing, store::Duty};
 
-/// An agent, or a node that has had one.
-#[derive(Clone, Debug)]
-pub(crate) struct Member {
-    pub agent: Option<String>,
-    pub node: Node,
-    pub heard_at: Timestamp,
-    pub hold: Option<Hold>,
-    /// Why each of its quarantined GPUs is, by the GPU's key.
-    pub sick: BTreeMap<String, String>,
-    pub load: Load,
+/// By machine and key: why each quarantined GPU is. What one agent has found holds for its neighbours.
+pub(crate) type SickGpus = HashMap<String, BTreeMap<String, String>>;
+
+/// What one agent is to run, and whose trees it is to keep.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Orders {
+    pub duties: BTreeMap<JobId, Arc<Duty>>,
+    pub trees: BTreeMap<JobId, AttemptId>,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct Hold {
-    /// Drained or quarantined.
-    pub standing: Standing,
-    pub reason: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Load {
-    pub jobs: u32,
-    /// A job that holds a GPU takes none, so that no GPU idles behind builds.
-    pub slots: u32,
-    /// Whether its job has it to itself.
-    pub is_taken: bool,
+impl Orders {
+    pub(crate) fn duty(&self, attempt: AttemptId) -> Option<&Arc<Duty>> {
+        self.duties.get(&attempt.job).filter(|duty| duty.job.attempts == attempt.number)
+    }
 }
 
 /// What projects share fairly.
@@ -53,67 +54,96 @@ impl Resource {
 }
 
 pub(crate) struct Roster {
-    pub members: Vec<Member>,
-    /// By machine and key: the GPUs that are booked here, or locked for somebody else.
-    booked: HashSet<(String, String)>,
-    shares: HashMap<(String, Resource), usize>,
+    pub now: Timestamp,
+    pub offers: Vec<Offer>,
     timing: Timing,
-    now: Timestamp,
+    members: BTreeMap<Seat, Member>,
+    /// Of the agents: by id, by machine, and by what they may have left to give.
+    seats: HashMap<String, Seat>,
+    machines: HashMap<String, BTreeSet<Seat>>,
+    with_slots: BTreeSet<Seat>,
+    with_gpus: BTreeSet<Seat>,
+    sick: SickGpus,
+    /// By agent; and the other way round.
+    orders: HashMap<String, Orders>,
+    holders: HashMap<JobId, String>,
+    /// The running jobs of which their agents have not yet spoken.
+    unbegun: HashSet<JobId>,
+    shares: HashMap<(String, Resource), usize>,
+    /// The agents that are yet to be told of a change.
+    untold: HashSet<String>,
 }
 
 impl Roster {
-    /// Of the `known` nodes, only those that have no agent now are kept.
-    pub(crate) fn new(
-        mut agents: Vec<Member>,
-        mut known: Vec<Member>,
-        booked: Vec<(String, String)>,
-        timing: Timing,
-        now: Timestamp,
-    ) -> Self {
-        let connected: HashSet<_> = agents.iter().map(|member| &member.node.name).collect();
-        known.retain(|member| !connected.contains(&member.node.name));
-        agents.append(&mut known);
-        let mut booked: HashSet<_> = booked.into_iter().collect();
-        // What one agent has found of a GPU holds for all on its machine.
-        let mut sick = HashMap::<String, BTreeMap<_, _>>::new();
-        for Member { agent, node, sick: own, .. } in &agents {
-            sick.entry(node.machine.clone()).or_default().extend(own.clone());
-            let locked = node
-                .gpus
-                .iter()
-                .filter(|gpu| agent.is_some() && node.locked_gpus.contains(&gpu.id));
-            booked.extend(locked.map(|gpu| (node.machine.clone(), gpu.key())));
-        }
-        agents.iter_mut().for_each(|member| member.sick.clone_from(&sick[&member.node.machine]));
-        Self { members: agents, booked, shares: HashMap::new(), timing, now }
-    }
-
-    pub(crate) fn connected(&self) -> impl Iterator<Item = &Member> {
-        self.members.iter().filter(|member| member.agent.is_some())
-    }
-
-    pub(crate) fn count_job(
-        &mut self,
-        agent: Option<&str>,
-        project: &str,
-        gpus: usize,
-        is_alone: bool,
-    ) {
-        let share = self.shares.entry((project.to_owned(), Resource::for_gpus(gpus)));
-        *share.or_default() += gpus.max(1);
-        if let Some(member) = self.members.iter_mut().find(|it| it.agent.as_deref() == agent) {
-            member.load.jobs += 1;
-            member.load.slots += u32::from(gpus == 0);
-            member.load.is_taken |= is_alone;
+    pub(crate) fn new(timing: Timing, offers: Vec<Offer>, now: Timestamp) -> Self {
+        let (members, seats, machines, with_slots, with_gpus, sick) = Default::default();
+        let (orders, holders, unbegun, shares, untold) = Default::default();
+        Self {
+            now,
+            offers,
+            timing,
+            members,
+            seats,
+            machines,
+            with_slots,
+            with_gpus,
+            sick,
+            orders,
+            holders,
+            unbegun,
+            shares,
+            untold,
         }
     }
 
-    pub(crate) fn book(&mut self, machine: &str, gpus: &[Gpu]) {
-        self.booked.extend(gpus.iter().map(|gpu| (machine.to_owned(), gpu.key())));
+    pub(crate) fn members(&self) -> impl Iterator<Item = &Member> + Clone {
+        self.members.values()
     }
 
+    pub(crate) fn connected(&self) -> impl Iterator<Item = &Member> + Clone {
+        self.members().filter(|member| member.agent.is_some())
+    }
+
+    pub(crate) fn agent(&self, id: &str) -> Option<&Member> {
+        self.members.get(self.seats.get(id)?)
+    }
+
+    pub(crate) fn at(&self, seat: &Seat) -> &Member {
+        &self.members[seat]
+    }
+
+    /// Every agent past `after` that has some of `resource` left, and some that turn out not to.
+    pub(crate) fn with_room<'a>(
+        &'a self,
+        resource: Resource,
+        after: Option<&Seat>,
+    ) -> impl Iterator<Item = &'a Seat> + use<'a> {
+        let seats = if resource == Resource::Gpus { &self.with_gpus } else { &self.with_slots };
+        seats.range::<Seat, _>((after.map_or(Bound::Unbounded, Bound::Excluded), Bound::Unbounded))
+    }
+
+    pub(crate) fn seat_of(&self, agent: &str) -> Option<&Seat> {
+        self.seats.get(agent)
+    }
+
+    pub(crate) fn orders_of(&self, agent: &str) -> Option<&Orders> {
+        self.orders.get(agent)
+    }
+
+    /// Its job, if this attempt at it is running and counts.
+    pub(crate) fn duty(&self, attempt: AttemptId) -> Option<&Arc<Duty>> {
+        self.orders.get(self.holders.get(&attempt.job)?)?.duty(attempt)
+    }
+
+    /// Whether it is booked on its machine, or locked for somebody else.
     pub(crate) fn is_booked(&self, member: &Member, gpu: &Gpu) -> bool {
-        self.booked.contains(&(member.node.machine.clone(), gpu.key()))
+        let (key, mut neighbours) =
+            (gpu.key(), self.machines.get(&member.node.machine).into_iter().flatten());
+        neighbours.any(|seat| self.at(seat).load.gpus.contains(&key))
+    }
+
+    pub(crate) fn sickness(&self, member: &Member, gpu: &Gpu) -> Option<&String> {
+        self.sick.get(&member.node.machine)?.get(&gpu.key())
     }
 
     /// How much of `resource` the project holds.
@@ -127,17 +157,7 @@ impl Roster {
     }
 
     pub(crate) fn idle_slots(&self) -> usize {
-        let open = self.connected().filter(|member| member.hold.is_none());
-        open.map(|member| member.idle_slots() as usize).sum()
-    }
-}
-
-impl Member {
-    pub(crate) fn idle_slots(&self) -> u32 {
-        self.node.slots.saturating_sub(self.load.slots)
-    }
-
-    pub(crate) fn is_sick(&self, gpu: &Gpu) -> bool {
-        self.sick.contains_key(&gpu.key())
+        let open = self.with_slots.iter().map(|seat| self.at(seat));
+        open.filter(|it| it.hold(self.now).is_none()).map(|it| it.idle_slots() as usize).sum()
     }
 }

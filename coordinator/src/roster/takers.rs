@@ -2,17 +2,21 @@
 
 use std::time::Duration;
 
-use itertools::Itertools;
-use kernelyard_matrix::{JobKind, Standing};
+use itertools::{Either, Itertools};
+use kernelyard_matrix::Standing;
 
-use super::{Member, Roster};
+use super::{Member, Offer, Roster};
 use crate::class::Class;
 
-pub(crate) struct Takers<'a> {
-    /// Busy or not, and never empty.
-    pub members: Vec<&'a Member>,
+/// What tells the agents that a job may go to from the rest. Some agent or pool is among them, busy or not.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Takers {
     /// How many GPUs the job is to be given.
     pub gpus: u32,
+    /// How many sound ones its agent must have.
+    pub gpus_at_hand: u32,
+    /// Whether the job would rather avoid them all.
+    pub are_avoided: bool,
 }
 
 pub(crate) struct Stranded {
@@ -25,112 +29,178 @@ pub(crate) struct Stranded {
 
 /// Even a local run waits this long for what may pass, such as a disk that is being cleared.
 const LEAST_PATIENCE: Duration = Duration::from_secs(5);
-/// Somebody is at work on a drained node, and it is waited for so many times as long.
-const PATIENCE_WITH_DRAINS: u32 = 30;
+/// Somebody is at work on a drained node or a failing pool, and it is waited for so many times as long.
+const PATIENCE_WITH_REPAIRS: u32 = 30;
 
 impl Roster {
-    pub(crate) fn takers(&self, class: &Class) -> Result<Takers<'_>, Stranded> {
-        let (able, unfit): (Vec<_>, Vec<_>) = self
+    /// It looks no further than to the first agent that will do.
+    pub(crate) fn takers(&self, class: &Class) -> Result<Takers, Stranded> {
+        let wanted = self.gpus_for(class);
+        let gpus = if class.is_on_device() { wanted } else { 0 };
+        // Tests that must run where the build does take it to the GPUs, if any can be had.
+        for gpus_at_hand in [wanted, gpus].into_iter().dedup() {
+            let any = Takers { gpus, gpus_at_hand, are_avoided: true };
+            let mut able = self.taking(class, any).peekable();
+            if able.peek().is_some()
+                || self.offers_for(class, gpus_at_hand).any(|it| !it.state.is_failing())
+            {
+                return Ok(Takers {
+                    are_avoided: able.all(|it| class.avoid.contains(&it.node.name)),
+                    ..any
+                });
+            }
+        }
+        Err(self.stranded(class, gpus))
+    }
+
+    pub(crate) fn taking<'a>(
+        &'a self,
+        class: &'a Class,
+        takers: Takers,
+    ) -> impl Iterator<Item = &'a Member> {
+        let agents = match &class.holder {
+            Some(holder) => Either::Left(self.agent(holder).into_iter()),
+            None => Either::Right(self.connected()),
+        };
+        agents.filter(move |member| self.is_among(member, class, takers))
+    }
+
+    pub(crate) fn is_among(&self, member: &Member, class: &Class, takers: Takers) -> bool {
+        (takers.are_avoided || !class.avoid.contains(&member.node.name))
+            && class.needs.unmet_by(&member.node).is_none()
+            && self.obstacle(member, class, takers.gpus_at_hand).is_none()
+    }
+
+    /// The pools whose agents would do.
+    pub(crate) fn offers_for<'a>(
+        &'a self,
+        class: &'a Class,
+        gpus: u32,
+    ) -> impl Iterator<Item = &'a Offer> {
+        let will_do = move |it: &&Offer| it.fit(class).is_ok_and(|own| own >= gpus as usize);
+        self.offers.iter().filter(|_| class.holder.is_none()).filter(will_do)
+    }
+
+    fn stranded(&self, class: &Class, gpus: u32) -> Stranded {
+        let (able, mut unfit): (Vec<_>, Vec<_>) = self
             .expected()
             .map(|member| class.needs.unmet_by(&member.node).map_or(Ok(member), Err))
             .partition_result();
-        let wanted = self.gpus_for(class);
-        let gpus = if class.kind == JobKind::Device { wanted } else { 0 };
-
-        let is_any_able = !able.is_empty();
-        let equipped = able.into_iter().filter(|it| class.gpus_on(&it.node).len() >= gpus as usize);
-        let (mut members, obstacles): (Vec<_>, Vec<_>) = equipped
-            .map(|member| {
-                obstacle(member, class, gpus)
-                    .map_or(Ok(member), |why| Err((why, self.patience_with(member))))
-            })
-            .partition_result();
-        if members.is_empty() {
-            let (obstacles, patiences): (Vec<_>, Vec<_>) = obstacles.into_iter().unzip();
-            let why = match self.connected().next() {
-                _ if !obstacles.is_empty() => some_of(obstacles),
-                None => "no agent is connected".to_owned(),
-                _ if is_any_able => format!("no node has {} any more", class.describe_gpus(gpus)),
-                _ => some_of(unfit),
-            };
-            let longest = patiences.into_iter().max().map(|it: Duration| it.max(LEAST_PATIENCE));
-            let patience = longest.unwrap_or(self.timing.patience);
-            return Err(Stranded { why, is_held_back: longest.is_some(), patience });
+        unfit.extend(self.offers.iter().filter_map(|offer| offer.fit(class).err()));
+        let equipped = able.iter().filter(|it| class.gpus_on(&it.node).len() >= gpus as usize);
+        let held_back = equipped
+            .filter_map(|it| Some((self.obstacle(it, class, gpus)?, self.patience_with(it))));
+        let failing = self.offers_for(class, gpus).map(|Offer { name, state, .. }| {
+            let why = format!(
+                "the pool {name} gets no agent: {}",
+                state.trouble.as_deref().unwrap_or_default()
+            );
+            (why, self.timing.patience * PATIENCE_WITH_REPAIRS)
+        });
+        let (obstacles, patiences): (Vec<_>, Vec<_>) = failing.chain(held_back).unzip();
+        let why = if !obstacles.is_empty() {
+            some_of(obstacles)
+        } else if self.connected().next().is_none() && self.offers.is_empty() {
+            "no agent is connected".to_owned()
+        } else if !able.is_empty() || unfit.is_empty() {
+            format!("no node has {} any more", class.describe_gpus(gpus))
+        } else {
+            some_of(unfit)
+        };
+        let longest = patiences.into_iter().max().map(|it| it.max(LEAST_PATIENCE));
+        Stranded {
+            why,
+            is_held_back: longest.is_some(),
+            patience: longest.unwrap_or(self.timing.patience),
         }
-        // Tests that must run where the build does take it to the GPUs, if any can be had.
-        prefer(&mut members, |member| obstacle(member, class, wanted).is_none());
-        prefer(&mut members, |member| !class.avoid.contains(&member.node.name));
-        Ok(Takers { members, gpus })
     }
 
     /// A check that wants more GPUs than any node has is not waited for: it ends as not-run.
     pub(crate) fn gpus_for(&self, class: &Class) -> u32 {
-        let able = self.expected().filter(|member| class.needs.unmet_by(&member.node).is_none());
-        let has =
-            |count: &u32| able.clone().any(|it| class.gpus_on(&it.node).len() >= *count as usize);
-        class.gpu_counts.iter().copied().filter(has).fold(class.least_gpus, u32::max)
+        let has = |&count: &u32| {
+            let holder = class.holder.as_deref().and_then(|holder| self.agent(holder));
+            let has_them = |it: &Member| {
+                class.gpus_on(&it.node).len() >= count as usize
+                    && class.needs.unmet_by(&it.node).is_none()
+            };
+            self.offers_for(class, count).next().is_some()
+                || holder.into_iter().chain(self.expected()).any(has_them)
+        };
+        let mut more =
+            class.gpu_counts.iter().rev().copied().filter(|&count| count > class.least_gpus);
+        more.find(has).unwrap_or(class.least_gpus)
     }
 
     /// Whether a node that the job does not avoid could take it, if need be by building it again.
     pub(crate) fn has_other_place(&self, class: &Class) -> bool {
-        let is_other = |member: &&Member| {
+        let is_other = |member: &Member| {
             member.agent != class.holder && !class.avoid.contains(&member.node.name)
         };
-        self.takers(&class.unbound()).is_ok_and(|takers| takers.members.iter().any(is_other))
+        let unbound = class.unbound();
+        self.takers(&unbound).is_ok_and(|takers| self.taking(&unbound, takers).any(is_other))
     }
 
     /// What a queued job waits for, and whether that is more than its turn.
     pub(crate) fn wait_of(&self, class: &Class) -> Result<String, Stranded> {
-        let Takers { members, gpus } = self.takers(class)?;
-        let nodes = match &members[..] {
+        let takers = self.takers(class)?;
+        let nodes = match self.taking(class, takers).collect_vec()[..] {
+            [] => {
+                let pools =
+                    self.offers_for(class, takers.gpus_at_hand).map(|it| &it.name).join(" or ");
+                return Ok(format!("it needs an agent from the pool {pools}"));
+            }
             [only] => only.node.name.clone(),
-            _ => format!("one of {} nodes", members.len()),
+            ref several => format!("one of {} nodes", several.len()),
         };
-        Ok(match gpus {
+        Ok(match takers.gpus {
             _ if class.alone => format!("it is to have {nodes} to itself"),
             0 => format!("it needs a free slot on {nodes}"),
-            _ => format!("it needs {} free on {nodes}", class.describe_gpus(gpus)),
+            gpus => format!("it needs {} free on {nodes}", class.describe_gpus(gpus)),
         })
     }
 
     /// A node that has only just gone may be restarting.
     fn expected(&self) -> impl Iterator<Item = &Member> + Clone {
         let is_near = |member: &Member| member.heard_at + self.patience_with(member) > self.now;
-        self.members.iter().filter(move |member| member.agent.is_some() || is_near(member))
+        self.members().filter(move |member| member.agent.is_some() || is_near(member))
     }
 
     fn patience_with(&self, member: &Member) -> Duration {
-        match member.hold.as_ref().map(|hold| hold.standing) {
-            Some(Standing::Drained) => self.timing.patience * PATIENCE_WITH_DRAINS,
+        match member.hold(self.now).map(|hold| hold.standing) {
+            Some(Standing::Drained) => self.timing.patience * PATIENCE_WITH_REPAIRS,
             _ => self.timing.patience,
         }
     }
-}
 
-/// What keeps a fitting node from taking the job, with this many GPUs.
-fn obstacle(member: &Member, class: &Class, gpus: u32) -> Option<String> {
-    let name = &member.node.name;
-    // A node that drains, or wants room, is glad to finish with a tree.
-    let has_tree = class.holder.is_some() && class.holder == member.agent;
-    let hold = member.hold.as_ref().filter(|it| !has_tree || it.standing == Standing::Quarantined);
-    let (sick, sound): (Vec<_>, Vec<_>) =
-        class.gpus_on(&member.node).into_iter().partition(|gpu| member.is_sick(gpu));
-    if let Some(hold) = hold {
-        let reason = hold.reason.iter().map(|reason| format!(": {reason}")).join("");
-        Some(format!("{name} is {}{reason}", hold.standing))
-    } else if member.agent.is_none() {
-        Some(format!("{name} is offline"))
-    } else if member.node.short_of_disk && !has_tree {
-        Some(format!("{name} is short of disk"))
-    } else if sound.len() < gpus as usize {
-        Some(match sick.first().map(|gpu| gpu.key()) {
-            Some(key) => format!("{key} on {name} is quarantined: {}", member.sick[&key]),
-            None => format!("{name} lacks {}", class.describe_gpus(gpus)),
-        })
-    } else if class.holder.is_some() && !has_tree {
-        Some(format!("its build tree is not on {name}"))
-    } else {
-        None
+    /// What keeps a fitting node from taking the job, with this many GPUs.
+    fn obstacle(&self, member: &Member, class: &Class, gpus: u32) -> Option<String> {
+        let name = &member.node.name;
+        // A node that drains, retires or wants room is glad to finish with a tree.
+        let has_tree = class.holder.is_some() && class.holder == member.agent;
+        let hold =
+            member.hold(self.now).filter(|it| !has_tree || it.standing == Standing::Quarantined);
+        let own = if gpus > 0 { class.gpus_on(&member.node) } else { Vec::new() };
+        let sick =
+            own.iter().filter_map(|gpu| Some((gpu, self.sickness(member, gpu)?))).collect_vec();
+        if let Some(hold) = hold {
+            let reason = hold.reason.iter().map(|reason| format!(": {reason}")).join("");
+            Some(format!("{name} is {}{reason}", hold.standing))
+        } else if member.agent.is_none() {
+            Some(format!("{name} is offline"))
+        } else if member.node.is_retiring && !has_tree {
+            Some(format!("{name} is near the end of its time"))
+        } else if member.node.short_of_disk && !has_tree {
+            Some(format!("{name} is short of disk"))
+        } else if own.len() - sick.len() < gpus as usize {
+            Some(match sick.first() {
+                Some((gpu, why)) => format!("{} on {name} is quarantined: {why}", gpu.key()),
+                None => format!("{name} lacks {}", class.describe_gpus(gpus)),
+            })
+        } else if class.holder.is_some() && !has_tree {
+            Some(format!("its build tree is not on {name}"))
+        } else {
+            None
+        }
     }
 }
 
@@ -142,11 +212,4 @@ fn some_of(reasons: Vec<String>) -> String {
         reasons.push(format!("and {more} more"));
     }
     reasons.join("; ")
-}
-
-/// Keeps those that are `better`, if there are any.
-fn prefer(members: &mut Vec<&Member>, better: impl Fn(&Member) -> bool) {
-    if members.iter().any(|member| better(member)) {
-        members.retain(|member| better(member));
-    }
 }

@@ -1,22 +1,44 @@
 //! The roster as an operator sees it.
 
 use itertools::Itertools;
-use kernelyard_matrix::{FleetGpu, FleetNode, Gpu, Node, Standing};
+use jiff::Timestamp;
+use kernelyard_matrix::{FleetGpu, FleetNode, FleetPool, Gpu, Launch, Node, Standing};
 
-use super::{Member, Roster};
+use super::{Member, Offer, Roster};
+
+impl Offer {
+    pub(crate) fn view(self, launches: Vec<Launch>, now: Timestamp) -> FleetPool {
+        let Self { name, pool, state } = self;
+        let model = [pool.vendor.map(|it| it.title().to_owned()), pool.gpu.clone()]
+            .into_iter()
+            .flatten()
+            .join(" ");
+        FleetPool {
+            name,
+            engine: pool.engine().to_owned(),
+            max: pool.max.get(),
+            gpus: pool.gpus,
+            model: (pool.gpus > 0).then_some(model),
+            labels: pool.labels,
+            trouble: state.trouble,
+            retry_at: state.retry_at.filter(|&at| at > now),
+            launches,
+        }
+    }
+}
 
 impl Roster {
     pub(crate) fn view(&self) -> Vec<FleetNode> {
-        let members = self.members.iter().sorted_by_key(|member| &member.node.name);
-        members.map(|member| self.node_view(member)).collect()
+        self.members().map(|member| self.node_view(member)).collect()
     }
 
     fn node_view(&self, member: &Member) -> FleetNode {
         let (connected, jobs) = (member.agent.is_some(), member.load.jobs);
-        let state = match member.hold.as_ref().map(|hold| hold.standing) {
+        let state = match member.hold(self.now).map(|hold| hold.standing) {
             Some(Standing::Drained) if jobs > 0 => Standing::Draining,
             Some(standing) => standing,
             None if !connected => Standing::Offline,
+            None if member.node.is_retiring => Standing::Draining,
             None if member.node.short_of_disk => Standing::ShortOfDisk,
             None if jobs > 0 => Standing::Busy,
             None => Standing::Idle,
@@ -26,10 +48,10 @@ impl Roster {
                 gpus: Vec::new(),
                 locked_gpus: Vec::new(),
                 machine: String::new(),
-                ..member.node.clone()
+                ..Node::clone(&member.node)
             },
             state,
-            reason: member.hold.as_ref().and_then(|hold| hold.reason.clone()),
+            reason: member.hold(self.now).and_then(|hold| hold.reason.clone()),
             connected,
             heard_at: member.heard_at,
             jobs,
@@ -38,8 +60,8 @@ impl Roster {
     }
 
     fn gpu_view(&self, member: &Member, gpu: &Gpu) -> FleetGpu {
-        let reason = member.sick.get(&gpu.key()).cloned();
-        let state = match &member.hold {
+        let reason = self.sickness(member, gpu).cloned();
+        let state = match member.hold(self.now) {
             _ if reason.is_some() => Standing::Quarantined,
             _ if member.agent.is_none() => Standing::Offline,
             _ if self.is_booked(member, gpu) => Standing::Busy,

@@ -1,31 +1,52 @@
 //! Deciding one batch of events. The time is passed in, and all else comes from the store.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use kernelyard_matrix::RunId;
 use sqlx::Result;
+use tokio::sync::RwLock;
 
-use super::{Event, Results, turns::Turns};
+use super::{Event, turns::Turns};
 use crate::{
     Timing,
     metrics::Metrics,
     owner::Owner,
-    roster::Roster,
+    passes::Passes,
+    roster::{Offer, Roster},
     store::{Setback, Tx},
+    switchboard::Switchboard,
 };
+
+const SWEEP_EVERY: Duration = Duration::from_millis(400);
+
+/// What the scheduler keeps up to date for the API.
+#[derive(Clone)]
+pub(crate) struct Shared {
+    /// Nobody is to wait on the network while reading it.
+    pub roster: Arc<RwLock<Roster>>,
+    pub switchboard: Switchboard,
+    pub passes: Passes,
+}
 
 /// What the scheduler remembers between batches. Losing it only restarts some waits.
 pub(crate) struct Decider {
+    pub shared: Shared,
     pub(super) owner: Owner,
     pub(super) timing: Timing,
     pub(super) metrics: Metrics,
-    pub(super) turns: Turns,
+    turns: Turns,
+    /// The journal's last entry that the roster takes account of, unless a batch has failed since.
+    revision: Option<i64>,
     last_commit: Option<Timestamp>,
+    last_sweep: Timestamp,
 }
 
 pub(super) struct Batch<'a> {
     pub tx: &'a mut Tx,
+    /// It lags behind `tx` until [`Self::refresh`].
+    pub roster: &'a mut Roster,
     pub now: Timestamp,
     pub owner: &'a Owner,
     pub timing: Timing,
@@ -35,11 +56,25 @@ pub(super) struct Batch<'a> {
     pub to_ask: BTreeSet<RunId>,
     /// Those of them in which a job has failed, or an urgent one has ended.
     pub pressing: BTreeSet<RunId>,
+    pub has_lost_agents: bool,
 }
 
 impl Decider {
-    pub(crate) fn new(owner: Owner, timing: Timing, metrics: Metrics) -> Self {
-        Self { owner, timing, metrics, turns: Turns::default(), last_commit: None }
+    pub(crate) fn new(owner: Owner, timing: Timing, offers: Vec<Offer>, metrics: Metrics) -> Self {
+        let roster = Arc::new(Roster::new(timing, offers, Timestamp::MIN).into());
+        let shared =
+            Shared { roster, switchboard: Switchboard::default(), passes: Passes::default() };
+        let (turns, revision, last_commit) = Default::default();
+        Self {
+            shared,
+            owner,
+            timing,
+            metrics,
+            turns,
+            revision,
+            last_commit,
+            last_sweep: Timestamp::MIN,
+        }
     }
 
     pub(super) async fn decide(
@@ -48,41 +83,100 @@ impl Decider {
         now: Timestamp,
         events: &[Event],
     ) -> Result<()> {
-        let Self { ref owner, timing, ref metrics, ref mut turns, last_commit } = *self;
+        let roster = &mut *self.shared.roster.clone().write_owned().await;
+        roster.now = now;
+        let revision = self.catch_up(&mut tx, roster).await?;
+        let Self { ref owner, timing, ref metrics, ref mut turns, last_commit, .. } = *self;
         // Agents cannot be blamed for a silence in which nobody was listening.
         if last_commit.is_none_or(|last| last + timing.lease / 2 < now) {
             tx.renew_every_lease(owner.name(), now + timing.lease).await?;
             turns.forget_waits();
         }
-        let (to_ask, pressing) = Default::default();
-        Batch { tx: &mut tx, now, owner, timing, metrics, turns, to_ask, pressing }
-            .decide(events)
-            .await?;
+        let (to_ask, pressing, has_lost_agents) = Default::default();
+        let mut batch = Batch {
+            tx: &mut tx,
+            roster,
+            now,
+            owner,
+            timing,
+            metrics,
+            turns,
+            to_ask,
+            pressing,
+            has_lost_agents,
+        };
+        batch.apply_all(events).await?;
+        if events.is_empty() || !(self.last_sweep..self.last_sweep + SWEEP_EVERY).contains(&now) {
+            batch.sweep().await?;
+            self.last_sweep = now;
+        }
+        batch.conclude().await?;
+
+        let revision = tx.write_journal().await?.unwrap_or(revision);
         tx.commit().await?;
-        self.last_commit = Some(now);
+        (self.revision, self.last_commit) = (Some(revision), Some(now));
+        self.shared.switchboard.tell(roster, revision);
         Ok(())
+    }
+
+    /// Returns the revision that the roster then has.
+    async fn catch_up(&mut self, tx: &mut Tx, roster: &mut Roster) -> Result<i64> {
+        let known = match self.revision.take() {
+            Some(revision) => tx.changes_since(revision).await?,
+            None => None,
+        };
+        if known.as_ref().is_none_or(|(changes, _)| changes.tokens) {
+            self.shared.passes.clear();
+        }
+        match known {
+            Some((changes, revision)) => {
+                roster.read(tx, self.owner.name(), &changes).await.map(|()| revision)
+            }
+            None => {
+                roster.read_all(tx, self.owner.name()).await?;
+                tx.revision().await
+            }
+        }
     }
 }
 
 impl Batch<'_> {
-    async fn decide(mut self, events: &[Event]) -> Result<()> {
-        for event in events {
-            self.apply(event).await?;
+    pub(super) async fn refresh(&mut self) -> Result<()> {
+        let changes = self.tx.take_unread();
+        self.roster.read(self.tx, self.owner.name(), &changes).await
+    }
+
+    /// Heartbeats and results are nearly all that happens, and do not depend on each other. So those
+    /// that stand together are stored together.
+    async fn apply_all(&mut self, events: &[Event]) -> Result<()> {
+        let is_common = |event: &Event| matches!(event, Event::Heard { .. } | Event::Results(_));
+        for some in events.chunk_by(|one, next| is_common(one) && is_common(next)) {
+            if !is_common(&some[0]) {
+                self.apply(&some[0]).await?;
+                continue;
+            }
+            let results = some
+                .iter()
+                .filter_map(|it| if let Event::Results(it) = it { Some(&**it) } else { None });
+            self.receive(&results.collect_vec()).await?;
+            self.hear(some).await?;
         }
-        self.sweep().await?;
+        Ok(())
+    }
+
+    async fn conclude(&mut self) -> Result<()> {
+        if self.has_lost_agents {
+            self.forget_old_nodes().await?;
+        }
         loop {
             while let Some(run) = self.to_ask.pop_first() {
                 self.ask(run).await?;
             }
             self.place().await?;
             if self.to_ask.is_empty() {
-                return Ok(());
+                return self.refresh().await;
             }
         }
-    }
-
-    pub(super) async fn roster(&mut self) -> Result<Roster> {
-        self.tx.roster(self.owner.name(), self.timing, self.now).await
     }
 
     async fn apply(&mut self, event: &Event) -> Result<()> {
@@ -97,22 +191,9 @@ impl Batch<'_> {
                 Ok(())
             }
             Event::Cancel(run) => self.cancel(*run, "the run was cancelled").await,
-            Event::Heard { id, agent, running } => {
-                let lease = (self.now, self.now + self.timing.lease);
-                self.tx.renew_lease(owner, id, agent, lease).await?;
-                if running.is_empty() { Ok(()) } else { self.tx.mark_begun(id, running).await }
-            }
+            Event::CatchUp | Event::Heard { .. } | Event::Results(_) => Ok(()),
             Event::Left { agent } => self.dismiss_agent(agent).await,
             Event::Died { agent } => self.lose_agent(agent).await,
-            Event::Results(results) => {
-                let Results { attempt, first_step, checks, facts, disk_full } = &**results;
-                let Some(job) = self.tx.job_of(*attempt).await? else { return Ok(()) };
-                self.tx.record_facts(job.id, facts).await?;
-                for (step, check) in (*first_step..=u32::MAX).zip(checks) {
-                    self.tx.record_check(job.id, step, check).await?;
-                }
-                self.end_if_complete(&job, *disk_full).await
-            }
             Event::Sick { attempt, gpus, after_use } => match self.tx.job_of(*attempt).await? {
                 Some(job) => self.quarantine_gpus(&job, gpus, *after_use).await,
                 None => Ok(()),

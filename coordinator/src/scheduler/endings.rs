@@ -1,61 +1,108 @@
 //! How jobs end, and what follows for the jobs that depend on them.
 
+use std::collections::HashMap;
+
+use itertools::Itertools;
 use kernelyard_matrix::{Cause, CheckResult, Outcome};
 use sqlx::Result;
 
-use super::batch::Batch;
+use super::{Results, batch::Batch};
 use crate::{
     class::Class,
     store::{Job, Setback},
 };
 
 impl Batch<'_> {
-    /// Ends a running job whose checks all have results, unless an error earns it another try.
-    pub(super) async fn end_if_complete(&mut self, job: &Job, disk_full: bool) -> Result<()> {
-        let checks = self.tx.checks(job.id).await?;
-        if checks.iter().any(|check| check.outcome.is_none()) {
-            return Ok(());
-        }
-        match checks.iter().find(|check| check.outcome == Some(Outcome::Error)) {
-            Some(CheckResult { reason, diagnosis, .. }) => {
-                let is_disk = diagnosis.as_ref().is_some_and(|it| it.cause == Cause::DiskFull);
-                let setback = if disk_full || is_disk { Setback::DiskFull } else { Setback::Error };
-                if self.retry(job, setback, reason.as_deref().unwrap_or_default()).await? {
-                    return Ok(());
-                }
-            }
-            None => self.judge_nodes(job).await?,
-        }
-        self.end(job).await?;
+    /// Stores the results that count, and ends the jobs that have all of theirs.
+    pub(super) async fn receive(&mut self, all: &[&Results]) -> Result<()> {
+        self.refresh().await?;
+        let counting = all
+            .iter()
+            .filter_map(|&it| Some((it, self.roster.duty(it.attempt)?.clone())))
+            .collect_vec();
+        self.tx
+            .record_facts(&counting.iter().map(|(it, _)| (it.attempt.job, &it.facts)).collect_vec())
+            .await?;
+        let checks = counting.iter().flat_map(|(it, _)| {
+            let steps = (it.first_step..=u32::MAX).zip(&it.checks);
+            steps.map(|(step, check)| {
+                ((it.attempt.job, step), check, it.short_logs.get(&step).map(String::as_str))
+            })
+        });
+        self.tx.record_checks(&checks.collect_vec()).await?;
 
-        let obstacle = checks.iter().find(|check| check.outcome != Some(Outcome::Passed));
-        if obstacle.is_some() || job.class.is_urgent {
-            self.pressing.insert(job.run);
-        }
-        for dependent in self.tx.dependents(job.id).await? {
-            match obstacle {
-                None => {
-                    let holder = job.agent.clone().filter(|_| !job.class.ships);
-                    let class = Class { holder, ..dependent.class.clone() };
-                    self.tx.enqueue(&dependent, &class, self.now).await?;
-                }
-                Some(check) => {
-                    self.cut_short(&dependent, Outcome::NotRun, &check.as_obstacle()).await?
-                }
+        let jobs = counting.iter().map(|(_, duty)| &duty.job).unique_by(|job| job.id).collect_vec();
+        let outcomes = self.tx.outcomes(&jobs.iter().map(|job| job.id).collect_vec()).await?;
+        let mut over = Vec::new();
+        for job in jobs {
+            let own = outcomes.get(&job.id).map_or(&[][..], Vec::as_slice);
+            if own.contains(&None) {
+                continue;
             }
+            let has_passed = own.iter().all(|outcome| *outcome == Some(Outcome::Passed));
+            let checks = if has_passed { Vec::new() } else { self.tx.checks(job.id).await? };
+            let disk_full =
+                || counting.iter().any(|(it, _)| it.attempt.job == job.id && it.disk_full);
+            match checks.iter().find(|check| check.outcome == Some(Outcome::Error)) {
+                Some(error) if self.retry_error(job, error, disk_full()).await? => continue,
+                Some(_) => {}
+                None => self.judge_nodes(job).await?,
+            }
+            over.push((
+                job,
+                checks.into_iter().find(|check| check.outcome != Some(Outcome::Passed)),
+            ));
         }
-        Ok(())
+        self.complete(&over).await
     }
 
-    /// Ends one job without its agent's word. Results that it has delivered stay.
-    pub(super) async fn cut_short(
+    async fn retry_error(
         &mut self,
         job: &Job,
+        error: &CheckResult,
+        disk_full: bool,
+    ) -> Result<bool> {
+        let is_disk = error.diagnosis.as_ref().is_some_and(|it| it.cause == Cause::DiskFull);
+        let setback = if disk_full || is_disk { Setback::DiskFull } else { Setback::Error };
+        self.retry(job, setback, error.reason.as_deref().unwrap_or_default()).await
+    }
+
+    /// Each job comes with its first check that has not passed.
+    async fn complete(&mut self, over: &[(&Job, Option<CheckResult>)]) -> Result<()> {
+        self.end(&over.iter().map(|it| it.0).collect_vec()).await?;
+        let pressing =
+            over.iter().filter(|(job, obstacle)| obstacle.is_some() || job.class.is_urgent);
+        self.pressing.extend(pressing.map(|(job, _)| job.run));
+
+        let dependents =
+            self.tx.dependents(&over.iter().map(|(job, _)| job.id).collect_vec()).await?;
+        let builds: HashMap<_, _> = over.iter().map(|it| (Some(it.0.id), it)).collect();
+        let mut freed = Vec::new();
+        for dependent in &dependents {
+            match builds[&dependent.build] {
+                (build, None) => {
+                    let holder = build.agent.clone().filter(|_| !build.class.ships);
+                    freed.push((dependent, Class { holder, ..dependent.class.clone() }));
+                }
+                (_, Some(check)) => {
+                    self.cut_short(&[dependent], Outcome::NotRun, &check.as_obstacle()).await?
+                }
+            }
+        }
+        self.tx
+            .enqueue(&freed.iter().map(|(job, class)| (*job, class)).collect_vec(), self.now)
+            .await
+    }
+
+    /// Ends jobs without their agents' word. Results that those have delivered stay.
+    pub(super) async fn cut_short(
+        &mut self,
+        jobs: &[&Job],
         outcome: Outcome,
         reason: &str,
     ) -> Result<()> {
-        self.tx.end_checks(job.id, outcome, reason).await?;
-        self.end(job).await
+        self.tx.end_checks(jobs, outcome, reason).await?;
+        self.end(jobs).await
     }
 
     /// Ends a job, and any that depend on it, for the same reason.
@@ -65,15 +112,15 @@ impl Batch<'_> {
         outcome: Outcome,
         reason: &str,
     ) -> Result<()> {
-        for job in self.tx.dependents(job.id).await?.iter().chain([job]) {
-            self.cut_short(job, outcome, reason).await?;
-        }
-        Ok(())
+        let dependents = self.tx.dependents(&[job.id]).await?;
+        self.cut_short(&dependents.iter().chain([job]).collect_vec(), outcome, reason).await
     }
 
-    async fn end(&mut self, job: &Job) -> Result<()> {
-        self.metrics.jobs_ended.with_label_values(&[job.class.kind.to_string()]).inc();
-        self.to_ask.insert(job.run);
-        self.tx.end_job(job, self.now).await
+    async fn end(&mut self, jobs: &[&Job]) -> Result<()> {
+        for (kind, count) in jobs.iter().counts_by(|job| job.class.kind) {
+            self.metrics.jobs_ended.with_label_values(&[kind.to_string()]).inc_by(count as u64);
+        }
+        self.to_ask.extend(jobs.iter().map(|job| job.run));
+        self.tx.end_jobs(jobs, self.now).await
     }
 }

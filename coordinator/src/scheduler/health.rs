@@ -39,7 +39,7 @@ impl Batch<'_> {
         let first = attempts.into_iter().find(|it| it.setback == Some(Setback::Sickened));
         match first.and_then(|it| it.reason).filter(|_| after_use) {
             Some(first) => self.blame_for_sickness(job, vec![first, news]).await,
-            None => self.cut_short(job, Outcome::Error, &news).await,
+            None => self.cut_short(&[job], Outcome::Error, &news).await,
         }
     }
 
@@ -59,15 +59,16 @@ impl Batch<'_> {
             cures: Vec::new(),
         });
         let check = CheckResult { diagnosis, ..check.ended(Outcome::Failed, summary) };
-        self.tx.record_check(job.id, step, &check).await?;
-        self.cut_short(job, Outcome::NotRun, &check.as_obstacle()).await
+        self.tx.record_checks(&[((job.id, step), &check, None)]).await?;
+        self.cut_short(&[job], Outcome::NotRun, &check.as_obstacle()).await
     }
 
     /// Its GPUs may have been found sick by another agent on its machine.
     pub(super) async fn resume(&mut self, name: &str) -> Result<()> {
         tracing::info!(node = name, "a node has been resumed");
-        let (owner, members) = (self.owner.name(), self.roster().await?.members);
-        let nodes = || members.iter().map(|member| &member.node);
+        self.refresh().await?;
+        let owner = self.owner.name();
+        let nodes = || self.roster.members().map(|member| &member.node);
         let machine = nodes().find(|node| node.name == name).map(|node| &node.machine);
         for node in nodes().filter(|node| Some(&node.machine) == machine) {
             self.tx.release_gpus(owner, &node.name).await?;
@@ -80,6 +81,11 @@ impl Batch<'_> {
     pub(super) async fn judge_nodes(&mut self, job: &Job) -> Result<()> {
         // A stranger's job could have its errors where it likes.
         if job.class.needs.trust == Trust::Untrusted {
+            return Ok(());
+        }
+        self.refresh().await?;
+        let member = job.agent.as_deref().and_then(|agent| self.roster.agent(agent));
+        if job.attempts == 1 && member.is_some_and(|it| !it.has_strikes) {
             return Ok(());
         }
         let (owner, mut attempts) = (self.owner.name(), self.tx.attempts(job.id).await?);

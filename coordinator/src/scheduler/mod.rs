@@ -1,35 +1,39 @@
 //! The scheduler: the one task that decides what becomes of runs, jobs and nodes.
 //!
 //! Every input is an [`Event`]. Those that arrive together are decided in one transaction, and
-//! none is acknowledged before it has been committed.
+//! none is acknowledged before it has been committed. Each coordinator has one, and they take
+//! turns by the database's write lock: a batch begins by reading what the others have changed.
 
 mod batch;
 mod endings;
 mod health;
+mod leases;
 mod placement;
 mod questions;
+mod room;
 mod setbacks;
 #[cfg(test)]
 mod tests;
+mod trials;
 mod turns;
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
 use kernelyard_matrix::{AttemptId, CheckResult, Facts, RunId, Sickness};
 use tokio::sync::{mpsc, oneshot, watch};
 use tonic::Status;
 
-pub(crate) use self::batch::Decider;
+pub(crate) use self::batch::{Decider, Shared};
 use crate::{
     Error,
     store::{Agent, NewRun, Store},
 };
 
-/// How often the scheduler looks at the clock, and at what other processes have done.
-const TICK: Duration = Duration::from_millis(500);
-const LARGEST_BATCH: usize = 256;
+const LARGEST_BATCH: usize = 1024;
 
 pub(crate) enum Event {
+    /// Somebody wants to see what other coordinators have done.
+    CatchUp,
     Submit(Box<NewRun>),
     Cancel(RunId),
     Heard {
@@ -67,6 +71,8 @@ pub(crate) struct Results {
     pub attempt: AttemptId,
     pub first_step: u32,
     pub checks: Vec<CheckResult>,
+    /// By step.
+    pub short_logs: BTreeMap<u32, String>,
     pub facts: Facts,
     pub disk_full: bool,
 }
@@ -103,7 +109,8 @@ impl Scheduler {
         tokio::spawn(async move {
             loop {
                 let mut arrived = Vec::new();
-                if tokio::time::timeout(TICK, inbox.recv_many(&mut arrived, LARGEST_BATCH)).await
+                if tokio::time::timeout(store.tick(), inbox.recv_many(&mut arrived, LARGEST_BATCH))
+                    .await
                     == Ok(0)
                 {
                     return;
@@ -130,10 +137,18 @@ impl Scheduler {
 
     /// Returns once the event and all that follows from it are on disk.
     pub(crate) async fn send(&self, event: Event) -> Result<(), Status> {
+        self.post(event).await?.await
+    }
+
+    /// Returns once the event has its place in line, with what waits for the rest.
+    pub(crate) async fn post(
+        &self,
+        event: Event,
+    ) -> Result<impl Future<Output = Result<(), Status>> + use<>, Status> {
         let (receipt, outcome) = oneshot::channel();
         let stopped = || Status::unavailable("the scheduler has stopped");
         self.events.send((event, receipt)).await.map_err(|_| stopped())?;
-        outcome.await.map_err(|_| stopped())?
+        Ok(async move { outcome.await.map_err(|_| stopped())? })
     }
 
     pub(crate) fn is_working(&self) -> bool {

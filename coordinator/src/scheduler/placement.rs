@@ -1,107 +1,182 @@
 //! Starting the jobs that there is room for, and ending those that have waited in vain.
 //! It goes by lanes, and never reads the whole queue.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::VecDeque, sync::Arc};
 
-use kernelyard_matrix::{JobKind, Outcome, Setup};
+use itertools::Itertools;
+use kernelyard_matrix::{JobId, JobKind, Node, Outcome, Setup};
 use kernelyard_toolchains::Recipe;
 use sqlx::Result;
 
 use super::{
     batch::Batch,
-    turns::{Opening, Turn},
+    room::{Opening, Room, Search},
 };
 use crate::{
     class::Class,
-    roster::{Roster, Stranded},
-    store::Job,
+    roster::{Stranded, Takers},
+    store::{Duty, Job, JobState},
 };
+
+/// How many jobs of a lane are read at first, and at most.
+const READ_AHEAD: [u32; 2] = [4, 256];
+
+/// The queued jobs of one project, priority and class.
+struct Lane {
+    head: Job,
+    takers: Takers,
+    search: Search,
+    /// From the head on, once there has been room for it.
+    ahead: VecDeque<Duty>,
+    /// How many to read next. None, once the last has been read.
+    stride: u32,
+}
 
 impl Batch<'_> {
     pub(super) async fn place(&mut self) -> Result<()> {
-        let owner = self.owner.name();
-        let mut heads = self.tx.queue_heads(owner).await?;
-        self.turns.keep_only(&heads);
-        if heads.is_empty() {
+        let mut lanes = self.lanes().await?;
+        let rescues = self.turns.rescues(lanes.iter().map(|lane| &lane.head), self.now);
+        let rescue = |job: &Job| rescues.iter().position(|&it| it == job.id);
+        let (mut room, mut claims, mut is_sorted) = (Room::default(), Vec::new(), false);
+        loop {
+            if !std::mem::replace(&mut is_sorted, true) {
+                // The first comes last, where it is cheap to take.
+                lanes.sort_by_cached_key(|Lane { head, takers, .. }| {
+                    Reverse((
+                        rescue(head).unwrap_or(usize::MAX),
+                        self.turns.rank(self.roster, head, *takers),
+                    ))
+                });
+            }
+            let Some(mut lane) = lanes.pop() else { break };
+            let Some((job, node)) = self.start_head(&mut lane, &room).await? else {
+                room.keep_for(self.roster, &lane.head.class, lane.takers);
+                continue;
+            };
+            self.turns.record(&job, job.gpus.len(), rescue(&job).is_some(), self.now);
+            self.read_ahead(&mut lane, JobId(job.id.0 + 1)).await?;
+            claims.push((job, node));
+            if let Some(next) = lane.ahead.front() {
+                lanes.push(Lane { head: next.job.clone(), ..lane });
+            }
+            is_sorted = lanes.len() < 2;
+        }
+
+        let claims = claims.iter().map(|(job, node)| (job, &**node)).collect_vec();
+        self.tx.claim(self.owner.name(), &claims, self.now).await?;
+        // The roster has them already.
+        self.tx.take_unread();
+        if self.roster.offers.is_empty() {
             return Ok(());
         }
-        let mut roster = self.roster().await?;
-        while self.settle_stranded(&roster, &heads).await? {
-            heads = self.tx.queue_heads(owner).await?;
-        }
-        while let Some(Turn { job, openings, is_rescue }) =
-            self.turns.next(&roster, &heads, self.now)
-        {
-            let Opening { member, gpus, .. } = self.choose(job, openings).await?;
-            let (job, member) = (job.clone(), member.clone());
-            self.tx.claim(&job, &member, &gpus, self.now).await?;
-            tracing::debug!(job = job.id.0, node = member.node.name, "a job has been placed");
-            let waited = self.now.duration_since(job.queued_at).as_secs_f64();
-            self.metrics
-                .wait_seconds
-                .with_label_values(&[job.class.kind.to_string()])
-                .observe(waited);
+        self.tx
+            .note_work(&claims.iter().flat_map(|(job, _)| &job.agent).unique().collect_vec())
+            .await
+    }
 
-            self.turns.record(&job, gpus.len(), is_rescue, self.now);
-            roster.book(&member.node.machine, &gpus);
-            roster.count_job(member.agent.as_deref(), &job.project, gpus.len(), job.class.alone);
-            heads.retain(|head| head.id != job.id);
-            heads.extend(self.tx.queue_head(owner, &job.lane).await?);
+    /// Gives it to the best agent that has room, in the roster alone.
+    async fn start_head(
+        &mut self,
+        lane: &mut Lane,
+        room: &Room,
+    ) -> Result<Option<(Job, Arc<Node>)>> {
+        if lane.ahead.is_empty() {
+            if room
+                .openings(self.roster, (&lane.head.class, lane.takers), &mut lane.search)
+                .is_empty()
+            {
+                return Ok(None);
+            }
+            self.read_ahead(lane, lane.head.id).await?;
+        }
+        let openings =
+            room.openings(self.roster, (&lane.head.class, lane.takers), &mut lane.search);
+        let Some(mut duty) = lane.ahead.pop_front() else { return Ok(None) };
+        let best = openings.into_iter().min_by_key(|opening| cost(opening, &duty.spec.setup));
+        let Some(Opening { member, gpus }) = best else { return Ok(None) };
+
+        let (job, node) = (&mut duty.job, member.node.clone());
+        (job.state, job.attempts, job.has_begun) = (JobState::Running, job.attempts + 1, false);
+        job.agent.clone_from(&member.agent);
+        job.gpus = gpus.iter().take(lane.takers.gpus as usize).map(|gpu| gpu.id.clone()).collect();
+        tracing::debug!(job = job.id.0, node = node.name, "a job has been placed");
+        let waited = self.now.duration_since(job.queued_at).as_secs_f64();
+        self.metrics.wait_seconds.with_label_values(&[job.class.kind.to_string()]).observe(waited);
+
+        let job = job.clone();
+        self.roster.assign(duty, job.class.kind == JobKind::Build && !job.class.ships);
+        Ok(Some((job, node)))
+    }
+
+    async fn read_ahead(&mut self, lane: &mut Lane, first: JobId) -> Result<()> {
+        if lane.ahead.is_empty() && lane.stride > 0 {
+            lane.ahead = self
+                .tx
+                .queued(self.owner.name(), &lane.head.lane, first, lane.stride)
+                .await?
+                .into();
+            let is_last = lane.ahead.len() < lane.stride as usize;
+            lane.stride = if is_last { 0 } else { (lane.stride * 2).min(READ_AHEAD[1]) };
         }
         Ok(())
     }
 
-    async fn choose<'a>(
-        &mut self,
-        job: &Job,
-        mut openings: Vec<Opening<'a>>,
-    ) -> Result<Opening<'a>> {
-        if openings.len() > 1 {
-            let setup = self.tx.spec(job.id).await?.setup;
-            openings.sort_by_cached_key(|opening| cost(opening, &setup));
+    /// Those that some agent or pool can serve, after moving or ending the jobs that are stuck.
+    async fn lanes(&mut self) -> Result<Vec<Lane>> {
+        loop {
+            self.refresh().await?;
+            let heads = self.tx.queue_heads(self.owner.name()).await?;
+            self.turns.keep_only(&heads);
+            let (mut lanes, mut has_changed) = (Vec::new(), false);
+            for head in heads {
+                let takers = self.roster.takers(&head.class);
+                if takers.as_ref().map_or(true, |it| it.are_avoided)
+                    && self.move_elsewhere(&head).await?
+                {
+                    has_changed = true;
+                    continue;
+                }
+                match takers {
+                    Ok(takers) => {
+                        self.turns.unstrand(&head);
+                        let (search, ahead) = Default::default();
+                        lanes.push(Lane { head, takers, search, ahead, stride: READ_AHEAD[0] });
+                    }
+                    Err(stranded) => has_changed |= self.end_if_overdue(&head, stranded).await?,
+                }
+            }
+            if !has_changed {
+                return Ok(lanes);
+            }
         }
-        Ok(openings.swap_remove(0))
     }
 
-    /// Moves or ends the jobs that are stuck. Returns whether the queue has changed.
-    async fn settle_stranded(&mut self, roster: &Roster, heads: &[Job]) -> Result<bool> {
-        let mut has_changed = false;
-        for job in heads {
-            let takers = roster.takers(&job.class);
-            let is_misplaced = takers.as_ref().map_or(true, |takers| {
-                takers.members.iter().all(|it| job.class.avoid.contains(&it.node.name))
-            });
-            if is_misplaced && self.move_elsewhere(roster, job).await? {
-                has_changed = true;
-                continue;
-            }
-            let Err(Stranded { why, is_held_back, patience }) = takers else {
-                self.turns.unstrand(job);
-                continue;
-            };
-            if self.turns.strand(job, self.now) + patience <= self.now {
-                // Tests that the fleet has lost or withheld must not leave a cell built, and its run green.
-                let is_withheld =
-                    job.class.kind == JobKind::Device && (is_held_back || job.class.least_gpus > 0);
-                let outcome =
-                    if is_withheld || job.attempts > 0 { Outcome::Error } else { Outcome::NotRun };
-                self.abandon(job, outcome, &why).await?;
-                has_changed = true;
-            }
+    async fn end_if_overdue(
+        &mut self,
+        job: &Job,
+        Stranded { why, is_held_back, patience }: Stranded,
+    ) -> Result<bool> {
+        if self.turns.strand(job, self.now) + patience > self.now {
+            return Ok(false);
         }
-        Ok(has_changed)
+        // Tests that the fleet has lost or withheld must not leave a cell built, and its run green.
+        let is_withheld =
+            job.class.kind == JobKind::Device && (is_held_back || job.class.least_gpus > 0);
+        let outcome =
+            if is_withheld || job.attempts > 0 { Outcome::Error } else { Outcome::NotRun };
+        self.abandon(job, outcome, &why).await.map(|()| true)
     }
 
     /// A device job that is bound to its tree gets to another node by being built there.
-    async fn move_elsewhere(&mut self, roster: &Roster, job: &Job) -> Result<bool> {
+    async fn move_elsewhere(&mut self, job: &Job) -> Result<bool> {
         let (Some(build), Some(holder)) = (job.build, &job.class.holder) else { return Ok(false) };
         // Others that share the tree may be well off where they are.
-        if !roster.has_other_place(&job.class) || self.tx.dependents(build).await?.len() > 1 {
+        if !self.roster.has_other_place(&job.class) || self.tx.dependents(&[build]).await?.len() > 1
+        {
             return Ok(false);
         }
         let mut class = Class { kind: JobKind::Build, alone: false, ..job.class.unbound() };
-        let here = roster.connected().filter(|it| it.agent.as_ref() == Some(holder));
-        class.avoid.extend(here.map(|member| member.node.name.clone()));
+        class.avoid.extend(self.roster.agent(holder).map(|member| member.node.name.clone()));
         let build = self.tx.job(build).await?;
         self.rebuild(&build, &class, "its tests had to move to another node").await?;
         Ok(true)
@@ -109,11 +184,10 @@ impl Batch<'_> {
 }
 
 /// Downloads cost most. Then come a GPU node's CPUs, and the GPUs that a larger job could have had.
-fn cost(opening: &Opening, setup: &Setup) -> impl Ord + use<> {
-    let Opening { member, gpus, spare_gpus } = opening;
+fn cost(Opening { member, gpus }: &Opening, setup: &Setup) -> impl Ord + use<> {
     let recipes = Recipe::all_for(setup, &member.node).into_iter();
     let downloads = recipes.filter(|it| !member.node.installed.contains(&it.name())).count();
     let waste =
-        if gpus.is_empty() { usize::from(!member.node.gpus.is_empty()) } else { *spare_gpus };
+        if gpus.is_empty() { usize::from(!member.node.gpus.is_empty()) } else { gpus.len() };
     (downloads, waste, Reverse(member.idle_slots()))
 }

@@ -4,34 +4,33 @@
 use std::collections::HashSet;
 
 use itertools::Itertools;
-use kernelyard_matrix::{
-    JobKind, Needs, Outcome, QuestionKind, RunId, RunState, RunSummary, fingerprint,
-};
-use kernelyard_verdicts::{Next, Purpose, Question, Room, Trial, TrialResult, next};
+use kernelyard_matrix::{Outcome, QuestionKind, RunId, RunState};
+use kernelyard_verdicts::{Next, Question, Room, TrialResult, next};
 use sqlx::Result;
 
 use super::batch::Batch;
-use crate::{
-    class::Class,
-    roster::Roster,
-    store::{Depth, NewJob},
-};
+use crate::store::{Depth, Progress};
 
 impl Batch<'_> {
     pub(super) async fn ask(&mut self, run: RunId) -> Result<()> {
-        // Asking reads every result, so it waits until the run has nothing left in the queue.
-        // But a gate is to tell of its first block at once.
-        let has_queue = self.tx.has_queued_jobs(run).await?;
-        if has_queue && !self.pressing.remove(&run) {
+        let Some(Progress { question, has_queue, has_open_cells }) = self.tx.progress(run).await?
+        else {
             return Ok(());
-        }
-        let Some(summary) = self.running(run).await? else { return Ok(()) };
-        if has_queue && summary.question != QuestionKind::Gate {
+        };
+        // Asking reads every result, so it waits until something may come of it.
+        let is_early = match question {
+            QuestionKind::Plan => has_queue || has_open_cells,
+            // It is to tell of its first block at once.
+            QuestionKind::Gate => has_queue && !self.pressing.remove(&run),
+            _ => has_queue,
+        };
+        if is_early {
             return Ok(());
         }
         let (question, results) = self.state_of(run).await?;
-        let roster = self.roster().await?;
-        let trials = match next(&question, &results, Room::IdleSlots(roster.idle_slots())) {
+        self.refresh().await?;
+        let mut trials = match next(&question, &results, Room::IdleSlots(self.roster.idle_slots()))
+        {
             Next::Try(trials) => trials,
             Next::Answer(answer) => {
                 tracing::info!(%run, verdict = %answer.verdict, "a run has finished");
@@ -41,18 +40,14 @@ impl Batch<'_> {
             }
         };
         let mut started: HashSet<_> = results.iter().map(|result| result.key.clone()).collect();
-        for trial in &trials {
-            if started.insert(trial.key()) {
-                self.start(&summary, trial, results.len(), &roster).await?;
-            }
-        }
-        Ok(())
+        trials.retain(|trial| started.insert(trial.key()));
+        self.start(run, &trials, results.len()).await
     }
 
     pub(super) async fn cancel(&mut self, run: RunId, reason: &str) -> Result<()> {
         // A run that was submitted in this very batch has no trials yet.
         self.ask(run).await?;
-        if self.running(run).await?.is_none() {
+        if self.tx.progress(run).await?.is_none() {
             return Ok(());
         }
         self.metrics.runs_ended.with_label_values(&[RunState::Cancelled.to_string()]).inc();
@@ -65,53 +60,9 @@ impl Batch<'_> {
         self.tx.end_run(run, RunState::Cancelled, answer.as_ref(), self.now).await
     }
 
-    /// `round` tells apart the times that the question has asked for trials.
-    async fn start(
-        &mut self,
-        run: &RunSummary,
-        trial: &Trial<'_>,
-        round: usize,
-        roster: &Roster,
-    ) -> Result<()> {
-        let is_urgent = matches!(trial.purpose, Purpose::Base | Purpose::Rerun);
-        let [class, mut on_device] = [JobKind::Build, JobKind::Device].map(|kind| Class {
-            is_urgent,
-            ..Class::new(&trial.cell, kind, self.owner.is_fleet())
-        });
-        on_device.least_gpus = roster.gpus_for(&on_device);
-        // Equal builds of one round are shared, unless they must take place on different nodes.
-        let takers = roster.takers(&class).map(|takers| takers.members).unwrap_or_default();
-        let takers = takers.iter().map(|member| &member.agent).collect_vec();
-        let (spec, needs) = (trial.cell.build_job(trial.source), class.needs.clone());
-        let key = fingerprint(&(&spec, round, takers, class.ships, Needs { gpus: None, ..needs }));
-        let build = NewJob { run, key, spec: &spec, class: &class, build: None };
-        let build = self.tx.insert_job(build, self.now).await?;
-
-        let mut jobs = vec![build.id];
-        if let Some(spec) = &trial.cell.device_job(trial.source) {
-            let job =
-                NewJob { run, key: trial.key(), spec, class: &on_device, build: Some(build.id) };
-            jobs.push(self.tx.insert_job(job, self.now).await?.id);
-        }
-        self.tx.insert_trial(run.id, trial, &jobs).await?;
-
-        if let Some(why) = trial.cell.refusal() {
-            self.abandon(&build, Outcome::NotRun, why).await?;
-        } else if let Some(why) = &trial.cell.unpinned {
-            self.abandon(&build, Outcome::Error, why).await?;
-        }
-        Ok(())
-    }
-
     async fn end_jobs(&mut self, run: RunId, reason: &str) -> Result<()> {
-        for job in self.tx.unended_jobs(run).await? {
-            self.cut_short(&job, Outcome::Cancelled, reason).await?;
-        }
-        Ok(())
-    }
-
-    async fn running(&mut self, run: RunId) -> Result<Option<RunSummary>> {
-        Ok(self.tx.run(run).await?.filter(|run| run.state == RunState::Running))
+        let unended = self.tx.unended_jobs(run).await?;
+        self.cut_short(&unended.iter().collect_vec(), Outcome::Cancelled, reason).await
     }
 
     async fn state_of(&mut self, run: RunId) -> Result<(Question, Vec<TrialResult>)> {

@@ -63,18 +63,18 @@ impl Batch<'_> {
         let Some(class) = terms(job, setback, earlier, &last.node) else { return Ok(false) };
         // Under the same conditions, an error would only come again.
         let is_error = matches!(setback, Setback::Error | Setback::DiskFull);
-        if is_error
-            && class.alone == job.class.alone
-            && !self.roster().await?.has_other_place(&class)
-        {
-            return Ok(false);
+        if is_error && class.alone == job.class.alone {
+            self.refresh().await?;
+            if !self.roster.has_other_place(&class) {
+                return Ok(false);
+            }
         }
         tracing::info!(attempt = %job.attempt(), node = last.node, reason, "a job will be tried again");
         self.metrics.setbacks.with_label_values(&[setback.to_string()]).inc();
         self.tx.record_setback(job.attempt(), setback, reason).await?;
         self.tx.restart_job(job, &class, self.now).await?;
         if class.kind == JobKind::Device {
-            self.tx.enqueue(job, &class, self.now).await?;
+            self.tx.enqueue(&[(job, &class)], self.now).await?;
         }
         Ok(true)
     }
@@ -98,7 +98,7 @@ impl Batch<'_> {
             let reason = format!("{reason}, and it has been built {MOST_ATTEMPTS} times");
             return self.abandon(build, Outcome::Error, &reason).await;
         }
-        for job in self.tx.dependents(build.id).await? {
+        for job in self.tx.dependents(&[build.id]).await? {
             self.tx.restart_job(&job, &job.class.unbound(), self.now).await?;
         }
         self.tx.record_setback(build.attempt(), Setback::Interrupted, reason).await?;
@@ -119,8 +119,7 @@ impl Batch<'_> {
     }
 
     async fn part_with(&mut self, agent: &str, setback: Setback, reason: &str) -> Result<()> {
-        for attempt in self.tx.attempts_on(agent).await? {
-            let job = self.tx.job(attempt.job).await?;
+        for job in self.tx.jobs_on(agent).await? {
             let setback = if job.has_begun { setback } else { Setback::Interrupted };
             self.retry_or_give_up(&job, setback, reason).await?;
         }
@@ -129,7 +128,12 @@ impl Batch<'_> {
             debug_assert_eq!(build.state, JobState::Ended);
             self.rebuild(&build, &build.class, reason).await?;
         }
-        self.tx.forget_agent(agent).await?;
+        self.has_lost_agents = true;
+        self.tx.note_parting(agent, setback).await?;
+        self.tx.forget_agent(agent).await
+    }
+
+    pub(super) async fn forget_old_nodes(&mut self) -> Result<()> {
         self.tx.forget_nodes(self.owner.name(), self.now - NODES_KEEP).await
     }
 }

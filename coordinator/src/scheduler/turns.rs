@@ -1,4 +1,4 @@
-//! Whose turn it is, and where there is room for that job.
+//! Whose turn it is.
 
 use std::{
     cmp::Reverse,
@@ -8,10 +8,10 @@ use std::{
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use kernelyard_matrix::{Gpu, JobKind, Priority};
+use kernelyard_matrix::{JobId, JobKind, Priority};
 
 use crate::{
-    roster::{Member, Resource, Roster, Takers},
+    roster::{Resource, Roster, Takers},
     store::Job,
 };
 
@@ -31,49 +31,13 @@ pub(super) struct Turns {
     stranded: HashMap<String, Timestamp>,
 }
 
-pub(super) struct Turn<'a> {
-    pub job: &'a Job,
-    /// Never empty.
-    pub openings: Vec<Opening<'a>>,
-    pub is_rescue: bool,
-}
-
-/// An agent that could start a job now, with the GPUs that it would get.
-pub(super) struct Opening<'a> {
-    pub member: &'a Member,
-    pub gpus: Vec<Gpu>,
-    /// How many that fit it would still be free.
-    pub spare_gpus: usize,
-}
-
 impl Turns {
-    /// The first job in order for which there is room.
-    pub(super) fn next<'a>(
+    /// The heads that are to go first, the longest unserved before the others.
+    pub(super) fn rescues<'a>(
         &self,
-        roster: &'a Roster,
-        heads: &'a [Job],
+        heads: impl Iterator<Item = &'a Job>,
         now: Timestamp,
-    ) -> Option<Turn<'a>> {
-        let able = heads.iter().filter_map(|job| Some((job, roster.takers(&job.class).ok()?)));
-        let mut able = able.collect_vec();
-        let rescues = self.rescues(able.iter().map(|(job, _)| *job), now);
-        let rescue = |job: &Job| rescues.iter().position(|it| it.id == job.id);
-        able.sort_by_cached_key(|(job, takers)| {
-            (rescue(job).unwrap_or(usize::MAX), self.rank(roster, job, takers))
-        });
-        let mut room = Room { roster, kept_gpus: HashSet::new(), kept_agents: HashSet::new() };
-        for (job, takers) in able {
-            let openings = room.openings(job, &takers);
-            if !openings.is_empty() {
-                return Some(Turn { job, openings, is_rescue: rescue(job).is_some() });
-            }
-            room.keep_for(job, &takers);
-        }
-        None
-    }
-
-    /// The longest unserved first.
-    fn rescues<'a>(&self, heads: impl Iterator<Item = &'a Job>, now: Timestamp) -> Vec<&'a Job> {
+    ) -> Vec<JobId> {
         let since = |job: &Job| {
             self.served.get(&job.lane).map_or(job.queued_at, |&it| it.max(job.queued_at))
         };
@@ -82,11 +46,11 @@ impl Turns {
             last.map_or(since(job), |&last| last.max(since(job))) + STARVATION <= now
         };
         let due = heads.filter(is_due).sorted_by_key(|job| (since(job), job.id));
-        due.unique_by(|job| (&job.project, job.priority)).collect()
+        due.unique_by(|job| (&job.project, job.priority)).map(|job| job.id).collect()
     }
 
     /// Within a project, urgent jobs go first, and device jobs before builds: each finishes a cell and frees a tree.
-    fn rank(&self, roster: &Roster, job: &Job, takers: &Takers) -> impl Ord + use<> {
+    pub(super) fn rank(&self, roster: &Roster, job: &Job, takers: Takers) -> impl Ord + use<> {
         let resource = Resource::for_gpus(takers.gpus as usize);
         let last_turn = self.projects.get(&(job.project.clone(), resource)).copied();
         let fairness = (roster.share(&job.project, resource), last_turn);
@@ -128,58 +92,5 @@ impl Turns {
         self.served.retain(|lane, _| lanes.contains(lane));
         self.stranded.retain(|lane, _| lanes.contains(lane));
         self.projects.retain(|_, turn| *turn + 1000 > self.count);
-    }
-}
-
-/// What is free, less what is kept for jobs further ahead. Without that, small jobs would take
-/// each GPU as it came free, and one that needs several would never start.
-struct Room<'a> {
-    roster: &'a Roster,
-    kept_gpus: HashSet<(&'a str, String)>,
-    kept_agents: HashSet<&'a Option<String>>,
-}
-
-impl<'a> Room<'a> {
-    fn openings(&self, job: &Job, takers: &Takers<'a>) -> Vec<Opening<'a>> {
-        let opening = |&member: &&'a Member| {
-            let has_slot = if job.class.alone || member.node.slots == 1 {
-                member.load.jobs == 0
-            } else {
-                !member.load.is_taken && (takers.gpus > 0 || member.idle_slots() > 0)
-            };
-            if !has_slot
-                || !self.roster.is_listening(member)
-                || self.kept_agents.contains(&member.agent)
-            {
-                return None;
-            }
-            let mut gpus = self.free_gpus(job, member);
-            let spare_gpus = gpus.len().checked_sub(takers.gpus as usize)?;
-            gpus.truncate(takers.gpus as usize);
-            Some(Opening { member, gpus: gpus.into_iter().cloned().collect(), spare_gpus })
-        };
-        takers.members.iter().filter_map(opening).collect()
-    }
-
-    /// Keeps, on the one agent that is nearest to having room, what the job will need.
-    fn keep_for(&mut self, job: &Job, takers: &Takers<'a>) {
-        let members = takers.members.iter().copied().filter(|it| self.roster.is_listening(it));
-        let nearest =
-            members.min_by_key(|it| (Reverse(self.free_gpus(job, it).len()), it.load.jobs));
-        let Some(member) = nearest else { return };
-        if job.class.alone {
-            self.kept_agents.insert(&member.agent);
-        }
-        let free = self.free_gpus(job, member).into_iter().take(takers.gpus as usize);
-        self.kept_gpus.extend(free.map(|gpu| (member.node.machine.as_str(), gpu.key())));
-    }
-
-    fn free_gpus(&self, job: &Job, member: &'a Member) -> Vec<&'a Gpu> {
-        let is_kept = |gpu: &Gpu| self.kept_gpus.contains(&(&member.node.machine, gpu.key()));
-        let mut gpus = job.class.gpus_on(&member.node);
-        gpus.retain(|gpu| {
-            !member.is_sick(gpu) && !self.roster.is_booked(member, gpu) && !is_kept(gpu)
-        });
-        gpus
     }
 }

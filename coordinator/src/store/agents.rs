@@ -1,11 +1,12 @@
 //! Agents and their leases.
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use kernelyard_matrix::Node;
 
 use super::{
     Result, Tx,
-    sql::{Columns, json, values},
+    sql::{Columns, Row, json, values},
 };
 
 pub(crate) struct Agent {
@@ -32,22 +33,45 @@ impl Tx {
         self.all(others, values![owner, name, but], |row| row.json("node")).await
     }
 
-    /// An agent keeps the token with which it first came.
-    pub(crate) async fn renew_lease(
+    /// For one that is new, or has news of its node. It keeps the token with which it first came.
+    pub(crate) async fn register_agents(
         &mut self,
         owner: &str,
-        id: &str,
-        Agent { node, token }: &Agent,
+        agents: &[(&String, &Agent)],
         (now, until): (Timestamp, Timestamp),
     ) -> Result<()> {
-        self.execute(
-            "INSERT INTO agents (id, owner, token_id, name, node, heard_at, lease_until)
-             VALUES ($1, $2, $3, $4, $5, $6, $7)
-             ON CONFLICT (id) DO UPDATE SET name = $4, node = $5, heard_at = $6, lease_until = $7",
-            values![id, owner, token, &node.name, json(node), now, until],
+        self.unread.nodes.extend(agents.iter().map(|(_, agent)| agent.node.name.clone()));
+        let rows = agents.iter().map(|(id, Agent { node, token })| {
+            values![*id, owner, token, &node.name, json(node), now, until]
+        });
+        self.execute_given(
+            ("id, owner, token_id, name, node, heard_at, lease_until", rows.collect()),
+            "INSERT INTO agents (id, owner, token_id, name, node, heard_at, lease_until) SELECT * FROM given WHERE true
+             ON CONFLICT (id) DO UPDATE
+             SET name = excluded.name, node = excluded.node, heard_at = excluded.heard_at, lease_until = excluded.lease_until",
         )
         .await?;
-        self.remember_node(owner, node, now).await
+        let nodes = agents.iter().map(|(_, agent)| &agent.node).unique_by(|node| &node.name);
+        let rows = nodes.map(|node| values![owner, &node.name, json(node), now]);
+        self.execute_given(
+            ("owner, name, node, heard_at", rows.collect()),
+            "INSERT INTO nodes (owner, name, node, heard_at) SELECT * FROM given WHERE true
+             ON CONFLICT (owner, name) DO UPDATE SET node = excluded.node, heard_at = excluded.heard_at",
+        )
+        .await
+    }
+
+    pub(crate) async fn renew_leases(
+        &mut self,
+        agents: &[(&String, &Agent)],
+        (now, until): (Timestamp, Timestamp),
+    ) -> Result<()> {
+        self.unread.nodes.extend(agents.iter().map(|(_, agent)| agent.node.name.clone()));
+        self.execute_given(
+            ("agent, now, until", agents.iter().map(|(id, _)| values![*id, now, until]).collect()),
+            "UPDATE agents SET heard_at = now, lease_until = until FROM given WHERE id = agent",
+        )
+        .await
     }
 
     pub(crate) async fn renew_every_lease(&mut self, owner: &str, until: Timestamp) -> Result<()> {
@@ -65,7 +89,16 @@ impl Tx {
     }
 
     pub(crate) async fn forget_agent(&mut self, id: &str) -> Result<()> {
-        self.execute("DELETE FROM agents WHERE id = $1", values![id]).await
+        let forget = "DELETE FROM agents WHERE id = $1 RETURNING owner, name, heard_at";
+        let read = |row: &Row| Ok((row.get("owner")?, row.get("name")?, row.get("heard_at")?));
+        let gone: Option<(String, String, Timestamp)> =
+            self.maybe(forget, values![id], read).await?;
+        let Some((owner, name, heard_at)) = gone else { return Ok(()) };
+        let note =
+            "UPDATE nodes SET heard_at = $3 WHERE owner = $1 AND name = $2 AND heard_at < $3";
+        self.execute(note, values![&owner, &name, heard_at]).await?;
+        self.unread.nodes.insert(name);
+        Ok(())
     }
 
     /// Every owner that has a node or a run under way.

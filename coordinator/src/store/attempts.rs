@@ -1,13 +1,12 @@
 //! Attempts: claiming a job, what an agent should be running, and how each try ended.
 
 use jiff::Timestamp;
-use kernelyard_matrix::{Assignment, AttemptId, Gpu, JobId, JobKind};
+use kernelyard_matrix::{Assignment, AttemptId, JobId, JobKind, JobSpec, Node};
 
 use super::{
     Job, Result, Tx,
-    sql::{Columns, Row, json, values, word},
+    sql::{Columns, Row, jobs, json, values, word},
 };
-use crate::roster::Member;
 
 /// Why an attempt's results do not count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
@@ -34,75 +33,107 @@ pub(crate) struct Attempt {
     pub reason: Option<String>,
 }
 
+/// A job, with all that an agent is told of it.
+#[derive(Clone, Debug)]
+pub(crate) struct Duty {
+    pub job: Job,
+    pub spec: JobSpec,
+    /// For a device job: the attempt whose tree it runs in.
+    pub build: Option<AttemptId>,
+}
+
+impl Duty {
+    /// The store has no secrets to give.
+    pub(crate) fn assignment(&self) -> Assignment {
+        let Self { job, spec, build } = self;
+        Assignment {
+            attempt: job.attempt(),
+            spec: spec.clone(),
+            build: *build,
+            ships: job.class.ships,
+            gpus: job.gpus.clone(),
+            secrets: Default::default(),
+        }
+    }
+
+    pub(super) fn read(row: &Row) -> Result<Self> {
+        let job = Job::read(row)?;
+        let build = job.build.zip(row.maybe("build_attempt")?);
+        Ok(Self {
+            spec: row.json("spec")?,
+            build: build.map(|(job, number)| AttemptId { job, number }),
+            job,
+        })
+    }
+}
+
 impl Tx {
-    /// The primary key of `bookings` refuses a GPU that is taken.
+    /// Each job is as it is to be once it runs. The primary key of `bookings` refuses a GPU that is taken.
     pub(crate) async fn claim(
         &mut self,
-        job: &Job,
-        member: &Member,
-        gpus: &[Gpu],
+        owner: &str,
+        claims: &[(&Job, &Node)],
         now: Timestamp,
     ) -> Result<()> {
-        let keeper = if job.class.ships { "coordinator" } else { "agent" };
-        let tree = (job.class.kind == JobKind::Build).then_some(keeper);
-        let ids: Vec<_> = gpus.iter().map(|gpu| &gpu.id).collect();
-        self.execute(
-            "UPDATE jobs SET state = 'running', attempt = attempt + 1, agent_id = $2, gpus = $3,
-                             is_alone = $4, has_begun = 0, tree = $5
-             WHERE id = $1",
-            values![job.id, &member.agent, json(&ids), job.class.alone, tree],
+        self.unread.add_jobs(claims.iter().map(|(job, _)| job.id));
+        let rows = claims.iter().map(|(job, _)| {
+            let keeper = if job.class.ships { "coordinator" } else { "agent" };
+            let keeper = (job.class.kind == JobKind::Build).then_some(keeper);
+            values![job.id, job.attempts, &job.agent, json(&job.gpus), keeper]
+        });
+        self.execute_given(
+            ("job, number, agent, own, keeper", rows.collect()),
+            "UPDATE jobs SET state = 'running', attempt = number, agent_id = agent, gpus = own, has_begun = 0, tree = keeper
+             FROM given WHERE id = job",
         )
         .await?;
-        for gpu in gpus {
-            self.execute(
-                "INSERT INTO bookings (owner, machine, gpu, job_id) SELECT owner, $2, $3, id FROM jobs WHERE id = $1",
-                values![job.id, &member.node.machine, &gpu.key()],
-            )
-            .await?;
-        }
-        self.execute(
-            "INSERT INTO attempts (job_id, number, agent_id, node, claimed_at) VALUES ($1, $2, $3, $4, $5)",
-            values![job.id, job.attempts + 1, &member.agent, &member.node.name, now],
+        let rows = claims.iter().flat_map(|(job, node)| {
+            let own = node.gpus.iter().filter(|gpu| job.gpus.contains(&gpu.id));
+            own.map(|gpu| values![owner, &node.machine, &gpu.key(), job.id])
+        });
+        self.execute_given(
+            ("owner, machine, gpu, job", rows.collect()),
+            "INSERT INTO bookings (owner, machine, gpu, job_id) SELECT * FROM given",
+        )
+        .await?;
+        let rows = claims
+            .iter()
+            .map(|(job, node)| values![job.id, job.attempts, &job.agent, &node.name, now]);
+        self.execute_given(
+            ("job, number, agent, node, now", rows.collect()),
+            "INSERT INTO attempts (job_id, number, agent_id, node, claimed_at) SELECT * FROM given",
         )
         .await
     }
 
-    /// Notes which of its attempts `agent` says that it is running.
-    pub(crate) async fn mark_begun(&mut self, agent: &str, running: &[AttemptId]) -> Result<()> {
-        let unbegun = "SELECT id, attempt FROM jobs WHERE agent_id = $1 AND state = 'running' AND has_begun = 0";
-        let unbegun = self.all(unbegun, values![agent], attempt_id).await?;
-        for attempt in unbegun.iter().filter(|attempt| running.contains(attempt)) {
-            self.execute("UPDATE jobs SET has_begun = 1 WHERE id = $1", values![attempt.job])
-                .await?;
-        }
-        Ok(())
+    /// Notes that their agents say that they are running them.
+    pub(crate) async fn mark_begun(&mut self, begun: Vec<JobId>) -> Result<()> {
+        self.execute_given(jobs(begun), "UPDATE jobs SET has_begun = 1 FROM given WHERE id = job")
+            .await
     }
 
-    /// The attempts of [`Self::assignments`], without the cost of their specs.
-    pub(crate) async fn attempts_on(&mut self, agent: &str) -> Result<Vec<AttemptId>> {
-        let running =
-            "SELECT id, attempt FROM jobs WHERE agent_id = $1 AND state = 'running' ORDER BY id";
-        self.all(running, values![agent], attempt_id).await
+    pub(crate) async fn jobs_on(&mut self, agent: &str) -> Result<Vec<Job>> {
+        let running = "SELECT * FROM jobs WHERE agent_id = $1 AND state = 'running' ORDER BY id";
+        self.all(running, values![agent], Job::read).await
     }
 
-    /// What `agent` should be running. The store has no secrets to give.
-    pub(crate) async fn assignments(&mut self, agent: &str) -> Result<Vec<Assignment>> {
-        let assignment = |row: &Row| {
-            let job = Job::read(row)?;
-            let build = job.build.zip(row.maybe("build_attempt")?);
-            Ok(Assignment {
-                attempt: job.attempt(),
-                spec: row.json("spec")?,
-                build: build.map(|(job, number)| AttemptId { job, number }),
-                ships: job.class.ships,
-                gpus: job.gpus,
-                secrets: Default::default(),
-            })
-        };
-        let running = "SELECT jobs.*, build.attempt AS build_attempt
-                       FROM jobs LEFT JOIN jobs AS build ON build.id = jobs.build_id
-                       WHERE jobs.agent_id = $1 AND jobs.state = 'running' ORDER BY jobs.id";
-        self.all(running, values![agent], assignment).await
+    /// The jobs that run, or whose tree an agent must keep.
+    pub(crate) async fn busy_jobs(&mut self, owner: &str) -> Result<Vec<JobId>> {
+        let busy = "SELECT id FROM jobs WHERE state = 'running' AND owner = $1
+                    UNION SELECT id FROM jobs WHERE tree = 'agent' AND owner = $1";
+        self.all(busy, values![owner], |row| row.get("id")).await
+    }
+
+    /// Those of `ids` that are busy, each with whether its agent must keep its tree.
+    pub(crate) async fn duties(&mut self, owner: &str, ids: &[JobId]) -> Result<Vec<(Duty, bool)>> {
+        self.given(
+            ("job, whose", ids.iter().map(|&id| values![id, owner]).collect()),
+            "SELECT jobs.*, (SELECT attempt FROM jobs AS build WHERE build.id = jobs.build_id) AS build_attempt
+             FROM given CROSS JOIN jobs WHERE id = job AND owner = whose
+               AND CASE WHEN state = 'running' THEN true ELSE tree = 'agent' END",
+            |row| Ok((Duty::read(row)?, row.maybe::<String>("tree")?.is_some_and(|it| it == "agent"))),
+        )
+        .await
     }
 
     /// The builds whose trees the coordinator must keep.
@@ -136,11 +167,20 @@ impl Tx {
         .await
     }
 
-    /// Frees its GPUs.
-    pub(super) async fn end_attempt(&mut self, job: JobId, now: Timestamp) -> Result<()> {
-        self.execute("DELETE FROM bookings WHERE job_id = $1", values![job]).await?;
-        let end = "UPDATE attempts SET ended_at = $2 WHERE job_id = $1 AND ended_at IS NULL";
-        self.execute(end, values![job, now]).await
+    /// Frees their GPUs.
+    pub(super) async fn end_attempts(&mut self, ended: &[&Job], now: Timestamp) -> Result<()> {
+        let with_gpus = ended.iter().filter(|job| !job.gpus.is_empty()).map(|job| job.id);
+        self.execute_given(
+            jobs(with_gpus),
+            "DELETE FROM bookings WHERE job_id IN (SELECT job FROM given)",
+        )
+        .await?;
+        let tried = ended.iter().filter(|job| job.attempts > 0);
+        self.execute_given(
+            ("job, now", tried.map(|job| values![job.id, now]).collect()),
+            "UPDATE attempts SET ended_at = now FROM given WHERE job_id = job AND ended_at IS NULL",
+        )
+        .await
     }
 }
 

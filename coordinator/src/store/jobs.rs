@@ -1,11 +1,12 @@
 //! Jobs, and their moves between states.
 
+use itertools::Itertools;
 use jiff::Timestamp;
 use kernelyard_matrix::{AttemptId, JobId, JobSpec, Priority, RunId, RunSummary, fingerprint};
 
 use super::{
     Result, Tx,
-    sql::{Columns, Row, json, values, word},
+    sql::{Columns, Row, jobs, json, values, word},
 };
 use crate::class::Class;
 
@@ -39,6 +40,34 @@ pub(crate) struct Job {
 }
 
 impl Job {
+    pub(crate) fn new(
+        id: JobId,
+        run: &RunSummary,
+        class: Class,
+        build: Option<JobId>,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            id,
+            run: run.id,
+            project: run.project.clone(),
+            priority: run.priority,
+            lane: lane(&run.project, run.priority, &class),
+            class,
+            build,
+            state: first_state(build),
+            queued_at: now,
+            attempts: 0,
+            agent: None,
+            gpus: Vec::new(),
+            has_begun: false,
+        }
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.state == JobState::Running
+    }
+
     pub(crate) fn attempt(&self) -> AttemptId {
         AttemptId { job: self.id, number: self.attempts }
     }
@@ -62,13 +91,11 @@ impl Job {
     }
 }
 
-pub(crate) struct NewJob<'a> {
-    pub run: &'a RunSummary,
+pub(crate) struct NewJob {
+    pub job: Job,
     /// A run has one job for each key.
     pub key: String,
-    pub spec: &'a JobSpec,
-    pub class: &'a Class,
-    pub build: Option<JobId>,
+    pub spec: JobSpec,
 }
 
 /// A build job is queued, and a device job is blocked on its build.
@@ -89,22 +116,36 @@ impl Tx {
         self.one("SELECT spec FROM jobs WHERE id = $1", values![job], |row| row.json("spec")).await
     }
 
-    /// Returns the job with that key, whether or not it is new.
-    pub(crate) async fn insert_job(&mut self, job: NewJob<'_>, now: Timestamp) -> Result<Job> {
-        let NewJob { run, key, spec, class, build } = job;
-        let known = "SELECT * FROM jobs WHERE run_id = $1 AND key = $2";
-        if let Some(known) = self.maybe(known, values![run.id, &key], Job::read).await? {
-            return Ok(known);
-        }
-        let insert =
+    pub(crate) async fn next_job_id(&mut self) -> Result<JobId> {
+        self.next_id("jobs").await.map(JobId)
+    }
+
+    /// With their checks. A build comes before its device jobs.
+    pub(crate) async fn insert_jobs(&mut self, owner: &str, new: &[NewJob]) -> Result<()> {
+        let rows = new.iter().map(|NewJob { job, key, spec }| {
+            let Job { id, run, project, priority, class, lane, build, state, queued_at, .. } = job;
+            values![
+                *id,
+                *run,
+                key,
+                owner,
+                project,
+                word(*priority),
+                json(spec),
+                json(class),
+                lane,
+                *build,
+                word(*state),
+                *queued_at
+            ]
+        });
+        self.execute_given(
+            ("id, run, key, owner, project, priority, spec, class, lane, build, state, now", rows.collect()),
             "INSERT INTO jobs (id, run_id, key, owner, project, priority, spec, class, lane, build_id, state, queued_at)
-             SELECT (SELECT coalesce(max(id), 0) + 1 FROM jobs), id, $2, owner, project, priority, $3, $4, $5, $6, $7, $8
-             FROM runs WHERE id = $1 RETURNING *";
-        let (lane, state) = (lane(&run.project, run.priority, class), first_state(build));
-        let values = values![run.id, &key, json(spec), json(class), &lane, build, word(state), now];
-        let inserted = self.one(insert, values, Job::read).await?;
-        self.insert_checks(inserted.id, &spec.checks()).await?;
-        Ok(inserted)
+             SELECT * FROM given",
+        )
+        .await?;
+        self.insert_checks(new).await
     }
 
     /// The job, if this attempt at it is running and counts.
@@ -118,10 +159,10 @@ impl Tx {
         self.all(unended, values![run], Job::read).await
     }
 
-    /// The unended device jobs that run in the tree of `build`.
-    pub(crate) async fn dependents(&mut self, build: JobId) -> Result<Vec<Job>> {
-        let unended = "SELECT * FROM jobs WHERE build_id = $1 AND state <> 'ended' ORDER BY id";
-        self.all(unended, values![build], Job::read).await
+    /// The unended device jobs that run in the trees of `builds`.
+    pub(crate) async fn dependents(&mut self, builds: &[JobId]) -> Result<Vec<Job>> {
+        let unended = "SELECT jobs.* FROM given CROSS JOIN jobs WHERE build_id = job AND state <> 'ended' ORDER BY id";
+        self.given(jobs(builds.iter().copied()), unended, Job::read).await
     }
 
     /// The build jobs whose trees `agent` must keep.
@@ -130,8 +171,9 @@ impl Tx {
         self.all(held, values![agent], Job::read).await
     }
 
-    pub(crate) async fn enqueue(&mut self, job: &Job, class: &Class, now: Timestamp) -> Result<()> {
-        self.move_job(job, JobState::Queued, class, now).await
+    /// Each with the class that it is to have.
+    pub(crate) async fn enqueue(&mut self, jobs: &[(&Job, &Class)], now: Timestamp) -> Result<()> {
+        self.move_jobs(jobs, JobState::Queued, now).await
     }
 
     /// Puts a job back as it was before its first attempt, but for the count and the class.
@@ -141,35 +183,48 @@ impl Tx {
         class: &Class,
         now: Timestamp,
     ) -> Result<()> {
-        self.move_job(job, first_state(job.build), class, now).await?;
+        self.unread.add_jobs([job.id]);
+        self.move_jobs(&[(job, class)], first_state(job.build), now).await?;
         self.clear_checks(job.id).await?;
-        self.end_attempt(job.id, now).await
+        self.end_attempts(&[job], now).await
     }
 
-    async fn move_job(
+    async fn move_jobs(
         &mut self,
-        job: &Job,
+        jobs: &[(&Job, &Class)],
         state: JobState,
-        class: &Class,
         now: Timestamp,
     ) -> Result<()> {
-        self.execute(
-            "UPDATE jobs SET state = $2, class = $3, lane = $4, queued_at = $5, agent_id = NULL, tree = NULL, facts = NULL
-             WHERE id = $1",
-            values![job.id, word(state), json(class), &lane(&job.project, job.priority, class), now],
+        let rows = jobs.iter().map(|(job, class)| {
+            values![job.id, word(state), json(class), &lane(&job.project, job.priority, class), now]
+        });
+        self.execute_given(
+            ("job, new_state, new_class, new_lane, now", rows.collect()),
+            "UPDATE jobs SET state = new_state, class = new_class, lane = new_lane, queued_at = now,
+                             agent_id = NULL, tree = NULL, facts = NULL
+             FROM given WHERE id = job",
         )
         .await
     }
 
-    /// Also lets go of the tree that it made or ran in, if nothing needs that any more.
-    pub(crate) async fn end_job(&mut self, job: &Job, now: Timestamp) -> Result<()> {
-        self.execute("UPDATE jobs SET state = 'ended' WHERE id = $1", values![job.id]).await?;
-        self.execute(
-            "UPDATE jobs SET tree = NULL WHERE id = $1 AND state = 'ended'
-               AND NOT EXISTS (SELECT 1 FROM jobs AS device WHERE device.build_id = $1 AND device.state <> 'ended')",
-            values![job.build.unwrap_or(job.id)],
+    /// Also lets go of the trees that they made or ran in, if nothing needs those any more.
+    pub(crate) async fn end_jobs(&mut self, ended: &[&Job], now: Timestamp) -> Result<()> {
+        let (ids, builds) =
+            (ended.iter().map(|job| job.id), ended.iter().filter_map(|job| job.build));
+        self.unread.add_jobs(ids.clone().chain(builds.clone()));
+        self.execute_given(
+            jobs(ids),
+            "UPDATE jobs SET state = 'ended', tree = CASE WHEN EXISTS
+               (SELECT 1 FROM jobs AS device WHERE device.build_id = job AND device.state <> 'ended') THEN tree END
+             FROM given WHERE id = job",
         )
         .await?;
-        self.end_attempt(job.id, now).await
+        self.execute_given(
+            jobs(builds.unique()),
+            "UPDATE jobs SET tree = NULL FROM given WHERE id = job AND state = 'ended'
+               AND NOT EXISTS (SELECT 1 FROM jobs AS device WHERE device.build_id = job AND device.state <> 'ended')",
+        )
+        .await?;
+        self.end_attempts(ended, now).await
     }
 }

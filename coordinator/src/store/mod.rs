@@ -3,8 +3,11 @@
 mod acceptances;
 mod agents;
 mod attempts;
+mod dump;
 mod entries;
 mod jobs;
+mod journal;
+mod launches;
 mod ledger;
 mod nodes;
 mod queue;
@@ -16,23 +19,27 @@ mod sql;
 pub(crate) mod tests;
 mod tokens;
 
-use std::{path::Path, sync::Mutex};
+use std::{path::Path, time::Duration};
 
 use jiff::Timestamp;
 use kernelyard_toolchains::Lock;
 use sqlx::{
     Any, AnyConnection, AnyPool, Connection, Executor,
     any::{AnyPoolOptions, install_default_drivers},
-    migrate::MigrateError,
+    migrate::{MigrateError, Migrator},
 };
 use url::Url;
 
-use self::sql::Columns;
+use self::sql::{Columns, values};
 pub(crate) use self::{
     agents::Agent,
-    attempts::{Attempt, Setback},
+    attempts::{Attempt, Duty, Setback},
+    dump::{Page, TABLES},
     entries::Depth,
     jobs::{Job, JobState, NewJob},
+    journal::Changes,
+    launches::LaunchRecord,
+    queue::Progress,
     results::StoredTrial,
     runs::NewRun,
 };
@@ -40,39 +47,68 @@ use crate::Error;
 
 type Result<T, E = sqlx::Error> = std::result::Result<T, E>;
 
+static MIGRATIONS: Migrator = sqlx::migrate!();
+const WAIT_FOR_LOCK: Duration = Duration::from_secs(120);
+/// A connection that has rested for longer is tried before it is trusted: the server may have restarted.
+const TRUSTED_REST: Duration = Duration::from_secs(1);
+
 /// All that the two databases are told differently.
 struct Dialect {
     on_connect: &'static str,
+    /// For the one connection that writes.
+    for_writing: &'static str,
     begin_reading: &'static str,
     /// Takes the one write lock at once: SQLite cannot wait for it in the middle of a transaction.
     begin_writing: &'static str,
     now: &'static str,
-    /// Fails while another connection has done so. With SQLite, the lock of the home does that.
-    claim_fleet: &'static str,
+    /// A row for each element of the JSON array `$1`, which is its `value`.
+    json_rows: &'static str,
+    /// The `name` and `kind` of each column of the table `$1`.
+    columns: &'static str,
+    /// Lets a transaction rest for as long as it likes.
+    take_time: &'static str,
+    /// Waits while another connection has done so. With SQLite, the lock of the home does that.
+    take_lead: &'static str,
+    /// How often the scheduler looks at what other processes have done.
+    tick: Duration,
 }
 
 const SQLITE: Dialect = Dialect {
     on_connect: "PRAGMA busy_timeout = 120000; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL",
+    for_writing: "PRAGMA cache_size = -65536; PRAGMA wal_autocheckpoint = 8000; PRAGMA temp_store = MEMORY",
     begin_reading: "BEGIN",
     begin_writing: "BEGIN IMMEDIATE",
     now: "SELECT CAST(unixepoch('subsec') * 1000 AS INTEGER) AS now",
-    claim_fleet: "",
+    json_rows: "jsonb_each($1)",
+    columns: "SELECT name, upper(type) AS kind FROM pragma_table_info($1) ORDER BY cid",
+    take_time: "",
+    take_lead: "",
+    tick: Duration::from_millis(500),
 };
 
 const POSTGRES: Dialect = Dialect {
-    // A coordinator that is cut off in mid-transaction must not keep the lock from the next.
-    on_connect: "SET idle_in_transaction_session_timeout = '2min'",
+    // A coordinator that is cut off must not keep a lock from the others.
+    on_connect: "SET idle_in_transaction_session_timeout = '2min'; SET tcp_keepalives_idle = 10;
+                 SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3; SET tcp_user_timeout = 25000",
+    // Every write goes by an index. A plan that is made while a table is small would outlast that.
+    for_writing: "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
+                  SET enable_bitmapscan = off; SET jit = off; SET plan_cache_mode = force_generic_plan",
     begin_reading: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
     begin_writing: "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(7421)",
     now: "SELECT CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT) AS now",
-    // The keepalives free it after a power cut.
-    claim_fleet: "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3;
-                  SET lock_timeout = '3s'; SELECT pg_advisory_lock(7422)",
+    json_rows: "jsonb_array_elements(CAST($1 AS jsonb))",
+    columns: "SELECT CAST(column_name AS TEXT) AS name, upper(data_type) AS kind FROM information_schema.columns
+              WHERE table_schema = current_schema() AND table_name = $1 ORDER BY ordinal_position",
+    take_time: "SET LOCAL idle_in_transaction_session_timeout = 0",
+    take_lead: "SELECT pg_advisory_lock(7422)",
+    tick: Duration::from_millis(100),
 };
 
 #[derive(Clone)]
 pub(crate) struct Store {
-    pool: AnyPool,
+    readers: AnyPool,
+    /// Of one connection, since writers take turns anyway, and its cache then stays warm.
+    writer: AnyPool,
     dialect: &'static Dialect,
 }
 
@@ -80,11 +116,19 @@ pub(crate) struct Store {
 pub(crate) struct Tx {
     inner: sqlx::Transaction<'static, Any>,
     dialect: &'static Dialect,
+    /// For the journal; and what is yet to be added to that.
+    changes: Changes,
+    unread: Changes,
 }
 
 impl Store {
-    /// Opens the database at `url`, or else SQLite in `home`.
-    pub(crate) async fn open(home: &Path, url: Option<&str>) -> Result<Self, Error> {
+    /// The number of the last migration.
+    pub(crate) fn newest_schema() -> i64 {
+        MIGRATIONS.iter().map(|it| it.version).max().unwrap_or(0)
+    }
+
+    /// Opens the database at `url`, or else SQLite in `home`, and migrates it up to `schema`.
+    pub(crate) async fn open(home: &Path, url: Option<&str>, schema: i64) -> Result<Self, Error> {
         // SQLite makes neither the switch to WAL nor sqlx's migrations wait for another process.
         let lock = home.join("opening.lock");
         let _lock = Lock::take(&lock).await.map_err(Error::at(&lock))?;
@@ -98,7 +142,7 @@ impl Store {
         let migrated = async {
             let mut first = AnyConnection::connect(url.as_str()).await?;
             first.execute(dialect.on_connect).await?;
-            sqlx::migrate!().run(&mut first).await?;
+            MIGRATIONS.run_to(schema, &mut first).await?;
             Ok(first.close().await?)
         };
         migrated.await.map_err(|error| match error {
@@ -106,34 +150,49 @@ impl Store {
             MigrateError::Execute(error) => unopenable(describe(&error)),
             other => unopenable(other.to_string()),
         })?;
-        let pool = AnyPoolOptions::new()
-            .test_before_acquire(false)
-            .after_connect(|it, _| {
-                Box::pin(async { it.execute(dialect.on_connect).await.map(drop) })
-            })
-            .connect_lazy(url.as_str())?;
-        Ok(Self { pool, dialect })
+        let pool = |settings: &'static str| {
+            AnyPoolOptions::new()
+                .test_before_acquire(false)
+                .before_acquire(|it, known| {
+                    Box::pin(
+                        async move { Ok(known.idle_for < TRUSTED_REST || it.ping().await.is_ok()) },
+                    )
+                })
+                .after_connect(move |it, _| {
+                    Box::pin(async move {
+                        it.execute(dialect.on_connect).await?;
+                        it.execute(settings).await.map(drop)
+                    })
+                })
+        };
+        let writer = pool(dialect.for_writing).max_connections(1).acquire_timeout(WAIT_FOR_LOCK);
+        let (readers, writer) =
+            (pool("").connect_lazy(url.as_str())?, writer.connect_lazy(url.as_str())?);
+        Ok(Self { readers, writer, dialect })
     }
 
-    /// Keeps other fleets off the database for as long as the connection lasts: they would lack its blobs.
-    pub(crate) async fn claim_fleet(&self) -> Result<Mutex<AnyConnection>, Error> {
-        let mut connection = self.pool.acquire().await?.detach();
-        match connection.execute(self.dialect.claim_fleet).await {
-            Err(sqlx::Error::Database(_)) => Err(Error::DatabaseInUse),
-            claimed => Ok(claimed.map(|_| Mutex::new(connection))?),
-        }
+    /// Waits until no other coordinator leads. This one then does, for as long as the connection lasts.
+    pub(crate) async fn take_lead(&self) -> Result<AnyConnection, Error> {
+        let mut connection = self.readers.acquire().await?.detach();
+        connection.execute(self.dialect.take_lead).await?;
+        Ok(connection)
+    }
+
+    pub(crate) fn tick(&self) -> Duration {
+        self.dialect.tick
     }
 
     pub(crate) async fn read(&self) -> Result<Tx, Error> {
-        self.begin(self.dialect.begin_reading).await
+        self.begin(&self.readers, self.dialect.begin_reading).await
     }
 
     pub(crate) async fn write(&self) -> Result<Tx, Error> {
-        self.begin(self.dialect.begin_writing).await
+        self.begin(&self.writer, self.dialect.begin_writing).await
     }
 
-    async fn begin(&self, statement: &'static str) -> Result<Tx, Error> {
-        Ok(Tx { inner: self.pool.begin_with(statement).await?, dialect: self.dialect })
+    async fn begin(&self, pool: &AnyPool, statement: &'static str) -> Result<Tx, Error> {
+        let (changes, unread) = Default::default();
+        Ok(Tx { inner: pool.begin_with(statement).await?, dialect: self.dialect, changes, unread })
     }
 }
 
@@ -156,8 +215,17 @@ fn locate(home: &Path, url: Option<&str>) -> Option<(Url, &'static Dialect)> {
 }
 
 impl Tx {
-    pub(crate) async fn commit(self) -> Result<()> {
+    pub(crate) async fn commit(mut self) -> Result<()> {
+        self.write_journal().await?;
         self.inner.commit().await
+    }
+
+    pub(crate) async fn installation(&mut self) -> Result<Option<String>> {
+        self.maybe("SELECT id FROM installation", [], |row| row.get("id")).await
+    }
+
+    pub(crate) async fn found_installation(&mut self, id: &str) -> Result<()> {
+        self.execute("INSERT INTO installation (id) VALUES ($1)", values![id]).await
     }
 
     pub(crate) async fn now(&mut self) -> Result<Timestamp> {

@@ -1,78 +1,45 @@
-//! What outlasts a node's agents: drains, quarantines and strikes. And the roster that all of it makes.
+//! What outlasts a node's agents: drains, quarantines and strikes.
 
-use std::collections::HashMap;
+use std::sync::Arc;
 
-use itertools::Itertools;
 use jiff::Timestamp;
 use kernelyard_matrix::{Node, Standing};
 
 use super::{
     Result, Tx,
-    sql::{Columns, Row, json, values},
+    sql::{Columns, Row, values},
 };
-use crate::{
-    Timing,
-    roster::{Hold, Load, Member, Roster},
-};
+use crate::roster::{Hold, Member, SickGpus};
 
 impl Tx {
-    pub(crate) async fn roster(
-        &mut self,
-        owner: &str,
-        timing: Timing,
-        now: Timestamp,
-    ) -> Result<Roster> {
-        let sick = "SELECT * FROM sick_gpus WHERE owner = $1";
-        let read = |row: &Row| Ok((row.get("node")?, (row.get("gpu")?, row.get("reason")?)));
-        let sick: HashMap<String, Vec<_>> =
-            self.all(sick, values![owner], read).await?.into_iter().into_group_map();
-        let member = |row: &Row, agent| {
-            let node: Node = row.json("node")?;
-            Ok(Member {
-                agent,
-                heard_at: row.get("heard_at")?,
-                hold: hold(row, now)?,
-                sick: sick.get(&node.name).into_iter().flatten().cloned().collect(),
-                load: Load::default(),
-                node,
-            })
-        };
-        let known = "SELECT * FROM nodes WHERE owner = $1 ORDER BY name";
-        let known = self.all(known, values![owner], |row| member(row, None)).await?;
-        let agents = "SELECT agents.*, is_drained, drain_reason, quarantined_until, quarantine_reason FROM agents
-                      JOIN nodes ON nodes.owner = agents.owner AND nodes.name = agents.name
-                      WHERE agents.owner = $1 ORDER BY agents.name, id";
-        let agents = self.all(agents, values![owner], |row| member(row, row.maybe("id")?)).await?;
-        let booked = "SELECT * FROM bookings WHERE owner = $1";
-        let booked = self
-            .all(booked, values![owner], |row| Ok((row.get("machine")?, row.get("gpu")?)))
-            .await?;
-        let mut roster = Roster::new(agents, known, booked, timing, now);
-
-        let running = "SELECT agent_id, project, gpus, is_alone FROM jobs WHERE owner = $1 AND state = 'running'";
-        let read = |row: &Row| {
-            let gpus: Vec<String> = row.json("gpus")?;
-            Ok((row.get("agent_id")?, row.get("project")?, gpus.len(), row.get("is_alone")?))
-        };
-        let running: Vec<(String, String, _, _)> = self.all(running, values![owner], read).await?;
-        for (agent, project, gpus, is_alone) in running {
-            roster.count_job(Some(&agent), &project, gpus, is_alone);
-        }
-        Ok(roster)
+    pub(crate) async fn node_names(&mut self, owner: &str) -> Result<Vec<String>> {
+        self.all("SELECT name FROM nodes WHERE owner = $1", values![owner], |row| row.get("name"))
+            .await
     }
 
-    pub(super) async fn remember_node(
-        &mut self,
-        owner: &str,
-        node: &Node,
-        now: Timestamp,
-    ) -> Result<()> {
-        self.execute(
-            "INSERT INTO nodes (owner, name, node, heard_at) VALUES ($1, $2, $3, $4)
-             ON CONFLICT (owner, name) DO UPDATE SET node = $3, heard_at = $4",
-            values![owner, &node.name, json(node), now],
+    /// The agents of these nodes; and each node that has none.
+    pub(crate) async fn members(&mut self, owner: &str, names: &[String]) -> Result<Vec<Member>> {
+        self.given(
+            ("whose, wanted", names.iter().map(|name| values![owner, name]).collect()),
+            "SELECT id, token_id, coalesce(agents.node, nodes.node) AS node, coalesce(agents.heard_at, nodes.heard_at) AS heard_at,
+                    is_drained, drain_reason, quarantined_until, quarantine_reason, strikes
+             FROM given CROSS JOIN nodes LEFT JOIN agents ON agents.owner = nodes.owner AND agents.name = nodes.name
+             WHERE nodes.owner = whose AND nodes.name = wanted",
+            member,
         )
         .await
+    }
+
+    pub(crate) async fn sick_gpus(&mut self, owner: &str) -> Result<SickGpus> {
+        let sick = "SELECT nodes.node, gpu, reason FROM sick_gpus CROSS JOIN nodes
+                    WHERE sick_gpus.owner = $1 AND nodes.owner = $1 AND name = sick_gpus.node ORDER BY name";
+        let mut all = SickGpus::new();
+        let add = |row: &Row| {
+            let own = all.entry(row.json::<Node>("node")?.machine).or_default();
+            Ok(own.insert(row.get("gpu")?, row.get("reason")?))
+        };
+        self.all(sick, values![owner], add).await?;
+        Ok(all)
     }
 
     /// Those that an operator has yet to resume are kept.
@@ -81,12 +48,13 @@ impl Tx {
         owner: &str,
         unheard_since: Timestamp,
     ) -> Result<()> {
-        self.execute(
-            "DELETE FROM nodes WHERE owner = $1 AND heard_at < $2 AND is_drained = 0
-               AND name NOT IN (SELECT node FROM sick_gpus WHERE owner = $1)",
-            values![owner, unheard_since],
-        )
-        .await
+        let forget = "DELETE FROM nodes WHERE owner = $1 AND heard_at < $2 AND is_drained = 0
+                        AND name NOT IN (SELECT node FROM sick_gpus WHERE owner = $1)
+                        AND NOT EXISTS (SELECT 1 FROM agents WHERE owner = $1 AND agents.name = nodes.name)
+                      RETURNING name";
+        let names = self.all(forget, values![owner, unheard_since], |row| row.get("name")).await?;
+        self.unread.nodes.extend(names);
+        Ok(())
     }
 
     pub(crate) async fn drain_node(
@@ -95,6 +63,7 @@ impl Tx {
         node: &str,
         reason: Option<&str>,
     ) -> Result<()> {
+        self.unread.nodes.insert(node.to_owned());
         let drain =
             "UPDATE nodes SET is_drained = 1, drain_reason = $3 WHERE owner = $1 AND name = $2";
         self.execute(drain, values![owner, node, reason]).await
@@ -107,6 +76,7 @@ impl Tx {
         reason: &str,
         until: Timestamp,
     ) -> Result<()> {
+        self.unread.nodes.insert(node.to_owned());
         self.execute(
             "UPDATE nodes SET quarantine_reason = $3, quarantined_until = $4 WHERE owner = $1 AND name = $2",
             values![owner, node, reason, until],
@@ -115,11 +85,13 @@ impl Tx {
     }
 
     pub(crate) async fn resume_node(&mut self, owner: &str, node: &str) -> Result<()> {
+        self.unread.nodes.insert(node.to_owned());
         let resume = "UPDATE nodes SET is_drained = 0, quarantined_until = NULL, strikes = 0 WHERE owner = $1 AND name = $2";
         self.execute(resume, values![owner, node]).await
     }
 
     pub(crate) async fn release_gpus(&mut self, owner: &str, node: &str) -> Result<()> {
+        self.unread.nodes.insert(node.to_owned());
         self.execute("DELETE FROM sick_gpus WHERE owner = $1 AND node = $2", values![owner, node])
             .await
     }
@@ -131,6 +103,7 @@ impl Tx {
         gpu: &str,
         reason: &str,
     ) -> Result<()> {
+        self.unread.nodes.insert(node.to_owned());
         self.execute(
             "INSERT INTO sick_gpus (owner, node, gpu, reason) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
             values![owner, node, gpu, reason],
@@ -140,23 +113,30 @@ impl Tx {
 
     /// Returns how many it has now.
     pub(crate) async fn add_strike(&mut self, owner: &str, node: &str) -> Result<u32> {
+        self.unread.nodes.insert(node.to_owned());
         let strike = "UPDATE nodes SET strikes = strikes + 1 WHERE owner = $1 AND name = $2 RETURNING strikes";
         Ok(self.maybe(strike, values![owner, node], |row| row.get("strikes")).await?.unwrap_or(0))
     }
 
     pub(crate) async fn clear_strikes(&mut self, owner: &str, node: &str) -> Result<()> {
+        self.unread.nodes.insert(node.to_owned());
         let clear = "UPDATE nodes SET strikes = 0 WHERE owner = $1 AND name = $2 AND strikes > 0";
         self.execute(clear, values![owner, node]).await
     }
 }
 
-fn hold(row: &Row, now: Timestamp) -> Result<Option<Hold>> {
-    let (standing, reason) = if row.maybe("quarantined_until")? > Some(now) {
-        (Standing::Quarantined, "quarantine_reason")
-    } else if row.get("is_drained")? {
-        (Standing::Drained, "drain_reason")
-    } else {
-        return Ok(None);
-    };
-    Ok(Some(Hold { standing, reason: row.maybe(reason)? }))
+fn member(row: &Row) -> Result<Member> {
+    let hold =
+        |standing, reason| Ok::<_, sqlx::Error>(Hold { standing, reason: row.maybe(reason)? });
+    let (drain, quarantine) = (
+        hold(Standing::Drained, "drain_reason")?,
+        hold(Standing::Quarantined, "quarantine_reason")?,
+    );
+    Ok(Member {
+        token: row.maybe("token_id")?,
+        drain: row.get::<bool>("is_drained")?.then_some(drain),
+        quarantine: row.maybe("quarantined_until")?.map(|until| (quarantine, until)),
+        has_strikes: row.get::<u32>("strikes")? > 0,
+        ..Member::new(row.maybe("id")?, Arc::new(row.json("node")?), row.get("heard_at")?)
+    })
 }

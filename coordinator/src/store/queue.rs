@@ -1,40 +1,71 @@
 //! The queue, which is read lane by lane.
 
-use kernelyard_matrix::RunId;
+use kernelyard_matrix::{JobId, QuestionKind, RunId};
 
 use super::{
-    Job, Result, Tx,
+    Duty, Job, Result, Tx,
     sql::{Columns, values},
 };
+
+/// How far a running run has got.
+pub(crate) struct Progress {
+    pub question: QuestionKind,
+    pub has_queue: bool,
+    /// Whether a trial of an unaltered cell has yet to end.
+    pub has_open_cells: bool,
+}
 
 impl Tx {
     /// The first job of each lane, found by stepping through the index from lane to lane.
     pub(crate) async fn queue_heads(&mut self, owner: &str) -> Result<Vec<Job>> {
-        let next = "SELECT * FROM jobs WHERE owner = $1 AND state = 'queued' AND lane > $2
-                    ORDER BY lane, id LIMIT 1";
-        let mut heads: Vec<Job> = Vec::new();
-        loop {
-            let after = heads.last().map_or("", |head| &head.lane);
-            match self.maybe(next, values![owner, after], Job::read).await? {
-                Some(head) => heads.push(head),
-                None => return Ok(heads),
-            }
-        }
+        let heads = "WITH RECURSIVE heads (job) AS (
+                       SELECT (SELECT id FROM jobs WHERE owner = $1 AND state = 'queued' ORDER BY lane, id LIMIT 1)
+                       UNION ALL
+                       SELECT (SELECT id FROM jobs WHERE owner = $1 AND state = 'queued' AND lane > head.lane
+                               ORDER BY lane, id LIMIT 1)
+                       FROM heads CROSS JOIN jobs AS head WHERE head.id = job)
+                     SELECT jobs.* FROM heads CROSS JOIN jobs WHERE id = job";
+        self.all(heads, values![owner], Job::read).await
     }
 
-    pub(crate) async fn queue_head(&mut self, owner: &str, lane: &str) -> Result<Option<Job>> {
-        let first = "SELECT * FROM jobs WHERE owner = $1 AND state = 'queued' AND lane = $2 ORDER BY id LIMIT 1";
-        self.maybe(first, values![owner, lane], Job::read).await
+    /// The jobs of a lane in order, from `first` on.
+    pub(crate) async fn queued(
+        &mut self,
+        owner: &str,
+        lane: &str,
+        first: JobId,
+        limit: u32,
+    ) -> Result<Vec<Duty>> {
+        let queued = "SELECT *, (SELECT attempt FROM jobs AS build WHERE build.id = jobs.build_id) AS build_attempt
+                      FROM jobs WHERE owner = $1 AND state = 'queued' AND (lane, id) >= ($2, $3) AND lane <= $2
+                      ORDER BY lane, id LIMIT $4";
+        self.all(queued, values![owner, lane, first, limit], Duty::read).await
     }
 
-    pub(crate) async fn queue_length(&mut self, owner: &str, lane: &str) -> Result<u32> {
-        let count = "SELECT count(*) AS length FROM jobs WHERE owner = $1 AND state = 'queued' AND lane = $2";
-        self.one(count, values![owner, lane], |row| row.get("length")).await
+    /// The first job of each lane, and how many it has. This does read the whole queue.
+    pub(crate) async fn lanes(&mut self, owner: &str) -> Result<Vec<(Job, u32)>> {
+        let lanes = "SELECT jobs.*, length FROM (SELECT min(id) AS head, count(*) AS length FROM jobs
+                                                 WHERE owner = $1 AND state = 'queued' GROUP BY lane) AS lanes
+                     CROSS JOIN jobs WHERE id = head ORDER BY id";
+        self.all(lanes, values![owner], |row| Ok((Job::read(row)?, row.get("length")?))).await
     }
 
-    pub(crate) async fn has_queued_jobs(&mut self, run: RunId) -> Result<bool> {
-        // The last condition lets SQLite use the index of unended jobs.
-        let any = "SELECT id FROM jobs WHERE run_id = $1 AND state = 'queued' AND state <> 'ended' LIMIT 1";
-        Ok(self.maybe(any, values![run], |_| Ok(())).await?.is_some())
+    /// Nothing, if it has ended.
+    pub(crate) async fn progress(&mut self, run: RunId) -> Result<Option<Progress>> {
+        // Saying `<> 'ended'` lets SQLite use the index of unended jobs.
+        let progress = "SELECT question,
+                          (SELECT id FROM jobs WHERE run_id = $1 AND state = 'queued' AND state <> 'ended' LIMIT 1) AS queued,
+                          (SELECT id FROM jobs WHERE run_id = $1 AND state <> 'ended' AND 'plan' =
+                             (SELECT purpose FROM trial_jobs CROSS JOIN trials WHERE job_id = jobs.id AND trials.id = trial_id LIMIT 1)
+                           LIMIT 1) AS open
+                        FROM runs WHERE id = $1 AND state = 'running'";
+        self.maybe(progress, values![run], |row| {
+            Ok(Progress {
+                question: row.word("question")?,
+                has_queue: row.maybe::<JobId>("queued")?.is_some(),
+                has_open_cells: row.maybe::<JobId>("open")?.is_some(),
+            })
+        })
+        .await
     }
 }

@@ -1,15 +1,15 @@
 //! Results: checks, and the trials that they add up to.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 use kernelyard_matrix::{CellResult, CheckResult, Facts, JobId, Outcome, RunId};
 use kernelyard_verdicts::TrialResult;
 
 use super::{
-    Depth, Job, Result, Tx,
+    Depth, Job, NewJob, Result, Tx,
     entries::place,
-    sql::{Columns, Row, json, values, word},
+    sql::{Columns, Row, jobs, json, values, word},
 };
 
 pub(crate) struct StoredTrial {
@@ -18,55 +18,111 @@ pub(crate) struct StoredTrial {
     pub jobs: Vec<Job>,
 }
 
+/// Of each of a job's checks.
+pub(crate) type Outcomes = Vec<Option<Outcome>>;
+
 impl Tx {
-    pub(super) async fn insert_checks(&mut self, job: JobId, checks: &[CheckResult]) -> Result<()> {
-        let rows = checks.iter().zip(0_u32..).map(|(it, step)| {
-            values![job, step, word(it.name), &it.label, it.on_base, it.threshold.map(word)]
+    pub(super) async fn insert_checks(&mut self, new: &[NewJob]) -> Result<()> {
+        let rows = new.iter().flat_map(|NewJob { job, spec, .. }| {
+            spec.checks().into_iter().zip(0_u32..).map(|(it, step)| {
+                values![job.id, step, word(it.name), &it.label, it.on_base, it.threshold.map(word)]
+            })
         });
-        self.insert_all("INSERT INTO checks (job_id, step, name, label, on_base, threshold)", rows)
-            .await
+        self.execute_given(
+            ("job, step, name, label, on_base, threshold", rows.collect()),
+            "INSERT INTO checks (job_id, step, name, label, on_base, threshold) SELECT * FROM given",
+        )
+        .await
     }
 
     pub(super) async fn clear_checks(&mut self, job: JobId) -> Result<()> {
         self.delete_entries(job).await?;
+        self.execute("DELETE FROM short_logs WHERE job_id = $1", values![job]).await?;
         let clear = "UPDATE checks SET outcome = NULL, reason = NULL, seconds = 0, timed_out = 0, diagnosis = NULL
                      WHERE job_id = $1";
         self.execute(clear, values![job]).await
     }
 
-    pub(crate) async fn record_facts(&mut self, job: JobId, facts: &Facts) -> Result<()> {
-        self.execute("UPDATE jobs SET facts = $2 WHERE id = $1", values![job, json(facts)]).await
+    /// Of several for one job, the last count.
+    pub(crate) async fn record_facts(&mut self, facts: &[(JobId, &Facts)]) -> Result<()> {
+        let rows =
+            facts.iter().rev().unique_by(|it| it.0).map(|(job, facts)| values![*job, json(facts)]);
+        self.execute_given(
+            ("job, found", rows.collect()),
+            "UPDATE jobs SET facts = found FROM given WHERE id = job",
+        )
+        .await
     }
 
-    /// Does nothing if the check has ended already: the first result counts.
-    pub(crate) async fn record_check(
+    /// By job and step, each with its log if that is short. The first result of a check counts, and no other.
+    pub(crate) async fn record_checks(
         &mut self,
-        job: JobId,
-        step: u32,
-        check: &CheckResult,
+        results: &[((JobId, u32), &CheckResult, Option<&str>)],
     ) -> Result<()> {
-        let CheckResult { outcome, reason, seconds, timed_out, diagnosis, .. } = check;
-        let record =
-            "UPDATE checks SET outcome = $3, reason = $4, seconds = $5, timed_out = $6, diagnosis = $7
-             WHERE job_id = $1 AND step = $2 AND outcome IS NULL";
-        let (outcome, diagnosis) = (outcome.map(word), diagnosis.as_ref().map(json));
-        let values = values![job, step, outcome, reason, *seconds, *timed_out, diagnosis];
-        if self.change(record, values).await? == 0 {
-            return Ok(());
+        let mut firsts = results.iter().unique_by(|it| it.0).collect_vec();
+        let rows = firsts.iter().map(|((job, step), check, _)| {
+            let CheckResult { outcome, reason, seconds, timed_out, diagnosis, .. } = check;
+            values![
+                *job,
+                *step,
+                outcome.map(word),
+                reason,
+                *seconds,
+                *timed_out,
+                diagnosis.as_ref().map(json)
+            ]
+        });
+        let recorded = self.given(
+            ("job, position, ending, why, took, was_late, found", rows.collect()),
+            "UPDATE checks SET outcome = ending, reason = why, seconds = took, timed_out = was_late, diagnosis = found
+             FROM given WHERE job_id = job AND step = position AND outcome IS NULL RETURNING job_id, step",
+            place,
+        );
+        let recorded: HashSet<_> = recorded.await?.into_iter().collect();
+        firsts.retain(|it| recorded.contains(&it.0));
+        for ((job, step), check, _) in &firsts {
+            self.insert_entries(*job, *step, check).await?;
         }
-        self.insert_entries(job, step, check).await
+        let logs =
+            firsts.iter().filter_map(|((job, step), _, log)| Some(values![*job, *step, (*log)?]));
+        self.execute_given(
+            ("job, step, text", logs.collect()),
+            "INSERT INTO short_logs (job_id, step, text) SELECT * FROM given WHERE true ON CONFLICT DO NOTHING",
+        )
+        .await
     }
 
-    /// Ends those of the job's checks that have no result.
+    /// By step.
+    pub(crate) async fn short_logs(&mut self, job: JobId) -> Result<HashMap<u32, String>> {
+        let logs = "SELECT step, text FROM short_logs WHERE job_id = $1";
+        let logs =
+            self.all(logs, values![job], |row| Ok((row.get("step")?, row.get("text")?))).await?;
+        Ok(logs.into_iter().collect())
+    }
+
+    /// Ends those of the jobs' checks that have no result.
     pub(crate) async fn end_checks(
         &mut self,
-        job: JobId,
+        ended: &[&Job],
         outcome: Outcome,
         reason: &str,
     ) -> Result<()> {
-        let end =
-            "UPDATE checks SET outcome = $2, reason = $3 WHERE job_id = $1 AND outcome IS NULL";
-        self.execute(end, values![job, word(outcome), reason]).await
+        self.execute_given(
+            ("job, ending, why", ended.iter().map(|job| values![job.id, word(outcome), reason]).collect()),
+            "UPDATE checks SET outcome = ending, reason = why FROM given WHERE job_id = job AND outcome IS NULL",
+        )
+        .await
+    }
+
+    /// A job without checks is left out.
+    pub(crate) async fn outcomes(&mut self, ids: &[JobId]) -> Result<HashMap<JobId, Outcomes>> {
+        let outcomes = "SELECT job_id, outcome FROM given CROSS JOIN checks WHERE job_id = job";
+        let read = |row: &Row| Ok((row.get("job_id")?, row.maybe_word("outcome")?));
+        Ok(self
+            .given(jobs(ids.iter().copied()), outcomes, read)
+            .await?
+            .into_iter()
+            .into_group_map())
     }
 
     /// Without what they have reported.

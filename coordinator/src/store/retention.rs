@@ -17,7 +17,9 @@ impl Tx {
 
     pub(crate) async fn logs_of(&mut self, run: RunId) -> Result<Vec<LogId>> {
         let logs = "SELECT attempts.agent_id, attempts.job_id, number, step FROM jobs
-                    JOIN attempts ON attempts.job_id = id JOIN checks ON checks.job_id = id WHERE run_id = $1";
+                    JOIN attempts ON attempts.job_id = id JOIN checks ON checks.job_id = id WHERE run_id = $1
+                      AND NOT EXISTS (SELECT 1 FROM short_logs WHERE short_logs.job_id = id AND short_logs.step = checks.step
+                                        AND number = attempt)";
         self.all(logs, values![run], |row| {
             let attempt = AttemptId { job: row.get("job_id")?, number: row.get("number")? };
             Ok(LogId { agent: row.get("agent_id")?, attempt, step: row.get("step")? })
@@ -25,8 +27,14 @@ impl Tx {
         .await
     }
 
-    pub(crate) async fn mark_pruned(&mut self, run: RunId) -> Result<()> {
-        self.execute("UPDATE runs SET is_pruned = 1 WHERE id = $1", values![run]).await
+    /// Removes its short logs, and returns how many bytes they had.
+    pub(crate) async fn mark_pruned(&mut self, run: RunId) -> Result<u64> {
+        self.execute("UPDATE runs SET is_pruned = 1 WHERE id = $1", values![run]).await?;
+        let remove =
+            "DELETE FROM short_logs WHERE job_id IN (SELECT id FROM jobs WHERE run_id = $1)
+                      RETURNING CAST(octet_length(text) AS BIGINT) AS bytes";
+        let sizes = self.all(remove, values![run], |row| row.get::<u32>("bytes")).await?;
+        Ok(sizes.into_iter().map(u64::from).sum())
     }
 
     pub(crate) async fn is_pruned(&mut self, run: RunId) -> Result<bool> {

@@ -178,26 +178,40 @@ impl Tx {
         .await
     }
 
-    pub(crate) async fn insert_trial(
+    /// Each with its jobs.
+    pub(crate) async fn insert_trials(
         &mut self,
         run: RunId,
-        trial: &Trial<'_>,
-        jobs: &[JobId],
+        trials: &[(&Trial<'_>, Vec<JobId>)],
     ) -> Result<()> {
-        let insert =
-            "INSERT INTO trials (id, run_id, key, cell_id, cell, source, purpose, work, allow_failure)
-             VALUES ((SELECT coalesce(max(id), 0) + 1 FROM trials), $1, $2, $3, $4, $5, $6, $7, $8) RETURNING id";
-        let (Trial { cell: planned, source, purpose }, key, work) =
-            (trial, trial.key(), trial.work());
-        let (cell, allowance) = (&planned.cell, &planned.allow_failure);
-        let values =
-            values![run, &key, &cell.id.0, json(cell), *source, word(*purpose), &work, allowance];
-        let id: i64 = self.one(insert, values, |row| row.get("id")).await?;
-        for &job in jobs {
-            let link = "INSERT INTO trial_jobs (trial_id, job_id) VALUES ($1, $2)";
-            self.execute(link, values![id, job]).await?;
-        }
-        Ok(())
+        let numbered = trials.iter().zip(self.next_id("trials").await?..);
+        let rows = numbered.clone().map(|((trial, _), id)| {
+            let Trial { cell: planned, source, purpose } = trial;
+            let (cell, allowance) = (&planned.cell, &planned.allow_failure);
+            values![
+                id,
+                run,
+                &trial.key(),
+                &cell.id.0,
+                json(cell),
+                *source,
+                word(*purpose),
+                &trial.work(),
+                allowance
+            ]
+        });
+        self.execute_given(
+            ("id, run, key, cell_id, cell, source, purpose, work, allowance", rows.collect()),
+            "INSERT INTO trials (id, run_id, key, cell_id, cell, source, purpose, work, allow_failure) SELECT * FROM given",
+        )
+        .await?;
+        let links =
+            numbered.flat_map(|((_, jobs), id)| jobs.iter().map(move |&job| values![id, job]));
+        self.execute_given(
+            ("trial, job", links.collect()),
+            "INSERT INTO trial_jobs (trial_id, job_id) SELECT * FROM given",
+        )
+        .await
     }
 }
 

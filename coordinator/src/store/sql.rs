@@ -10,15 +10,29 @@ use sqlx::{Any, AssertSqlSafe, Row as _, SqlSafeStr, any::AnyArguments, query::Q
 
 use super::{Result, Tx};
 
+/// How many go into one statement: as parameters of their own, and as one in JSON.
 const ROWS_AT_ONCE: usize = 64;
+const GIVEN_AT_ONCE: usize = 512;
 
 pub(super) type Row = sqlx::any::AnyRow;
 
 /// A parameter. PostgreSQL wants to know the type of a NULL, too.
+#[derive(Serialize)]
+#[serde(untagged)]
 pub(super) enum Value {
     Integer(Option<i64>),
     Real(Option<f64>),
     Text(Option<String>),
+}
+
+impl Value {
+    fn kind(&self) -> &'static str {
+        match self {
+            Self::Integer(_) => "BIGINT",
+            Self::Real(_) => "DOUBLE PRECISION",
+            Self::Text(_) => "TEXT",
+        }
+    }
 }
 
 /// The parameters `$1`, `$2` and so on.
@@ -46,6 +60,7 @@ parameters! {
     Option<f64> => Self::Real;
     f64 => |number| Some(number).into();
     Timestamp => |time| time.as_millisecond().into();
+    Option<Timestamp> => |time| Self::Integer(time.map(Timestamp::as_millisecond));
     RunId => |run| run.0.into();
     JobId => |job| job.0.into();
     Option<JobId> => |job| Self::Integer(job.map(|job| job.0));
@@ -84,22 +99,59 @@ impl Tx {
     }
 
     /// `head` is an INSERT, up to its VALUES. Rows go many at a time, to spare round trips.
-    pub(super) async fn insert_all<const N: usize>(
+    pub(super) async fn insert_all(
         &mut self,
-        head: &'static str,
-        mut rows: impl Iterator<Item = [Value; N]>,
+        head: &str,
+        mut rows: impl Iterator<Item = impl IntoIterator<Item = Value>>,
     ) -> Result<()> {
         loop {
-            let some = rows.by_ref().take(ROWS_AT_ONCE).collect_vec();
-            if some.is_empty() {
-                return Ok(());
-            }
-            let blanks =
-                |row| format!("({})", (1..=N).map(|it| format!("${}", row * N + it)).join(", "));
+            let some = rows.by_ref().take(ROWS_AT_ONCE).map(Vec::from_iter).collect_vec();
+            let Some(width) = some.first().map(Vec::len) else { return Ok(()) };
+            let blanks = |row| {
+                format!("({})", (1..=width).map(|it| format!("${}", row * width + it)).join(", "))
+            };
             let sql =
                 AssertSqlSafe(format!("{head} VALUES {}", (0..some.len()).map(blanks).join(", ")));
             statement(sql, some.into_iter().flatten()).execute(&mut *self.inner).await?;
         }
+    }
+
+    /// Runs `sql` with `rows` as the table `given`, which has these `columns`. A statement costs far
+    /// more than a row, and this one is the same for any number of them. With none, it is not run.
+    pub(super) async fn given<T, const N: usize>(
+        &mut self,
+        (columns, rows): (&'static str, Vec<[Value; N]>),
+        sql: &'static str,
+        mut read: impl FnMut(&Row) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut found = Vec::new();
+        for some in rows.chunks(GIVEN_AT_ONCE) {
+            let cast = |(at, it): (usize, &Value)| format!("CAST(value ->> {at} AS {})", it.kind());
+            let (casts, from) =
+                (some[0].iter().enumerate().map(cast).join(", "), self.dialect.json_rows);
+            let sql = AssertSqlSafe(format!(
+                "WITH given ({columns}) AS (SELECT {casts} FROM {from}) {sql}"
+            ));
+            let rows = json(&some.iter().map(<[_; N]>::as_slice).collect_vec());
+            for row in statement(sql, [rows]).fetch_all(&mut *self.inner).await? {
+                found.push(read(&row)?);
+            }
+        }
+        Ok(found)
+    }
+
+    pub(super) async fn execute_given<const N: usize>(
+        &mut self,
+        given: (&'static str, Vec<[Value; N]>),
+        sql: &'static str,
+    ) -> Result<()> {
+        self.given(given, sql, |_| Ok(())).await.map(drop)
+    }
+
+    /// Of a table whose `id` is a number. It is good for as many rows as this transaction adds.
+    pub(super) async fn next_id(&mut self, table: &'static str) -> Result<i64> {
+        let sql = AssertSqlSafe(format!("SELECT coalesce(max(id), 0) + 1 AS id FROM {table}"));
+        Columns::get(&statement(sql, []).fetch_one(&mut *self.inner).await?, "id")
     }
 
     pub(super) async fn all<T, const N: usize>(
@@ -130,7 +182,12 @@ impl Tx {
     }
 }
 
-fn statement(
+/// Jobs, as a table with the one column `job`.
+pub(super) fn jobs(ids: impl IntoIterator<Item = JobId>) -> (&'static str, Vec<[Value; 1]>) {
+    ("job", ids.into_iter().map(|id| values![id]).collect())
+}
+
+pub(super) fn statement(
     sql: impl SqlSafeStr,
     values: impl IntoIterator<Item = Value>,
 ) -> Query<'static, Any, AnyArguments> {

@@ -44,12 +44,12 @@ impl Database {
         // In memory, since the simulation commits a million times; and awkward in a URL.
         let home =
             TempDir::with_prefix_in("a ?#%20 ", "/dev/shm").or_else(|_| TempDir::new()).unwrap();
-        let store = Store::open(home.path(), url.as_deref()).await.unwrap();
+        let store = Store::open(home.path(), url.as_deref(), Store::newest_schema()).await.unwrap();
         Self { home, url, store }
     }
 
     pub(crate) async fn empty(&self) {
-        let tables = "tests measurements kernels acceptances checks attempts bookings trial_jobs jobs trials exclusions \
+        let tables = "tests measurements kernels acceptances short_logs checks attempts bookings trial_jobs jobs trials exclusions \
                       questions runs agents nodes";
         let mut tx = self.store.write().await.unwrap();
         for table in tables.split(' ') {
@@ -61,14 +61,22 @@ impl Database {
 
 fn token(id: &str) -> kernelyard_matrix::Token {
     let (id, created_at) = (id.to_owned(), Timestamp::UNIX_EPOCH);
-    kernelyard_matrix::Token { id, role: Role::Read, name: None, created_at, revoked_at: None }
+    kernelyard_matrix::Token {
+        id,
+        role: Role::Read,
+        name: None,
+        created_at,
+        expires_at: None,
+        revoked_at: None,
+    }
 }
 
 #[tokio::test]
 async fn a_database_of_a_newer_version_is_refused() {
     for Database { home, url, store } in Database::each().await {
-        store.pool.execute("UPDATE _sqlx_migrations SET version = 9999").await.unwrap();
-        let refusal = Store::open(home.path(), url.as_deref()).await.err().unwrap();
+        store.writer.execute("UPDATE _sqlx_migrations SET version = 9999").await.unwrap();
+        let refusal =
+            Store::open(home.path(), url.as_deref(), Store::newest_schema()).await.err().unwrap();
         assert!(refusal.to_string().ends_with("a newer kernelyard wrote it"), "{refusal}");
     }
 }

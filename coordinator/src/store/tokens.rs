@@ -11,8 +11,8 @@ use super::{
 impl Tx {
     pub(crate) async fn insert_token(&mut self, token: &Token, hash: &str) -> Result<()> {
         self.execute(
-            "INSERT INTO tokens (id, hash, role, name, created_at) VALUES ($1, $2, $3, $4, $5)",
-            values![&token.id, hash, word(token.role), &token.name, token.created_at],
+            "INSERT INTO tokens (id, hash, role, name, created_at, expires_at) VALUES ($1, $2, $3, $4, $5, $6)",
+            values![&token.id, hash, word(token.role), &token.name, token.created_at, token.expires_at],
         )
         .await
     }
@@ -26,6 +26,7 @@ impl Tx {
     }
 
     pub(crate) async fn revoke_token(&mut self, id: &str, now: Timestamp) -> Result<Option<Token>> {
+        self.unread.tokens = true;
         let revoke =
             "UPDATE tokens SET revoked_at = coalesce(revoked_at, $2) WHERE id = $1 RETURNING *";
         self.maybe(revoke, values![id, now], token).await
@@ -38,6 +39,7 @@ fn token(row: &Row) -> Result<Token> {
         role: row.word("role")?,
         name: row.maybe("name")?,
         created_at: row.get("created_at")?,
+        expires_at: row.maybe("expires_at")?,
         revoked_at: row.maybe("revoked_at")?,
     })
 }

@@ -26,8 +26,8 @@ pub fn picture(table: &Table) -> String {
     let head = if head.is_empty() { vec![plain("No such set-up has been run.")] } else { head };
     let lines = [head].into_iter().chain(body).collect_vec();
     let widest = |at: usize| lines.iter().map(|line| width(&line[at].0)).fold(0.0, f64::max);
-    let edges = (0..lines[0].len()).scan(4.0, |edge, at| Some(*edge += widest(at)).map(|()| *edge));
-    let edges = [4.0].into_iter().chain(edges).collect_vec();
+    let mut edges = vec![4.0];
+    (0..lines[0].len()).for_each(|at| edges.push(edges[at] + widest(at)));
     let size = [edges[edges.len() - 1] + 4.0, LINE * lines.len() as f64 + 8.0];
     frame(
         size,

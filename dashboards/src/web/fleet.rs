@@ -1,9 +1,12 @@
-//! The fleet: what waits and why, its nodes and GPUs, and its schedules.
+//! The fleet: what waits and why, its pools, nodes and GPUs, and its schedules.
 
 use axum::response::Response;
 use bytesize::ByteSize;
 use itertools::Itertools;
-use kernelyard_matrix::{Backlog, Fleet, FleetGpu, FleetNode, ScheduledPlan, Standing, Timetable};
+use kernelyard_matrix::{
+    Backlog, Fleet, FleetGpu, FleetNode, FleetPool, Launch, LaunchState, ScheduledPlan, Standing,
+    Timetable,
+};
 use kernelyard_proto::v1;
 use maud::{Markup, html};
 use serde::Serialize;
@@ -42,14 +45,18 @@ pub(super) async fn show(visit: Visit) -> Response {
             h2 { "The queue" }
             @if fleet.waiting.is_empty() { p.quiet { "Nothing is waiting." } }
             @else { (listing("The queue", &["Jobs", "Project", "Priority", "Waiting for"], fleet.waiting.iter().map(backlog))) }
+            div { @if !fleet.pools.is_empty() { (pools(&visit, &fleet.pools)) } }
             h2 { "Nodes" }
-            @if fleet.nodes.is_empty() {
+            @if fleet.nodes.is_empty() && !fleet.pools.is_empty() {
+                p.quiet { "There is none just now. A pool starts one when a job waits." }
+            } @else if fleet.nodes.is_empty() {
                 (empty("No agent has connected. On each node, with an agent's token in KERNELYARD_TOKEN:", &visit.command("agent")))
             } @else {
                 (listing("Nodes", &["Node", "State", "Jobs", "CPUs", "Memory", "Free disk", "Takes", "Labels"], fleet.nodes.iter().map(|it| node(&visit, it))))
             }
             h2 { "GPUs" }
-            @if gpus.clone().next().is_none() { p.quiet { "No node has one, so CUDA and HIP cells get as far as built." } }
+            @if gpus.clone().next().is_none() && fleet.pools.iter().any(|it| it.gpus > 0) { p.quiet { "No node has one just now." } }
+            @else if gpus.clone().next().is_none() { p.quiet { "No node has one, so CUDA and HIP cells get as far as built." } }
             @else { (listing("GPUs", &["Node", "State", "Model", "Memory", "Id"], gpus.map(gpu))) }
             h2 { "Schedules" }
             div { @for (project, trouble) in &timetable.troubles { p.alert { (project) ": " (trouble) } } }
@@ -63,7 +70,7 @@ pub(super) async fn show(visit: Visit) -> Response {
     })
 }
 
-fn numbers(Fleet { nodes, waiting }: &Fleet) -> Markup {
+fn numbers(Fleet { nodes, waiting, .. }: &Fleet) -> Markup {
     let gpus = nodes.iter().flat_map(|it| &it.gpus);
     let of = |some: usize, all: usize| format!("{some} of {all}");
     let all = [
@@ -91,6 +98,35 @@ fn troubles(visit: &Visit, member: &FleetNode) -> Markup {
                 @if state != Standing::ShortOfDisk { pre.command { (visit.command(&format!("fleet resume {}", shlex::try_quote(name).unwrap_or_default()))) } }
             }
         } }
+    }
+}
+
+fn pools(visit: &Visit, pools: &[FleetPool]) -> Markup {
+    let pool = |it: &FleetPool| {
+        html! {
+            td { strong { (it.name) } } td { (it.engine) } td { (it.offer()) }
+            td { (it.count(LaunchState::Running)) " of " (it.max) } td { (it.count(LaunchState::Waiting)) } td { (it.labels.join(", ")) }
+        }
+    };
+    let launch = |(pool, it): (&FleetPool, &Launch)| {
+        html! {
+            td { (pool.name) } td { (chip(it.state)) } td { (time(it.asked_at, visit.now)) }
+            @for text in [&it.handle, &it.node] { td { (text.as_deref().unwrap_or("–")) } }
+            td.wrap { (it.reason.as_deref().unwrap_or("–")) }
+        }
+    };
+    let launches =
+        pools.iter().flat_map(|pool| pool.launches.iter().rev().map(move |it| (pool, it)));
+    html! {
+        h2 { "Pools" }
+        @for it in pools { @if let Some(trouble) = &it.trouble {
+            p.alert { (it.name) ": " (trouble) @if let Some(at) = it.retry_at { ". Next try: " (time(at, visit.now)) } }
+        } }
+        (listing("Pools", &["Pool", "Engine", "Each agent has", "Running", "Waiting", "Labels"], pools.iter().map(pool)))
+        @if launches.clone().next().is_some() {
+            h2 { "Launches" }
+            (listing("Launches", &["Pool", "State", "Asked for", "Job", "Node", "Why"], launches.map(launch)))
+        }
     }
 }
 

@@ -86,11 +86,15 @@ async fn cancelling_keeps_what_had_ended_and_a_cancelled_run_never_changes() {
 #[tokio::test]
 async fn a_local_run_is_left_alone_while_its_process_lives() {
     for mut fleet in Fleet::on_each_database().await {
-        let local =
-            Decider::new(Owner::local(fleet.database.home.path()).unwrap(), TIMING, Metrics::new());
-        let served = std::mem::replace(&mut fleet.decider, local);
+        let local = Decider::new(
+            Owner::local(fleet.database.home.path()).unwrap(),
+            TIMING,
+            Vec::new(),
+            Metrics::new(),
+        );
+        let served = std::mem::replace(&mut fleet.deciders[0], local);
         fleet.send([submit("key", ON_HOST)]).await;
-        let local = std::mem::replace(&mut fleet.decider, served);
+        let local = std::mem::replace(&mut fleet.deciders[0], served);
 
         fleet.wait(LEASE * 4, &[node("a")]).await;
         assert_eq!(

@@ -17,7 +17,7 @@ use crate::{
     Timing,
     metrics::Metrics,
     owner::Owner,
-    roster::Roster,
+    roster::{Orders, Roster},
     store::{Agent, Depth, NewRun, Tx, tests::Database},
 };
 
@@ -86,7 +86,14 @@ fn results_of(assignment: &Assignment, outcomes: &[Outcome]) -> Results {
     };
     let checks = assignment.spec.steps.iter().zip(outcomes).map(check).collect();
     let (attempt, facts) = (assignment.attempt, Facts::default());
-    Results { attempt, first_step: 0, checks, facts, disk_full: false }
+    Results {
+        attempt,
+        first_step: 0,
+        checks,
+        short_logs: Default::default(),
+        facts,
+        disk_full: false,
+    }
 }
 
 fn results(assignment: &Assignment, outcomes: &[Outcome]) -> Event {
@@ -109,7 +116,9 @@ fn sickens(assignment: &Assignment, after_use: bool) -> Event {
 }
 
 struct Fleet {
-    decider: Decider,
+    /// They take turns in no fixed order.
+    deciders: Vec<Decider>,
+    last: usize,
     now: Timestamp,
     database: Database,
 }
@@ -120,19 +129,39 @@ impl Fleet {
     }
 
     fn on(database: Database) -> Self {
-        let decider =
-            Decider::new(Owner::fleet(database.home.path()).unwrap(), TIMING, Metrics::new());
-        Self { database, decider, now: Timestamp::UNIX_EPOCH }
+        let decider = Decider::new(
+            Owner::fleet(database.home.path()).unwrap(),
+            TIMING,
+            Vec::new(),
+            Metrics::new(),
+        );
+        Self { database, deciders: vec![decider], last: 0, now: Timestamp::UNIX_EPOCH }
     }
 
     fn restart(&mut self) {
-        self.decider =
-            Decider::new(self.decider.owner.clone(), TIMING, self.decider.metrics.clone());
+        self.start(self.deciders.len());
+    }
+
+    /// So many coordinators, in place of those that there were.
+    fn start(&mut self, count: usize) {
+        let owner = self.deciders[0].owner.clone();
+        self.deciders = (0..count)
+            .map(|_| Decider::new(owner.clone(), TIMING, Vec::new(), Metrics::new()))
+            .collect();
+        self.last = 0;
     }
 
     async fn send(&mut self, events: impl IntoIterator<Item = Event>) {
+        self.send_to(0, events).await;
+    }
+
+    async fn send_to(&mut self, coordinator: usize, events: impl IntoIterator<Item = Event>) {
         let tx = self.database.store.write().await.unwrap();
-        self.decider.decide(tx, self.now, &events.into_iter().collect_vec()).await.unwrap();
+        self.deciders[coordinator]
+            .decide(tx, self.now, &events.into_iter().collect_vec())
+            .await
+            .unwrap();
+        self.last = coordinator;
     }
 
     /// Lets time pass, in which only the agents of these nodes speak.
@@ -148,12 +177,35 @@ impl Fleet {
         self.database.store.read().await.unwrap()
     }
 
+    /// As a coordinator would read it that had just started.
     async fn roster(&self) -> Roster {
-        self.read().await.roster("fleet", TIMING, self.now).await.unwrap()
+        let mut roster = Roster::new(TIMING, Vec::new(), self.now);
+        roster.read_all(&mut self.read().await, "fleet").await.unwrap();
+        roster
     }
 
     async fn jobs_of(&self, agent: &str) -> Vec<Assignment> {
-        self.read().await.assignments(agent).await.unwrap()
+        let mut tx = self.read().await;
+        let running = tx.jobs_on(agent).await.unwrap().iter().map(|job| job.id).collect_vec();
+        tx.duties("fleet", &running)
+            .await
+            .unwrap()
+            .iter()
+            .map(|(duty, _)| duty.assignment())
+            .collect()
+    }
+
+    /// What the coordinator that decided last has in memory must be what the record says.
+    async fn check_memory(&self) {
+        let (shared, fresh) = (&self.deciders[self.last].shared, self.roster().await);
+        assert_eq!(shared.roster.read().await.view(), fresh.view());
+        for agent in fresh.connected().flat_map(|it| &it.agent) {
+            let brief = |it: &Orders| {
+                (it.duties.values().map(|it| it.assignment()).collect_vec(), it.trees.clone())
+            };
+            let told = shared.switchboard.line(agent).unwrap();
+            assert_eq!(brief(&told.orders), fresh.orders_of(agent).map(brief).unwrap_or_default());
+        }
     }
 
     async fn job_of(&self, agent: &str) -> Assignment {

@@ -1,4 +1,4 @@
-//! Seeded histories of a whole fleet: the real scheduler and store, and agents on a network that
+//! Seeded histories of a whole fleet: real schedulers on one store, and agents on a network that
 //! drops, repeats and delays what they say.
 
 use std::collections::BTreeMap;
@@ -169,15 +169,16 @@ impl History<'_> {
             events.push(Event::Cancel(RunId(1)));
         }
         self.dice.shuffle(&mut events);
-        self.fleet.send(events).await;
+        self.fleet.send_to(self.dice.usize(..self.fleet.deciders.len()), events).await;
+        self.fleet.check_memory().await;
         self.check_orders().await;
     }
 
     /// Goes by what agents would be told, not by the scheduler's own books.
     async fn check_orders(&self) {
-        let (mut tx, mut held) = (self.fleet.read().await, Vec::new());
+        let mut held = Vec::new();
         for (id, node) in &self.nodes {
-            let orders = tx.assignments(id).await.unwrap();
+            let orders = self.fleet.jobs_of(id).await;
             assert!(orders.iter().filter(|it| it.gpus.is_empty()).count() <= node.slots as usize);
             held.extend(orders.into_iter().flat_map(|it| it.gpus).map(|gpu| (&node.machine, gpu)));
         }
@@ -211,7 +212,7 @@ impl History<'_> {
 
 async fn live_through(fleet: &mut Fleet, seed: u64, runs: &[NewRun]) -> Vec<CellResult> {
     fleet.database.empty().await;
-    fleet.restart();
+    fleet.start(1 + seed as usize % 2);
     let (processes, nodes, wire) = Default::default();
     let mut history = History {
         fleet,

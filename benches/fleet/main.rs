@@ -1,0 +1,196 @@
+//! One real `serve` against thousands of simulated agents, each with a token and a gRPC connection of its own.
+//!
+//! `cargo bench --bench fleet [-- AGENTS WAITING_JOBS]`. With the sizes given, it can also use the
+//! empty database that `KERNELYARD_DATABASE` names.
+
+mod agent;
+
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    process::{Child, Command, Stdio},
+    time::Duration,
+};
+
+use itertools::Itertools;
+use kernelyard_agent::program;
+use kernelyard_matrix::{Role, RunState, Verdict};
+use kernelyard_proto::{Connection, Credentials, Numbered, v1};
+use kernelyard_sources::Snapshot;
+use tempfile::TempDir;
+use tokio::{
+    sync::{mpsc, watch},
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+
+const CELLS_A_RUN: usize = 1000;
+const PROJECTS: usize = 10;
+const TIMED_SUBMISSIONS: usize = 500;
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    program::allow_many_files();
+    let sizes = std::env::args().filter_map(|it| it.parse().ok()).collect_tuple();
+    let sizes = sizes.map_or(vec![(5000, 100_000), (500, 100_000), (5000, 10_000)], |it| vec![it]);
+    println!("agents  waiting  jobs/s  CPU a job  peak memory  to start: median    p99");
+    for (agents, waiting) in sizes {
+        measure(agents, waiting).await;
+    }
+}
+
+async fn measure(agents: usize, waiting: usize) {
+    let server = Server::start().await;
+    let ((gate, is_open), (starts, mut started)) =
+        (watch::channel(true), mpsc::unbounded_channel());
+    let (bench, mut fleet) = (agent::Bench { is_open, starts }, JoinSet::new());
+    for number in 0..agents {
+        let request = v1::CreateTokenRequest { role: Role::Agent.number(), name: None };
+        let token = server.admin.tokens().create_token(request).await.unwrap().into_inner().token;
+        fleet.spawn(agent::work(connect(&server.url, token), number, bench.clone()));
+    }
+    while server.fleet().await.nodes.len() < agents {
+        sleep(Duration::from_millis(500)).await;
+    }
+
+    let mut delays = Vec::new();
+    for number in 0..TIMED_SUBMISSIONS {
+        sleep(Duration::from_millis(fastrand::u64(20..40))).await;
+        let start = Instant::now();
+        server.submit(number, 1).await;
+        delays.push(started.recv().await.unwrap() - start);
+    }
+    delays.sort();
+    server.wait_for_runs().await;
+
+    gate.send_replace(false);
+    let jobs = agents + waiting;
+    for (number, first) in (0..jobs).step_by(CELLS_A_RUN).enumerate() {
+        server.submit(TIMED_SUBMISSIONS + number, CELLS_A_RUN.min(jobs - first)).await;
+    }
+    assert_eq!(
+        server.fleet().await.waiting.iter().map(|it| it.jobs as usize).sum::<usize>(),
+        waiting
+    );
+    let (start, cpu) = (Instant::now(), server.cpu_seconds());
+    gate.send_replace(true);
+    for _ in 0..jobs {
+        started.recv().await.unwrap();
+    }
+    server.wait_for_runs().await;
+    assert!(
+        started.is_empty() && fleet.try_join_next().is_none(),
+        "a job ran twice, or an agent has stopped"
+    );
+
+    let rate = jobs as f64 / start.elapsed().as_secs_f64();
+    let micros = (server.cpu_seconds() - cpu) / jobs as f64 * 1e6;
+    let [median, p99] = [50, 99].map(|it| delays[delays.len() * it / 100].as_secs_f64() * 1e3);
+    println!(
+        "{agents:6} {waiting:8} {rate:7.0} {micros:7.0} µs {:8} MiB {median:14.1} ms {p99:4.1} ms",
+        server.peak_mib()
+    );
+}
+
+struct Server {
+    process: Child,
+    url: String,
+    admin: Connection,
+    source: String,
+    _home: TempDir,
+}
+
+impl Server {
+    async fn start() -> Self {
+        // Not in /tmp, which may be in memory, where a commit costs nothing.
+        let home = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let command = |arguments: &str| {
+            let mut command = Command::new(env!("CARGO_BIN_EXE_kernelyard"));
+            command
+                .args(arguments.split(' '))
+                .env_remove("KERNELYARD_COORDINATOR")
+                .env("KERNELYARD_LOG", "kernelyard=warn");
+            command
+                .env("KERNELYARD_HOME", home.path())
+                .env("KERNELYARD_CACHE", home.path().join("cache"));
+            command
+        };
+        let token =
+            String::from_utf8(command("token create --role admin").output().unwrap().stdout)
+                .unwrap();
+        let mut process =
+            command("serve --listen 127.0.0.1:0").stdout(Stdio::piped()).spawn().unwrap();
+        let line = BufReader::new(process.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let url = line.replace("listening on ", "");
+
+        let (admin, project) = (connect(&url, token), TempDir::new().unwrap());
+        let snapshot = Snapshot::take(project.path(), &[]).unwrap();
+        let source = admin.put_source(&snapshot.manifest, snapshot.blobs()).await.unwrap();
+        Self { process, url, admin, source, _home: home }
+    }
+
+    async fn submit(&self, number: usize, cells: usize) {
+        let file = format!(
+            "axes.n = {:?}\ndiscover.command = []\ncompile.command = ['true', '${{n}}']",
+            (0..cells).collect_vec()
+        );
+        let request = v1::SubmitRequest {
+            key: number.to_string(),
+            project: format!("project-{}", number % PROJECTS),
+            plan: Some(v1::PlanRequest { file, ..Default::default() }),
+            origin: Some(v1::Origin { source: self.source.clone(), ..Default::default() }),
+            ..Default::default()
+        };
+        self.admin.runs().submit(request).await.unwrap();
+    }
+
+    async fn fleet(&self) -> v1::Fleet {
+        self.admin.nodes().get_fleet(v1::GetFleetRequest {}).await.unwrap().into_inner()
+    }
+
+    async fn wait_for_runs(&self) {
+        loop {
+            let runs = self.admin.list_runs(Default::default()).await.unwrap();
+            if runs.iter().all(|run| run.state != RunState::Running) {
+                return assert!(runs.iter().all(|run| run.verdict == Some(Verdict::Pass)));
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+
+    fn read(&self, file: &str) -> String {
+        fs::read_to_string(format!("/proc/{}/{file}", self.process.id())).unwrap()
+    }
+
+    /// In user space and in the kernel.
+    fn cpu_seconds(&self) -> f64 {
+        self.read("stat")
+            .split(' ')
+            .skip(13)
+            .take(2)
+            .map(|ticks| ticks.parse::<f64>().unwrap() / 100.0)
+            .sum()
+    }
+
+    fn peak_mib(&self) -> u64 {
+        let status = self.read("status");
+        status
+            .split_whitespace()
+            .skip_while(|it| *it != "VmHWM:")
+            .nth(1)
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+            >> 10
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.process.kill().and_then(|()| self.process.wait()).unwrap();
+    }
+}
+
+fn connect(url: &str, token: String) -> Connection {
+    Connection::new(url, Credentials { token: Some(token), authority: None }).unwrap()
+}

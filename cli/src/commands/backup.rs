@@ -1,0 +1,45 @@
+//! `backup` and `restore`.
+
+use bytesize::ByteSize;
+use kernelyard_agent::Folders;
+use kernelyard_coordinator::Totals;
+
+use super::Ending;
+use crate::{
+    arguments::Backup,
+    config::Config,
+    failure::Exit,
+    terminal::{self, count},
+};
+
+pub(super) async fn backup(Backup { file, state, json }: Backup) -> Ending {
+    let storage = Config::of_state(state)?.storage();
+    report(
+        "saved",
+        kernelyard_coordinator::back_up(&Folders::from_env().home, &storage, &file).await?,
+        json,
+    )
+}
+
+pub(super) async fn restore(Backup { file, state, json }: Backup) -> Ending {
+    let storage = Config::of_state(state)?.storage();
+    report(
+        "restored",
+        kernelyard_coordinator::restore(&Folders::from_env().home, &storage, &file).await?,
+        json,
+    )
+}
+
+fn report(done: &str, totals: Totals, as_json: bool) -> Ending {
+    let Totals { runs, rows, objects, object_bytes } = totals;
+    let [runs, rows, objects] = [(runs, "run"), (rows, "row"), (objects, "object")]
+        .map(|(it, what)| count(it as usize, what));
+    match as_json {
+        true => terminal::print_json(&totals)?,
+        false => terminal::print(format!(
+            "{done} {runs}: {rows}, and {objects} of {}\n",
+            ByteSize(object_bytes).display().si()
+        ))?,
+    }
+    Ok(Exit::Fine)
+}

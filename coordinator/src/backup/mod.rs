@@ -1,0 +1,194 @@
+//! Writing all of an installation to one file, and making a new one from it.
+
+mod format;
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+    pin::pin,
+};
+
+use futures::{StreamExt, TryStreamExt, stream::FuturesUnordered};
+use object_store::path::Path as ObjectPath;
+use tempfile::NamedTempFile;
+use tokio::{io::AsyncWriteExt, task::block_in_place};
+use tokio_util::io::{StreamReader, SyncIoBridge};
+
+pub use self::format::Totals;
+use self::format::{FORMAT, HEADER, Header, OBJECTS, PAGES, TOTALS, Writer};
+use crate::{
+    Error, Storage, installation,
+    objects::{AT_ONCE, KINDS, Objects},
+    owner::Owner,
+    store::{Page, Store, TABLES, Tx},
+};
+
+const PIECE_BYTES: u64 = 1 << 20;
+
+/// Coordinators can go on meanwhile. The tables are of one moment, and no object is changed once
+/// it is written, so those that are read later serve as well.
+pub async fn back_up(home: &Path, storage: &Storage, file: &Path) -> Result<Totals, Error> {
+    let failed = |cause| Error::Io { path: file.to_owned(), cause };
+    if file.exists() {
+        return Err(Error::BadBackup {
+            path: file.to_owned(),
+            why: "it exists already".to_owned(),
+        });
+    }
+    let (store, objects) = storage.open(home, Store::newest_schema()).await?;
+    let mut tx = store.read().await?;
+    tx.take_time().await?;
+    if tx.table_in_use().await?.is_none() {
+        return Err(Error::NothingStored);
+    }
+    installation::check(&mut tx, &objects).await?;
+
+    // It gets its name only when it is whole, and only its owner can read it.
+    let unfinished =
+        NamedTempFile::new_in(std::path::absolute(file).map_err(failed)?.with_file_name(""))
+            .map_err(failed)?;
+    let mut writing = Writing {
+        archive: Writer::new(unfinished.reopen().map_err(failed)?).map_err(failed)?,
+        totals: Totals::default(),
+        file,
+    };
+    writing.add_json(HEADER, &Header { format: FORMAT, schema: Store::newest_schema() })?;
+    let [trees, rest @ ..] = KINDS;
+    writing.add_objects(&objects, trees).await?;
+    for table in TABLES {
+        writing.add_table(&mut tx, table).await?;
+    }
+    drop(tx);
+    for kind in rest {
+        writing.add_objects(&objects, kind).await?;
+    }
+    let totals = writing.totals;
+    writing.add_json(TOTALS, &totals)?;
+    writing.archive.finish().map_err(failed)?;
+    unfinished.as_file().sync_all().map_err(failed)?;
+    unfinished.persist_noclobber(file).map_err(|error| failed(error.error))?;
+    Ok(totals)
+}
+
+struct Writing<'a> {
+    archive: Writer<File>,
+    totals: Totals,
+    file: &'a Path,
+}
+
+impl Writing<'_> {
+    fn add_json(&mut self, name: &str, value: &impl serde::Serialize) -> Result<(), Error> {
+        let json = serde_json::to_vec(value).expect("it is plain data");
+        self.archive.add_bytes(name, &json).map_err(Error::at(self.file))
+    }
+
+    async fn add_table(&mut self, tx: &mut Tx, table: &'static str) -> Result<(), Error> {
+        let mut pages = pin!(tx.pages(table).await?.enumerate());
+        while let Some((number, page)) = pages.next().await {
+            let page = page?;
+            self.totals.count(&page);
+            let bytes = rmp_serde::to_vec_named(&page).expect("it is plain data");
+            self.archive
+                .add_bytes(&format!("{PAGES}{table}/{number}.msgpack"), &bytes)
+                .map_err(Error::at(self.file))?;
+        }
+        Ok(())
+    }
+
+    async fn add_objects(&mut self, objects: &Objects, kind: &str) -> Result<(), Error> {
+        let mut paths = objects.list(kind);
+        while let Some(path) = paths.try_next().await? {
+            // One that has gone since the listing was no longer needed.
+            let Some((size, pieces)) = objects.read(&path).await? else { continue };
+            let data = SyncIoBridge::new(StreamReader::new(pieces.map_err(io::Error::other)));
+            block_in_place(|| self.archive.add(&format!("{OBJECTS}{path}"), size, data))
+                .map_err(Error::at(self.file))?;
+            self.totals.count_object(size);
+        }
+        Ok(())
+    }
+}
+
+/// Into a database that holds nothing. That has all of it afterwards, or still nothing.
+pub async fn restore(home: &Path, storage: &Storage, file: &Path) -> Result<Totals, Error> {
+    let bad = |why: String| Error::BadBackup { path: PathBuf::from(file), why };
+    let damaged =
+        |cause: &dyn std::error::Error| bad(format!("it is damaged, or is no backup: {cause}"));
+    let open = || File::open(file).map_err(|error| bad(error.to_string()));
+    let Header { format, schema } = format::verify(open()?).map_err(|error| damaged(&error))?;
+    if format > FORMAT || schema > Store::newest_schema() {
+        return Err(bad("a newer kernelyard wrote it".to_owned()));
+    }
+
+    let _owner = Owner::fleet(home)?;
+    let (store, objects) = storage.open(home, schema).await?;
+    let mut tx = store.write().await?;
+    tx.take_time().await?;
+    if let Some(table) =
+        tx.table_in_use().await?.or(tx.installation().await?.map(|_| "installation"))
+    {
+        return Err(Error::DatabaseInUse(table));
+    }
+    installation::check_vacant(&objects).await?;
+
+    let (mut archive, mut totals) =
+        (format::reader(open()?).map_err(|error| damaged(&error))?, Totals::default());
+    let mut under_way = FuturesUnordered::new();
+    for entry in archive.entries().map_err(|error| damaged(&error))? {
+        let mut entry = entry.map_err(|error| damaged(&error))?;
+        let (name, size) =
+            (String::from_utf8_lossy(&entry.path_bytes()).into_owned(), entry.size());
+        if name.starts_with(PAGES) {
+            let page: Page = rmp_serde::from_read(entry).map_err(|error| damaged(&error))?;
+            totals.count(&page);
+            if !tx.insert_page(page).await? {
+                return Err(bad(format!("{name} does not fit the schema")));
+            }
+        } else if let Some(path) = name.strip_prefix(OBJECTS) {
+            let mut writer =
+                objects.writer(ObjectPath::parse(path).map_err(|error| damaged(&error))?);
+            for _ in 0..size.div_ceil(PIECE_BYTES) {
+                let mut piece = Vec::new();
+                entry
+                    .by_ref()
+                    .take(PIECE_BYTES)
+                    .read_to_end(&mut piece)
+                    .map_err(|error| damaged(&error))?;
+                writer.put(piece.into()).await?;
+            }
+            under_way.push(tokio::spawn(async move { writer.shutdown().await }));
+            if under_way.len() >= AT_ONCE {
+                stored(under_way.next().await, &objects)?;
+            }
+            totals.count_object(size);
+        }
+    }
+    while !under_way.is_empty() {
+        stored(under_way.next().await, &objects)?;
+    }
+    // With an id of its own, it cannot take the original's launches for its strays.
+    installation::found(tx, &objects).await?;
+    storage.open(home, Store::newest_schema()).await.map(|_| totals)
+}
+
+fn stored(
+    ending: Option<Result<io::Result<()>, tokio::task::JoinError>>,
+    objects: &Objects,
+) -> Result<(), Error> {
+    ending
+        .map_or(Ok(()), |it| it.expect("storing does not panic"))
+        .map_err(Error::at(&objects.place))
+}
+
+impl Totals {
+    fn count(&mut self, page: &Page) {
+        self.rows += page.len();
+        self.runs += if page.table == "runs" { page.len() } else { 0 };
+    }
+
+    fn count_object(&mut self, size: u64) {
+        self.objects += 1;
+        self.object_bytes += size;
+    }
+}

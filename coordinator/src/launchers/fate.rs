@@ -1,0 +1,121 @@
+//! What has become of a launch, and what that says of its pool.
+
+use std::time::Duration;
+
+use humantime::format_duration;
+use jiff::Timestamp;
+use kernelyard_matrix::{LaunchState, Node};
+use serde::{Deserialize, Serialize};
+
+use super::{Pool, demand::Demand, engine::Sighting};
+use crate::store::{LaunchRecord, Setback};
+
+/// After so many rounds with failures, and no job done since, jobs stop counting on the pool.
+const FAILING: u32 = 3;
+const LONGEST_PAUSE: Duration = Duration::from_secs(10 * 60);
+/// A pool that nothing has needed for so long starts afresh.
+const FAILURES_KEEP: Duration = Duration::from_secs(60 * 60);
+const SAMPLES_KEEP: Duration = Duration::from_secs(24 * 60 * 60);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct PoolState {
+    /// What its last agent said of its node, when, and whether jobs still go by that.
+    pub sample: Option<Node>,
+    sampled_at: Option<Timestamp>,
+    pub is_sample_fresh: bool,
+    failures: u32,
+    failed_at: Option<Timestamp>,
+    pub trouble: Option<String>,
+    pub retry_at: Option<Timestamp>,
+}
+
+impl PoolState {
+    pub(crate) fn is_failing(&self) -> bool {
+        self.failures >= FAILING
+    }
+
+    pub(super) fn is_pausing(&self, now: Timestamp) -> bool {
+        self.retry_at.is_some_and(|at| at > now)
+    }
+
+    /// After a failure, one agent at a time finds out whether the trouble has passed.
+    pub(super) fn allowance(&self, wanted: usize, coming: usize, now: Timestamp) -> usize {
+        match self.failures {
+            0 => wanted.saturating_sub(coming),
+            _ => usize::from(wanted > 0 && coming == 0 && !self.is_pausing(now)),
+        }
+    }
+
+    pub(super) fn learn(&mut self, open: &[LaunchRecord], is_needed: bool, now: Timestamp) {
+        let arrivals = open.iter().filter_map(|it| it.arrival.as_ref());
+        if let Some((node, at)) =
+            arrivals.max_by_key(|it| it.1).filter(|it| Some(it.1) > self.sampled_at)
+        {
+            (self.sample, self.sampled_at) =
+                (Some(Node { installed: Vec::new(), ..node.clone() }), Some(*at));
+        }
+        self.is_sample_fresh = self.sampled_at.is_some_and(|at| at + SAMPLES_KEEP > now);
+        let has_recovered = open
+            .iter()
+            .any(|it| it.has_worked && it.arrival.as_ref().map(|it| it.1) > self.failed_at);
+        if has_recovered || !is_needed && self.failed_at.is_some_and(|at| at + FAILURES_KEEP < now)
+        {
+            (self.failures, self.failed_at, self.trouble, self.retry_at) = Default::default();
+        }
+    }
+
+    /// The pause doubles each time. What fails during one is the same trouble.
+    pub(super) fn fail(&mut self, why: String, pool: &Pool, now: Timestamp) {
+        if !self.is_pausing(now) {
+            self.failures += 1;
+            let pause = pool.poll.saturating_mul(2_u32.saturating_pow(self.failures));
+            (self.failed_at, self.retry_at) = (Some(now), Some(now + pause.min(LONGEST_PAUSE)));
+        }
+        self.trouble = Some(why);
+    }
+}
+
+/// By what the engine said of it, and then the record.
+pub(super) fn judge(
+    record: &LaunchRecord,
+    sighting: Option<&Sighting>,
+    (pool, demand): (&Pool, Demand),
+    now: Timestamp,
+) -> (LaunchState, Option<String>) {
+    use LaunchState::*;
+    let because = |state, why: &str| (state, Some(why.to_owned()));
+    let Some(Sighting { state, reason, .. }) = sighting else {
+        return because(Vanished, "the engine no longer knows it");
+    };
+    let queue_end = record.launch.asked_at + pool.queue_limit;
+    match (*state, &record.arrival) {
+        (Left, None) => because(
+            Failed,
+            "its agent ended without reaching the coordinator; check the pool's `coordinator`",
+        ),
+        (Left, Some((node, came_at)))
+            if !record.has_worked && demand.since.is_some_and(|it| it < *came_at) =>
+        {
+            let why = format!(
+                "its agent on {}, which found {} GPUs, could take none of the waiting jobs",
+                node.name,
+                node.gpus.len()
+            );
+            (Failed, Some(why))
+        }
+        (Left, _) => (Left, None),
+        (state, _) if state.is_over() => (state, reason.clone()),
+        _ if record.parting == Some(Setback::Lost) => because(Vanished, "its agent was lost"),
+        (_, Some(_)) if queue_end + pool.time_limit < now => {
+            because(Failed, "it has outlasted its time")
+        }
+        (_, Some(_)) => (Running, None),
+        (_, None) if queue_end < now => {
+            let last = reason.as_ref().map(|it| format!("; {it}")).unwrap_or_default();
+            (Failed, Some(format!("no agent came in {}{last}", format_duration(pool.queue_limit))))
+        }
+        (Running, None) => because(Waiting, "it has a node, and its agent has yet to connect"),
+        (_, None) => (Waiting, reason.clone()),
+    }
+}

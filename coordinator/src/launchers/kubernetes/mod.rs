@@ -1,0 +1,176 @@
+//! Agents as Jobs, through the API server.
+
+mod objects;
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+use kernelyard_proto::root_cause;
+use reqwest::{Certificate, Client, Method, RequestBuilder, StatusCode};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use self::objects::Plan;
+use super::{
+    Pool,
+    engine::{ANSWER_LIMIT, Engine, Sighting},
+};
+
+/// Where a pod finds its own credentials.
+const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Settings {
+    image: String,
+    namespace: String,
+    /// These three are by default those of the pod that the coordinator runs in.
+    server: Option<String>,
+    ca: Option<PathBuf>,
+    token_file: Option<PathBuf>,
+    /// In place of the vendor's usual one.
+    resource: Option<String>,
+    /// Merged into the pod's `spec`, and into its container.
+    #[serde(default)]
+    pod: Map<String, Value>,
+    #[serde(default)]
+    container: Map<String, Value>,
+}
+
+impl Settings {
+    pub(super) fn start_from(&mut self, folder: &Path) {
+        self.ca.iter_mut().chain(&mut self.token_file).for_each(|file| *file = folder.join(&file));
+    }
+}
+
+pub(super) struct Kubernetes {
+    client: Client,
+    server: String,
+    token_file: PathBuf,
+    plan: Plan,
+}
+
+impl Kubernetes {
+    pub(super) fn new(
+        installation: &str,
+        name: &str,
+        pool: &Pool,
+        settings: &Settings,
+    ) -> Result<Self, String> {
+        let own = |file| Path::new(ACCOUNT).join(file);
+        let (server, ca, token_file) = match settings.clone() {
+            Settings { server: Some(server), ca, token_file: Some(token_file), .. }
+                if server.starts_with("https://") =>
+            {
+                (server, ca, token_file)
+            }
+            Settings { server: Some(_), .. } => {
+                return Err("give `server` an https:// URL, and a `token_file` with it".to_owned());
+            }
+            Settings { ca, token_file, .. } if env::var_os("KUBERNETES_SERVICE_HOST").is_some() => {
+                (
+                    "https://kubernetes.default.svc".to_owned(),
+                    ca.or(Some(own("ca.crt"))),
+                    token_file.unwrap_or(own("token")),
+                )
+            }
+            _ => return Err("outside a pod it takes a `server` and a `token_file`".to_owned()),
+        };
+        if settings.namespace.is_empty()
+            || !settings.namespace.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'-')
+        {
+            return Err("a namespace has only letters, digits and hyphens".to_owned());
+        }
+        read(&token_file)?;
+        let mut client =
+            Client::builder().timeout(ANSWER_LIMIT).redirect(reqwest::redirect::Policy::none());
+        if let Some(ca) = ca {
+            let authorities = Certificate::from_pem_bundle(read(&ca)?.as_bytes())
+                .ok()
+                .filter(|it| !it.is_empty());
+            client = client.tls_certs_only(
+                authorities.ok_or(format!("{} holds no certificate in PEM", ca.display()))?,
+            );
+        }
+        let client = client.build().map_err(|error| root_cause(&error).to_string())?;
+        let (server, plan) = (
+            server.trim_end_matches('/').to_owned(),
+            Plan::new(installation, name, pool, settings),
+        );
+        Ok(Self { client, server, token_file, plan })
+    }
+
+    /// `path` starts with the kind of object.
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let group = if path.starts_with("jobs") { "apis/batch/v1" } else { "api/v1" };
+        self.client.request(
+            method,
+            format!("{}/{group}/namespaces/{}/{path}", self.server, self.plan.namespace()),
+        )
+    }
+
+    /// The token is read each time, since a pod's is renewed.
+    async fn send(
+        &self,
+        request: RequestBuilder,
+        also_fine: Option<StatusCode>,
+    ) -> Result<Value, String> {
+        let unreachable =
+            |error: reqwest::Error| format!("cannot reach Kubernetes: {}", root_cause(&error));
+        let answer = request
+            .bearer_auth(read(&self.token_file)?.trim())
+            .send()
+            .await
+            .map_err(unreachable)?;
+        let status = answer.status();
+        match answer.json::<Value>().await {
+            body if status.is_success() => body.map_err(unreachable),
+            _ if also_fine == Some(status) => Ok(Value::Null),
+            body => {
+                let body = body.unwrap_or_default();
+                Err(format!(
+                    "Kubernetes says: {}",
+                    body["message"].as_str().unwrap_or(status.as_str())
+                ))
+            }
+        }
+    }
+
+    async fn own(&self, kind: &str) -> Result<Vec<Value>, String> {
+        let request =
+            self.request(Method::GET, kind).query(&[("labelSelector", self.plan.selector())]);
+        match self.send(request, None).await?.get_mut("items").map(Value::take) {
+            Some(Value::Array(items)) => Ok(items),
+            _ => Err(format!("{} does not answer as Kubernetes does", self.server)),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl Engine for Kubernetes {
+    /// The Job comes first and owns the Secret, so that no crash leaves one behind. Its pod waits for it.
+    async fn start(&self, mark: &str, token: &str) -> Result<String, String> {
+        let job =
+            self.send(self.request(Method::POST, "jobs").json(&self.plan.job(mark)), None).await?;
+        self.send(self.request(Method::POST, "secrets").json(&objects::secret(&job, token)), None)
+            .await?;
+        Ok(self.plan.name(mark))
+    }
+
+    async fn list(&self) -> Result<Vec<Sighting>, String> {
+        let (jobs, pods) = (self.own("jobs").await?, self.own("pods").await?);
+        Ok(jobs.iter().filter_map(|job| objects::sighting(job, &pods)).collect())
+    }
+
+    async fn end(&self, handle: &str) -> Result<(), String> {
+        let request =
+            self.request(Method::DELETE, &format!("jobs/{handle}?propagationPolicy=Background"));
+        self.send(request, Some(StatusCode::NOT_FOUND)).await.map(drop)
+    }
+}
+
+fn read(file: &Path) -> Result<String, String> {
+    fs::read_to_string(file).map_err(|error| format!("cannot read {}: {error}", file.display()))
+}

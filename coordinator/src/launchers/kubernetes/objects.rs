@@ -1,0 +1,171 @@
+//! The Job and the Secret of a launch, and what a Job's status says of it.
+
+use itertools::Itertools;
+use kernelyard_matrix::{LaunchState, Vendor};
+use serde_json::{Value, json};
+
+use super::Settings;
+use crate::launchers::{Pool, engine::Sighting};
+
+const INSTALLATION: &str = "kernelyard/installation";
+const POOL: &str = "kernelyard/pool";
+const LAUNCH: &str = "kernelyard/launch";
+/// For a Job whose fleet is gone for good.
+const FINISHED_SECONDS: u32 = 60 * 60;
+
+pub(super) struct Plan {
+    installation: String,
+    name: String,
+    pool: Pool,
+    settings: Settings,
+}
+
+impl Plan {
+    pub(super) fn new(installation: &str, name: &str, pool: &Pool, settings: &Settings) -> Self {
+        Self {
+            installation: installation.to_owned(),
+            name: name.to_owned(),
+            pool: pool.clone(),
+            settings: settings.clone(),
+        }
+    }
+
+    pub(super) fn namespace(&self) -> &str {
+        &self.settings.namespace
+    }
+
+    pub(super) fn selector(&self) -> String {
+        format!("{INSTALLATION}={},{POOL}={}", self.installation, self.name)
+    }
+
+    pub(super) fn name(&self, mark: &str) -> String {
+        format!("kernelyard-{}-{mark}", self.name)
+    }
+
+    pub(super) fn job(&self, mark: &str) -> Value {
+        let (Pool { time_limit, queue_limit, .. }, name) = (&self.pool, self.name(mark));
+        let labels = json!({ INSTALLATION: self.installation, POOL: self.name, LAUNCH: mark });
+        let mut pod = json!({
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": time_limit.as_secs(),
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "containers": [self.container(&name)],
+        });
+        merge(&mut pod, self.settings.pod.clone().into());
+        json!({
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "metadata": { "name": name, "labels": labels },
+            "spec": {
+                "backoffLimit": 0,
+                "activeDeadlineSeconds": (*queue_limit + *time_limit).as_secs(),
+                "ttlSecondsAfterFinished": FINISHED_SECONDS,
+                // So that the Job still tells of a pre-emption when its pod is gone.
+                "podFailurePolicy": { "rules": [{ "action": "FailJob", "onPodConditions": [{ "type": "DisruptionTarget" }] }] },
+                "template": { "metadata": { "labels": labels }, "spec": pod },
+            },
+        })
+    }
+
+    fn container(&self, secret: &str) -> Value {
+        let Self { pool, settings, .. } = self;
+        // Kubernetes would replace `$(NAME)`.
+        let literal = |text: &str| text.replace('$', "$$");
+        let arguments = pool
+            .command()
+            .iter()
+            .map(|it| literal(it))
+            .chain(["--name=$(KERNELYARD_NODE)".to_owned()])
+            .collect_vec();
+        // CUDA's images show every GPU to a pod that has asked for none.
+        let hidden = (pool.gpus == 0).then_some(("NVIDIA_VISIBLE_DEVICES", "void"));
+        let plain = pool
+            .variables()
+            .chain(hidden)
+            .map(|(name, value)| json!({ "name": name, "value": literal(value) }));
+        let env = plain.chain([
+            json!({ "name": "KERNELYARD_TOKEN", "valueFrom": { "secretKeyRef": { "name": secret, "key": "token" } } }),
+            json!({ "name": "KERNELYARD_NODE", "valueFrom": { "fieldRef": { "fieldPath": "spec.nodeName" } } }),
+        ]);
+        let mut container = json!({ "name": "agent", "image": settings.image, "args": arguments, "env": env.collect_vec() });
+        if pool.gpus > 0 {
+            let usual =
+                if pool.vendor == Some(Vendor::Amd) { "amd.com/gpu" } else { "nvidia.com/gpu" };
+            container["resources"] =
+                json!({ "limits": { settings.resource.as_deref().unwrap_or(usual): pool.gpus } });
+        }
+        merge(&mut container, settings.container.clone().into());
+        container
+    }
+}
+
+/// Tables merge, lists append, and the rest replaces.
+fn merge(own: &mut Value, more: Value) {
+    match (own, more) {
+        (Value::Object(own), Value::Object(more)) => {
+            more.into_iter()
+                .for_each(|(key, value)| merge(own.entry(key).or_insert(Value::Null), value));
+        }
+        (Value::Array(own), Value::Array(more)) => own.extend(more),
+        (own, more) => *own = more,
+    }
+}
+
+pub(super) fn secret(job: &Value, token: &str) -> Value {
+    let (name, uid, labels) =
+        (&job["metadata"]["name"], &job["metadata"]["uid"], &job["metadata"]["labels"]);
+    let owner = json!({ "apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": uid });
+    json!({
+        "apiVersion": "v1",
+        "kind": "Secret",
+        "metadata": { "name": name, "labels": labels, "ownerReferences": [owner] },
+        "immutable": true,
+        "stringData": { "token": token },
+    })
+}
+
+pub(super) fn sighting(job: &Value, pods: &[Value]) -> Option<Sighting> {
+    let mark = job["metadata"]["labels"][LAUNCH].as_str()?;
+    let pod =
+        pods.iter().find(|pod| pod["metadata"]["labels"][LAUNCH] == mark).unwrap_or(&Value::Null);
+    let container = &pod["status"]["containerStatuses"][0]["state"];
+    let failure = condition(job, "FailureTarget", "True").or(condition(job, "Failed", "True"));
+    let disruption = condition(pod, "DisruptionTarget", "True")
+        .or(failure.filter(|it| it["reason"] == "PodFailurePolicy"));
+    let (state, reason) = if let Some(disruption) = disruption {
+        (LaunchState::PreEmpted, words(disruption))
+    } else if let Some(failure) = failure {
+        let exit = container["terminated"]["exitCode"]
+            .as_i64()
+            .map(|code| format!("its pod ended with status {code}"));
+        (LaunchState::Failed, words(&pod["status"]).or(exit).or(words(failure)))
+    } else if condition(job, "Complete", "True").is_some() {
+        (LaunchState::Left, None)
+    } else if pod["status"]["phase"] == "Pending" {
+        let node =
+            pod["spec"]["nodeName"].as_str().map(|node| format!("its pod is placed on {node}"));
+        let obstacle = condition(pod, "PodScheduled", "False").unwrap_or(&container["waiting"]);
+        (LaunchState::Waiting, words(obstacle).or(node))
+    } else if pod.is_null() {
+        (
+            LaunchState::Waiting,
+            Some("its Job has no pod; if that lasts, `kubectl describe job` says why".to_owned()),
+        )
+    } else {
+        (LaunchState::Running, None)
+    };
+    let handle = job["metadata"]["name"].as_str()?.to_owned();
+    Some(Sighting { mark: mark.to_owned(), handle, state, reason, lingers: true })
+}
+
+fn condition<'a>(object: &'a Value, kind: &str, status: &str) -> Option<&'a Value> {
+    object["status"]["conditions"]
+        .as_array()?
+        .iter()
+        .find(|it| it["type"] == kind && it["status"] == status)
+}
+
+fn words(said: &Value) -> Option<String> {
+    Some(format!("Kubernetes says: {}", said["message"].as_str().or(said["reason"].as_str())?))
+}

@@ -1,0 +1,158 @@
+//! A pool of the server's file: what its agents offer, and how they are started.
+
+use std::{
+    collections::BTreeMap, num::NonZeroU32, ops::RangeInclusive, path::Path, time::Duration,
+};
+
+use humantime::format_duration;
+use kernelyard_matrix::{Arch, Vendor, is_secret_name, time_with_unit};
+use serde::{Deserialize, Serialize};
+
+use super::{kubernetes, slurm};
+
+const MOST_GPUS: u32 = 64;
+/// With the rest of a Job's name it must make a DNS label.
+const LONGEST_NAME: usize = 30;
+const TIMES: RangeInclusive<Duration> =
+    Duration::from_secs(1)..=Duration::from_secs(30 * 24 * 60 * 60);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Pool {
+    /// How many agents it has at most, with those that are yet to come.
+    pub(crate) max: NonZeroU32,
+    /// Of each agent.
+    #[serde(default)]
+    pub(crate) gpus: u32,
+    pub(crate) vendor: Option<Vendor>,
+    pub(crate) gpu: Option<String>,
+    pub(crate) arch: Option<Arch>,
+    #[serde(default)]
+    pub(crate) labels: Vec<String>,
+    #[serde(default = "usual_slots")]
+    pub(crate) slots: NonZeroU32,
+    #[serde(default)]
+    pub(crate) sandboxed_only: bool,
+    #[serde(default)]
+    pub(crate) accept_untrusted: bool,
+    /// The program, with any arguments of its own.
+    #[serde(default = "usual_agent")]
+    agent: Vec<String>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    /// Where its agents reach the fleet.
+    coordinator: Option<String>,
+    #[serde(default = "minutes::<2>", deserialize_with = "time_with_unit")]
+    idle: Duration,
+    #[serde(default = "minutes::<240>", deserialize_with = "time_with_unit")]
+    pub(super) time_limit: Duration,
+    #[serde(default = "minutes::<360>", deserialize_with = "time_with_unit")]
+    pub(super) queue_limit: Duration,
+    #[serde(default = "usual_poll", deserialize_with = "time_with_unit")]
+    pub(super) poll: Duration,
+    pub(super) slurm: Option<slurm::Settings>,
+    pub(super) kubernetes: Option<kubernetes::Settings>,
+}
+
+fn usual_slots() -> NonZeroU32 {
+    NonZeroU32::MIN.saturating_add(1)
+}
+
+fn usual_agent() -> Vec<String> {
+    vec!["kernelyard-agent".to_owned()]
+}
+
+fn usual_poll() -> Duration {
+    Duration::from_secs(5)
+}
+
+fn minutes<const N: u64>() -> Duration {
+    Duration::from_secs(N * 60)
+}
+
+impl Pool {
+    /// Checks it, and fills in what follows from the `folder` of its file and the server's `url`.
+    pub fn complete(&mut self, name: &str, folder: &Path, url: Option<&str>) -> Result<(), String> {
+        self.coordinator = self.coordinator.take().or(url.map(str::to_owned));
+        self.kubernetes.iter_mut().for_each(|settings| settings.start_from(folder));
+        let is_label = (1..=LONGEST_NAME).contains(&name.len())
+            && name.trim_matches('-') == name
+            && name.bytes().all(|it| it.is_ascii_lowercase() || it.is_ascii_digit() || it == b'-');
+        let describes_gpus = self.vendor.is_some_and(|it| it != Vendor::Cpu)
+            || self.gpu.is_some()
+            || self.arch.is_some();
+        let is_url = |url: &str| {
+            url::Url::parse(url.trim()).is_ok_and(|it| matches!(it.scheme(), "http" | "https"))
+        };
+        let is_ours =
+            |name: &String| ["KERNELYARD_TOKEN", "KERNELYARD_COORDINATOR"].contains(&name.as_str());
+        let flaws = [
+            (!is_label, "its name must be up to 30 small letters, digits and inner hyphens"),
+            (
+                self.slurm.is_some() == self.kubernetes.is_some(),
+                "give it a table `slurm` or a table `kubernetes`, and not both",
+            ),
+            (self.gpus == 0 && describes_gpus, "say in `gpus` how many GPUs each agent gets"),
+            (self.gpus > MOST_GPUS, "`gpus` is for each agent, and at most 64"),
+            (
+                self.gpus > 0 && self.vendor.unwrap_or_default() == Vendor::Cpu,
+                "its GPUs need a `vendor`, \"nvidia\" or \"amd\"",
+            ),
+            (
+                self.gpus > 0 && self.arch.as_ref().map(Arch::vendor) != self.vendor,
+                "its GPUs need an `arch` of their vendor, as in \"sm_90\" or \"gfx90a\": cells are built for it before an agent is there",
+            ),
+            (
+                self.labels.iter().any(|it| it.is_empty() || it.trim() != it || it.contains(',')),
+                "a label is a word, without a comma",
+            ),
+            (self.agent.is_empty(), "`agent` must name a program"),
+            (
+                self.env.keys().any(|it| !is_secret_name(it)),
+                "a name in `env` has only letters, digits and underscores",
+            ),
+            (self.env.keys().any(is_ours), "`env` cannot set an agent's token or its coordinator"),
+            (
+                !self.coordinator.as_ref().is_some_and(|urls| urls.split(',').all(is_url)),
+                "say in `coordinator`, or in the server's `url`, where its agents reach the fleet, as in \"https://yard.example.org:7421\"",
+            ),
+            (
+                [self.idle, self.time_limit, self.queue_limit, self.poll]
+                    .iter()
+                    .any(|it| !TIMES.contains(it)),
+                "each of its times must be from 1s to 30days",
+            ),
+        ];
+        flaws
+            .iter()
+            .find(|flaw| flaw.0)
+            .map_or(Ok(()), |(_, why)| Err(format!("in [pools.{name}]: {why}")))
+    }
+
+    pub(crate) fn engine(&self) -> &'static str {
+        if self.slurm.is_some() { "slurm" } else { "kubernetes" }
+    }
+
+    /// It leaves the last quarter of its time for the jobs that it has by then.
+    pub(super) fn command(&self) -> Vec<String> {
+        let time = |time| format_duration(time).to_string().replace(' ', "");
+        let own = [
+            format!("--slots={}", self.slots),
+            format!("--leave-idle={}", time(self.idle)),
+            format!("--retire-after={}", time(self.time_limit * 3 / 4)),
+        ];
+        let switches = [
+            (self.sandboxed_only, "--sandboxed-only"),
+            (self.accept_untrusted, "--accept-untrusted"),
+        ];
+        let switches = switches.into_iter().filter(|it| it.0).map(|it| it.1.to_owned());
+        let labels = self.labels.iter().map(|label| format!("--label={label}"));
+        self.agent.iter().cloned().chain(own).chain(switches).chain(labels).collect()
+    }
+
+    /// All but the token.
+    pub(super) fn variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        let own = self.env.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        own.chain(self.coordinator.as_deref().map(|urls| ("KERNELYARD_COORDINATOR", urls)))
+    }
+}

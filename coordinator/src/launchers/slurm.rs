@@ -1,0 +1,143 @@
+//! Agents as batch jobs, through Slurm's own commands.
+
+use std::{env, process::Stdio};
+
+use itertools::Itertools;
+use kernelyard_matrix::LaunchState;
+use serde::{Deserialize, Serialize};
+use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
+
+use super::{
+    Pool,
+    engine::{ANSWER_LIMIT, Engine, Sighting},
+};
+
+/// A job gets the environment of its `sbatch`, and the rest of the coordinator's holds secrets.
+const INHERITED: [&str; 7] =
+    ["PATH", "HOME", "USER", "LOGNAME", "LANG", "SLURM_CONF", "SLURM_CONF_SERVER"];
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Settings {
+    /// Without the count, as in `gpu:h100`.
+    gres: Option<String>,
+    /// For `sbatch`.
+    options: Vec<String>,
+}
+
+pub(super) struct Slurm {
+    job_name: String,
+    pool: Pool,
+}
+
+impl Slurm {
+    pub(super) fn new(installation: &str, name: &str, pool: &Pool) -> Self {
+        Self { job_name: format!("kernelyard-{name}-{installation}"), pool: pool.clone() }
+    }
+
+    /// Slurm sets no variable for a job that has no GPU, and the agent would then take them all.
+    fn script(&self) -> Result<String, String> {
+        let command = self.pool.command();
+        let command = shlex::try_join(command.iter().map(String::as_str))
+            .map_err(|error| error.to_string())?;
+        Ok(format!(
+            "#!/bin/sh\nexport CUDA_VISIBLE_DEVICES=\"$CUDA_VISIBLE_DEVICES\" ROCR_VISIBLE_DEVICES=\"$ROCR_VISIBLE_DEVICES\"\nexec {command}\n"
+        ))
+    }
+}
+
+#[tonic::async_trait]
+impl Engine for Slurm {
+    async fn start(&self, mark: &str, token: &str) -> Result<String, String> {
+        let (Pool { gpus, slots, time_limit, .. }, settings) =
+            (&self.pool, self.pool.slurm.clone().unwrap_or_default());
+        let mut sbatch = command("sbatch");
+        // Of two options the later counts.
+        sbatch.args([
+            "--nodes=1",
+            "--ntasks=1",
+            &format!("--cpus-per-task={slots}"),
+            "--output=/dev/null",
+        ]);
+        sbatch.args(
+            (*gpus > 0)
+                .then(|| format!("--gres={}:{gpus}", settings.gres.as_deref().unwrap_or("gpu"))),
+        );
+        sbatch.args(&settings.options).args(["--parsable", "--no-requeue", "--export=ALL"]);
+        sbatch.args([format!("--job-name={}", self.job_name), format!("--comment={mark}")]);
+        sbatch.arg(format!("--time={}", time_limit.as_secs().div_ceil(60)));
+        let answer =
+            run(sbatch.envs(self.pool.variables()).env("KERNELYARD_TOKEN", token), &self.script()?)
+                .await?;
+        Ok(answer.trim().split(';').next().unwrap_or_default().to_owned())
+    }
+
+    async fn list(&self) -> Result<Vec<Sighting>, String> {
+        let options = [
+            "--me",
+            "--all",
+            "--noheader",
+            "--states=all",
+            "--format=%i|%k|%T|%r",
+            "--name",
+            &self.job_name,
+        ];
+        Ok(run(command("squeue").args(options), "").await?.lines().filter_map(sighting).collect())
+    }
+
+    async fn end(&self, handle: &str) -> Result<(), String> {
+        run(command("scancel").args(["--", handle]), "").await.map(drop)
+    }
+}
+
+fn sighting(line: &str) -> Option<Sighting> {
+    let [handle, mark, word, why] = line.splitn(4, '|').collect_array()?;
+    let state = match word {
+        "PENDING" | "CONFIGURING" | "RESV_DEL_HOLD" | "REQUEUE_HOLD" | "REQUEUE_FED"
+        | "REQUEUED" => LaunchState::Waiting,
+        "COMPLETED" => LaunchState::Left,
+        "PREEMPTED" | "SUSPENDED" => LaunchState::PreEmpted,
+        "CANCELLED" | "NODE_FAIL" => LaunchState::Vanished,
+        "FAILED" | "TIMEOUT" | "OUT_OF_MEMORY" | "BOOT_FAIL" | "DEADLINE" | "SPECIAL_EXIT" => {
+            LaunchState::Failed
+        }
+        _ => LaunchState::Running,
+    };
+    let why = if why == "None" { String::new() } else { format!(" ({why})") };
+    Some(Sighting {
+        mark: mark.to_owned(),
+        handle: handle.to_owned(),
+        state,
+        reason: Some(format!("Slurm says {word}{why}")),
+        lingers: word != "COMPLETING" && !state.is_over()
+            || matches!(word, "SUSPENDED" | "SPECIAL_EXIT"),
+    })
+}
+
+fn command(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().envs(INHERITED.iter().filter_map(|name| Some((name, env::var_os(name)?))));
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    command
+}
+
+async fn run(command: &mut Command, input: &str) -> Result<String, String> {
+    let program = command.as_std().get_program().display().to_string();
+    let output = async {
+        let mut child = command.spawn()?;
+        if let Some(mut stdin) = child.stdin.take() {
+            // If it has ended without reading, it will have said why.
+            let _ = stdin.write_all(input.as_bytes()).await;
+        }
+        child.wait_with_output().await
+    };
+    let output = timeout(ANSWER_LIMIT, output)
+        .await
+        .map_err(|_| format!("{program} did not answer in a minute"))?;
+    let output = output.map_err(|error| format!("cannot run {program}: {error}"))?;
+    match String::from_utf8_lossy(&output.stderr).lines().join("; ") {
+        _ if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
+        complaint if complaint.is_empty() => Err(format!("{program} failed: {}", output.status)),
+        complaint => Err(complaint),
+    }
+}

@@ -1,0 +1,50 @@
+//! The agents' tokens that are known to be good, so that their many calls need not ask the database.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use kernelyard_matrix::{Role, Token};
+use kernelyard_sources::Digest;
+
+use crate::{Error, store::Store};
+
+#[derive(Clone, Default)]
+pub(crate) struct Passes(Arc<Mutex<Known>>);
+
+#[derive(Default)]
+struct Known {
+    tokens: HashMap<Digest, Token>,
+    /// So that a token which is revoked while it is being read is not kept.
+    clearings: u64,
+}
+
+impl Passes {
+    pub(crate) async fn token(&self, store: &Store, hash: &Digest) -> Result<Option<Token>, Error> {
+        let clearings = {
+            let known = self.lock();
+            if let Some(token) = known.tokens.get(hash) {
+                return Ok(Some(token.clone()));
+            }
+            known.clearings
+        };
+        let token = store.read().await?.token_with_hash(hash.as_str()).await?;
+        let mut known = self.lock();
+        if let Some(token) =
+            token.clone().filter(|it| it.role == Role::Agent && known.clearings == clearings)
+        {
+            known.tokens.insert(hash.clone(), token);
+        }
+        Ok(token)
+    }
+
+    pub(crate) fn clear(&self) {
+        let mut known = self.lock();
+        *known = Known { tokens: HashMap::new(), clearings: known.clearings + 1 };
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Known> {
+        self.0.lock().expect("nothing panics under this lock")
+    }
+}

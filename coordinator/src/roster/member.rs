@@ -1,0 +1,79 @@
+//! One agent, or a node that has had one.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use kernelyard_matrix::{Gpu, Node, Standing};
+
+use super::Orders;
+
+/// Where a member is among the others: by its node's name, and then by its agent.
+pub(crate) type Seat = Arc<(String, Option<String>)>;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Member {
+    pub agent: Option<String>,
+    /// The id of the token with which it first came. An agent inside the process has none.
+    pub token: Option<String>,
+    pub node: Arc<Node>,
+    pub heard_at: Timestamp,
+    pub drain: Option<Hold>,
+    /// With its end.
+    pub quarantine: Option<(Hold, Timestamp)>,
+    pub has_strikes: bool,
+    pub load: Load,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Hold {
+    /// Drained or quarantined.
+    pub standing: Standing,
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Load {
+    pub jobs: u32,
+    /// A job that holds a GPU takes none, so that no GPU idles behind builds.
+    pub slots: u32,
+    /// Whether its job has it to itself.
+    pub is_taken: bool,
+    /// The keys of the GPUs that are booked for its jobs, or that it has found locked.
+    pub gpus: Vec<String>,
+}
+
+impl Member {
+    pub(crate) fn new(agent: Option<String>, node: Arc<Node>, heard_at: Timestamp) -> Self {
+        let (token, drain, quarantine, has_strikes, load) = Default::default();
+        Self { agent, token, node, heard_at, drain, quarantine, has_strikes, load }
+    }
+
+    pub(crate) fn idle_slots(&self) -> u32 {
+        self.node.slots.saturating_sub(self.load.slots)
+    }
+
+    pub(super) fn hold(&self, now: Timestamp) -> Option<&Hold> {
+        let quarantine = self.quarantine.as_ref().filter(|(_, until)| *until > now);
+        quarantine.map(|(hold, _)| hold).or(self.drain.as_ref())
+    }
+
+    pub(super) fn count(&mut self, orders: &Orders) {
+        let jobs = || orders.duties.values().map(|duty| &duty.job);
+        let is_held = |gpu: &&Gpu| {
+            self.node.locked_gpus.contains(&gpu.id) || jobs().any(|job| job.gpus.contains(&gpu.id))
+        };
+        self.load = Load {
+            jobs: jobs().count() as u32,
+            slots: jobs().filter(|job| job.gpus.is_empty()).count() as u32,
+            is_taken: jobs().any(|job| job.class.alone),
+            gpus: self.node.gpus.iter().filter(is_held).map(Gpu::key).collect(),
+        };
+    }
+
+    /// Whether `node` says more of it than that a little disk has come or gone.
+    pub(crate) fn has_changed_to(&self, node: &Node) -> bool {
+        let free_disk_bytes = self.node.free_disk_bytes;
+        free_disk_bytes.abs_diff(node.free_disk_bytes) > free_disk_bytes / 20
+            || *self.node != Node { free_disk_bytes, ..node.clone() }
+    }
+}

@@ -1,0 +1,80 @@
+//! What a pool's agents would be like, if there were any.
+
+use std::collections::HashMap;
+
+use kernelyard_matrix::{Backend, Gpu, GpuNeed, Needs, Node, Resources, fingerprint};
+
+use crate::{
+    class::Class,
+    launchers::{Pool, PoolState},
+};
+
+#[derive(Clone)]
+pub(crate) struct Offer {
+    pub name: String,
+    pub pool: Pool,
+    pub state: PoolState,
+}
+
+impl Offer {
+    pub(crate) fn new(name: String, pool: Pool) -> Self {
+        Self { name, pool, state: PoolState::default() }
+    }
+
+    pub(crate) fn settings(&self) -> String {
+        fingerprint(&self.pool)
+    }
+
+    pub(crate) fn state_among(&self, states: &HashMap<String, (String, PoolState)>) -> PoolState {
+        let own = states.get(&self.name).filter(|(settings, _)| *settings == self.settings());
+        own.map(|(_, state)| state.clone()).unwrap_or_default()
+    }
+
+    /// Its settings, and for the rest what its last agent has said. The GPUs are always those of the
+    /// settings: one agent that finds none must not make cells end as only built.
+    pub(crate) fn node(&self) -> Node {
+        let (
+            Pool {
+                slots, labels, gpus, vendor, gpu, arch, accept_untrusted, sandboxed_only, ..
+            },
+            sample,
+        ) = (&self.pool, self.state.sample.clone());
+        let seen = sample.unwrap_or_default();
+        let own = |number: u32| Gpu {
+            vendor: vendor.unwrap_or_default(),
+            id: format!("{}-{number}", self.name),
+            model: gpu.clone().unwrap_or_default(),
+            arch: arch.clone(),
+            driver: seen.gpus.first().and_then(|it| it.driver.clone()),
+            ..Gpu::default()
+        };
+        Node {
+            name: format!("the pool {}", self.name),
+            slots: slots.get(),
+            labels: labels.clone(),
+            accepts_untrusted: *accept_untrusted,
+            sandboxed_only: *sandboxed_only,
+            gpus: (0..*gpus).map(own).collect(),
+            ..seen
+        }
+    }
+
+    /// How many fitting GPUs an agent would have for such a job, or why it could not take it.
+    /// What no agent has lately told is taken to fit, since only starting one finds out.
+    pub(super) fn fit(&self, class: &Class) -> Result<usize, String> {
+        let (mut node, mut needs) = (self.node(), class.needs.clone());
+        if !self.state.is_sample_fresh {
+            node.sandboxes = vec![Backend::Bubblewrap];
+            needs = Needs {
+                node: needs.node,
+                trust: needs.trust,
+                resources: Resources { labels: needs.resources.labels, ..Resources::default() },
+                uses_node_files: needs.uses_node_files,
+                gpus: needs.gpus.map(|need| GpuNeed { driver: None, ..need }),
+                ..Needs::default()
+            };
+        }
+        let gpus = needs.gpus.as_ref().map_or(0, |need| need.among(&node.gpus).len());
+        needs.unmet_by(&node).map_or(Ok(gpus), Err)
+    }
+}

@@ -1,0 +1,155 @@
+//! Keeping a roster like the record.
+
+use std::sync::Arc;
+
+use itertools::Itertools;
+use jiff::Timestamp;
+use kernelyard_matrix::{AttemptId, JobId};
+use sqlx::Result;
+
+use super::{Member, Orders, Resource, Roster, Seat};
+use crate::store::{Changes, Duty, Job, Tx};
+
+impl Roster {
+    /// Forgets all that it knew.
+    pub(crate) async fn read_all(&mut self, tx: &mut Tx, owner: &str) -> Result<()> {
+        let untold =
+            self.seats.drain().map(|(agent, _)| agent).chain(self.untold.drain()).collect();
+        *self =
+            Self { untold, ..Self::new(self.timing, std::mem::take(&mut self.offers), self.now) };
+        let (names, jobs) = (tx.node_names(owner).await?, tx.busy_jobs(owner).await?);
+        self.read_nodes(tx, owner, &names).await?;
+        self.read_jobs(tx, owner, &jobs).await?;
+        self.read_offers(tx).await
+    }
+
+    pub(crate) async fn read(&mut self, tx: &mut Tx, owner: &str, changes: &Changes) -> Result<()> {
+        if !changes.nodes.is_empty() {
+            self.read_nodes(tx, owner, &changes.nodes.iter().cloned().collect_vec()).await?;
+        }
+        if changes.pools {
+            self.read_offers(tx).await?;
+        }
+        self.read_jobs(tx, owner, &changes.jobs().collect_vec()).await
+    }
+
+    async fn read_nodes(&mut self, tx: &mut Tx, owner: &str, names: &[String]) -> Result<()> {
+        self.sick = tx.sick_gpus(owner).await?;
+        for name in names {
+            let from_it =
+                self.members.range(Seat::new((name.clone(), None))..).map(|(seat, _)| seat);
+            let seats = from_it.take_while(|seat| seat.0 == *name).cloned().collect_vec();
+            seats.iter().for_each(|seat| self.unseat(seat));
+        }
+        tx.members(owner, names).await?.into_iter().for_each(|member| self.seat(member));
+        Ok(())
+    }
+
+    async fn read_jobs(&mut self, tx: &mut Tx, owner: &str, jobs: &[JobId]) -> Result<()> {
+        jobs.iter().for_each(|&job| self.release(job));
+        for (duty, keeps_tree) in tx.duties(owner, jobs).await? {
+            self.assign(duty, keeps_tree);
+        }
+        Ok(())
+    }
+
+    async fn read_offers(&mut self, tx: &mut Tx) -> Result<()> {
+        let states = tx.pool_states().await?;
+        for offer in &mut self.offers {
+            offer.state = offer.state_among(&states);
+        }
+        Ok(())
+    }
+
+    fn seat(&mut self, member: Member) {
+        let seat = Seat::new((member.node.name.clone(), member.agent.clone()));
+        let Some(agent) = member.agent.clone() else {
+            return drop(self.members.insert(seat, member));
+        };
+        // It may have taken another name.
+        self.seats.get(&agent).cloned().inspect(|former| self.unseat(former));
+        self.machines.entry(member.node.machine.clone()).or_default().insert(seat.clone());
+        self.seats.insert(agent.clone(), seat.clone());
+        self.members.insert(seat, member);
+        self.recount(agent);
+    }
+
+    fn unseat(&mut self, seat: &Seat) {
+        let Some(Member { agent: Some(agent), node, .. }) = self.members.remove(seat) else {
+            return;
+        };
+        self.with_slots.remove(seat);
+        self.with_gpus.remove(seat);
+        if self.machines.get_mut(&node.machine).is_some_and(|it| it.remove(seat) && it.is_empty()) {
+            self.machines.remove(&node.machine);
+        }
+        self.seats.remove(&agent);
+        self.untold.insert(agent);
+    }
+
+    /// For a job that runs, or whose tree its agent is to keep, or both.
+    pub(crate) fn assign(&mut self, duty: Duty, keeps_tree: bool) {
+        let (job, Some(agent)) = (&duty.job, duty.job.agent.clone()) else { return };
+        self.holders.insert(job.id, agent.clone());
+        let orders = self.orders.entry(agent.clone()).or_default();
+        orders.trees.extend(keeps_tree.then(|| (job.id, job.attempt())));
+        if job.is_running() {
+            self.unbegun.extend((!job.has_begun).then_some(job.id));
+            *self.shares.entry(share_of(job)).or_default() += job.gpus.len().max(1);
+            orders.duties.insert(job.id, Arc::new(duty));
+        }
+        self.recount(agent);
+    }
+
+    fn release(&mut self, job: JobId) {
+        let Some(agent) = self.holders.remove(&job) else { return };
+        let Some(Orders { duties, trees }) = self.orders.get_mut(&agent) else { return };
+        trees.remove(&job);
+        if let Some(Duty { job, .. }) = duties.remove(&job).as_deref() {
+            self.unbegun.remove(&job.id);
+            self.shares.entry(share_of(job)).and_modify(|share| *share -= job.gpus.len().max(1));
+        }
+        if duties.is_empty() && trees.is_empty() {
+            self.orders.remove(&agent);
+        }
+        self.recount(agent);
+    }
+
+    fn recount(&mut self, agent: String) {
+        let Some(seat) = self.seats.get(&agent) else { return };
+        let Some(member) = self.members.get_mut(seat) else { return };
+        member.count(self.orders.get(&agent).unwrap_or(&Orders::default()));
+        let has_gpus = member.load.gpus.len() < member.node.gpus.len();
+        for (seats, has_room) in
+            [(&mut self.with_slots, member.idle_slots() > 0), (&mut self.with_gpus, has_gpus)]
+        {
+            if has_room {
+                seats.insert(seat.clone())
+            } else {
+                seats.remove(seat)
+            };
+        }
+        self.untold.insert(agent);
+    }
+
+    pub(crate) fn hear(&mut self, agent: &str, now: Timestamp) {
+        if let Some(member) = self.seats.get(agent).and_then(|seat| self.members.get_mut(seat)) {
+            member.heard_at = now;
+        }
+    }
+
+    /// Returns whether that is news.
+    pub(crate) fn begin(&mut self, agent: &str, attempt: AttemptId) -> bool {
+        self.orders_of(agent).is_some_and(|orders| orders.duty(attempt).is_some())
+            && self.unbegun.remove(&attempt.job)
+    }
+
+    /// The agents that have come, gone, or got other orders since this was last asked.
+    pub(crate) fn take_untold(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.untold).into_iter().collect()
+    }
+}
+
+fn share_of(job: &Job) -> (String, Resource) {
+    (job.project.clone(), Resource::for_gpus(job.gpus.len()))
+}

@@ -1,0 +1,80 @@
+//! Starting trials: the jobs that each takes, and the builds that they share.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use kernelyard_matrix::{JobId, JobKind, Needs, Outcome, RunId, fingerprint};
+use kernelyard_verdicts::{Purpose, Trial};
+use sqlx::Result;
+
+use super::batch::Batch;
+use crate::{
+    class::Class,
+    roster::Roster,
+    store::{Job, NewJob},
+};
+
+impl Batch<'_> {
+    /// `round` tells apart the times that the question has asked for trials.
+    pub(super) async fn start(
+        &mut self,
+        run: RunId,
+        trials: &[Trial<'_>],
+        round: usize,
+    ) -> Result<()> {
+        let Some(run) = self.tx.run(run).await?.filter(|_| !trials.is_empty()) else {
+            return Ok(());
+        };
+        let first = self.tx.next_job_id().await?.0;
+        let (mut jobs, mut links, mut hopeless) = (Vec::<NewJob>::new(), Vec::new(), Vec::new());
+        let (mut builds, mut outlooks) = (HashMap::new(), HashMap::new());
+        let mut add = |key, spec, class, build| {
+            let id = JobId(first + jobs.len() as i64);
+            jobs.push(NewJob { job: Job::new(id, &run, class, build, self.now), key, spec });
+            id
+        };
+        for trial in trials {
+            let is_urgent = matches!(trial.purpose, Purpose::Base | Purpose::Rerun);
+            let classes = [JobKind::Build, JobKind::Device].map(|kind| Class {
+                is_urgent,
+                ..Class::new(&trial.cell, kind, self.owner.is_fleet())
+            });
+            let (site, least_gpus) = outlooks
+                .entry(fingerprint(&classes))
+                .or_insert_with(|| outlook(self.roster, &classes))
+                .clone();
+            let ([class, on_device], spec) = (classes, trial.cell.build_job(trial.source));
+            let key = fingerprint(&(&spec, round, site));
+            let build = *builds.entry(key.clone()).or_insert_with(|| add(key, spec, class, None));
+            let device = trial.cell.device_job(trial.source);
+            let device = device
+                .map(|spec| add(trial.key(), spec, Class { least_gpus, ..on_device }, Some(build)));
+            links.push((trial, [build].into_iter().chain(device).collect()));
+
+            let refusal = trial.cell.refusal().map(|why| (Outcome::NotRun, why));
+            let obstacle =
+                refusal.or(trial.cell.unpinned.as_deref().map(|why| (Outcome::Error, why)));
+            hopeless.extend(obstacle.map(|(outcome, why)| (build, outcome, why)));
+        }
+        self.tx.insert_jobs(self.owner.name(), &jobs).await?;
+        self.tx.insert_trials(run.id, &links).await?;
+        for (build, outcome, why) in hopeless {
+            self.abandon(&jobs[(build.0 - first) as usize].job, outcome, why).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Where the build may take place, as a digest, and how many GPUs its device job can count on.
+/// Equal builds are shared, unless they must take place on different nodes.
+fn outlook(roster: &Roster, [build, device]: &[Class; 2]) -> (String, u32) {
+    let places = roster.takers(build).ok().filter(|takers| takers.gpus_at_hand > 0).map(|takers| {
+        let agents = roster.taking(build, takers).map(|member| &member.agent).collect_vec();
+        (
+            agents,
+            roster.offers_for(build, takers.gpus_at_hand).map(|offer| &offer.name).collect_vec(),
+        )
+    });
+    let needs = Needs { gpus: None, ..build.needs.clone() };
+    (fingerprint(&(places, build.ships, needs)), roster.gpus_for(device))
+}

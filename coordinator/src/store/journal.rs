@@ -1,0 +1,86 @@
+//! The journal, by which each coordinator keeps what it has in memory like the record.
+//!
+//! An entry only names what to read again. Whatever changes such a row notes it in `Tx::unread`.
+
+use std::collections::BTreeSet;
+
+use kernelyard_matrix::JobId;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Result, Tx,
+    sql::{Columns, json, values},
+};
+
+/// A coordinator that is further behind reads everything.
+const ENTRIES_KEPT: i64 = 4096;
+const TRIM_EVERY: i64 = 256;
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Changes {
+    /// By name: nodes, with their agents and their sick GPUs.
+    pub nodes: BTreeSet<String>,
+    /// Those that have begun or ceased to run, or to have their tree kept.
+    jobs: BTreeSet<i64>,
+    pub pools: bool,
+    /// Whether one is no longer good.
+    pub tokens: bool,
+}
+
+impl Changes {
+    pub(crate) fn jobs(&self) -> impl Iterator<Item = JobId> {
+        self.jobs.iter().copied().map(JobId)
+    }
+
+    pub(super) fn add_jobs(&mut self, jobs: impl IntoIterator<Item = JobId>) {
+        self.jobs.extend(jobs.into_iter().map(|job| job.0));
+    }
+
+    fn add(&mut self, other: &Self) {
+        self.nodes.extend(other.nodes.iter().cloned());
+        self.jobs.extend(&other.jobs);
+        self.pools |= other.pools;
+        self.tokens |= other.tokens;
+    }
+}
+
+impl Tx {
+    /// What this transaction has changed since it was last asked.
+    pub(crate) fn take_unread(&mut self) -> Changes {
+        self.changes.add(&self.unread);
+        std::mem::take(&mut self.unread)
+    }
+
+    /// The number of the last entry.
+    pub(crate) async fn revision(&mut self) -> Result<i64> {
+        Ok(self.next_id("journal").await? - 1)
+    }
+
+    /// The changes after `revision`, and the last of them. Nothing, if the journal does not go back so far.
+    pub(crate) async fn changes_since(&mut self, revision: i64) -> Result<Option<(Changes, i64)>> {
+        let since = "SELECT id, CASE WHEN id > $1 THEN changes END AS changes FROM journal WHERE id >= $1 ORDER BY id";
+        let entries: Vec<(i64, Option<Changes>)> = self
+            .all(since, values![revision], |row| Ok((row.get("id")?, row.json("changes")?)))
+            .await?;
+        let is_whole = entries.first().map_or(revision == 0, |first| first.0 == revision.max(1));
+        let mut all = Changes::default();
+        entries.iter().filter_map(|it| it.1.as_ref()).for_each(|changes| all.add(changes));
+        Ok(is_whole.then(|| (all, entries.last().map_or(revision, |last| last.0))))
+    }
+
+    /// Returns the number of its entry, if it has changed anything.
+    pub(crate) async fn write_journal(&mut self) -> Result<Option<i64>> {
+        self.take_unread();
+        let changes = std::mem::take(&mut self.changes);
+        if changes == Changes::default() {
+            return Ok(None);
+        }
+        let insert = "INSERT INTO journal (id, changes) VALUES ((SELECT coalesce(max(id), 0) + 1 FROM journal), $1) RETURNING id";
+        let id: i64 = self.one(insert, values![json(&changes)], |row| row.get("id")).await?;
+        if id % TRIM_EVERY == 0 {
+            self.execute("DELETE FROM journal WHERE id < $1", values![id - ENTRIES_KEPT]).await?;
+        }
+        Ok(Some(id))
+    }
+}

@@ -1,0 +1,147 @@
+//! Pools, and the agents that their engines have been asked for.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+use kernelyard_matrix::{Launch, Node};
+
+use super::{
+    Agent, Result, Setback, Tx,
+    sql::{Columns, Row, json, values, word},
+};
+use crate::launchers::PoolState;
+
+/// A launch, with what only the launcher goes by.
+#[derive(Clone, Debug)]
+pub(crate) struct LaunchRecord {
+    pub launch: Launch,
+    pub pool: String,
+    /// Its token's id, which also names it to the engine.
+    pub token: String,
+    pub agent: Option<String>,
+    /// What that said of its node, and when it came.
+    pub arrival: Option<(Node, Timestamp)>,
+    pub has_worked: bool,
+    pub parting: Option<Setback>,
+}
+
+impl Tx {
+    /// By name, each with the digest of the settings that it goes with.
+    pub(crate) async fn pool_states(&mut self) -> Result<HashMap<String, (String, PoolState)>> {
+        let read = |row: &Row| Ok((row.get("name")?, (row.get("settings")?, row.json("state")?)));
+        Ok(self.all("SELECT * FROM pools", [], read).await?.into_iter().collect())
+    }
+
+    pub(crate) async fn put_pool_state(
+        &mut self,
+        name: &str,
+        settings: &str,
+        state: &PoolState,
+    ) -> Result<()> {
+        self.unread.pools = true;
+        let put = "INSERT INTO pools (name, settings, state) VALUES ($1, $2, $3)
+                   ON CONFLICT (name) DO UPDATE SET settings = $2, state = $3";
+        self.execute(put, values![name, settings, json(state)]).await
+    }
+
+    /// The oldest first.
+    pub(crate) async fn open_launches(&mut self) -> Result<Vec<LaunchRecord>> {
+        self.all("SELECT * FROM launches WHERE ended_at IS NULL ORDER BY id", [], record).await
+    }
+
+    /// Those that are open, and the last few that have ended.
+    pub(crate) async fn launches_of(&mut self, pool: &str, ended: u32) -> Result<Vec<Launch>> {
+        let recent = "SELECT * FROM launches WHERE pool = $1 AND (ended_at IS NULL OR id IN
+                        (SELECT id FROM launches WHERE pool = $1 AND ended_at IS NOT NULL ORDER BY ended_at DESC LIMIT $2))
+                      ORDER BY id";
+        self.all(recent, values![pool, ended], |row| Ok(record(row)?.launch)).await
+    }
+
+    pub(crate) async fn insert_launch(
+        &mut self,
+        pool: &str,
+        token: &str,
+        now: Timestamp,
+    ) -> Result<LaunchRecord> {
+        let insert = "INSERT INTO launches (id, pool, token_id, asked_at, state)
+                      VALUES ((SELECT coalesce(max(id), 0) + 1 FROM launches), $1, $2, $3, 'waiting') RETURNING *";
+        self.one(insert, values![pool, token, now], record).await
+    }
+
+    /// With its end, its token goes.
+    pub(crate) async fn update_launch(
+        &mut self,
+        LaunchRecord { launch, token, .. }: &LaunchRecord,
+    ) -> Result<()> {
+        let Launch { state, handle, reason, ended_at, .. } = launch;
+        let update = "UPDATE launches SET state = $2, handle = $3, reason = $4, ended_at = $5
+                      WHERE token_id = $1 AND ended_at IS NULL";
+        self.execute(update, values![token, word(*state), handle, reason, *ended_at]).await?;
+        if ended_at.is_some() {
+            self.unread.tokens = true;
+            self.execute("DELETE FROM tokens WHERE id = $1", values![token]).await?;
+        }
+        Ok(())
+    }
+
+    /// The last is kept, so that no number is given twice.
+    pub(crate) async fn forget_launches(&mut self, ended_before: Timestamp) -> Result<()> {
+        let forget =
+            "DELETE FROM launches WHERE ended_at < $1 AND id < (SELECT max(id) FROM launches)";
+        self.execute(forget, values![ended_before]).await
+    }
+
+    /// The agent that has come with this token, if it is a launch's.
+    pub(crate) async fn launched_agent(&mut self, token: &str) -> Result<Option<String>> {
+        let agent = "SELECT agent_id FROM launches WHERE token_id = $1";
+        Ok(self.maybe(agent, values![token], |row| row.maybe("agent_id")).await?.flatten())
+    }
+
+    pub(crate) async fn note_arrivals(
+        &mut self,
+        agents: &[(&String, &Agent)],
+        now: Timestamp,
+    ) -> Result<()> {
+        let rows = agents.iter().map(|(id, it)| values![&it.token, *id, json(&it.node), now]);
+        self.execute_given(
+            ("token, agent, found, now", rows.collect()),
+            "UPDATE launches SET agent_id = agent, node = found, came_at = now FROM given
+             WHERE token_id = token AND agent_id IS NULL",
+        )
+        .await
+    }
+
+    pub(crate) async fn note_work(&mut self, agents: &[&String]) -> Result<()> {
+        self.execute_given(
+            ("agent", agents.iter().map(|id| values![*id]).collect()),
+            "UPDATE launches SET has_worked = 1 FROM given WHERE agent_id = agent AND has_worked = 0",
+        )
+        .await
+    }
+
+    pub(crate) async fn note_parting(&mut self, agent: &str, how: Setback) -> Result<()> {
+        let note = "UPDATE launches SET parting = $2 WHERE agent_id = $1 AND parting IS NULL";
+        self.execute(note, values![agent, word(how)]).await
+    }
+}
+
+fn record(row: &Row) -> Result<LaunchRecord> {
+    let node: Option<Node> = row.json("node")?;
+    Ok(LaunchRecord {
+        launch: Launch {
+            id: row.get("id")?,
+            state: row.word("state")?,
+            handle: row.maybe("handle")?,
+            node: node.as_ref().map(|node| node.name.clone()),
+            reason: row.maybe("reason")?,
+            asked_at: row.get("asked_at")?,
+            ended_at: row.maybe("ended_at")?,
+        },
+        pool: row.get("pool")?,
+        token: row.get("token_id")?,
+        agent: row.maybe("agent_id")?,
+        arrival: node.zip(row.maybe("came_at")?),
+        has_worked: row.get("has_worked")?,
+        parting: row.maybe_word("parting")?,
+    })
+}
