@@ -124,6 +124,7 @@ impl Server {
         let url = line.replace("listening on ", "");
 
         let (admin, project) = (connect(&url, token), TempDir::new().unwrap());
+        fs::write(project.path().join("CMakeLists.txt"), "").unwrap();
         let snapshot = Snapshot::take(project.path(), &[]).unwrap();
         let source = admin.put_source(&snapshot.manifest, snapshot.blobs()).await.unwrap();
         Self { process, url, admin, source, _home: home }

@@ -15,6 +15,10 @@ use kernelyard_agent::program;
 
 use crate::arguments::Arguments;
 
+/// With glibc's, a fifth of a coordinator's time goes to allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     program::main(async {

@@ -60,8 +60,8 @@ pub enum Error {
     Io { path: PathBuf, cause: io::Error },
     #[error("the database failed: {}", store::describe(.0))]
     Database(#[from] sqlx::Error),
-    #[error("the database is not empty (it has rows in `{0}`); restore into a new one")]
-    DatabaseInUse(&'static str),
+    #[error("the database has been used; restore into a new one")]
+    DatabaseInUse,
     #[error(
         "there is nothing to back up; give the --config, or the KERNELYARD_HOME, that `serve` has"
     )]

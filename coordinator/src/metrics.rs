@@ -1,6 +1,7 @@
 //! What Prometheus is told: counts since the process began, and the fleet as it is now.
 
-use kernelyard_matrix::{Fleet, Standing};
+use itertools::Itertools;
+use kernelyard_matrix::{Fleet, LaunchState, Standing};
 use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry,
     TextEncoder, core::Collector, exponential_buckets,
@@ -62,6 +63,11 @@ impl Metrics {
             running.with_label_values(&[name]).add(member.jobs.into());
             for own in &member.gpus {
                 gpus.with_label_values(&[name, &own.gpu.model, &own.state.to_string()]).inc();
+            }
+        }
+        for (pool, state) in fleet.pools.iter().cartesian_product(LaunchState::VARIANTS) {
+            if state.parse().is_ok_and(LaunchState::is_over) {
+                self.launches_ended.with_label_values(&[&pool.name, *state]);
             }
         }
         for backlog in &fleet.waiting {

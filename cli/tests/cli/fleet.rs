@@ -176,3 +176,20 @@ fn serve_logs_in_json_and_stops_cleanly_with_a_watcher_and_an_agent_on_it() {
     assert_holds(&yard.run("runs", 3).stderr, "cannot reach the coordinator");
     run.kill();
 }
+
+#[test]
+fn an_agent_near_its_time_limit_finishes_its_job_and_leaves_and_so_does_an_idle_one() {
+    let (yard, _server) = Yard::offline(&scripted("axes.n = [1, 2]", UNTIL_GO)).in_a_fleet("");
+    yard.run("run --detach", 0);
+    let retiring = yard.agent("retiring", "--slots 1 --retire-after 10s");
+    wait_until(|| yard.node("retiring")["state"] == "draining");
+    yard.write("go", "");
+    retiring.finish(0);
+    assert_holds(&yard.read("retiring.log"), "its time is nearly up");
+    assert_holds(&yard.run("fleet", 0).stdout, "1 job");
+
+    yard.daemon("idle", &mut yard.agent_command("idle", "--leave-idle 5s")).finish(0);
+    let nodes =
+        yard.run("show 1 --json", 0).cells().into_iter().map(|it| it["facts"]["node"].clone());
+    assert_eq!(nodes.collect::<Vec<_>>(), ["retiring", "idle"]);
+}

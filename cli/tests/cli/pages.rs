@@ -275,8 +275,16 @@ fn each_page_is_json_too_and_a_badge_is_green_only_if_all_is() {
 
 #[test]
 fn the_grafana_board_shows_every_metric_that_there_is_and_no_other() {
-    let (yard, server) =
-        demo("", "echo 'No space left on device'; false").with_gpus(&["1"]).in_a_fleet("");
+    let yard = demo("", "echo 'No space left on device'; false").with_gpus(&["1"]);
+    let engine =
+        "image = 'a', namespace = 'b', server = 'https://127.0.0.1:1', token_file = 'serve.toml'";
+    yard.write(
+        "serve.toml",
+        &format!(
+            "url = 'http://127.0.0.1:1'\npools.a = {{ max = 1, kubernetes = {{ {engine} }} }}"
+        ),
+    );
+    let (yard, server) = yard.in_a_fleet("--config ../serve.toml");
     let _agent = yard.agent("node", "");
     yard.run("run", 3);
     yard.write("project/kernelyard.toml", &scripted("needs.labels = ['absent']", "true"));

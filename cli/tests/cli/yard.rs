@@ -105,7 +105,11 @@ impl Yard {
             .env_remove("KERNELYARD_CACHE_LIMIT")
             .env_remove("KERNELYARD_COORDINATOR")
             .env_remove("KERNELYARD_DATABASE")
+            .env_remove("KERNELYARD_OBJECTS")
             .env_remove("KERNELYARD_TOKEN")
+            // They would hide simulated GPUs.
+            .env_remove("CUDA_VISIBLE_DEVICES")
+            .env_remove("ROCR_VISIBLE_DEVICES")
             .env_remove("KERNELYARD_LOG")
             .env_remove("CLICOLOR_FORCE")
             .envs(self.env.iter().cloned());

@@ -36,10 +36,12 @@ pub async fn back_up(home: &Path, storage: &Storage, file: &Path) -> Result<Tota
             why: "it exists already".to_owned(),
         });
     }
-    let (store, objects) = storage.open(home, Store::newest_schema()).await?;
+    // It is left at its schema, since this may be the backup before an upgrade.
+    let (store, objects) = storage.open(home, 0).await?;
     let mut tx = store.read().await?;
+    let schema = tx.schema().await?;
     tx.take_time().await?;
-    if tx.table_in_use().await?.is_none() {
+    if !tx.has_rows().await? {
         return Err(Error::NothingStored);
     }
     installation::check(&mut tx, &objects).await?;
@@ -53,7 +55,7 @@ pub async fn back_up(home: &Path, storage: &Storage, file: &Path) -> Result<Tota
         totals: Totals::default(),
         file,
     };
-    writing.add_json(HEADER, &Header { format: FORMAT, schema: Store::newest_schema() })?;
+    writing.add_json(HEADER, &Header { format: FORMAT, schema })?;
     let [trees, rest @ ..] = KINDS;
     writing.add_objects(&objects, trees).await?;
     for table in TABLES {
@@ -125,10 +127,8 @@ pub async fn restore(home: &Path, storage: &Storage, file: &Path) -> Result<Tota
     let (store, objects) = storage.open(home, schema).await?;
     let mut tx = store.write().await?;
     tx.take_time().await?;
-    if let Some(table) =
-        tx.table_in_use().await?.or(tx.installation().await?.map(|_| "installation"))
-    {
-        return Err(Error::DatabaseInUse(table));
+    if tx.schema().await? != schema || tx.has_rows().await? || tx.installation().await?.is_some() {
+        return Err(Error::DatabaseInUse);
     }
     installation::check_vacant(&objects).await?;
 
@@ -167,9 +167,10 @@ pub async fn restore(home: &Path, storage: &Storage, file: &Path) -> Result<Tota
     while !under_way.is_empty() {
         stored(under_way.next().await, &objects)?;
     }
+    tx.commit().await?;
     // With an id of its own, it cannot take the original's launches for its strays.
-    installation::found(tx, &objects).await?;
-    storage.open(home, Store::newest_schema()).await.map(|_| totals)
+    let (store, _) = storage.open(home, Store::newest_schema()).await?;
+    installation::found(store.write().await?, &objects).await.map(|_| totals)
 }
 
 fn stored(

@@ -11,7 +11,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Demand {
+pub(crate) struct Demand {
     /// Beyond those that have come, and within the maximum. Jobs of several lanes can share one.
     agents: f64,
     /// When the first of those jobs was queued.
@@ -19,7 +19,7 @@ pub(super) struct Demand {
 }
 
 impl Demand {
-    pub(super) fn agents(&self) -> usize {
+    pub(crate) fn agents(&self) -> usize {
         // Thirds do not add up exactly.
         (self.agents - 1e-9).ceil() as usize
     }
@@ -27,7 +27,7 @@ impl Demand {
 
 /// `lanes` has the first job and the length of each. A job goes to the fitting pools that have the
 /// fewest GPUs, in the order of their names.
-pub(super) fn demands(
+pub(crate) fn demands(
     roster: &Roster,
     lanes: &[(Job, u32)],
     open: &[LaunchRecord],

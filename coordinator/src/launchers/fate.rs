@@ -66,7 +66,7 @@ impl PoolState {
     }
 
     /// The pause doubles each time. What fails during one is the same trouble.
-    pub(super) fn fail(&mut self, why: String, pool: &Pool, now: Timestamp) {
+    pub(crate) fn fail(&mut self, why: String, pool: &Pool, now: Timestamp) {
         if !self.is_pausing(now) {
             self.failures += 1;
             let pause = pool.poll.saturating_mul(2_u32.saturating_pow(self.failures));

@@ -3,14 +3,12 @@
 //! A launch is stored before its engine is asked. Each round sets the record against the engine's
 //! own list, and ends any job of ours that the record does not want. So no crash leaks one.
 
-mod demand;
+pub(crate) mod demand;
 mod engine;
 mod fate;
 mod kubernetes;
 mod pool;
 mod slurm;
-#[cfg(test)]
-mod tests;
 
 use std::time::Duration;
 

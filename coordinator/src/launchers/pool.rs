@@ -35,9 +35,9 @@ pub struct Pool {
     pub(crate) sandboxed_only: bool,
     #[serde(default)]
     pub(crate) accept_untrusted: bool,
-    /// The program, with any arguments of its own.
-    #[serde(default = "usual_agent")]
-    agent: Vec<String>,
+    /// The program, with any arguments of its own. Without it, the engine has its usual one.
+    #[serde(default)]
+    pub(super) agent: Vec<String>,
     #[serde(default)]
     env: BTreeMap<String, String>,
     /// Where its agents reach the fleet.
@@ -56,10 +56,6 @@ pub struct Pool {
 
 fn usual_slots() -> NonZeroU32 {
     NonZeroU32::MIN.saturating_add(1)
-}
-
-fn usual_agent() -> Vec<String> {
-    vec!["kernelyard-agent".to_owned()]
 }
 
 fn usual_poll() -> Duration {
@@ -106,7 +102,6 @@ impl Pool {
                 self.labels.iter().any(|it| it.is_empty() || it.trim() != it || it.contains(',')),
                 "a label is a word, without a comma",
             ),
-            (self.agent.is_empty(), "`agent` must name a program"),
             (
                 self.env.keys().any(|it| !is_secret_name(it)),
                 "a name in `env` has only letters, digits and underscores",
@@ -134,7 +129,7 @@ impl Pool {
     }
 
     /// It leaves the last quarter of its time for the jobs that it has by then.
-    pub(super) fn command(&self) -> Vec<String> {
+    pub(super) fn arguments(&self) -> Vec<String> {
         let time = |time| format_duration(time).to_string().replace(' ', "");
         let own = [
             format!("--slots={}", self.slots),
@@ -147,7 +142,7 @@ impl Pool {
         ];
         let switches = switches.into_iter().filter(|it| it.0).map(|it| it.1.to_owned());
         let labels = self.labels.iter().map(|label| format!("--label={label}"));
-        self.agent.iter().cloned().chain(own).chain(switches).chain(labels).collect()
+        own.into_iter().chain(switches).chain(labels).collect()
     }
 
     /// All but the token.

@@ -37,7 +37,12 @@ impl Slurm {
 
     /// Slurm sets no variable for a job that has no GPU, and the agent would then take them all.
     fn script(&self) -> Result<String, String> {
-        let command = self.pool.command();
+        let usual = self.pool.agent.is_empty().then(|| "kernelyard-agent".to_owned());
+        let command = usual
+            .into_iter()
+            .chain(self.pool.agent.clone())
+            .chain(self.pool.arguments())
+            .collect_vec();
         let command = shlex::try_join(command.iter().map(String::as_str))
             .map_err(|error| error.to_string())?;
         Ok(format!(

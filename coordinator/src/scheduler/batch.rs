@@ -158,8 +158,8 @@ impl Batch<'_> {
             let results = some
                 .iter()
                 .filter_map(|it| if let Event::Results(it) = it { Some(&**it) } else { None });
-            self.receive(&results.collect_vec()).await?;
             self.hear(some).await?;
+            self.receive(&results.collect_vec()).await?;
         }
         Ok(())
     }

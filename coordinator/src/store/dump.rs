@@ -108,17 +108,27 @@ impl Tx {
         .await
     }
 
-    /// The first table that has a row.
-    pub(crate) async fn table_in_use(&mut self) -> Result<Option<&'static str>> {
+    /// The number of the last migration that it has had.
+    pub(crate) async fn schema(&mut self) -> Result<i64> {
+        self.one("SELECT coalesce(max(version), 0) AS last FROM _sqlx_migrations", [], |row| {
+            row.get("last")
+        })
+        .await
+    }
+
+    pub(super) async fn has_table(&mut self, table: &str) -> Result<bool> {
+        Ok(!self.columns(table).await?.is_empty())
+    }
+
+    pub(crate) async fn has_rows(&mut self) -> Result<bool> {
         for table in TABLES {
             let any = statement(AssertSqlSafe(format!("SELECT 1 FROM {table} LIMIT 1")), []);
-            if !self.columns(table).await?.is_empty()
-                && any.fetch_optional(&mut *self.inner).await?.is_some()
+            if self.has_table(table).await? && any.fetch_optional(&mut *self.inner).await?.is_some()
             {
-                return Ok(Some(table));
+                return Ok(true);
             }
         }
-        Ok(None)
+        Ok(false)
     }
 
     /// In the order of the first column, so that a row comes after any that it refers to.

@@ -9,6 +9,8 @@ mod jobs;
 mod journal;
 mod launches;
 mod ledger;
+#[cfg(test)]
+mod migration_tests;
 mod nodes;
 mod queue;
 mod results;
@@ -221,6 +223,9 @@ impl Tx {
     }
 
     pub(crate) async fn installation(&mut self) -> Result<Option<String>> {
+        if !self.has_table("installation").await? {
+            return Ok(None);
+        }
         self.maybe("SELECT id FROM installation", [], |row| row.get("id")).await
     }
 

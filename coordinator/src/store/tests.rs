@@ -10,17 +10,21 @@ use super::*;
 
 pub(crate) struct Database {
     pub home: TempDir,
-    url: Option<String>,
+    pub url: Option<String>,
     pub store: Store,
 }
 
 impl Database {
     pub(crate) async fn sqlite() -> Self {
-        Self::open(None).await
+        Self::open(None, Store::newest_schema()).await
     }
 
-    /// On the server that `scripts/with-postgres` starts.
     pub(crate) async fn postgres() -> Option<Self> {
+        Some(Self::open(Some(Self::postgres_url().await?), Store::newest_schema()).await)
+    }
+
+    /// Of a new one, on the server that `scripts/with-postgres` starts.
+    async fn postgres_url() -> Option<String> {
         let Ok(server) = std::env::var("KERNELYARD_TEST_POSTGRES") else {
             // Not `eprintln!`, which the test runner would swallow.
             std::io::stderr()
@@ -33,18 +37,23 @@ impl Database {
         connection.execute(AssertSqlSafe(format!("CREATE DATABASE {name}"))).await.unwrap();
         let mut url: Url = server.parse().unwrap();
         url.set_path(&name);
-        Some(Self::open(Some(url.into())).await)
+        Some(url.into())
     }
 
     pub(crate) async fn each() -> impl Iterator<Item = Self> {
-        [Self::sqlite().await].into_iter().chain(Self::postgres().await)
+        Self::each_at(Store::newest_schema()).await.into_iter()
     }
 
-    async fn open(url: Option<String>) -> Self {
+    pub(super) async fn each_at(schema: i64) -> Vec<Self> {
+        let urls = [None].into_iter().chain(Self::postgres_url().await.map(Some));
+        futures::future::join_all(urls.map(|url| Self::open(url, schema))).await
+    }
+
+    async fn open(url: Option<String>, schema: i64) -> Self {
         // In memory, since the simulation commits a million times; and awkward in a URL.
         let home =
             TempDir::with_prefix_in("a ?#%20 ", "/dev/shm").or_else(|_| TempDir::new()).unwrap();
-        let store = Store::open(home.path(), url.as_deref(), Store::newest_schema()).await.unwrap();
+        let store = Store::open(home.path(), url.as_deref(), schema).await.unwrap();
         Self { home, url, store }
     }
 
@@ -68,16 +77,6 @@ fn token(id: &str) -> kernelyard_matrix::Token {
         created_at,
         expires_at: None,
         revoked_at: None,
-    }
-}
-
-#[tokio::test]
-async fn a_database_of_a_newer_version_is_refused() {
-    for Database { home, url, store } in Database::each().await {
-        store.writer.execute("UPDATE _sqlx_migrations SET version = 9999").await.unwrap();
-        let refusal =
-            Store::open(home.path(), url.as_deref(), Store::newest_schema()).await.err().unwrap();
-        assert!(refusal.to_string().ends_with("a newer kernelyard wrote it"), "{refusal}");
     }
 }
 
@@ -116,5 +115,24 @@ async fn a_token_is_revoked_once() {
         let revoked = tx.token_with_hash("hash").await.unwrap().unwrap();
         assert_eq!(revoked.revoked_at, Some(Timestamp::UNIX_EPOCH));
         assert_eq!(tx.revoke_token("b", Timestamp::MAX).await.unwrap(), None);
+    }
+}
+
+#[tokio::test]
+async fn a_reader_that_the_journal_has_left_behind_is_told_so() {
+    for Database { store, home: _home, .. } in Database::each().await {
+        let mut tx = store.write().await.unwrap();
+        for number in 1..=4400 {
+            tx.drain_node("fleet", &number.to_string(), None).await.unwrap();
+            assert_eq!(tx.write_journal().await.unwrap(), Some(number));
+        }
+        let (changes, last) = tx.changes_since(4398).await.unwrap().unwrap();
+        assert_eq!(
+            (Vec::from_iter(changes.nodes), last),
+            (vec!["4399".into(), "4400".into()], 4400)
+        );
+        for unknown in [0, 1, 4401] {
+            assert_eq!(tx.changes_since(unknown).await.unwrap(), None);
+        }
     }
 }

@@ -15,7 +15,8 @@ use tempfile::TempDir;
 use super::{BOT, FORK, HOOK_SECRET, Person, REPOSITORY, Status, git, http};
 use crate::{
     engines::succeed,
-    yard::{Yard, is_root, list, scripted, text, wait_until},
+    servers::conda,
+    yard::{is_root, list, text, wait_until},
 };
 
 /// It owns the repositories, and runs the site.
@@ -59,12 +60,7 @@ ENABLED = false
 LEVEL = Warn
 ";
 
-static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
-    let find = scripted("packages.conda = 'gitea=1.25'", "echo $CONDA_PREFIX > $YARD/prefix");
-    let yard = Yard::online(&find);
-    yard.run("run", 0);
-    Path::new(yard.read("prefix").trim()).join("bin/gitea")
-});
+static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| conda(&["gitea=1.25"]).join("gitea"));
 
 pub(super) struct Gitea {
     server: Child,

@@ -73,7 +73,7 @@ impl Plan {
         // Kubernetes would replace `$(NAME)`.
         let literal = |text: &str| text.replace('$', "$$");
         let arguments = pool
-            .command()
+            .arguments()
             .iter()
             .map(|it| literal(it))
             .chain(["--name=$(KERNELYARD_NODE)".to_owned()])
@@ -89,6 +89,9 @@ impl Plan {
             json!({ "name": "KERNELYARD_NODE", "valueFrom": { "fieldRef": { "fieldPath": "spec.nodeName" } } }),
         ]);
         let mut container = json!({ "name": "agent", "image": settings.image, "args": arguments, "env": env.collect_vec() });
+        if !pool.agent.is_empty() {
+            container["command"] = pool.agent.iter().map(|it| literal(it)).collect();
+        }
         if pool.gpus > 0 {
             let usual =
                 if pool.vendor == Some(Vendor::Amd) { "amd.com/gpu" } else { "nvidia.com/gpu" };

@@ -3,6 +3,7 @@
 mod faults;
 mod health;
 mod placement;
+mod pools;
 mod simulation;
 
 use std::time::Duration;

@@ -169,7 +169,13 @@ impl History<'_> {
             events.push(Event::Cancel(RunId(1)));
         }
         self.dice.shuffle(&mut events);
-        self.fleet.send_to(self.dice.usize(..self.fleet.deciders.len()), events).await;
+        let mut shares = self.fleet.deciders.iter().map(|_| Vec::new()).collect_vec();
+        for event in events {
+            shares[self.dice.usize(..self.fleet.deciders.len())].push(event);
+        }
+        for (coordinator, events) in shares.into_iter().enumerate() {
+            self.fleet.send_to(coordinator, events).await;
+        }
         self.fleet.check_memory().await;
         self.check_orders().await;
     }

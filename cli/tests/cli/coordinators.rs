@@ -1,0 +1,138 @@
+//! Two coordinators on PostgreSQL and S3.
+
+use itertools::Itertools;
+
+use crate::{
+    operator::{Server, postgres},
+    servers::Service,
+    yard::{Yard, assert_holds, list, scripted, text, wait_until},
+};
+
+const CELLS: usize = 500;
+
+impl Yard {
+    /// With a home of its own, under `name`.
+    fn coordinator(&self, name: &str, address: &str) -> Server {
+        let mut serve =
+            self.command(&format!("serve --listen {}", address.trim_start_matches("http://")));
+        self.server(serve.env("KERNELYARD_HOME", self.path(name)))
+    }
+}
+
+#[test]
+fn two_finish_a_thousand_jobs_while_one_is_killed_and_the_database_restarts() {
+    // The builds' logs are too long for the database, and so go to S3.
+    let file = format!(
+        r#"axes.n = {:?}
+        discover.command = []
+        compile.command = ["sh", "-c", "echo ${{n}} > made; seq 1500; echo built ${{n}}"]
+        [[bench]]
+        format = "csv"
+        command = ["sh", "-c", "sleep 0.05; echo $(cat made) >> $YARD/done; echo cell,$(cat made),s"]"#,
+        (0..CELLS).collect_vec()
+    );
+    let (yard, _s3) = Yard::offline(&file).with_s3();
+    let Some(mut database) = Service::postgres(&yard) else { return };
+    let yard = yard
+        .env("KERNELYARD_DATABASE", &database.address)
+        .env("KERNELYARD_OBJECTS", "s3://yard/fleet");
+    let (token, [first, second]) =
+        (yard.token("admin"), ["first", "second"].map(|it| yard.coordinator(it, "127.0.0.1:0")));
+    let urls = [format!("{},{}", first.url, second.url), format!("{}, {}", second.url, first.url)];
+    let yard = yard.env("KERNELYARD_TOKEN", token).env("KERNELYARD_COORDINATOR", &urls[0]);
+    let agent = |(name, urls)| {
+        yard.connect(
+            name,
+            yard.agent_command(name, "--slots 3").env("KERNELYARD_COORDINATOR", urls),
+        )
+    };
+    let _agents = [("a", &urls[0]), ("b", &urls[1])].map(agent);
+
+    let mut watcher = yard.spawn("run --json");
+    watcher.wait_for_note("run 1 of");
+    let watcher = std::thread::spawn(|| watcher.finish(0));
+    let reach =
+        |share: usize| wait_until(|| yard.read("done").lines().count() >= CELLS * share / 100);
+    reach(20);
+    let Server { process, url } = first;
+    process.kill();
+    reach(40);
+    database.restart();
+    reach(60);
+    // The first comes back with an empty home, and the second goes for good.
+    let _first = yard.coordinator("first-again", &url);
+    second.process.kill();
+    assert_eq!(
+        yard.run("runs --json", 0).json()[0]["state"],
+        "running",
+        "the faults came too late"
+    );
+
+    let cells = watcher.join().unwrap().cells();
+    assert_eq!(cells.len(), CELLS);
+    for cell in &cells {
+        let figures =
+            list(&cell["checks"][1]["measurements"]).iter().map(|it| it["value"].as_f64());
+        assert_eq!(figures.collect_vec(), [text(&cell["axes"]["n"]).parse().ok()], "{cell:#}");
+    }
+    // The agents have only moved, so none has even run twice.
+    assert_eq!(
+        yard.read("done").lines().map(|it| it.parse().unwrap()).sorted().collect::<Vec<usize>>(),
+        (0..CELLS).collect_vec()
+    );
+    assert_eq!(cells.iter().map(|it| &it["facts"]["node"]).unique().count(), 2);
+    assert_holds(
+        &yard.run(&format!("logs 1 {}", text(&cells[0]["id"])), 0).stdout,
+        "1500\nbuilt 0\n",
+    );
+    assert_holds(&yard.run("query SELECT/**/count(*)/**/FROM/**/checks", 0).stdout, "1000");
+    assert!(!yard.path("first/objects").exists());
+    assert!(yard.read("serve.log").matches("this coordinator leads").count() >= 2);
+}
+
+#[test]
+fn a_token_that_is_revoked_at_one_stops_working_at_the_other() {
+    let Some(database) = postgres() else { return };
+    let (yard, _s3) =
+        Yard::offline(&scripted("", "true")).env("KERNELYARD_DATABASE", database).with_s3();
+    let yard = yard.env("KERNELYARD_OBJECTS", "s3://yard");
+    let (token, other) = (yard.token("agent"), yard.coordinator("other", "127.0.0.1:0"));
+    let (yard, _server) = yard.in_a_fleet("");
+    let mut agent = yard.agent_command("node", "");
+    let agent = yard.connect(
+        "node",
+        agent.env("KERNELYARD_COORDINATOR", &other.url).env("KERNELYARD_TOKEN", &token),
+    );
+    yard.run("run", 0);
+    assert!(
+        yard.command(&format!("token revoke {token}"))
+            .env_remove("KERNELYARD_DATABASE")
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    agent.finish(2);
+
+    // A database and its objects go only with each other.
+    let refusal = |name: &str, value: &str| {
+        let mut serve = yard.command("serve --listen 127.0.0.1:0");
+        crate::yard::Process::piped(
+            serve.env("KERNELYARD_HOME", yard.path("third")).env(name, value),
+        )
+    };
+    assert_holds(
+        &refusal("KERNELYARD_OBJECTS", "").finish(2).stderr,
+        "give every coordinator the same --objects",
+    );
+    assert_holds(
+        &refusal("KERNELYARD_OBJECTS", "s3://yard/else").finish(2).stderr,
+        "are not in s3://yard/else",
+    );
+    assert_holds(&refusal("KERNELYARD_OBJECTS", "yard").finish(2).stderr, "write s3://BUCKET");
+    assert_holds(
+        &refusal("KERNELYARD_DATABASE", "").finish(2).stderr,
+        "belongs to another database",
+    );
+    assert_holds(&refusal("AWS_SECRET_ACCESS_KEY", "wrong").finish(3).stderr, "403");
+}

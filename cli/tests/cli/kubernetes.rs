@@ -1,0 +1,236 @@
+//! A real API server, scheduler and controllers. There is no kubelet: the test does its part.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::Value;
+
+use crate::{
+    engines::succeed,
+    servers::{Service, conda},
+    yard::{Process, Yard, assert_holds, has_program, list, skip, text, wait_until},
+};
+
+struct Cluster {
+    service: Service,
+    programs: PathBuf,
+    folder: PathBuf,
+}
+
+impl Cluster {
+    fn kubectl(&self, arguments: &str) -> String {
+        let mut kubectl = Command::new(self.programs.join("kubectl"));
+        kubectl.env("KUBECONFIG", self.folder.join("kubeconfig")).env("HOME", &self.folder);
+        kubectl.current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../deploy"));
+        succeed(kubectl.args(["--namespace", "kernelyard"]).args(arguments.split(' ')))
+    }
+
+    fn get(&self, what: &str) -> Vec<Value> {
+        list(
+            &serde_json::from_str::<Value>(&self.kubectl(&format!("get {what} --output json")))
+                .unwrap()["items"],
+        )
+        .to_vec()
+    }
+
+    /// Waits for a pod of the pool that has a node, and has not begun.
+    fn placed(&self, pool: &str) -> Value {
+        let mut pods = Vec::new();
+        wait_until(|| {
+            pods = self.get(&format!("pods --selector kernelyard/pool={pool} --field-selector status.phase=Pending,spec.nodeName!="));
+            !pods.is_empty()
+        });
+        pods.remove(0)
+    }
+
+    fn set_phase(&self, pod: &Value, phase: &str) {
+        let name = text(&pod["metadata"]["name"]);
+        self.kubectl(&format!(r#"patch pod {name} --subresource status --type merge --patch {{"status":{{"phase":"{phase}"}}}}"#));
+    }
+
+    /// As a kubelet would, with the agent in place of the image.
+    fn start(&self, yard: &Yard, pod: &Value) -> Process {
+        let (container, node) = (&pod["spec"]["containers"][0], text(&pod["spec"]["nodeName"]));
+        let mut agent = yard.command("agent");
+        agent.args(
+            list(&container["args"]).iter().map(|it| text(it).replace("$(KERNELYARD_NODE)", node)),
+        );
+        for variable in list(&container["env"]) {
+            let value = match (
+                variable["value"].as_str(),
+                variable["valueFrom"]["secretKeyRef"]["name"].as_str(),
+            ) {
+                (Some(plain), _) => plain.to_owned(),
+                (_, Some(secret)) => {
+                    let own =
+                        || self.get(&format!("secrets --field-selector metadata.name={secret}"));
+                    wait_until(|| !own().is_empty());
+                    let token = String::from_utf8(
+                        BASE64_STANDARD.decode(text(&own()[0]["data"]["token"])).unwrap(),
+                    )
+                    .unwrap();
+                    assert!(!self.kubectl("get jobs,pods --output json").contains(&token));
+                    token
+                }
+                _ => node.to_owned(),
+            };
+            agent.env(text(&variable["name"]), value);
+        }
+        self.set_phase(pod, "Running");
+        yard.daemon(
+            "agent",
+            agent.envs(yard.simulation_of(&["1"])).env("KERNELYARD_HOME", yard.path(node)),
+        )
+    }
+}
+
+fn reason_for(yard: &Yard, state: &str, part: &str) {
+    wait_until(|| {
+        let fleet = yard.run("fleet --json", 0).json();
+        let mut launches = list(&fleet["pools"]).iter().flat_map(|pool| list(&pool["launches"]));
+        launches.any(|it| {
+            it["state"] == state && it["reason"].as_str().unwrap_or_default().contains(part)
+        })
+    });
+}
+
+#[test]
+fn the_manifests_and_the_jobs_are_accepted_and_placed() {
+    if !has_program("openssl") || !has_program("curl") {
+        return skip("it takes openssl and curl");
+    }
+    let file = "axes.vendor = ['nvidia', 'amd']\ndiscover.command = []\n\
+                compile.command = ['sh', '-c', 'touch $YARD/begun; until [ -e $YARD/go ]; do sleep 0.1; done']\n[[test]]\ncommand = ['true']";
+    let yard = Yard::offline(file);
+    let programs = conda(&["etcd=3.4.16", "kubernetes-server=1.34.3", "kubernetes-client=1.34.3"]);
+    let cluster = Cluster {
+        service: Service::start(&yard, "kubernetes", Some(&programs)),
+        programs,
+        folder: yard.path("kubernetes"),
+    };
+    cluster.kubectl("apply --kustomize kubernetes");
+    wait_until(|| cluster.get("pods --field-selector spec.nodeName!=").len() == 2);
+
+    // The manifests' own file and account, with a coordinator that is outside the cluster.
+    yard.write("account", &cluster.kubectl("create token kernelyard --duration 1h"));
+    let (reservation, url) = crate::sites::http::listen();
+    let access = format!(
+        "server = '{}'\nca = 'kubernetes/ca.pem'\ntoken_file = 'account'\n",
+        cluster.service.address
+    );
+    let settings = include_str!("../../../deploy/kubernetes/serve.toml").replace(
+        "coordinator = \"http://kernelyard.kernelyard.svc:7421\"",
+        "poll = '1s'\nidle = '2s'",
+    );
+    let amd = |name, gpus, more| {
+        format!(
+            "[pools.{name}]\nmax = 1\npoll = '1s'\ngpus = {gpus}\nvendor = 'amd'\narch = 'gfx90a'\nlabels = ['{name}']\n\
+             [pools.{name}.kubernetes]\nimage = 'agent'\n{more}\n{access}"
+        )
+    };
+    let pools = [
+        amd("mi210", 2, "namespace = 'kernelyard'\ncontainer.resources.requests.cpu = '100m'"),
+        amd("large", 8, "namespace = 'kernelyard'"),
+        amd("foreign", 8, "namespace = 'default'"),
+    ];
+    yard.write("serve.toml", &format!("url = '{url}'\n{settings}{access}{}", pools.concat()));
+    drop(reservation);
+    let token = yard.token("admin");
+    let server =
+        yard.serve(&format!("--config ../serve.toml --listen {}", url.replace("http://", "")));
+    let yard = yard.env("KERNELYARD_TOKEN", token).env("KERNELYARD_COORDINATOR", &url);
+    assert_holds(&yard.run("plan", 0).stdout, "nvidia");
+
+    yard.run("run --where vendor=nvidia --detach", 0);
+    let pod = cluster.placed("h100");
+    assert_eq!(
+        [
+            &pod["spec"]["nodeName"],
+            &pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"]
+        ],
+        ["nvidia-1", "1"]
+    );
+    let agent = cluster.start(&yard, &pod);
+    wait_until(|| yard.path("begun").exists());
+    let name = text(&pod["metadata"]["name"]);
+    yard.write(
+        "eviction",
+        &format!(
+            r#"{{"apiVersion":"policy/v1","kind":"Eviction","metadata":{{"name":"{name}"}}}}"#
+        ),
+    );
+    cluster.kubectl(&format!(
+        "create --raw /api/v1/namespaces/kernelyard/pods/{name}/eviction --filename {}",
+        yard.path("eviction").display()
+    ));
+    reason_for(&yard, "pre-empted", "Eviction API");
+    agent.finish(2);
+    cluster.set_phase(&pod, "Failed");
+
+    // The next is asked for by one coordinator, and seen to its end by another.
+    let pod = cluster.placed("h100");
+    reason_for(&yard, "waiting", "its pod is placed on nvidia-1");
+    server.process.kill();
+    let _server =
+        yard.serve(&format!("--config ../serve.toml --listen {}", url.replace("http://", "")));
+    yard.write("go", "");
+    cluster.start(&yard, &pod).finish(0);
+    cluster.set_phase(&pod, "Succeeded");
+    assert_eq!(yard.run("show 1 --json", 0).outcomes(), ["nvidia passed"]);
+    reason_for(&yard, "left", "");
+
+    yard.run("run --where vendor=amd --detach", 0);
+    let pod = cluster.placed("mi210");
+    let resources = &pod["spec"]["containers"][0]["resources"];
+    assert_eq!(
+        [
+            &pod["spec"]["nodeName"],
+            &resources["limits"]["amd.com/gpu"],
+            &resources["requests"]["cpu"]
+        ],
+        ["amd-1", "2", "100m"]
+    );
+    cluster.kubectl("delete jobs --selector kernelyard/pool=mi210");
+    reason_for(&yard, "vanished", "");
+    yard.run("cancel 2", 0);
+
+    yard.write("project/kernelyard.toml", &format!("needs.labels = ['large']\n{file}"));
+    yard.run("run --where vendor=amd --detach", 0);
+    reason_for(&yard, "waiting", "Insufficient amd.com/gpu");
+    assert_holds(
+        &yard.run("fleet", 0).stdout,
+        "the pool foreign: Kubernetes says: jobs.batch is forbidden",
+    );
+    yard.run("cancel 3", 0);
+    wait_until(|| cluster.get("jobs,secrets").is_empty());
+}
+
+#[test]
+fn a_pool_that_cannot_work_is_refused_with_its_cause() {
+    let yard = Yard::offline("");
+    let kubernetes = "kubernetes = { image = 'a', namespace = 'b', server = 'https://127.0.0.1:1'";
+    for (pool, cause) in [
+        ("max = 0\nslurm = {}", "line 3: expected a nonzero"),
+        ("max = 1", "give it a table `slurm` or a table `kubernetes`"),
+        ("max = 1\nslurm.partition = 'a'", "unknown field `partition`"),
+        ("max = 1\nslurm = {}\ngpu = 'H100'", "say in `gpus` how many"),
+        ("max = 1\nslurm = {}\ngpus = 1", "need a `vendor`"),
+        (
+            "max = 1\nslurm = {}\ngpus = 1\nvendor = 'amd'\narch = 'sm_90'",
+            "an `arch` of their vendor",
+        ),
+        ("max = 1\nslurm = {}\nidle = 60", "give a time with a unit"),
+        ("max = 1\nslurm = {}\ncoordinator = 'yard:7421'", "where its agents reach the fleet"),
+        (&format!("max = 1\n{kubernetes} }}"), "a `token_file` with it"),
+        (&format!("max = 1\n{kubernetes}, token_file = 'absent' }}"), "cannot read"),
+    ] {
+        yard.write("serve.toml", &format!("url = 'http://127.0.0.1:1'\n[pools.a]\n{pool}"));
+        assert_holds(
+            &yard.run("serve --listen 127.0.0.1:0 --config ../serve.toml", 2).stderr,
+            cause,
+        );
+    }
+}

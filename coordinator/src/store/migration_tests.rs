@@ -1,0 +1,104 @@
+//! What was stored under each schema opens whole under the newest, in place or from a backup.
+
+use futures::TryStreamExt;
+use itertools::Itertools;
+use kernelyard_matrix::{RunId, RunState};
+use sqlx::AssertSqlSafe;
+
+use super::{tests::Database, *};
+use crate::{Storage, Timing, back_up, restore, roster::Roster};
+
+/// The rows that are added under each schema. They never change, and a new migration adds a file.
+const SAMPLES: [&str; 3] =
+    [include_str!("samples/1.sql"), include_str!("samples/2.sql"), include_str!("samples/3.sql")];
+
+impl Database {
+    async fn migrate(&self, schema: i64) -> Result<Store, Error> {
+        Store::open(self.home.path(), self.url.as_deref(), schema).await
+    }
+
+    async fn fill_up_to(&self, schema: i64) {
+        for (sample, schema) in SAMPLES.into_iter().zip(1..=schema) {
+            self.migrate(schema).await.unwrap().writer.execute(sample).await.unwrap();
+        }
+    }
+
+    fn storage(&self) -> Storage {
+        Storage { database: self.url.clone(), objects: None }
+    }
+
+    async fn rows(&self) -> Vec<u64> {
+        let (mut tx, mut rows) = (self.migrate(0).await.unwrap().read().await.unwrap(), Vec::new());
+        for table in TABLES {
+            let pages: Vec<Page> = tx.pages(table).await.unwrap().try_collect().await.unwrap();
+            rows.push(pages.iter().map(Page::len).sum());
+        }
+        rows
+    }
+
+    /// Through the calls that the coordinator makes.
+    async fn check_samples(&self, schema: i64) {
+        let mut tx = self.migrate(Store::newest_schema()).await.unwrap().read().await.unwrap();
+        let states = tx.runs(None, 9).await.unwrap().iter().map(|run| run.state).collect_vec();
+        assert_eq!(states, [RunState::Running, RunState::Finished]);
+        let trials = tx.trials(RunId(1), Depth::Kernels).await.unwrap();
+        let [passed, failed] = [0, 1].map(|at| &trials[at].trial.result);
+        assert_eq!(passed.checks[1].measurements[0].value, 0.0001);
+        assert_eq!(failed.diagnosis.as_ref().unwrap().summary, "a.cu(1): error: no such thing");
+        assert_eq!(tx.exclusions(RunId(1)).await.unwrap()[0].reason, "it's too many");
+        assert!(tx.question(RunId(2)).await.unwrap().file.text.contains("sleep"));
+        assert_eq!(tx.tokens().await.unwrap()[0].name.as_deref(), Some("first"));
+        let mut roster = Roster::new(Timing::USUAL, Vec::new(), Timestamp::UNIX_EPOCH);
+        roster.read_all(&mut tx, "fleet").await.unwrap();
+        assert_eq!((roster.view()[0].jobs, tx.queue_heads("fleet").await.unwrap().len()), (1, 1));
+        assert_eq!(
+            tx.short_logs(trials[0].jobs[0].id).await.unwrap().len(),
+            usize::from(schema >= 2)
+        );
+        let found =
+            (tx.open_launches().await.unwrap().len(), tx.pool_states().await.unwrap().len());
+        assert_eq!(found, (usize::from(schema >= 3), usize::from(schema >= 3)));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_schema_is_migrated_in_place_and_restored_into_either_database() {
+    assert_eq!(SAMPLES.len() as i64, Store::newest_schema());
+    for schema in 1..=Store::newest_schema() {
+        for old in Database::each_at(0).await {
+            old.fill_up_to(schema).await;
+            let (rows, file) = (old.rows().await, old.home.path().join("backup"));
+            let saved = back_up(old.home.path(), &old.storage(), &file).await.unwrap();
+            assert_eq!(old.store.read().await.unwrap().schema().await.unwrap(), schema);
+            for new in Database::each_at(0).await {
+                assert_eq!(restore(new.home.path(), &new.storage(), &file).await.unwrap(), saved);
+                new.check_samples(schema).await;
+                assert_eq!(new.rows().await, rows);
+            }
+            old.check_samples(schema).await;
+            assert_eq!(old.rows().await, rows);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_database_of_a_newer_version_is_refused_untouched() {
+    for database in Database::each_at(1).await {
+        database.fill_up_to(1).await;
+        let newer = "INSERT INTO _sqlx_migrations SELECT 9999, description, installed_on, success, checksum, 0 FROM _sqlx_migrations";
+        database.store.writer.execute(AssertSqlSafe(newer)).await.unwrap();
+        let refusal = database.migrate(Store::newest_schema()).await.err().unwrap();
+        assert!(refusal.to_string().ends_with("a newer kernelyard wrote it"), "{refusal}");
+        assert!(!database.store.read().await.unwrap().has_table("journal").await.unwrap());
+    }
+}
+
+#[tokio::test]
+async fn a_backup_has_every_table() {
+    let database = Database::sqlite().await;
+    let all = "SELECT name FROM sqlite_schema WHERE type = 'table' ORDER BY name";
+    let mut all: Vec<String> =
+        database.store.read().await.unwrap().all(all, [], |row| row.get("name")).await.unwrap();
+    all.retain(|name| !TABLES.contains(&name.as_str()));
+    assert_eq!(all, ["_sqlx_migrations", "installation", "journal"]);
+}
