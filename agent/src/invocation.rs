@@ -10,8 +10,8 @@ use kernelyard_matrix::{Check, Format, Gpu, JobKind, JobSpec, Template, Variable
 use kernelyard_toolchains::{Entrance, Launch, Sandbox};
 
 use crate::{
-    disk::Disk, gpus, kernels, mask::Mask, process::MARK, reports::ReportFile,
-    workbench::Workbench, workspace::Places,
+    disk::Disk, family::MARK, gpus, kernels, mask::Mask, reports::ReportFile, workbench::Workbench,
+    workspace::Places,
 };
 
 pub(crate) struct Invocation {

@@ -5,6 +5,7 @@ mod audit;
 mod built;
 mod check;
 mod disk;
+mod family;
 mod folders;
 mod gpus;
 mod invocation;

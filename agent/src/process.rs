@@ -1,10 +1,7 @@
 //! Running a command so that none of its processes outlives it.
 
 use std::{
-    ffi::OsStr,
     fs, io,
-    os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
     pin::pin,
     process::{ExitStatus, Stdio},
     time::Duration,
@@ -12,18 +9,13 @@ use std::{
 
 use futures::{FutureExt, future::FusedFuture};
 use kernelyard_toolchains::{Container, Entrance};
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     net::unix::pipe,
-    process::Child,
     time::{self, Instant},
 };
 
-use crate::{blocking, invocation::Invocation, log::Log};
-
-/// Holds the path of the job's tree. Daemons leave the process group, but keep their environment.
-pub(crate) const MARK: &str = "KERNELYARD_TREE";
+use crate::{blocking, family::Family, invocation::Invocation, log::Log};
 
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
 const WATCH_DISK_EVERY: Duration = Duration::from_millis(500);
@@ -122,50 +114,5 @@ async fn copy(output: &mut (impl AsyncRead + Unpin), log: &mut Log<'_>) -> io::R
                 length => log.write(&buffer[..length]),
             },
         }
-    }
-}
-
-/// A command and all that it started. They are killed when this is dropped.
-pub(crate) struct Family {
-    group: Option<Pid>,
-    tree: PathBuf,
-}
-
-impl Family {
-    /// `child` must lead a process group, and bear the mark of `tree`.
-    pub(crate) fn of(child: &Child, tree: &Path) -> Self {
-        let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-        Self { group, tree: tree.to_owned() }
-    }
-}
-
-impl Drop for Family {
-    fn drop(&mut self) {
-        if let Some(group) = self.group {
-            // It fails if the group is empty already.
-            let _ = kill_process_group(group, Signal::KILL);
-        }
-        kill_all_under(&self.tree);
-    }
-}
-
-/// Kills the processes of every tree in `folder`, and waits a little for them to be gone.
-pub(crate) fn kill_all_under(folder: &Path) {
-    let is_ours = |variable: &[u8]| {
-        let tree = variable.strip_prefix(MARK.as_bytes()).and_then(|rest| rest.strip_prefix(b"="));
-        tree.is_some_and(|tree| Path::new(OsStr::from_bytes(tree)).starts_with(folder))
-    };
-    // A process can fork between being seen and being killed, so look until none is left.
-    for _ in 0..100 {
-        let processes = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let marked = processes.filter_map(|process| {
-            let pid = Pid::from_raw(process.file_name().to_str()?.parse().ok()?)?;
-            let environment = fs::read(process.path().join("environ")).ok()?;
-            environment.split(|&byte| byte == 0).any(is_ours).then_some(pid)
-        });
-        if marked.filter(|&pid| kill_process(pid, Signal::KILL).is_ok()).count() == 0 {
-            return;
-        }
-        std::thread::sleep(Duration::from_millis(5));
     }
 }

@@ -15,8 +15,8 @@ use kernelyard_proto::Connection;
 use kernelyard_toolchains::Progress;
 
 use crate::{
-    Agent, Error, Folders, Options, audit, gpus::Lease, invocation::Invocation, log::OPENING_BYTES,
-    mask::Mask, process, workbench::Workbench, workspace::Tree,
+    Agent, Error, Folders, Options, audit, family, gpus::Lease, invocation::Invocation,
+    log::OPENING_BYTES, mask::Mask, workbench::Workbench, workspace::Tree,
 };
 
 const SHELL: [&str; 3] =
@@ -68,7 +68,7 @@ impl Shell {
         let echo = tokio::task::spawn_blocking(|| echo(output));
         let status = run(&invocation, Stdio::null(), writer.into(), false).await;
         // A daemon would hold the pipe open.
-        process::kill_all_under(self.workbench.tree.path());
+        family::kill_all_under(self.workbench.tree.path());
         let log = echo.await.map_err(trouble)?;
         invocation.fence().map_or(Ok(()), |tree| tree.disarm()).map_err(trouble)?;
         if !status.success() {
@@ -148,7 +148,7 @@ fn echo(output: PipeReader) -> String {
 
 impl Drop for Shell {
     fn drop(&mut self) {
-        process::kill_all_under(self.workbench.tree.path());
+        family::kill_all_under(self.workbench.tree.path());
     }
 }
 

@@ -13,7 +13,7 @@ use kernelyard_proto::v1;
 use kernelyard_toolchains::Lock;
 use tokio::sync::{Mutex, MutexGuard};
 
-use crate::{Agent, blocking, process, transfer::Trouble};
+use crate::{Agent, blocking, family, transfer::Trouble};
 
 /// Holds the agent's id. Only a folder with it is ever swept: its neighbours may be somebody's own.
 const MARKER: &str = ".kernelyard-workspace";
@@ -38,7 +38,7 @@ impl Workspace {
             if let Ok(id) = fs::read_to_string(other.join(MARKER))
                 && let Some(_lock) = Lock::try_take(&other.with_extension("lock"))?
             {
-                process::kill_all_under(&other);
+                family::kill_all_under(&other);
                 remove(&other);
                 dead_agents.push(id);
             }
@@ -183,8 +183,8 @@ impl Places {
     /// put in the place of one would lead it to the node's files, and a pipe would hang it.
     pub(crate) fn disarm(&self) -> io::Result<()> {
         for entry in self.0.read_dir()? {
-            let path = entry?.path();
-            if !self.holds(&path) {
+            let (path, kind) = entry.and_then(|it| Ok((it.path(), it.file_type()?)))?;
+            if !(kind.is_dir() || kind.is_file() || self.holds(&path)) {
                 fs::remove_file(path)?;
             }
         }

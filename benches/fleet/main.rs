@@ -28,6 +28,10 @@ const CELLS_A_RUN: usize = 1000;
 const PROJECTS: usize = 10;
 const TIMED_SUBMISSIONS: usize = 500;
 
+/// The agents share the machine with the coordinator, and are to take little of it.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main(flavor = "current_thread")]
 async fn main() {
     program::allow_many_files();

@@ -14,7 +14,7 @@ use tokio::{process::Command, time::timeout};
 use super::{PROBE_LIMIT, bounded, kfd, nvml, visibility};
 use crate::{
     Options,
-    process::{Family, MARK},
+    family::{Family, MARK},
 };
 
 pub(crate) struct Probe {

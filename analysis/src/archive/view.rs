@@ -94,15 +94,16 @@ impl View {
         // tells the pair; and the reach rides along in the run's last digit.
         let (reach, base) = (col("reach").cast(DataType::Int64), Reach::ALL.len() as i64);
         let packed = [(col("setup") + reach.clone()).alias("key"), col("run") * lit(base) + reach];
-        let lasts = self.cells_in(stamps)?.select(packed).group_by([col("key")]).agg([col("run").max()]);
+        let lasts =
+            self.cells_in(stamps)?.select(packed).group_by([col("key")]).agg([col("run").max()]);
         let lasts = collect(lasts)?;
-        let [keys, runs] = [lasts["key"].i64()?, lasts["run"].i64()?].map(|it| it.into_no_null_iter());
-        let unpack = |(key, run): (i64, i64)| (key - run % base, Reach::ALL[(run % base) as usize], run / base);
-        let results = keys
-            .zip(runs)
-            .map(unpack)
-            .filter(|it| counts(it.1))
-            .sorted_by_key(|it| Reverse(it.2));
+        let [keys, runs] =
+            [lasts["key"].i64()?, lasts["run"].i64()?].map(|it| it.into_no_null_iter());
+        let unpack = |(key, run): (i64, i64)| {
+            (key - run % base, Reach::ALL[(run % base) as usize], run / base)
+        };
+        let results =
+            keys.zip(runs).map(unpack).filter(|it| counts(it.1)).sorted_by_key(|it| Reverse(it.2));
         let results = results.map(|(setup, reach, run)| (setup, (reach, run))).into_group_map();
         Ok(results
             .into_iter()

@@ -142,6 +142,14 @@ fn text_stays_text_in_a_spreadsheet_and_in_markdown() {
 }
 
 #[test]
+fn no_two_columns_of_a_csv_have_one_name() {
+    let yard = Yard::offline(&scripted("axes.check = ['quick', 'full']", "true"));
+    yard.run("run", 0);
+    let csv = yard.run("table --format csv", 0).stdout;
+    assert!(csv.starts_with(r#""axes.check","outcome","cells","check","#), "{csv}");
+}
+
+#[test]
 fn the_copy_is_compacted_and_is_made_anew_if_it_is_lost_or_anothers() {
     let yard = demo();
     for _ in 0..15 {

@@ -24,6 +24,8 @@ pub(crate) use self::{
 };
 use crate::{Timing, store::Duty};
 
+const MOST_COUNTED: usize = 256;
+
 /// By machine and key: why each quarantined GPU is. What one agent has found holds for its neighbours.
 pub(crate) type SickGpus = HashMap<String, BTreeMap<String, String>>;
 
@@ -156,8 +158,10 @@ impl Roster {
         member.agent.is_some() && member.heard_at + self.timing.lease / 2 >= self.now
     }
 
+    /// Of a large fleet, only as many as any question could use.
     pub(crate) fn idle_slots(&self) -> usize {
         let open = self.with_slots.iter().map(|seat| self.at(seat));
-        open.filter(|it| it.hold(self.now).is_none()).map(|it| it.idle_slots() as usize).sum()
+        let open = open.filter(|it| it.hold(self.now).is_none()).take(MOST_COUNTED);
+        open.map(|it| it.idle_slots() as usize).sum()
     }
 }

@@ -94,9 +94,12 @@ pub fn csv(table: &Table) -> Vec<u8> {
     fn word(it: Option<impl ToString>) -> String {
         it.map(|it| it.to_string()).unwrap_or_default()
     }
-    let axes =
-        table.row_axes.iter().chain(&table.column_axes).unique().map(|it| inert(it).into_owned());
     let own = ["outcome", "cells", "check", "cause", "reason", "run", "commit", "at"];
+    let heading = |axis: &String| match own.contains(&axis.as_str()) {
+        true => format!("axes.{axis}"),
+        false => inert(axis).into_owned(),
+    };
+    let axes = table.row_axes.iter().chain(&table.column_axes).unique().map(heading);
     let line = |it: Record| {
         let values = it.axes.values().map(|it| inert(it).into_owned()).collect_vec();
         let rest = [

@@ -156,8 +156,11 @@ impl Sandbox {
         let plain = |command| Entrance { command, container: None, own_failure: None };
         match &self.way {
             Way::Host => {
-                let mut command = Command::new(&launch.arguments[0]);
-                command.args(&launch.arguments[1..]).current_dir(launch.folder);
+                // Left to search a `PATH` that is not its own, `Command` forks the whole agent.
+                let name = &launch.arguments[0];
+                let found = which::which_in(name, launch.env.get("PATH"), launch.folder);
+                let mut command = Command::new(found.unwrap_or_else(|_| name.into()));
+                command.arg0(name).args(&launch.arguments[1..]).current_dir(launch.folder);
                 command.env_clear().envs(launch.env);
                 plain(command)
             }
