@@ -74,7 +74,7 @@ pub enum Error {
     ObjectsUrl,
     #[error(
         "this database's sources and logs are not in {0}; give every coordinator the same --objects, \
-         and move them with `kernelyard backup` and `restore`"
+         and move them with `kernelyard backup` and `restore`, or start on a new database"
     )]
     OtherObjects(String),
     #[error("{0} belongs to another database; give this one a bucket or a prefix of its own")]

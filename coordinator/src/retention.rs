@@ -12,7 +12,7 @@ use crate::{Error, Services};
 /// A source is noted as used before its run is stored, and by no more than this.
 const SUBMISSION: SignedDuration = SignedDuration::from_hours(1);
 /// The database's one write lock is held while so many files are removed.
-const AT_A_TIME: usize = 256;
+const AT_A_TIME: usize = 32;
 
 pub(crate) async fn prune_hourly(services: Weak<Services>, keep: Duration) {
     while let Some(services) = services.upgrade() {

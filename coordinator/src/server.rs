@@ -22,6 +22,7 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{
+    Status,
     service::Routes,
     transport::{self, Endpoint, Server, server::TcpIncoming},
 };
@@ -32,6 +33,9 @@ use crate::{Coordinator, Error, Identity, Reading, Services, access, api};
 /// How long calls under way have to end, once the coordinator is to stop. Watchers never do.
 const GRACE: Duration = Duration::from_secs(1);
 const HEALTH_LIMIT: Duration = Duration::from_secs(2);
+/// An agent must be able to turn to another coordinator before its lease runs out.
+const URGENT_CALLS: [&str; 2] = ["/kernelyard.v1.Link/Sync", "/kernelyard.v1.Link/Deliver"];
+const URGENT_LIMIT: Duration = Duration::from_secs(10);
 
 impl Coordinator {
     /// Serves `routes` and `pages`, with health, reflection and metrics, to those whose tokens allow it.
@@ -59,7 +63,7 @@ impl Coordinator {
             .with_state(self.0.clone())
             .merge(pages)
             .layer(guard.clone())
-            .merge(grpc.into_axum_router().layer(guard).layer(from_fn(only_grpc)));
+            .merge(grpc.into_axum_router().layer(guard).layer(from_fn(take_call)));
 
         let server = Server::builder()
             .accept_http1(true)
@@ -86,11 +90,15 @@ impl Coordinator {
 }
 
 /// A web page can make a browser post to loopback, but not as gRPC does.
-async fn only_grpc(request: Request, next: Next) -> Response {
-    if request.version() == Version::HTTP_2 && access::is_grpc(&request) {
+async fn take_call(request: Request, next: Next) -> Response {
+    if request.version() != Version::HTTP_2 || !access::is_grpc(&request) {
+        return (StatusCode::NOT_FOUND, "There is no such page. The first is at /.\n").into_response();
+    }
+    if !URGENT_CALLS.contains(&request.uri().path()) {
         return next.run(request).await;
     }
-    (StatusCode::NOT_FOUND, "There is no such page. The first is at /.\n").into_response()
+    let late = |_| Status::unavailable("the coordinator's database does not answer").into_http();
+    timeout(URGENT_LIMIT, next.run(request)).await.unwrap_or_else(late)
 }
 
 /// Anybody may ask, so it does not say why.

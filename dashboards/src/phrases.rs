@@ -140,6 +140,7 @@ pub(crate) fn age(at: Timestamp, now: Timestamp) -> String {
             format!("{} ago", count((seconds / length) as usize, unit))
         }
         Some((length, unit)) => format!("in {}", count((-seconds / length) as usize, unit)),
+        None if seconds < -1 => "within a minute".to_owned(),
         None => "just now".to_owned(),
     }
 }

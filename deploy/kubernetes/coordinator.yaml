@@ -4,6 +4,8 @@ metadata:
   name: kernelyard
 spec:
   replicas: 2
+  # A new version migrates the database, which no older one may be using then.
+  strategy: {type: Recreate}
   selector:
     matchLabels: &labels
       app.kubernetes.io/name: kernelyard

@@ -151,7 +151,7 @@ impl Connection {
 
 impl From<Channel> for Connection {
     fn from(channel: Channel) -> Self {
-        Self { channel: Rota::One(channel), bearer: Bearer(None) }
+        Self { channel: Rota::InProcess(channel), bearer: Bearer(None) }
     }
 }
 

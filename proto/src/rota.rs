@@ -3,11 +3,12 @@
 use std::{
     sync::Arc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response};
-use tokio::sync::Mutex;
+use tokio::{sync::Mutex, time::timeout};
 use tonic::{
     Code, Status,
     body::Body,
@@ -15,13 +16,16 @@ use tonic::{
 };
 use tower::{Service, ServiceExt};
 
+const HEALTH_LIMIT: Duration = Duration::from_secs(3);
+
 #[derive(Clone)]
 pub enum Rota {
-    One(Channel),
-    Several(Arc<Several>),
+    InProcess(Channel),
+    Remote(Arc<Remote>),
 }
 
-pub struct Several {
+pub struct Remote {
+    /// Even one is dialled anew after a failure, since a load balancer may have others behind it.
     endpoints: Vec<Endpoint>,
     turn: Mutex<Turn>,
 }
@@ -35,32 +39,31 @@ struct Turn {
 
 impl Rota {
     pub(crate) fn new(endpoints: Vec<Endpoint>) -> Self {
-        match &endpoints[..] {
-            [only] => Self::One(only.connect_lazy()),
-            _ => Self::Several(Several { endpoints, turn: Mutex::default() }.into()),
-        }
+        Self::Remote(Remote { endpoints, turn: Mutex::default() }.into())
     }
 }
 
-impl Several {
-    async fn channel(&self) -> Result<(usize, Channel), Error> {
+impl Remote {
+    /// To the first that is healthy, or else to the last, whose call will then tell what is wrong.
+    async fn channel(&self) -> (usize, Channel) {
         let mut turn = self.turn.lock().await;
         let last = turn.number + self.endpoints.len() - 1;
         loop {
             if let Some(channel) = &turn.channel {
-                return Ok((turn.number, channel.clone()));
+                return (turn.number, channel.clone());
             }
-            match self.endpoints[turn.number % self.endpoints.len()].connect().await {
-                Ok(channel) => turn.channel = Some(channel),
-                Err(error) if turn.number == last => return Err(error),
-                Err(_) => turn.number += 1,
+            let channel = self.endpoints[turn.number % self.endpoints.len()].connect_lazy();
+            if turn.number == last || is_healthy(channel.clone()).await {
+                turn.channel = Some(channel);
+            } else {
+                turn.number += 1;
             }
         }
     }
 
     /// The call is not repeated here: its body is spent, and its caller knows whether it may be.
     async fn call(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, Error> {
-        let (number, channel) = self.channel().await?;
+        let (number, channel) = self.channel().await;
         let answer = channel.oneshot(request).await;
         // One that has lost its database still answers.
         let status = answer.as_ref().map(|it| Status::from_header_map(it.headers()));
@@ -74,6 +77,12 @@ impl Several {
     }
 }
 
+async fn is_healthy(channel: Channel) -> bool {
+    let request = Request::get("/healthz").body(Body::empty()).expect("the path is valid");
+    let answer = timeout(HEALTH_LIMIT, channel.oneshot(request)).await;
+    matches!(answer, Ok(Ok(answer)) if answer.status().is_success())
+}
+
 impl Service<Request<Body>> for Rota {
     type Response = Response<Body>;
     type Error = Error;
@@ -85,8 +94,8 @@ impl Service<Request<Body>> for Rota {
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         match self.clone() {
-            Self::One(channel) => channel.oneshot(request).boxed(),
-            Self::Several(several) => several.call(request).boxed(),
+            Self::InProcess(channel) => channel.oneshot(request).boxed(),
+            Self::Remote(remote) => remote.call(request).boxed(),
         }
     }
 }

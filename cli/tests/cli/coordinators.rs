@@ -1,5 +1,13 @@
 //! Two coordinators on PostgreSQL and S3.
 
+use std::{
+    io::{Read, Write},
+    os::unix::net::{UnixListener, UnixStream},
+    path::Path,
+    sync::{Arc, OnceLock},
+    thread,
+};
+
 use itertools::Itertools;
 
 use crate::{
@@ -50,7 +58,7 @@ fn two_finish_a_thousand_jobs_while_one_is_killed_and_the_database_restarts() {
 
     let mut watcher = yard.spawn("run --json");
     watcher.wait_for_note("run 1 of");
-    let watcher = std::thread::spawn(|| watcher.finish(0));
+    let watcher = thread::spawn(|| watcher.finish(0));
     let reach =
         |share: usize| wait_until(|| yard.read("done").lines().count() >= CELLS * share / 100);
     reach(20);
@@ -88,6 +96,58 @@ fn two_finish_a_thousand_jobs_while_one_is_killed_and_the_database_restarts() {
     assert_holds(&yard.run("query SELECT/**/count(*)/**/FROM/**/checks", 0).stdout, "1000");
     assert!(!yard.path("first/objects").exists());
     assert!(yard.read("serve.log").matches("this coordinator leads").count() >= 2);
+}
+
+/// Passes on what comes to the socket `near`, until it is cut. Then it is silent, like a broken network.
+fn relay(near: &Path, far: &Path) -> Arc<OnceLock<()>> {
+    let (listener, far) = (UnixListener::bind(near).unwrap(), far.to_owned());
+    let cut = Arc::new(OnceLock::new());
+    let pump = |mut from: UnixStream, mut to: UnixStream, cut: Arc<OnceLock<()>>| {
+        let mut buffer = [0; 1 << 14];
+        while let Ok(length @ 1..) = from.read(&mut buffer)
+            && (cut.get().is_some() || to.write_all(&buffer[..length]).is_ok())
+        {}
+    };
+    let shared = cut.clone();
+    thread::spawn(move || {
+        for client in listener.incoming().flatten() {
+            let Ok(server) = UnixStream::connect(&far) else { return };
+            for (from, to) in [(&client, &server), (&server, &client)] {
+                let (from, to, cut) = (from.try_clone().unwrap(), to.try_clone().unwrap(), shared.clone());
+                thread::spawn(move || pump(from, to, cut));
+            }
+        }
+    });
+    cut
+}
+
+#[test]
+fn agents_and_clients_leave_one_that_is_cut_off_from_the_database() {
+    let file = scripted("", "echo >> $YARD/begun; until [ -e $YARD/go ]; do sleep 0.1; done");
+    let (yard, _s3) = Yard::offline(&file).with_s3();
+    let Some(database) = Service::postgres(&yard) else { return };
+    let (url, folder) = database.address.split_once("?host=").unwrap();
+    let socket = ".s.PGSQL.5432";
+    let cut = relay(&yard.path(socket), &Path::new(folder).join(socket));
+    let relayed = format!("{url}?host={}", yard.path("").display());
+
+    let yard = yard.env("KERNELYARD_OBJECTS", "s3://yard").env("KERNELYARD_DATABASE", relayed);
+    let (token, first) = (yard.token("admin"), yard.coordinator("first", "127.0.0.1:0"));
+    let yard = yard.env("KERNELYARD_DATABASE", &database.address);
+    let second = yard.coordinator("second", "127.0.0.1:0");
+    let yard = yard
+        .env("KERNELYARD_TOKEN", token)
+        .env("KERNELYARD_COORDINATOR", format!("{},{}", first.url, second.url));
+    let _agent = yard.agent("node", "");
+    yard.run("run --detach", 0);
+    wait_until(|| !yard.read("begun").is_empty());
+
+    cut.set(()).unwrap();
+    wait_until(|| yard.read("node.log").matches("connected").count() == 2);
+    wait_until(|| yard.read("serve.log").matches("this coordinator leads").count() == 2);
+    yard.write("go", "");
+    yard.run("show 1 --wait", 0);
+    assert_eq!(yard.read("begun"), "\n");
 }
 
 #[test]

@@ -72,15 +72,6 @@ fn so_it_does_on_postgres() {
 }
 
 #[test]
-fn a_second_coordinator_is_refused_without_the_objects_of_the_first() {
-    let Some(url) = postgres() else { return };
-    let serve = format!("--listen 127.0.0.1:0 --database {url}");
-    let (first, second) = (Yard::offline(""), Yard::offline(""));
-    let _server = first.serve(&serve);
-    assert_holds(&second.run(&format!("serve {serve}"), 2).stderr, "the same --objects");
-}
-
-#[test]
 fn ctrl_c_without_a_coordinator_says_that_the_run_goes_on() {
     let (yard, server) = Yard::offline(&scripted("", "true")).in_a_fleet("");
     let mut run = yard.spawn("run");

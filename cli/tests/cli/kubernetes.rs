@@ -216,6 +216,8 @@ fn a_pool_that_cannot_work_is_refused_with_its_cause() {
         ("max = 0\nslurm = {}", "line 3: expected a nonzero"),
         ("max = 1", "give it a table `slurm` or a table `kubernetes`"),
         ("max = 1\nslurm.partition = 'a'", "unknown field `partition`"),
+        ("max = 1\nslurm.gres = 'gpu:h100:1'", "leave the count out"),
+        ("max = 1\nslurm.options = ['--clusters=far']", "cannot name another cluster"),
         ("max = 1\nslurm = {}\ngpu = 'H100'", "say in `gpus` how many"),
         ("max = 1\nslurm = {}\ngpus = 1", "need a `vendor`"),
         (

@@ -253,7 +253,7 @@ fn each_page_is_json_too_and_a_badge_is_green_only_if_all_is() {
     assert_eq!(list(&api("projects/demo/performance").json()["tracks"]).len(), 3);
     assert_eq!(
         api("fleet").json(),
-        json!({ "nodes": [], "waiting": [], "schedules": [], "troubles": {} })
+        json!({ "nodes": [], "pools": [], "waiting": [], "schedules": [], "troubles": {} })
     );
     assert_eq!([api("runs/9").status, api("projects/demo/table?rows=x").status], [404, 400]);
     assert_holds(&api("runs/9").body, r#"{"error":"there is no run 9"#);

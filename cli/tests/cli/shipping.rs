@@ -44,6 +44,31 @@ fn tests_run_on_the_gpu_node_once_the_builder_and_its_folders_are_gone() {
 }
 
 #[test]
+fn a_tree_that_the_coordinator_has_lost_is_built_again() {
+    if !can_make_roots() {
+        return;
+    }
+    let file = r#"
+        axes = { os = "mine", vendor = "nvidia" }
+        define.os.mine.path = "ROOT"
+        discover.command = []
+        compile.command = ["sh", "-c", "echo > made"]
+        test = [{ command = ["cat", "made"] }]
+    "#;
+    let (yard, _server) = Yard::offline("").in_a_fleet("");
+    yard.write("project/kernelyard.toml", &file.replace("ROOT", &bare_root(&yard)));
+    let _builder = yard.agent("builder", "");
+    let _gpus = yard.connect("gpus", yard.agent_command("gpus", "").envs(yard.simulation_of(&["1"])));
+    yard.run("fleet drain gpus", 0);
+    yard.run("run --detach", 0);
+    wait_until(|| yard.run("show 1", 0).stdout.contains("waiting: gpus is drained"));
+    fs::remove_dir_all(yard.path("home/objects/trees")).unwrap();
+
+    yard.run("fleet resume gpus", 0);
+    assert_eq!(yard.run("show 1 --wait --json", 0).cells()[0]["outcome"], "passed");
+}
+
+#[test]
 fn a_tree_past_the_limit_is_refused_and_can_stay_where_it_is() {
     if !can_make_roots() {
         return;

@@ -56,7 +56,9 @@ impl Cluster {
             .simulation_of(&["0", "1", "2", "3"])
             .into_iter()
             .chain(places)
-            .chain([("KERNELYARD_SANDBOXES", "bubblewrap".into())]);
+            .chain([("KERNELYARD_SANDBOXES", "bubblewrap".into())])
+            // It is the agent's alone: `sbatch` would not get far with it.
+            .chain([("SLURM_CONF", "it's $(absent)".into())]);
         let env = env.map(|(name, value)| format!("{name} = {value:?}")).join(", ");
         let agent = [env!("CARGO_BIN_EXE_kernelyard"), "agent"];
         let pool = |(name, own): &(&str, &str)| {

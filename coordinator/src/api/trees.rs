@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 use tonic::{Status, Streaming};
 
 use super::{Api, Stream, unavailable};
-use crate::{Error, access::Caller, store::Job, submission::invalid};
+use crate::{Error, access::Caller, scheduler::Event, store::Job, submission::invalid};
 
 impl Api {
     pub(super) async fn receive_tree(
@@ -36,8 +36,10 @@ impl Api {
     pub(super) async fn send_tree(&self, job: &Job) -> Result<Stream<v1::TreePiece>, Status> {
         let build = job.build.ok_or_else(|| invalid("this job runs in no other's tree"))?;
         let build = self.0.store.read().await?.job(build).await.map_err(unavailable)?;
-        let tree = self.0.objects.tree(build.attempt()).await?;
-        let tree = tree.ok_or_else(|| Status::not_found("the coordinator does not have it"))?;
+        let Some(tree) = self.0.objects.tree(build.attempt()).await? else {
+            self.0.scheduler.send(Event::TreeMissing(job.attempt())).await?;
+            return Err(Status::not_found("the coordinator does not have it"));
+        };
         Ok(tree.map_ok(|data| v1::TreePiece { data }).err_into().boxed())
     }
 }

@@ -11,7 +11,6 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt, stream::FuturesUnordered};
 use object_store::path::Path as ObjectPath;
-use tempfile::NamedTempFile;
 use tokio::{io::AsyncWriteExt, task::block_in_place};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
@@ -47,9 +46,12 @@ pub async fn back_up(home: &Path, storage: &Storage, file: &Path) -> Result<Tota
     installation::check(&mut tx, &objects).await?;
 
     // It gets its name only when it is whole, and only its owner can read it.
-    let unfinished =
-        NamedTempFile::new_in(std::path::absolute(file).map_err(failed)?.with_file_name(""))
-            .map_err(failed)?;
+    let whole = std::path::absolute(file).map_err(failed)?;
+    let unfinished = tempfile::Builder::new()
+        .prefix(whole.file_name().unwrap_or_default())
+        .suffix(".partial")
+        .tempfile_in(whole.with_file_name(""))
+        .map_err(failed)?;
     let mut writing = Writing {
         archive: Writer::new(unfinished.reopen().map_err(failed)?).map_err(failed)?,
         totals: Totals::default(),
@@ -101,7 +103,7 @@ impl Writing<'_> {
     async fn add_objects(&mut self, objects: &Objects, kind: &str) -> Result<(), Error> {
         let mut paths = objects.list(kind);
         while let Some(path) = paths.try_next().await? {
-            // One that has gone since the listing was no longer needed.
+            // One that has gone since the listing was pruned, or is a tree, which can be built again.
             let Some((size, pieces)) = objects.read(&path).await? else { continue };
             let data = SyncIoBridge::new(StreamReader::new(pieces.map_err(io::Error::other)));
             block_in_place(|| self.archive.add(&format!("{OBJECTS}{path}"), size, data))
@@ -167,10 +169,12 @@ pub async fn restore(home: &Path, storage: &Storage, file: &Path) -> Result<Tota
     while !under_way.is_empty() {
         stored(under_way.next().await, &objects)?;
     }
-    tx.commit().await?;
+    if schema < Store::newest_schema() {
+        tx.commit().await?;
+        tx = storage.open(home, Store::newest_schema()).await?.0.write().await?;
+    }
     // With an id of its own, it cannot take the original's launches for its strays.
-    let (store, _) = storage.open(home, Store::newest_schema()).await?;
-    installation::found(store.write().await?, &objects).await.map(|_| totals)
+    installation::found(tx, &objects).await.map(|_| totals)
 }
 
 fn stored(

@@ -13,7 +13,7 @@ use crate::store::{LaunchRecord, Setback};
 /// After so many rounds with failures, and no job done since, jobs stop counting on the pool.
 const FAILING: u32 = 3;
 const LONGEST_PAUSE: Duration = Duration::from_secs(10 * 60);
-/// A pool that nothing has needed for so long starts afresh.
+/// A pool that has not failed for so long starts afresh.
 const FAILURES_KEEP: Duration = Duration::from_secs(60 * 60);
 const SAMPLES_KEEP: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -47,7 +47,7 @@ impl PoolState {
         }
     }
 
-    pub(super) fn learn(&mut self, open: &[LaunchRecord], is_needed: bool, now: Timestamp) {
+    pub(super) fn learn(&mut self, open: &[LaunchRecord], now: Timestamp) {
         let arrivals = open.iter().filter_map(|it| it.arrival.as_ref());
         if let Some((node, at)) =
             arrivals.max_by_key(|it| it.1).filter(|it| Some(it.1) > self.sampled_at)
@@ -59,7 +59,7 @@ impl PoolState {
         let has_recovered = open
             .iter()
             .any(|it| it.has_worked && it.arrival.as_ref().map(|it| it.1) > self.failed_at);
-        if has_recovered || !is_needed && self.failed_at.is_some_and(|at| at + FAILURES_KEEP < now)
+        if has_recovered || self.failed_at.is_some_and(|at| at + FAILURES_KEEP < now)
         {
             (self.failures, self.failed_at, self.trouble, self.retry_at) = Default::default();
         }
@@ -86,7 +86,10 @@ pub(super) fn judge(
     use LaunchState::*;
     let because = |state, why: &str| (state, Some(why.to_owned()));
     let Some(Sighting { state, reason, .. }) = sighting else {
-        return because(Vanished, "the engine no longer knows it");
+        return match record.parting {
+            Some(Setback::Interrupted) => (Left, None),
+            _ => because(Vanished, "the engine no longer knows it"),
+        };
     };
     let queue_end = record.launch.asked_at + pool.queue_limit;
     match (*state, &record.arrival) {
@@ -105,6 +108,10 @@ pub(super) fn judge(
             (Failed, Some(why))
         }
         (Left, _) => (Left, None),
+        (Failed, None) => {
+            let words = reason.as_deref().unwrap_or("it failed");
+            (Failed, Some(format!("{words}, before its agent came; check the pool's `agent`")))
+        }
         (state, _) if state.is_over() => (state, reason.clone()),
         _ if record.parting == Some(Setback::Lost) => because(Vanished, "its agent was lost"),
         (_, Some(_)) if queue_end + pool.time_limit < now => {

@@ -77,7 +77,7 @@ impl Launcher {
         let Outlook { mut open, demand, mut state, now } =
             if listing.is_some() { self.outlook(services).await? } else { before };
         let stored = state.clone();
-        state.learn(&open, demand.since.is_some(), now);
+        state.learn(&open, now);
 
         let mut is_tidy = false;
         match listing {

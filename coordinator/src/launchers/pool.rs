@@ -88,6 +88,14 @@ impl Pool {
                 self.slurm.is_some() == self.kubernetes.is_some(),
                 "give it a table `slurm` or a table `kubernetes`, and not both",
             ),
+            (
+                self.slurm.as_ref().is_some_and(slurm::Settings::counts_gres),
+                "leave the count out of `slurm.gres`, as in \"gpu:h100\"; `gpus` gives it",
+            ),
+            (
+                self.slurm.as_ref().is_some_and(slurm::Settings::names_a_cluster),
+                "`slurm.options` cannot name another cluster than the coordinator's own",
+            ),
             (self.gpus == 0 && describes_gpus, "say in `gpus` how many GPUs each agent gets"),
             (self.gpus > MOST_GPUS, "`gpus` is for each agent, and at most 64"),
             (

@@ -16,6 +16,13 @@ use super::{
 const INHERITED: [&str; 7] =
     ["PATH", "HOME", "USER", "LOGNAME", "LANG", "SLURM_CONF", "SLURM_CONF_SERVER"];
 
+/// Slurm sets no variable for a job that has no GPU, and the agent would then take them all. And
+/// nodes often share `HOME` but not their locks, so that one would clear away another's workspace.
+const PREAMBLE: &str = r#"#!/bin/sh
+export CUDA_VISIBLE_DEVICES="$CUDA_VISIBLE_DEVICES" ROCR_VISIBLE_DEVICES="$ROCR_VISIBLE_DEVICES"
+export KERNELYARD_HOME="$HOME/.local/state/kernelyard-$(uname -n)"
+"#;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Settings {
@@ -23,6 +30,17 @@ pub(super) struct Settings {
     gres: Option<String>,
     /// For `sbatch`.
     options: Vec<String>,
+}
+
+impl Settings {
+    pub(super) fn counts_gres(&self) -> bool {
+        self.gres.as_ref().is_some_and(|it| it.matches(':').count() > 1)
+    }
+
+    /// `squeue` and `scancel` would not look there.
+    pub(super) fn names_a_cluster(&self) -> bool {
+        self.options.iter().any(|it| it.starts_with("-M") || it.starts_with("--cluster"))
+    }
 }
 
 pub(super) struct Slurm {
@@ -35,19 +53,18 @@ impl Slurm {
         Self { job_name: format!("kernelyard-{name}-{installation}"), pool: pool.clone() }
     }
 
-    /// Slurm sets no variable for a job that has no GPU, and the agent would then take them all.
-    fn script(&self) -> Result<String, String> {
+    /// The pool's variables are set here, since they would also steer `sbatch` itself.
+    fn script(&self) -> Result<String, shlex::QuoteError> {
+        let export = |(name, value)| Ok(format!("export {name}={}\n", shlex::try_quote(value)?));
+        let exports: String = self.pool.variables().map(export).try_collect()?;
         let usual = self.pool.agent.is_empty().then(|| "kernelyard-agent".to_owned());
         let command = usual
             .into_iter()
             .chain(self.pool.agent.clone())
             .chain(self.pool.arguments())
             .collect_vec();
-        let command = shlex::try_join(command.iter().map(String::as_str))
-            .map_err(|error| error.to_string())?;
-        Ok(format!(
-            "#!/bin/sh\nexport CUDA_VISIBLE_DEVICES=\"$CUDA_VISIBLE_DEVICES\" ROCR_VISIBLE_DEVICES=\"$ROCR_VISIBLE_DEVICES\"\nexec {command}\n"
-        ))
+        let command = shlex::try_join(command.iter().map(String::as_str))?;
+        Ok(format!("{PREAMBLE}{exports}exec {command}\n"))
     }
 }
 
@@ -71,9 +88,8 @@ impl Engine for Slurm {
         sbatch.args(&settings.options).args(["--parsable", "--no-requeue", "--export=ALL"]);
         sbatch.args([format!("--job-name={}", self.job_name), format!("--comment={mark}")]);
         sbatch.arg(format!("--time={}", time_limit.as_secs().div_ceil(60)));
-        let answer =
-            run(sbatch.envs(self.pool.variables()).env("KERNELYARD_TOKEN", token), &self.script()?)
-                .await?;
+        let script = self.script().map_err(|error| error.to_string())?;
+        let answer = run(sbatch.env("KERNELYARD_TOKEN", token), &script).await?;
         Ok(answer.trim().split(';').next().unwrap_or_default().to_owned())
     }
 

@@ -198,6 +198,7 @@ impl Batch<'_> {
                 Some(job) => self.quarantine_gpus(&job, gpus, *after_use).await,
                 None => Ok(()),
             },
+            Event::TreeMissing(attempt) => self.replace_tree(*attempt).await,
             Event::Drain { node, reason } => {
                 tracing::info!(node, reason, "a node is to drain");
                 self.tx.drain_node(owner, node, reason.as_deref()).await

@@ -17,7 +17,7 @@ mod tests;
 mod trials;
 mod turns;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::{Duration, Instant}};
 
 use kernelyard_matrix::{AttemptId, CheckResult, Facts, RunId, Sickness};
 use tokio::sync::{mpsc, oneshot, watch};
@@ -30,6 +30,8 @@ use crate::{
 };
 
 const LARGEST_BATCH: usize = 1024;
+/// With no batch for so long, it is waiting for a database that does not answer.
+const STALL: Duration = Duration::from_secs(10);
 
 pub(crate) enum Event {
     /// Somebody wants to see what other coordinators have done.
@@ -58,6 +60,8 @@ pub(crate) enum Event {
         attempt: AttemptId,
         reason: String,
     },
+    /// The tree that this attempt is to run in is not among the objects.
+    TreeMissing(AttemptId),
     Drain {
         node: String,
         reason: Option<String>,
@@ -82,12 +86,12 @@ type Receipt = oneshot::Sender<Result<(), Status>>;
 /// A handle to the task, which ends when this is dropped.
 pub(crate) struct Scheduler {
     events: mpsc::Sender<(Event, Receipt)>,
-    /// Holds whether the last batch was committed.
-    decisions: watch::Sender<bool>,
+    /// Holds when the last batch was committed, if it was.
+    decisions: watch::Sender<Option<Instant>>,
 }
 
 /// Wakes those who wait for the store to change.
-pub(crate) struct Decisions(watch::Receiver<bool>);
+pub(crate) struct Decisions(watch::Receiver<Option<Instant>>);
 
 impl Decisions {
     /// Returns after the next batch, so within a tick.
@@ -104,7 +108,7 @@ impl Scheduler {
         commit(&store, &mut decider, &[]).await?;
 
         let (events, mut inbox) = mpsc::channel::<(Event, Receipt)>(LARGEST_BATCH);
-        let decisions = watch::Sender::new(true);
+        let decisions = watch::Sender::new(Some(Instant::now()));
         let decided = decisions.clone();
         tokio::spawn(async move {
             loop {
@@ -129,7 +133,7 @@ impl Scheduler {
                     // A caller that has hung up will ask again.
                     let _ = receipt.send(outcome);
                 }
-                decided.send_replace(whole.is_ok());
+                decided.send_replace(whole.is_ok().then(Instant::now));
             }
         });
         Ok(Self { events, decisions })
@@ -152,7 +156,7 @@ impl Scheduler {
     }
 
     pub(crate) fn is_working(&self) -> bool {
-        *self.decisions.borrow()
+        self.decisions.borrow().is_some_and(|at| at.elapsed() < STALL)
     }
 
     /// Returns only if the task has panicked.

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 use jiff::SignedDuration;
-use kernelyard_matrix::{JobKind, Outcome};
+use kernelyard_matrix::{AttemptId, JobKind, Outcome};
 use sqlx::Result;
 
 use super::batch::Batch;
@@ -103,6 +103,15 @@ impl Batch<'_> {
         }
         self.tx.record_setback(build.attempt(), Setback::Interrupted, reason).await?;
         self.tx.restart_job(build, class, self.now).await
+    }
+
+    /// A backup can lack the tree of a job that ended while it was being written.
+    pub(super) async fn replace_tree(&mut self, attempt: AttemptId) -> Result<()> {
+        let Some(build) = self.tx.job_of(attempt).await?.and_then(|job| job.build) else {
+            return Ok(());
+        };
+        let build = self.tx.job(build).await?;
+        self.rebuild(&build, &build.class, "its build tree was lost").await
     }
 
     /// For an agent that has died or fallen silent.

@@ -89,12 +89,13 @@ const SQLITE: Dialect = Dialect {
 };
 
 const POSTGRES: Dialect = Dialect {
-    // A coordinator that is cut off must not keep a lock from the others.
+    // A coordinator that is cut off or frozen must not keep a lock from the others.
     on_connect: "SET idle_in_transaction_session_timeout = '2min'; SET tcp_keepalives_idle = 10;
                  SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3; SET tcp_user_timeout = 25000",
     // Every write goes by an index. A plan that is made while a table is small would outlast that.
     for_writing: "SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
-                  SET enable_bitmapscan = off; SET jit = off; SET plan_cache_mode = force_generic_plan",
+                  SET enable_bitmapscan = off; SET jit = off; SET plan_cache_mode = force_generic_plan;
+                  SET idle_in_transaction_session_timeout = '20s'",
     begin_reading: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
     begin_writing: "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(7421)",
     now: "SELECT CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT) AS now",
@@ -102,7 +103,7 @@ const POSTGRES: Dialect = Dialect {
     columns: "SELECT CAST(column_name AS TEXT) AS name, upper(data_type) AS kind FROM information_schema.columns
               WHERE table_schema = current_schema() AND table_name = $1 ORDER BY ordinal_position",
     take_time: "SET LOCAL idle_in_transaction_session_timeout = 0",
-    take_lead: "SELECT pg_advisory_lock(7422)",
+    take_lead: "SET idle_session_timeout = '20s'; SELECT pg_advisory_lock(7422)",
     tick: Duration::from_millis(100),
 };
 
