@@ -68,9 +68,13 @@ end=$(date +%s.%N)
 jq --exit-status ".[0].tally == { passed: $cells }" <<<"$run" >/dev/null ||
   fail "kernelyard did not pass $cells cells: $run" ../log
 
-awk -v version="$version" -v jobs="$JOBS" -v cells="$cells" -v start="$start" -v end="$end" '{
+seq "$cells" | xargs --max-procs 8 --max-args 1 true
+bare=$(date +%s.%N)
+
+awk -v version="$version" -v jobs="$JOBS" -v cells="$cells" -v start="$start" -v end="$end" -v bare="$bare" '{
   theirs = jobs / $1; ours = cells / (end - start)
   printf "Buildbot %s: %.1f jobs a second (%d in %.1f s)\n", version, theirs, jobs, $1
   printf "kernelyard: %.1f jobs a second (%d in %.1f s)\n", ours, cells, end - start
   printf "ratio: %.1f\n", ours / theirs
+  printf "xargs, which only starts the processes: %.1f a second\n", cells / (bare - end)
 }' "$scratch/master/seconds"

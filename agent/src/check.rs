@@ -83,9 +83,10 @@ async fn run(
         (None, signal) => Some(format!("`{program}` was killed by signal {}", signal.unwrap_or(0))),
     };
 
-    let (report, fence) = (invocation.report.clone(), invocation.fence());
-    let mut report =
-        blocking(move || report.map(|report| report.read(fence.as_ref())).transpose()).await;
+    let mut report = match (invocation.report.clone(), invocation.fence()) {
+        (Some(report), fence) => blocking(move || report.read(fence.as_ref())).await.map(Some),
+        (None, _) => Ok(None),
+    };
     // Beside tests that have failed it would go unnoticed, and so would those that it never got to.
     if let Ok(Some(Report::Tests(tests))) = &mut report
         && status.code().is_none_or(|code| (129..160).contains(&code))

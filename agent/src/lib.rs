@@ -78,7 +78,9 @@ pub async fn work(
 ) -> Result<(), Error> {
     let interrupted = program::interruption();
     program::hide_environment();
-    Link::new(coordinator, folders, options).await?.run(interrupted.cancelled()).await
+    let link = Link::new(coordinator, folders, options).await?;
+    // As a task, it needs no thread of its own woken for each message.
+    tokio::spawn(link.run(interrupted.cancelled_owned())).await.expect("the link does not panic")
 }
 
 /// What all of an agent's attempts share.

@@ -70,6 +70,10 @@ impl Link {
         // Each trouble is told once in an outage.
         let (mut has_connected, mut troubles) = (false, HashSet::new());
         loop {
+            while let Some(ended) = self.tasks.try_join_next_with_id() {
+                let task = ended.map_or_else(|error| error.id(), |(task, ())| task);
+                self.running.retain(|_, handle| handle.id() != task);
+            }
             // A tree waits for its tests, unless nobody is there to order them.
             let is_busy = !self.running.is_empty() || !self.trees.is_empty() && troubles.is_empty();
             if let Some(why) = self.tenure.end(is_busy) {
@@ -85,15 +89,10 @@ impl Link {
                 }
                 client.sync(request).await
             };
-            // An answer to a report from before an attempt ended is dropped with its call.
+            // The end of an attempt needs no new report: its results make the coordinator answer this one.
             let answer = tokio::select! {
                 biased;
                 () = &mut stop => return Ok(()),
-                Some(ended) = self.tasks.join_next_with_id() => {
-                    let task = ended.map_or_else(|error| error.id(), |(task, ())| task);
-                    self.running.retain(|_, handle| handle.id() != task);
-                    continue;
-                }
                 answer = call => answer,
                 () = self.agent.inventory.change_from(&locked) => continue,
                 () = self.tenure.next_change() => continue,

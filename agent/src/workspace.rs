@@ -11,7 +11,10 @@ use std::{
 use kernelyard_matrix::{AttemptId, Check, JobSpec};
 use kernelyard_proto::v1;
 use kernelyard_toolchains::Lock;
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::{
+    runtime::Handle,
+    sync::{Mutex, MutexGuard},
+};
 
 use crate::{Agent, blocking, family, transfer::Trouble};
 
@@ -85,7 +88,10 @@ pub(crate) struct Scratch(pub PathBuf);
 impl Drop for Scratch {
     fn drop(&mut self) {
         let path = std::mem::take(&mut self.0);
-        std::thread::spawn(move || remove(&path));
+        match Handle::try_current() {
+            Ok(runtime) => drop(runtime.spawn_blocking(move || remove(&path))),
+            Err(_) => remove(&path),
+        }
     }
 }
 
@@ -133,7 +139,7 @@ impl Tree {
                 // The thread goes on if the attempt is dropped, and the folder must outlast it.
                 let tree = self.clone();
                 let lay_out = move || {
-                    let folders = [places.build(), places.home(), places.tmp()];
+                    let folders = [places.0.clone(), places.build(), places.home(), places.tmp()];
                     folders.iter().try_for_each(fs::create_dir_all)?;
                     source.unpack(&places.source()).map(|()| drop(tree))
                 };

@@ -69,23 +69,29 @@ impl Analysis {
         name: Option<String>,
         committed_only: bool,
     ) -> Result<Gathered, Status> {
-        let (view, project) = (self.archive.view().await?, project.to_owned());
+        let (view, own) = (self.archive.view().await?, project.to_owned());
         let mut gathered =
-            blocking(move || Gathered::choose(view, &project, name.as_deref(), committed_only))
+            blocking(move || Gathered::choose(view, &own, name.as_deref(), committed_only))
                 .await??;
-        if let Some(latest) = gathered.stamps.keys().max() {
-            let file = self
-                .coordinator
-                .runs()
-                .get_file(v1::GetFileRequest { run: latest.to_string() })
-                .await?;
-            gathered.file = MatrixFile::parse(&file.into_inner().text).ok();
+        if let Some(&latest) = gathered.stamps.keys().max() {
+            gathered.file = MatrixFile::parse(&self.file_of(project, latest).await?).ok();
         }
         for run in gathered.view.running.iter().filter(|it| gathered.stamps.contains_key(&it.id)) {
             let run = self.coordinator.brief_run(&run.id.to_string()).await?;
             gathered.entries.extend(Entry::all_of(&run));
         }
         blocking(move || gathered.read()).await?
+    }
+
+    async fn file_of(&self, project: &str, run: RunId) -> Result<String, Status> {
+        let known = self.files.lock().await.get(project).filter(|it| it.0 == run).cloned();
+        if let Some((_, text)) = known {
+            return Ok(text);
+        }
+        let request = v1::GetFileRequest { run: run.to_string() };
+        let text = self.coordinator.runs().get_file(request).await?.into_inner().text;
+        self.files.lock().await.insert(project.to_owned(), (run, text.clone()));
+        Ok(text)
     }
 }
 

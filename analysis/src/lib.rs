@@ -6,9 +6,10 @@ mod history;
 mod query;
 mod scope;
 
-use std::{path::Path, sync::Arc};
+use std::{collections::HashMap, path::Path, sync::Arc};
 
 use futures::stream::BoxStream;
+use kernelyard_matrix::RunId;
 use kernelyard_proto::{
     Connection,
     v1::{
@@ -17,7 +18,7 @@ use kernelyard_proto::{
     },
 };
 use polars::error::PolarsError;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 use tonic::{Request, Response, Status};
 
 use crate::archive::Archive;
@@ -32,6 +33,8 @@ pub struct Analysis {
     queries: Arc<Semaphore>,
     /// A history reads hundreds of runs, and anybody may be asking.
     histories: Arc<Semaphore>,
+    /// Of each project, the run's file that was last asked for. Getting one reads its whole plan.
+    files: Arc<Mutex<HashMap<String, (RunId, String)>>>,
 }
 
 impl Analysis {
@@ -39,7 +42,7 @@ impl Analysis {
     pub fn new(coordinator: Connection, folder: &Path) -> Self {
         let archive = Archive::new(coordinator.clone(), folder).into();
         let [queries, histories] = [AT_ONCE; 2].map(|turns| Semaphore::new(turns).into());
-        Self { coordinator, archive, queries, histories }
+        Self { coordinator, archive, queries, histories, files: Arc::default() }
     }
 
     pub fn service(&self) -> ReportsServer<Self> {

@@ -33,6 +33,9 @@ pub(crate) async fn work(coordinator: Connection, number: usize, bench: Bench) {
     let (mut tasks, mut running, mut revision) = (JoinSet::new(), HashSet::new(), 0);
     let mut trees: Vec<AttemptId> = Vec::new();
     loop {
+        while let Some(ended) = tasks.try_join_next() {
+            running.remove(&ended.unwrap());
+        }
         let report = || v1::SyncRequest {
             protocol: PROTOCOL,
             agent: id.clone(),
@@ -42,14 +45,8 @@ pub(crate) async fn work(coordinator: Connection, number: usize, bench: Bench) {
             dead: Vec::new(),
             revision,
         };
-        let orders = tokio::select! {
-            biased;
-            Some(ended) = tasks.join_next() => {
-                running.remove(&ended.unwrap());
-                continue;
-            }
-            orders = persist(|| async { coordinator.link().sync(report()).await }) => orders.unwrap().into_inner(),
-        };
+        let orders = persist(|| async { coordinator.link().sync(report()).await }).await;
+        let orders = orders.unwrap().into_inner();
         (revision, trees) = (orders.revision, decode_all(orders.trees).unwrap());
         let kept: Vec<AttemptId> = decode_all(orders.running).unwrap();
         running.retain(|attempt| kept.contains(attempt));

@@ -92,7 +92,8 @@ impl Coordinator {
 /// A web page can make a browser post to loopback, but not as gRPC does.
 async fn take_call(request: Request, next: Next) -> Response {
     if request.version() != Version::HTTP_2 || !access::is_grpc(&request) {
-        return (StatusCode::NOT_FOUND, "There is no such page. The first is at /.\n").into_response();
+        return (StatusCode::NOT_FOUND, "There is no such page. The first is at /.\n")
+            .into_response();
     }
     if !URGENT_CALLS.contains(&request.uri().path()) {
         return next.run(request).await;

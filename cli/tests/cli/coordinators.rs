@@ -113,7 +113,8 @@ fn relay(near: &Path, far: &Path) -> Arc<OnceLock<()>> {
         for client in listener.incoming().flatten() {
             let Ok(server) = UnixStream::connect(&far) else { return };
             for (from, to) in [(&client, &server), (&server, &client)] {
-                let (from, to, cut) = (from.try_clone().unwrap(), to.try_clone().unwrap(), shared.clone());
+                let (from, to, cut) =
+                    (from.try_clone().unwrap(), to.try_clone().unwrap(), shared.clone());
                 thread::spawn(move || pump(from, to, cut));
             }
         }

@@ -58,7 +58,8 @@ fn a_tree_that_the_coordinator_has_lost_is_built_again() {
     let (yard, _server) = Yard::offline("").in_a_fleet("");
     yard.write("project/kernelyard.toml", &file.replace("ROOT", &bare_root(&yard)));
     let _builder = yard.agent("builder", "");
-    let _gpus = yard.connect("gpus", yard.agent_command("gpus", "").envs(yard.simulation_of(&["1"])));
+    let _gpus =
+        yard.connect("gpus", yard.agent_command("gpus", "").envs(yard.simulation_of(&["1"])));
     yard.run("fleet drain gpus", 0);
     yard.run("run --detach", 0);
     wait_until(|| yard.run("show 1", 0).stdout.contains("waiting: gpus is drained"));

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use itertools::Itertools;
 use kernelyard_diagnosis::{Book, diagnose};
 use kernelyard_matrix::{
@@ -75,22 +76,25 @@ impl Link for Api {
                 || running.iter().any(|&attempt| line.orders.duty(attempt).is_none())
                 || held.iter().any(|tree| trees.get(&tree.job) != Some(tree))
         };
-        // Orders that are no older than those that it has obeyed need not wait for the scheduler.
-        if let Some(line) = known.as_ref().filter(|line| line.revision >= revision && differs(line))
-        {
-            return Ok(Response::new(self.orders(line, &running)));
-        }
-        heard.await?;
-        if known.is_some()
-            && let Some(mut line) = self.0.shared.switchboard.watch(&id)
-        {
-            // Whichever way the wait ends, the line is read anew.
-            let _ = timeout(HOLD.min(self.0.timing.lease / 6), line.wait_for(differs)).await;
+        let (switchboard, hold) = (&self.0.shared.switchboard, HOLD.min(self.0.timing.lease / 6));
+        match known.and_then(|_| switchboard.watch(&id)) {
+            None => heard.await?,
+            Some(mut line) => {
+                // Orders that are no older than those that it has obeyed need not wait for the scheduler.
+                let news = line.wait_for(|line| line.revision >= revision && differs(line));
+                tokio::select! {
+                    biased;
+                    true = news.map(|it| it.is_ok()) => {}
+                    heard = heard => {
+                        heard?;
+                        // Whichever way the wait ends, the line is read anew.
+                        let _ = timeout(hold, line.wait_for(differs)).await;
+                    }
+                }
+            }
         }
         caller.confirm(&self.0).await?;
-        Ok(Response::new(
-            self.orders(&self.0.shared.switchboard.line(&id).unwrap_or_default(), &running),
-        ))
+        Ok(Response::new(self.orders(&switchboard.line(&id).unwrap_or_default(), &running)))
     }
 
     async fn leave(&self, request: Request<v1::LeaveRequest>) -> Reply<v1::LeaveResponse> {

@@ -59,8 +59,7 @@ impl PoolState {
         let has_recovered = open
             .iter()
             .any(|it| it.has_worked && it.arrival.as_ref().map(|it| it.1) > self.failed_at);
-        if has_recovered || self.failed_at.is_some_and(|at| at + FAILURES_KEEP < now)
-        {
+        if has_recovered || self.failed_at.is_some_and(|at| at + FAILURES_KEEP < now) {
             (self.failures, self.failed_at, self.trouble, self.retry_at) = Default::default();
         }
     }

@@ -17,10 +17,13 @@ mod tests;
 mod trials;
 mod turns;
 
-use std::{collections::BTreeMap, time::{Duration, Instant}};
+use std::{collections::BTreeMap, time::Duration};
 
 use kernelyard_matrix::{AttemptId, CheckResult, Facts, RunId, Sickness};
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::{
+    sync::{mpsc, oneshot, watch},
+    time::{Instant, timeout_at},
+};
 use tonic::Status;
 
 pub(crate) use self::batch::{Decider, Shared};
@@ -30,6 +33,8 @@ use crate::{
 };
 
 const LARGEST_BATCH: usize = 1024;
+/// How long heartbeats wait for something more to share their commit with.
+const LINGER: Duration = Duration::from_millis(10);
 /// With no batch for so long, it is waiting for a database that does not answer.
 const STALL: Duration = Duration::from_secs(10);
 
@@ -111,14 +116,7 @@ impl Scheduler {
         let decisions = watch::Sender::new(Some(Instant::now()));
         let decided = decisions.clone();
         tokio::spawn(async move {
-            loop {
-                let mut arrived = Vec::new();
-                if tokio::time::timeout(store.tick(), inbox.recv_many(&mut arrived, LARGEST_BATCH))
-                    .await
-                    == Ok(0)
-                {
-                    return;
-                }
+            while let Some(arrived) = gather(&mut inbox, store.tick()).await {
                 let (events, receipts): (Vec<_>, Vec<_>) = arrived.into_iter().unzip();
                 let whole = commit(&store, &mut decider, &events).await;
                 for (event, receipt) in events.chunks(1).zip(receipts) {
@@ -167,6 +165,25 @@ impl Scheduler {
     pub(crate) fn decisions(&self) -> Decisions {
         Decisions(self.decisions.subscribe())
     }
+}
+
+/// The next batch, which is empty if nothing has come in a `tick`. None, once nothing can.
+async fn gather(
+    inbox: &mut mpsc::Receiver<(Event, Receipt)>,
+    tick: Duration,
+) -> Option<Vec<(Event, Receipt)>> {
+    let (mut arrived, mut deadline) = (Vec::new(), Instant::now() + tick);
+    while arrived.len() < LARGEST_BATCH
+        && arrived.iter().all(|it| matches!(it, (Event::Heard { .. }, _)))
+    {
+        let room = LARGEST_BATCH - arrived.len();
+        match timeout_at(deadline, inbox.recv_many(&mut arrived, room)).await {
+            Ok(0) => return None,
+            Ok(_) => deadline = deadline.min(Instant::now() + LINGER),
+            Err(_) => break,
+        }
+    }
+    Some(arrived)
 }
 
 async fn commit(store: &Store, decider: &mut Decider, events: &[Event]) -> Result<(), Error> {
