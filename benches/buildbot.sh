@@ -25,6 +25,8 @@ fail() {
 python3 -m venv "$scratch/venv"
 PATH=$scratch/venv/bin:$PATH
 pip install --quiet "buildbot==$version" "buildbot-worker==$version"
+# Or else writing it out would slow the commits.
+sync
 cd "$scratch/master"
 buildbot create-master --quiet --config "$config" .
 timeout --foreground 600 twistd -noy buildbot.tac >log 2>&1 || true

@@ -67,13 +67,13 @@ du -sh "$KERNELYARD_HOME/analysis" | cut -f1 | sed 's/^/Parquet: /'
 server=$!
 until url=$(grep -o 'http.*' "$scratch/address"); do sleep 0.1; done
 
-# Of eleven times in seconds, on stdin.
+# Of 31 times in seconds, on stdin.
 summary() {
   awk '{ print $1 * 1000 }' | tee "$scratch/times" | sort -n |
-    awk -v first="$scratch/times" 'NR == 6 { middle = $1 } END { getline one <first; printf "median %.0f ms, first %.0f ms\n", middle, one }'
+    awk -v first="$scratch/times" 'NR == 16 { middle = $1 } END { getline one <first; printf "median %.0f ms, first %.0f ms\n", middle, one }'
 }
 fetch() {
-  for _ in {1..11}; do
+  for _ in {1..31}; do
     curl --silent --fail --noproxy '*' --output "$scratch/answer" --write-out '%{time_total}\n' "$url$1"
   done | summary
 }
@@ -84,7 +84,7 @@ duck() {
       echo "CREATE VIEW $table AS FROM '$KERNELYARD_HOME/analysis/$table/*.parquet';"
     done
     echo .timer on
-    for _ in {1..11}; do
+    for _ in {1..31}; do
       echo "WITH results AS NOT MATERIALIZED (FROM cells WHERE reach > 1 AND run IN
               (SELECT run FROM runs WHERE project = 'bench' AND question = 'plan' AND git_ref = 'refs/heads/main')),
             newest AS ($1)

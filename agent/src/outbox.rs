@@ -12,7 +12,7 @@ use tonic::Code;
 
 enum Message {
     Log(v1::AppendLogRequest),
-    Results(v1::DeliverRequest),
+    Results(Box<v1::DeliverRequest>),
     Sickness(v1::ReportSicknessRequest),
     HandBack(v1::HandBackRequest),
 }
@@ -59,14 +59,14 @@ impl Outbox {
         facts: &Facts,
         disk_full: bool,
     ) {
-        self.post(Message::Results(v1::DeliverRequest {
+        self.post(Message::Results(Box::new(v1::DeliverRequest {
             ticket: Some(self.ticket.clone()),
             first_step: first_step as u32,
             checks: encode_all(checks),
             facts: Some(facts.clone().into()),
             disk_full,
             short_logs: Default::default(),
-        }));
+        })));
     }
 
     pub(crate) fn report_sickness(&self, gpus: Vec<Sickness>, after_use: bool) {
@@ -110,7 +110,7 @@ async fn send_messages(coordinator: &Connection, mut queue: mpsc::UnboundedRecei
                     coordinator.link().append_log(request.clone()).await.map(drop)
                 }
                 Message::Results(request) => {
-                    coordinator.link().deliver(request.clone()).await.map(drop)
+                    coordinator.link().deliver((**request).clone()).await.map(drop)
                 }
                 Message::HandBack(request) => {
                     coordinator.link().hand_back(request.clone()).await.map(drop)
