@@ -66,9 +66,8 @@ fn a_range_names_its_ends_and_every_hole() {
 
 #[test]
 fn a_set_up_that_was_not_run_gets_its_neighbours() {
-    let nearest = |only| {
-        table("", only, MATRIX).nearest.iter().map(|it| it.cell.axes.values().join(" ")).join(", ")
-    };
+    let name = |it: &Entry| format!("{} {}", it.cell.axes["cmake"], it.cell.axes["toolkit"]);
+    let nearest = |only| table("", only, MATRIX).nearest.iter().map(name).join(", ");
     assert_eq!(nearest("cmake=3.22 and toolkit=cuda-12.4"), "3.18 cuda-12.4, 3.28 cuda-12.4");
     assert_eq!(nearest("cmake=3.28 and toolkit=cuda-13.0"), "3.28 cuda-12.4, 3.28 cuda-13.2");
     assert_eq!(nearest("cmake=3.22 and toolkit=rocm"), "3.28 rocm-5.7");
