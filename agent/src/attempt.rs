@@ -3,7 +3,7 @@
 use std::{
     io,
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use itertools::Itertools;
@@ -15,6 +15,7 @@ use crate::{
     gpus::Lease,
     mask::Mask,
     outbox::Outbox,
+    reuse::{self, CompilerCache},
     shipping,
     steps::{Side, Steps},
     workbench::Workbench,
@@ -39,6 +40,7 @@ pub(crate) async fn run(agent: Arc<Agent>, assignment: Assignment, tree: Result<
             mask: Mask::new(assignment.secrets.values()),
             facts: Facts { node: Some(agent.node.name.clone()), ..Facts::default() },
             start: Instant::now(),
+            remembered_since: None,
         };
         let ending = match &tree {
             Ok(tree) => attempt.work_in(tree).await,
@@ -58,6 +60,8 @@ struct Attempt<'a> {
     mask: Mask,
     facts: Facts,
     start: Instant,
+    /// When the build began, if it may become a precedent.
+    remembered_since: Option<SystemTime>,
 }
 
 impl Attempt<'_> {
@@ -86,16 +90,23 @@ impl Attempt<'_> {
             return Err(format!("the coordinator no longer has the secret `{name}`"));
         }
         tree.places().disarm().map_err(|error| format!("cannot read the tree: {error}"))?;
+        let memory = reuse::recall(agent, &outbox.ticket, spec).await;
         let mut sides = Vec::new();
         for (spec, places) in tree.places().sides(spec) {
-            let workbench =
-                Workbench::prepare(agent, &spec.setup, &places, &outbox.progress()).await?;
-            let mut secrets = secrets.clone();
-            secrets.retain(|name, _| spec.secrets.contains(name));
-            let workbench = Workbench { secrets, ..workbench };
-            sides.push(Side { spec, workbench });
+            let progress = outbox.progress();
+            let mut workbench = Workbench::prepare(agent, &spec.setup, &places, &progress).await?;
+            workbench.secrets = secrets.clone();
+            workbench.secrets.retain(|name, _| spec.secrets.contains(name));
+            if let Some(memory) = &memory {
+                if reuse::take_over(agent, &outbox.ticket, memory, &workbench).await {
+                    return Ok(());
+                }
+                CompilerCache::add_to(&mut workbench, agent, (spec, memory), &progress).await;
+            }
+            sides.push(Side { spec, workbench: Arc::new(workbench) });
         }
-        let Workbench { environment, seen, .. } = &sides[0].workbench;
+        self.remembered_since = memory.map(|_| SystemTime::now());
+        let Workbench { environment, seen, .. } = &*sides[0].workbench;
         facts.tools.clone_from(&environment.tools);
         facts.packages = environment.packages();
         facts.source_folder = Some(seen.source().display().to_string());
@@ -158,9 +169,11 @@ impl Attempt<'_> {
                 (Some(it), _) => vec![(position, check.ended(Outcome::NotRun, it.as_obstacle()))],
                 (None, None) => vec![(position, self.without_gpus(step))],
                 (None, Some(gpus)) => {
-                    let Self { agent, outbox, mask, facts, .. } = self;
-                    let results =
-                        Steps { agent, outbox, mask, sides, gpus }.run(position, facts).await;
+                    let Self {
+                        agent, ref outbox, ref mask, ref mut facts, remembered_since, ..
+                    } = *self;
+                    let steps = Steps { agent, outbox, mask, sides, gpus, remembered_since };
+                    let results = steps.run(position, facts).await;
                     // Whatever it did on a GPU that is sick now says nothing of the project.
                     if !self.are_sound(gpus, tree, true).await {
                         return;

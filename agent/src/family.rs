@@ -11,7 +11,7 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::process::Child;
 
-/// Holds the path of the job's tree. Daemons leave the process group, but keep their environment.
+/// Holds a path within the job's tree. Daemons leave the process group, but keep their environment.
 pub(crate) const MARK: &str = "KERNELYARD_TREE";
 
 /// The kernel hands out ids in order, and cannot go through all of them in this time.

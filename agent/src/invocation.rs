@@ -10,8 +10,8 @@ use kernelyard_matrix::{Check, Format, Gpu, JobKind, JobSpec, Template, Variable
 use kernelyard_toolchains::{Entrance, Launch, Sandbox};
 
 use crate::{
-    disk::Disk, family::MARK, gpus, kernels, mask::Mask, reports::ReportFile, workbench::Workbench,
-    workspace::Places,
+    disk::Disk, family::MARK, gpus, kernels, mask::Mask, reports::ReportFile, reuse::CompilerCache,
+    workbench::Workbench, workspace::Places,
 };
 
 pub(crate) struct Invocation {
@@ -24,6 +24,7 @@ pub(crate) struct Invocation {
     sandbox: Sandbox,
     pub disk: Disk,
     /// Marks the processes that belong to this check. This and what follows are the node's paths.
+    pub mark: PathBuf,
     pub tree: Places,
     pub report: Option<ReportFile>,
     /// Where to copy standard output, if that is the report.
@@ -37,8 +38,9 @@ impl Invocation {
         workbench: &Workbench,
         gpus: &[Gpu],
     ) -> Self {
-        let Workbench { tree: on_node, seen: tree, environment, parallelism, disk, secrets } =
-            workbench;
+        let Workbench {
+            tree: on_node, seen: tree, environment, parallelism, disk, secrets, ..
+        } = workbench;
         let step = &spec.steps[position];
         let text = |path: &Path| path.display().to_string();
         let output = tree.output(step.check, position);
@@ -65,6 +67,7 @@ impl Invocation {
             // For a CTest that a script runs, from 3.26 on.
             env.insert("CTEST_NO_TESTS_ACTION".into(), "error".into());
         }
+        env.extend(workbench.compiler_cache.iter().flat_map(|_| CompilerCache::launchers(tree)));
         let mut visibility = Vec::new();
         if spec.kind == JobKind::Device {
             visibility = gpus::visibility(gpus, environment.sandbox.hides_other_gpus());
@@ -86,7 +89,7 @@ impl Invocation {
         if step.check == Check::Compile {
             kernels::ask_for_figures(&mut env);
         }
-        env.insert(MARK.into(), text(on_node.path()));
+        env.insert(MARK.into(), text(&workbench.mark));
 
         let render_all =
             |list: &[Template]| list.iter().map(|item| render(item, &env)).collect_vec();
@@ -131,6 +134,7 @@ impl Invocation {
             gpus: gpus.to_vec(),
             sandbox,
             disk: disk.clone(),
+            mark: workbench.mark.clone(),
             tree: on_node.clone(),
             report,
             stdout,

@@ -19,6 +19,7 @@ mod outbox;
 mod process;
 pub mod program;
 mod reports;
+mod reuse;
 mod sampling;
 mod shell;
 mod shipping;

@@ -144,12 +144,13 @@ impl Link {
             .extract_if(|attempt, _| !wanted.contains(attempt))
             .for_each(|(_, task)| task.abort());
         self.started.retain(|attempt| wanted.contains(attempt));
+        // First, so that new trees can have their paths.
+        self.trees.retain(|attempt, _| needed_trees.contains(attempt));
         for assignment in assignments {
             if !self.running.contains_key(&assignment.attempt) {
                 self.start(assignment);
             }
         }
-        self.trees.retain(|attempt, _| needed_trees.contains(attempt));
         Ok(())
     }
 
@@ -157,12 +158,12 @@ impl Link {
         let attempt = assignment.attempt;
         let tree = match assignment.build {
             _ if !self.started.insert(attempt) => Err("the agent ended the job without a result"),
-            _ if assignment.ships => Ok(self.agent.workspace.tree(attempt)),
+            _ if assignment.ships => Ok(self.agent.workspace.tree(&assignment.spec)),
             Some(build) => {
                 self.trees.get(&build).cloned().ok_or("the agent no longer has the build tree")
             }
             None => {
-                let tree = self.agent.workspace.tree(attempt);
+                let tree = self.agent.workspace.tree(&assignment.spec);
                 self.trees.insert(attempt, tree.clone());
                 Ok(tree)
             }

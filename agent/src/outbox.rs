@@ -4,7 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kernelyard_matrix::{Activity, CheckResult, Facts, Sickness};
+use kernelyard_matrix::{Activity, CheckResult, Facts, Imprint, Sickness};
 use kernelyard_proto::{Connection, SHORT_LOG_BYTES, describe, encode_all, persist, v1};
 use kernelyard_toolchains::Progress;
 use tokio::sync::{mpsc, watch};
@@ -13,6 +13,7 @@ use tonic::Code;
 enum Message {
     Log(v1::AppendLogRequest),
     Results(Box<v1::DeliverRequest>),
+    Imprint(v1::RememberRequest),
     Sickness(v1::ReportSicknessRequest),
     HandBack(v1::HandBackRequest),
 }
@@ -69,6 +70,11 @@ impl Outbox {
         })));
     }
 
+    pub(crate) fn offer_as_precedent(&self, imprint: Imprint) {
+        let (ticket, imprint) = (Some(self.ticket.clone()), Some(imprint.into()));
+        self.post(Message::Imprint(v1::RememberRequest { ticket, imprint }));
+    }
+
     pub(crate) fn report_sickness(&self, gpus: Vec<Sickness>, after_use: bool) {
         let (ticket, gpus) = (Some(self.ticket.clone()), encode_all(gpus));
         self.post(Message::Sickness(v1::ReportSicknessRequest { ticket, gpus, after_use }));
@@ -111,6 +117,9 @@ async fn send_messages(coordinator: &Connection, mut queue: mpsc::UnboundedRecei
                 }
                 Message::Results(request) => {
                     coordinator.link().deliver((**request).clone()).await.map(drop)
+                }
+                Message::Imprint(request) => {
+                    coordinator.link().remember(request.clone()).await.map(drop)
                 }
                 Message::HandBack(request) => {
                     coordinator.link().hand_back(request.clone()).await.map(drop)

@@ -56,7 +56,7 @@ pub(crate) async fn run(
         Ok(child) => child,
         Err(error) => return Ok(Ending::NotStarted(error)),
     };
-    let family = Family::of(&child, invocation.tree.path());
+    let family = Family::of(&child, &invocation.mark);
 
     let ending = {
         let mut reading = pin!(copy(&mut output, log).fuse());

@@ -10,7 +10,7 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_matrix::{Activity, AttemptId, JobId, JobSpec};
+use kernelyard_matrix::{Activity, JobSpec};
 use kernelyard_proto::Connection;
 use kernelyard_toolchains::Progress;
 
@@ -40,7 +40,7 @@ impl Shell {
     ) -> Result<Self, Error> {
         let agent = Agent::new(coordinator, folders, Options::default()).await?;
         let build = jobs.first().ok_or_else(|| Error::Shell("the cell has no job".to_owned()))?;
-        let tree = agent.workspace.tree(AttemptId { job: JobId(0), number: 1 });
+        let tree = agent.workspace.tree(build);
         progress(Activity::new("copying the source"));
         let laid_out = tree.take_turn(&agent, None, build).await;
         drop(laid_out.map_err(|why| trouble(format!("cannot get the source: {why}")))?);
@@ -68,7 +68,7 @@ impl Shell {
         let echo = tokio::task::spawn_blocking(|| echo(output));
         let status = run(&invocation, Stdio::null(), writer.into(), false).await;
         // A daemon would hold the pipe open.
-        family::kill_all_under(self.workbench.tree.path());
+        family::kill_all_under(&self.workbench.mark);
         let log = echo.await.map_err(trouble)?;
         invocation.fence().map_or(Ok(()), |tree| tree.disarm()).map_err(trouble)?;
         if !status.success() {
@@ -148,7 +148,7 @@ fn echo(output: PipeReader) -> String {
 
 impl Drop for Shell {
     fn drop(&mut self) {
-        family::kill_all_under(self.workbench.tree.path());
+        family::kill_all_under(&self.workbench.mark);
     }
 }
 

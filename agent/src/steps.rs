@@ -1,6 +1,9 @@
 //! One of a job's steps from its start to its result: its processes, its kernels and its audit.
 
-use std::time::Instant;
+use std::{
+    sync::Arc,
+    time::{Instant, SystemTime},
+};
 
 use kernelyard_matrix::{Check, CheckResult, Facts, Gpu, JobKind, JobSpec, Outcome, Vendor};
 
@@ -12,6 +15,7 @@ use crate::{
     log::Log,
     mask::Mask,
     outbox::Outbox,
+    reuse::{self, CompilerCache},
     sampling::Sampler,
     workbench::Workbench,
 };
@@ -19,7 +23,7 @@ use crate::{
 /// A job, or in a comparison its base, ready to be done.
 pub(crate) struct Side<'a> {
     pub spec: &'a JobSpec,
-    pub workbench: Workbench,
+    pub workbench: Arc<Workbench>,
 }
 
 pub(crate) struct Steps<'a> {
@@ -29,6 +33,8 @@ pub(crate) struct Steps<'a> {
     /// The head first.
     pub sides: &'a [Side<'a>],
     pub gpus: &'a [Gpu],
+    /// When the build began, if it may become a precedent.
+    pub remembered_since: Option<SystemTime>,
 }
 
 impl<'a> Steps<'a> {
@@ -41,7 +47,11 @@ impl<'a> Steps<'a> {
         let (start, mut own) = (Instant::now(), self.begin(position));
         self.outbox.announce(own.result.title());
         let mut twin = self.twin_of(position).map(|position| self.begin(position));
-        let step = own.step;
+        let (step, workbench) = (own.step, &self.locate(position).0.workbench);
+        let cache = workbench.compiler_cache.as_ref().filter(|_| step.check == Check::Compile);
+        if let Some(cache) = cache {
+            cache.turn_on(&mut own.invocation, workbench).await;
+        }
         match (&step.bench, &mut twin) {
             (None, _) => own.result = own.launch().await,
             (Some(bench), None) => {
@@ -50,6 +60,9 @@ impl<'a> Steps<'a> {
             (Some(bench), Some(base)) => {
                 Sampler::new(bench, self.outbox, self.gpus).await.alternate(&mut own, base).await
             }
+        }
+        if let Some(tally) = cache.and_then(|_| CompilerCache::tally(&workbench.tree)) {
+            own.log.write(format!("[{tally}]\n").as_bytes());
         }
         let mut results = Vec::new();
         for check in [own].into_iter().chain(twin) {
@@ -102,7 +115,7 @@ impl<'a> Steps<'a> {
             check.result.kernels = blocking(move || kernels::gather(ptxas, &build)).await;
         }
         let objection = audit(&mut check, side, facts).await;
-        let Checking { mut result, mut log, invocation, .. } = check;
+        let Checking { mut result, mut log, invocation, position, .. } = check;
         if let Some((outcome, reason)) = objection {
             result = result.ended(outcome, reason);
         }
@@ -119,8 +132,20 @@ impl<'a> Steps<'a> {
             }
         }
         let result = check::within_limits(result, &mut log);
+        if result.outcome == Some(Outcome::Passed) && position + 1 == side.spec.steps.len() {
+            self.offer_as_precedent(&mut log).await;
+        }
         log.close();
         result
+    }
+
+    async fn offer_as_precedent(&self, log: &mut Log<'_>) {
+        let (Some(start), [side]) = (self.remembered_since, self.sides) else { return };
+        let (spec, workbench) = (side.spec.clone(), side.workbench.clone());
+        match blocking(move || reuse::imprint(&spec, &workbench, start)).await {
+            Ok(imprint) => self.outbox.offer_as_precedent(imprint),
+            Err(why) => log.write(format!("[this build will not be reused: {why}]\n").as_bytes()),
+        }
     }
 }
 

@@ -1,19 +1,27 @@
 //! A tree and an environment, put together: all that a cell's commands run in.
 
-use std::{collections::BTreeMap, fs};
+use std::{collections::BTreeMap, fs, path::PathBuf};
 
 use itertools::Itertools;
 use kernelyard_matrix::Setup;
 use kernelyard_toolchains::{Environment, Progress};
 
-use crate::{Agent, disk::Disk, workspace::Places};
+use crate::{
+    Agent,
+    disk::Disk,
+    reuse::CompilerCache,
+    workspace::{Places, unique},
+};
 
 pub(crate) struct Workbench {
     /// The tree on the node.
     pub tree: Places,
     /// The tree as the cell sees it.
     pub seen: Places,
+    /// What its processes bear. Agents in containers can have trees of the same path.
+    pub mark: PathBuf,
     pub environment: Environment,
+    pub compiler_cache: Option<CompilerCache>,
     /// Each compile's share of the CPUs.
     pub parallelism: u32,
     pub disk: Disk,
@@ -43,7 +51,9 @@ impl Workbench {
         Ok(Self {
             tree: tree.clone(),
             seen,
+            mark: tree.path().join(unique("job")),
             environment,
+            compiler_cache: None,
             parallelism,
             disk,
             secrets: BTreeMap::new(),

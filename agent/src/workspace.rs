@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use kernelyard_matrix::{AttemptId, Check, JobSpec};
+use kernelyard_matrix::{Check, Cmake, JobSpec, Setup, fingerprint};
 use kernelyard_proto::v1;
 use kernelyard_toolchains::Lock;
 use tokio::{
@@ -31,10 +31,7 @@ pub(crate) struct Workspace {
 impl Workspace {
     /// Also clears the folders and processes that killed agents left in `parent`.
     pub(crate) fn create(parent: &Path, agent: &str) -> io::Result<Self> {
-        let path = parent.join(unique("agent"));
-        let lock =
-            Lock::try_take(&path.with_extension("lock"))?.ok_or(io::ErrorKind::AlreadyExists)?;
-        fs::create_dir(&path)?;
+        fs::create_dir_all(parent)?;
         let mut dead_agents = Vec::new();
         for other in fs::read_dir(parent)? {
             let other = other?.path();
@@ -47,6 +44,7 @@ impl Workspace {
             }
         }
         // Only now, as they may have left no room for it.
+        let (path, lock) = claim(parent)?;
         let mut marker = fs::File::options();
         marker
             .write(true)
@@ -61,10 +59,18 @@ impl Workspace {
         &self.path
     }
 
-    pub(crate) fn tree(&self, attempt: AttemptId) -> Arc<Tree> {
-        let folder = Scratch(self.path.join(attempt.to_string()));
-        let places = Places::at(folder.0.clone());
-        Arc::new(Tree { places, _folder: folder, has_source: Mutex::new(false) })
+    /// Objects hold the paths of their sources. So a tree gets the path that it had in earlier runs,
+    /// and has with other versions of CMake, if that is free: the compiler cache can then serve it.
+    pub(crate) fn tree(&self, spec: &JobSpec) -> Arc<Tree> {
+        let kin = fingerprint(&(Setup { cmake: Cmake::System, ..spec.setup.clone() }, &spec.steps));
+        let mut paths = (0..).map(|number| self.path.join(format!("{kin:.8}-{number}")));
+        // Any other error comes again when the tree is laid out.
+        let is_taken = |path: &PathBuf| {
+            fs::create_dir(path).is_err_and(|it| it.kind() == io::ErrorKind::AlreadyExists)
+        };
+        let path = paths.find(|path| !is_taken(path)).expect("numbers do not run out");
+        let (places, bin) = (Places::at(path), self.scratch("removed"));
+        Arc::new(Tree { places, bin, has_source: Mutex::new(false) })
     }
 
     pub(crate) fn scratch(&self, kind: &str) -> Scratch {
@@ -72,7 +78,21 @@ impl Workspace {
     }
 }
 
-fn unique(stem: &str) -> String {
+/// Makes the first folder that no other agent has, so that one run after another has the same.
+fn claim(parent: &Path) -> io::Result<(PathBuf, Lock)> {
+    let mut number = 0;
+    loop {
+        let path = parent.join(format!("agent-{number}"));
+        if let Some(lock) = Lock::try_take(&path.with_extension("lock"))?
+            && !path.exists()
+        {
+            return fs::create_dir(&path).map(|()| (path, lock));
+        }
+        number += 1;
+    }
+}
+
+pub(crate) fn unique(stem: &str) -> String {
     format!("{stem}-{:.12}", uuid::Uuid::new_v4().simple().to_string())
 }
 
@@ -120,8 +140,17 @@ fn open_up(folder: &Path) {
 /// A private copy of the source and a build folder, shared by a build job and its device jobs.
 pub(crate) struct Tree {
     places: Places,
-    _folder: Scratch,
+    /// Where it is moved to be removed, so that its path is free at once.
+    bin: Scratch,
     has_source: Mutex<bool>,
+}
+
+impl Drop for Tree {
+    fn drop(&mut self) {
+        if fs::rename(&self.places.0, &self.bin.0).is_err() {
+            self.bin.0.clone_from(&self.places.0);
+        }
+    }
 }
 
 impl Tree {
@@ -200,6 +229,11 @@ impl Places {
     /// A script that gives CMake's variables the values that the cell suggests.
     pub(crate) fn defaults(&self) -> PathBuf {
         self.path().join("defaults.cmake")
+    }
+
+    /// The script through which CMake runs compilers.
+    pub(crate) fn launcher(&self) -> PathBuf {
+        self.path().join("launch")
     }
 
     pub(crate) fn source(&self) -> PathBuf {

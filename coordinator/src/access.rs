@@ -64,7 +64,8 @@ fn demand(path: &str) -> Demand {
         ("Blobs", "Get") => Demand::AnyOf(&[Role::Read, Role::Agent]),
         (
             "Runs",
-            "Plan" | "Submit" | "Blame" | "Bisect" | "Compare" | "Gate" | "Accept" | "CancelRun",
+            "Plan" | "Submit" | "Retry" | "Blame" | "Bisect" | "Compare" | "Gate" | "Accept"
+            | "CancelRun",
         )
         | ("Schedules", "FireSchedule")
         | ("Blobs", "FindMissing" | "Put") => Demand::AnyOf(&[Role::Submit]),

@@ -59,7 +59,12 @@ pub(crate) async fn pin(
     let so_far =
         Supply { catalogue: known.as_ref().map(|it| &it.catalogue).ok_or(""), nodes: &nodes };
     matrix.check(&choice, &so_far).map_err(invalid)?;
-    let matters = seeks_versions || matrix.depends_on_catalogue(&so_far);
+    let matters = seeks_versions || {
+        let roster = services.roster().await;
+        matrix.depends_on_catalogue(&so_far, |tool, release| {
+            roster.connected().any(|member| Recipe::is_on(&member.node, tool, release))
+        })
+    };
     let catalogue = catalogue(cache, known, matters).await;
     let file = PinnedFile { text: request.file, plan: request.plan, selector, catalogue, nodes };
     Ok(Pinned { file, rules: matrix.rules.clone(), matrix, choice, why })

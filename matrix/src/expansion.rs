@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use crate::{
     Axes, BadValue, Compiler, Cover, Coverage, Exclusion, MatrixFile, Plan, PlannedCell, Selector,
-    Supply, Toolkit, axis,
+    Supply, Toolkit, Version, axis,
     cover::{MAX_TUPLES, Random},
     covering::Covering,
     file::{Include, PlanSettings},
@@ -50,16 +50,24 @@ pub enum PlanError {
 }
 
 impl MatrixFile {
-    /// Whether a fresher catalogue than the one in `supply` could change any cell.
-    pub fn depends_on_catalogue(&self, supply: &Supply) -> bool {
+    /// Whether a fresher catalogue than the one in `supply` is worth asking for. A newer patch of a
+    /// release that `is_installed` is not.
+    pub fn depends_on_catalogue(
+        &self,
+        supply: &Supply,
+        is_installed: impl Fn(&str, &Version) -> bool,
+    ) -> bool {
         let installed = |axis| {
             let is_provided =
                 move |value: &&str| self.definition(axis, value).is_some_and(|own| own.provides);
             let values = self.values_of(axis).filter(move |value| !is_provided(value));
             values.map(move |value| self.base(axis, value))
         };
-        let is_listed =
-            |tool, release: Option<&_>| release.is_some_and(|it| supply.lists(tool, it));
+        let is_listed = |tool, series: Option<&Version>| {
+            let Some(series) = series else { return false };
+            let newest = supply.releases(tool).filter(|it| it.is_within(series)).max();
+            supply.lists(tool, series) || newest.is_some_and(|it| is_installed(tool, it))
+        };
         let is_open = |toolkit: Toolkit| {
             let is_nodes = self.values_of(axis::OS).all(|os| os == "host")
                 && self.values_of(axis::LAYOUT).all(|layout| layout == "standard")

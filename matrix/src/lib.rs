@@ -35,6 +35,7 @@ mod policy;
 pub mod recipes;
 mod region;
 mod resolution;
+mod reuse;
 mod rule;
 mod run;
 mod schedule;
@@ -84,6 +85,7 @@ pub use outcome::{CellOutcome, Check, Outcome, Require, TestOutcome, Verdict};
 pub use pinned::{PinnedFile, Planner};
 pub use plan::{Coverage, Exclusion, Plan, PlannedCell};
 pub use policy::Amendments;
+pub use reuse::{Imprint, Memory, Precedent, Reuse};
 pub use rule::{CureForm, LogPattern, Rank, Rule};
 pub use run::{
     Activity, CellResult, CheckResult, Facts, Finding, Mismatch, Origin, Priority, Run, RunId,

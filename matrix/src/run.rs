@@ -132,6 +132,11 @@ impl CellResult {
         matches!(self.outcome, Some(CellOutcome::Passed | CellOutcome::Built))
     }
 
+    /// The run whose build it has taken over.
+    pub fn reused_from(&self) -> Option<RunId> {
+        self.checks.iter().find_map(|check| check.reused_from)
+    }
+
     /// The first check that failed.
     pub fn failure(&self) -> Option<&CheckResult> {
         self.checks.iter().find(|check| check.outcome == Some(Outcome::Failed))
@@ -151,6 +156,8 @@ pub struct CheckResult {
     pub reason: Option<String>,
     pub seconds: f64,
     pub timed_out: bool,
+    /// The run that really did it, if this one has only taken over the result.
+    pub reused_from: Option<RunId>,
     pub diagnosis: Option<Diagnosis>,
     pub tests: Vec<TestResult>,
     pub measurements: Vec<Measurement>,
@@ -169,6 +176,7 @@ impl CheckResult {
             reason: None,
             seconds: 0.0,
             timed_out: false,
+            reused_from: None,
             diagnosis: None,
             tests: Vec::new(),
             measurements: Vec::new(),

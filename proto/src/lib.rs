@@ -13,7 +13,7 @@ pub use connection::{
 };
 
 /// The version of the link that this build speaks.
-pub const PROTOCOL: u32 = 3;
+pub const PROTOCOL: u32 = 4;
 
 /// Where a browser keeps its token, and where it is sent to give one.
 pub const TOKEN_COOKIE: &str = "kernelyard_token";

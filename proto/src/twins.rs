@@ -79,7 +79,7 @@ twin_structs! {
     CheckResult {
         name: Number, label, outcome: Option<Number>, reason, seconds, timed_out,
         diagnosis: Option<Twin>, tests: Vec<Twin>, measurements: Vec<Twin>, kernels: Vec<Twin>,
-        on_base, threshold: Option<Text>,
+        on_base, threshold: Option<Text>, reused_from: Option<Text>,
     }
     TestResult { name, outcome: Number, seconds }
     Measurement { name, value, unit, better: Option<Text>, process, conditions: Required<Twin> }
@@ -192,6 +192,9 @@ twin_structs! {
         attempt: Required<Twin>, spec: Required<Twin>, build: Option<Twin>, ships, gpus, secrets,
     }
     Sickness { gpu, reason }
+    Memory { project, generation, precedents: Vec<Twin> }
+    Precedent { job: Special, imprint: Required<Twin> }
+    Imprint { digest, paths }
     JobSpec {
         kind: Number, source, setup: Required<Twin>, env: Vec<Special>, steps: Vec<Twin>,
         gpus: Option<Twin>, secrets, base: Option<Special>,

@@ -19,7 +19,7 @@ use itertools::Itertools;
 use kernelyard_matrix::Activity;
 
 pub use cache::{Cache, Listed, Removed};
-pub use environment::{Environment, Supplied};
+pub use environment::{Ccache, Environment, Supplied};
 pub use lock::Lock;
 pub use recipe::Recipe;
 pub use sandbox::{Container, Entrance, Launch, Sandbox, Sight};

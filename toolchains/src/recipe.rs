@@ -30,6 +30,8 @@ pub(crate) enum Content {
     Wheels(Vec<String>),
     /// A prefix of links, each with the absolute path that it leads to.
     Links(Vec<(String, String)>),
+    /// An empty folder, for a project's compiler cache.
+    Objects(String),
     /// An OS with more packages, as a root or as an image.
     System {
         os: Os,
@@ -82,6 +84,18 @@ impl Content {
         (!(conda.is_empty() && pip.is_empty())).then_some(Self::Packages { conda, pip })
     }
 
+    /// Only for cells that download something anyway, and so have a network and a C library that it can use.
+    pub(crate) fn of_ccache(setup: &Setup) -> Option<Self> {
+        let is_released =
+            |toolkit: &Toolkit| toolkit.version.is_some() && toolkit.family.is_installable();
+        let downloads = setup.os.release().is_some()
+            || setup.cmake.version().is_some() && !setup.is_provided(axis::CMAKE)
+            || setup.toolkits.iter().any(is_released) && !setup.is_provided(axis::TOOLKIT);
+        // What one stranger has compiled could be anything.
+        let is_wanted = downloads && !setup.programs.is_empty() && setup.confinement.is_none();
+        is_wanted.then(|| Self::Tool(Tool::new("ccache", None)))
+    }
+
     /// The OS with all that the set-up takes from its packages.
     pub(crate) fn of_system(setup: &Setup, backend: Backend) -> Self {
         let mut packages = setup.packages.apt.clone();
@@ -112,7 +126,7 @@ impl Content {
             Self::Packages { conda, pip } => {
                 conda.iter().cloned().chain(pip.first().map(|_| "python".to_owned())).collect()
             }
-            Self::Wheels(_) | Self::Links(_) | Self::System { .. } => Vec::new(),
+            Self::Wheels(_) | Self::Links(_) | Self::Objects(_) | Self::System { .. } => Vec::new(),
         }
     }
 }
@@ -142,7 +156,14 @@ impl Recipe {
             );
         }
         contents.extend(Content::of_packages(setup));
+        contents.extend(Content::of_ccache(setup));
         contents.into_iter().map(|content| Self::new(content, setup)).collect()
+    }
+
+    /// Whether `node` has that release of a tool, in whatever form.
+    pub fn is_on(node: &Node, tool: &str, release: &Version) -> bool {
+        let stem = format!("{tool}-{release}-");
+        node.installed.iter().any(|name| name.starts_with(&stem))
     }
 
     pub(crate) fn new(content: Content, setup: &Setup) -> Self {
@@ -156,6 +177,7 @@ impl Recipe {
             Content::Packages { .. } => ("packages".to_owned(), None),
             Content::Wheels(_) => ("wheels".to_owned(), None),
             Content::Links(_) => ("links".to_owned(), None),
+            Content::Objects(_) => ("objects".to_owned(), None),
             Content::System { backend: Backend::Bubblewrap, os, .. } => {
                 (format!("root-{os}"), None)
             }
@@ -190,6 +212,7 @@ impl fmt::Display for Recipe {
             Content::Links(links) => {
                 write!(f, "links to {}", links.iter().map(|it| &it.1).join(", "))?
             }
+            Content::Objects(project) => write!(f, "the compiler cache of {project}")?,
             Content::System { os, packages, .. } => {
                 let usual = os.release().map_or(&[][..], |release| release.packages);
                 let more = packages.iter().filter(|package| !usual.contains(package));

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, atomic::AtomicBool},
 };
 
 use itertools::Itertools;
@@ -30,6 +30,8 @@ pub struct Toolbox {
     /// The one to prefer first.
     backends: Vec<Backend>,
     surveys: Mutex<HashMap<String, Arc<OnceCell<Arc<System>>>>>,
+    /// Whether installing it has failed, so that no other build need wait for that.
+    pub(crate) lacks_ccache: AtomicBool,
 }
 
 /// An OS, ready to be entered, with nothing of the cell's in it yet.
@@ -53,7 +55,14 @@ impl Toolbox {
             Backend::Bubblewrap => host.programs.contains_key("bwrap"),
             engine => host.programs.contains_key(&engine.to_string()),
         });
-        Ok(Self { cache, host, search_path, backends, surveys: Mutex::default() })
+        Ok(Self {
+            cache,
+            host,
+            search_path,
+            backends,
+            surveys: Mutex::default(),
+            lacks_ccache: false.into(),
+        })
     }
 
     /// Where the agent's `PATH` has CMake, compilers and the like.

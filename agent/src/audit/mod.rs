@@ -13,7 +13,7 @@ use itertools::Itertools;
 use kernelyard_matrix::{Audit, Cause, Check, Compiler, Finding, Mismatch, Setup};
 use kernelyard_toolchains::Error;
 
-use self::record::Record;
+pub(crate) use self::record::{Record, read};
 use crate::{blocking, workbench::Workbench};
 
 #[derive(Default)]

@@ -15,7 +15,7 @@ use walkdir::WalkDir;
 const LANGUAGES: [&str; 4] = ["C", "CXX", "CUDA", "HIP"];
 
 #[derive(Debug, Default)]
-pub(super) struct Record {
+pub(crate) struct Record {
     pub cmake: Option<Version>,
     pub compilers: Vec<Compiler>,
     /// The cache, less what CMake keeps there for itself.
@@ -30,7 +30,7 @@ pub(super) struct Record {
 }
 
 #[derive(Debug)]
-pub(super) struct Compiler {
+pub(crate) struct Compiler {
     /// Such as `CXX`, or `CUDA host`.
     pub role: String,
     pub path: PathBuf,
@@ -41,7 +41,7 @@ pub(super) struct Compiler {
 
 impl Record {
     /// Returns `None` if CMake has not run in `build`, or in a folder near its top.
-    pub(super) fn read(build: &Path, log: &str) -> Option<Self> {
+    pub(crate) fn read(build: &Path, log: &str) -> Option<Self> {
         let files = WalkDir::new(build).max_depth(3).sort_by_file_name().into_iter().flatten();
         let cache =
             files.filter(|it| it.file_name() == "CMakeCache.txt").min_by_key(|it| it.depth())?;
@@ -73,6 +73,14 @@ impl Record {
             version: None,
         }));
         Some(record)
+    }
+
+    /// All that it names: programs, folders and libraries.
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
+        let values = self.variables.values().flat_map(|list| list.split(';')).map(Path::new);
+        let compilers = self.compilers.iter().map(|compiler| &compiler.path);
+        let used = compilers.chain(&self.includes).chain(self.libraries.iter().flatten());
+        values.chain(used.map(PathBuf::as_path))
     }
 
     fn read_cache(&mut self, text: &str) {
@@ -160,7 +168,7 @@ pub(super) fn library_name(path: &Path) -> Option<(&str, Option<Version>)> {
     Some((name, rest.trim_start_matches('.').parse().ok()))
 }
 
-fn read(path: &Path) -> String {
+pub(crate) fn read(path: &Path) -> String {
     // A link could lead out of a sandbox.
     let bytes = (path.is_file() && !path.is_symlink()).then(|| fs::read(path).ok()).flatten();
     String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()

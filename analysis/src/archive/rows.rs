@@ -58,6 +58,7 @@ impl Rows {
             "reason" => it.reason.as_deref(),
             "seconds" => it.seconds,
             "timed_out" => it.timed_out,
+            "reused_from" => it.reused_from.map(|run| run.0),
         });
         let tests = frame!(tests, |((run, cell, check), it)| {
             "project" => run.project.as_str(),

@@ -54,6 +54,8 @@ pub(crate) enum Command {
     Runs(Runs),
     /// Print a cell's logs
     Logs(Logs),
+    /// Do one cell of a run again, as a new run
+    Retry(Retry),
     /// Reproduce a cell on this machine, and open a shell in its environment
     Shell(Shell),
     /// Say why a build failed, from any log of it
@@ -143,6 +145,9 @@ pub(crate) struct Run {
     /// Run each failed cell again with the cures for its failure, until one is confirmed
     #[arg(long)]
     pub cure: bool,
+    /// Take over no result of an earlier run
+    #[arg(long)]
+    pub fresh: bool,
     #[command(flatten)]
     pub asking: Asking,
 }
@@ -303,6 +308,16 @@ pub(crate) struct Logs {
     /// Go on printing until the checks have ended
     #[arg(long, short)]
     pub follow: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Retry {
+    /// A run's number, or `latest`
+    pub run: String,
+    /// A cell's id, or its first few characters
+    pub cell: String,
+    #[command(flatten)]
+    pub asking: Asking,
 }
 
 #[derive(Args)]

@@ -86,11 +86,17 @@ pub(super) fn new_key() -> String {
     uuid::Uuid::new_v4().to_string()
 }
 
+#[derive(Default)]
+pub(super) struct Terms {
+    pub cure: v1::Curing,
+    pub fresh: bool,
+    pub priority: Option<Priority>,
+}
+
 pub(super) async fn submit(
     session: &Session,
     project: &Project,
-    cure: v1::Curing,
-    priority: Option<Priority>,
+    Terms { cure, fresh, priority }: Terms,
 ) -> Result<String, Failure> {
     let origin = project.upload(&session.connection, session.folders.clone()).await?;
     let request = v1::SubmitRequest {
@@ -99,6 +105,7 @@ pub(super) async fn submit(
         plan: Some(project.request.clone()),
         origin: Some(origin.into()),
         cure: cure.into(),
+        fresh,
         priority: priority.map(Priority::number),
     };
     Ok(session.connection.runs().submit(request).await?.into_inner().run)

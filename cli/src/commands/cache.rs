@@ -91,7 +91,12 @@ async fn fill(cache: &Cache, url: Option<String>, cells: Cells) -> Ending {
     // Toolchains are held to the end, so that the last cannot evict the first.
     let (mut held, mut environments, mut troubles) = (HashSet::new(), Vec::new(), Vec::new());
     for setup in setups.iter().unique_by(fingerprint) {
-        match Environment::prepare(setup, &toolbox, &project.source, &progress).await {
+        let prepare = async {
+            let environment =
+                Environment::prepare(setup, &toolbox, &project.source, &progress).await?;
+            toolbox.fetch_ccache(setup, &progress).await.map(|()| environment)
+        };
+        match prepare.await {
             Ok(environment) => {
                 let before = held.len();
                 held.extend(environment.toolchains().map(Path::to_owned));

@@ -55,6 +55,9 @@ pub(crate) async fn dispatch(Arguments { coordinator, command }: Arguments) -> E
         Command::Perf(perf) => perf::perf(coordinator, perf).await,
         Command::Plan(arguments) => plan::plan(coordinator, arguments).await,
         Command::Show(arguments) => run::show(&Session::open(coordinator).await?, arguments).await,
+        Command::Retry(arguments) => {
+            run::retry(&Session::open(coordinator).await?, arguments).await
+        }
         Command::Cancel { run } => run::cancel(&Session::open(coordinator).await?, run).await,
         Command::Runs(arguments) => {
             history::runs(&Session::open(coordinator).await?, arguments).await

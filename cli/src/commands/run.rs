@@ -1,9 +1,12 @@
-//! `run`, `show` and `cancel`.
+//! `run`, `retry`, `show` and `cancel`.
 
-use kernelyard_matrix::RunSummary;
-use kernelyard_proto::v1;
+use kernelyard_matrix::{Priority, RunSummary};
+use kernelyard_proto::{Numbered, v1};
 
-use super::{Ending, asking};
+use super::{
+    Ending,
+    asking::{self, Terms},
+};
 use crate::{
     arguments,
     failure::Exit,
@@ -13,7 +16,7 @@ use crate::{
 };
 
 pub(super) async fn run(url: Option<String>, arguments: arguments::Run) -> Ending {
-    let arguments::Run { cells, cure, asking } = arguments;
+    let arguments::Run { cells, cure, fresh, asking } = arguments;
     let project = Project::open(cells)?;
     let session = Session::open(url).await?;
     if session.fleet().is_some() && asking.slots.is_some() {
@@ -22,9 +25,19 @@ pub(super) async fn run(url: Option<String>, arguments: arguments::Run) -> Endin
     let submit = async {
         let _spinner = terminal::progress::spinner("taking a snapshot and pinning versions");
         let cure = if cure { v1::Curing::Any } else { v1::Curing::Unspecified };
-        asking::submit(&session, &project, cure, asking.priority).await
+        asking::submit(&session, &project, Terms { cure, fresh, priority: asking.priority }).await
     };
     asking::ask(&session, asking, submit).await
+}
+
+pub(super) async fn retry(session: &Session, arguments: arguments::Retry) -> Ending {
+    let arguments::Retry { run, cell, asking } = arguments;
+    let (key, priority) = (asking::new_key(), asking.priority.map(Priority::number));
+    let submit = async {
+        let request = v1::RetryRequest { key, run, cell, priority };
+        Ok(session.connection.runs().retry(request).await?.into_inner().run)
+    };
+    asking::ask(session, asking, submit).await
 }
 
 pub(super) async fn show(session: &Session, arguments: arguments::Show) -> Ending {

@@ -84,7 +84,10 @@ impl Progress {
                 && self.ended.insert(cell.cell.id.clone())
             {
                 let (place, of) = (self.ended.len(), length.to_string());
-                let time = seconds(cell.checks.iter().map(|check| check.seconds).sum());
+                let time = match cell.reused_from() {
+                    Some(_) => "reused".to_owned(),
+                    None => seconds(cell.checks.iter().map(|check| check.seconds).sum()),
+                };
                 let outcome = outcome.to_string();
                 let (outcome, width) = (paint(&outcome).for_stderr(), of.len());
                 self.say(&format!(

@@ -95,7 +95,8 @@ impl<'a> Report<'a> {
             let ran = result.checks.iter().filter(|check| check.seconds > 0.0);
             let times = ran.map(|check| format!("{} {}", check.title(), seconds(check.seconds)));
             let doing = result.activity.iter().map(|activity| activity.text.clone());
-            let checks = plain(&times.chain(doing).join(", "));
+            let reused = result.reused_from().map(|run| format!("build reused from run {run}"));
+            let checks = plain(&reused.into_iter().chain(times).chain(doing).join(", "));
             vec![
                 result.cell.id.to_string(),
                 paint(&outcome).to_string(),
@@ -198,7 +199,12 @@ impl<'a> Report<'a> {
                 result.checks.iter().filter(|it| it.name == Check::Bench).flat_map(remarks);
             mismatches.map(ToString::to_string).chain(benches).map(|it| ("warning".to_owned(), it))
         });
-        let groups = by_reason(others.chain(warnings).chain(excluded).map(|reason| (reason, ())));
+        let reused = self.run.cells.iter().filter_map(CellResult::reused_from).map(|run| {
+            let why = format!("nothing has changed since run {run} built it; --fresh builds anew");
+            ("reused".to_owned(), why)
+        });
+        let all = others.chain(reused).chain(warnings).chain(excluded);
+        let groups = by_reason(all.map(|reason| (reason, ())));
         let line = |((outcome, reason), cells): ((String, String), Vec<()>)| {
             format!("{} ({}): {}\n", paint(&outcome), count(cells.len(), "cell"), plain(&reason))
         };

@@ -1,23 +1,23 @@
-//! From a request to a stored question: a plan, a blame or a bisection.
+//! From a request to a stored question: a plan, a retry, a blame or a bisection.
 
 use std::num::NonZeroU32;
 
 use itertools::Itertools;
-use jiff::SignedDuration;
-use kernelyard_matrix::{Explanation, Origin, Plan, Priority, RunState, Selector, Trust};
+use kernelyard_matrix::{Explanation, Origin, Plan, Priority, Reuse, RunState, Selector, Trust};
 use kernelyard_proto::{Numbered, required, v1};
 use kernelyard_verdicts::{Asks, Bisection, Blame, Curing, Purpose, Question, Span};
 use tonic::Status;
 
-use super::{Api, check_name, unavailable};
+use super::{
+    Api, check_name,
+    reuse::{RESULTS_KEEP, reuse_unless},
+    unavailable,
+};
 use crate::{
     scheduler::Event,
     store::{Depth, NewRun},
     submission::{self, Pinned, invalid},
 };
-
-/// No older result is taken over: the nodes' own files may have changed since.
-pub(super) const RESULTS_KEEP: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 impl Api {
     pub(super) async fn plan_run(&self, request: v1::SubmitRequest) -> Result<NewRun, Status> {
@@ -26,7 +26,7 @@ impl Api {
             v1::Curing::InPlace => Some(Curing::InPlace),
             v1::Curing::Any => Some(Curing::Any),
         };
-        let v1::SubmitRequest { key, project, plan, origin, priority, .. } = request;
+        let v1::SubmitRequest { key, project, plan, origin, priority, fresh, .. } = request;
         let origin: Origin = required(origin)?;
         self.check_sources([origin.source.clone()].into()).await?;
         let pinned = self.pin(plan, cure == Some(Curing::Any)).await?;
@@ -37,7 +37,37 @@ impl Api {
         let (name, excluded) = (plan.name.clone(), std::mem::take(&mut plan.excluded));
         let question =
             Question { file, asks: Asks::Plan { source: origin.source.clone(), plan, cure } };
-        Ok(NewRun { key, project, plan: name, priority, origin, question, rules, excluded })
+        let reuse = reuse_unless(fresh);
+        Ok(NewRun { key, project, plan: name, priority, reuse, origin, question, rules, excluded })
+    }
+
+    pub(super) async fn retry_run(&self, request: v1::RetryRequest) -> Result<NewRun, Status> {
+        let earlier = self.plans_run(&request.run).await?;
+        let cell = self.trial(&earlier.id.to_string(), &request.cell).await?.trial.result.cell;
+        self.check_sources([earlier.origin.source.clone()].into()).await?;
+        let mut tx = self.0.store.read().await?;
+        let mut question = tx.question(earlier.id).await.map_err(unavailable)?;
+        if let Asks::Plan { plan, cure, .. } = &mut question.asks {
+            plan.cells.retain(|planned| planned.cell.id == cell.id);
+            (plan.coverage, *cure) = (None, None);
+            if plan.cells.is_empty() {
+                return Err(invalid(format!(
+                    "{} only tried a cure; name the cell itself",
+                    cell.id
+                )));
+            }
+        }
+        Ok(NewRun {
+            key: request.key,
+            priority: priority_or(request.priority, earlier.priority)?,
+            reuse: Reuse::Never,
+            rules: tx.rules(earlier.id).await.map_err(unavailable)?,
+            project: earlier.project,
+            plan: earlier.plan,
+            origin: earlier.origin,
+            question,
+            excluded: Vec::new(),
+        })
     }
 
     pub(super) async fn blame_run(&self, request: v1::BlameRequest) -> Result<NewRun, Status> {
@@ -80,7 +110,8 @@ impl Api {
         });
         let (key, question) = (request.key, question.await?);
         let (project, plan, origin) = (base.project, base.plan, base.origin);
-        Ok(NewRun { key, project, plan, priority, origin, question, rules, excluded: Vec::new() })
+        let (reuse, excluded) = (Reuse::Allowed, Vec::new());
+        Ok(NewRun { key, project, plan, priority, reuse, origin, question, rules, excluded })
     }
 
     pub(super) async fn bisect_run(&self, request: v1::BisectRequest) -> Result<NewRun, Status> {
@@ -138,7 +169,8 @@ impl Api {
         }
         let (plan, question) =
             (file.plan.clone(), Question { file, asks: Asks::Bisect(bisection) });
-        Ok(NewRun { key, project, plan, priority, origin, question, rules, excluded: Vec::new() })
+        let (reuse, excluded) = (reuse_unless(fresh), Vec::new());
+        Ok(NewRun { key, project, plan, priority, reuse, origin, question, rules, excluded })
     }
 
     /// Returns once the run is on disk.

@@ -1,6 +1,6 @@
 //! From a request to a stored comparison, of two runs or of two sources.
 
-use kernelyard_matrix::{Origin, PinnedFile, Plan, Priority, Rule, Selector};
+use kernelyard_matrix::{Origin, PinnedFile, Plan, Priority, Reuse, Rule, Selector};
 use kernelyard_proto::{
     required,
     v1::{self, compare_request::Sides},
@@ -52,6 +52,7 @@ impl Api {
             project,
             plan: name,
             priority,
+            reuse: Reuse::Allowed,
             origin,
             question,
             rules,

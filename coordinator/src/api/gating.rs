@@ -12,7 +12,8 @@ use tonic::Status;
 
 use super::{
     Api,
-    asking::{RESULTS_KEEP, check_not_empty, priority_or},
+    asking::{check_not_empty, priority_or},
+    reuse::{RESULTS_KEEP, reuse_unless},
     unavailable,
 };
 use crate::{
@@ -94,7 +95,8 @@ impl Api {
         }
         remember_flips(&mut tx, &mut gate, &project, &ancestors).await.map_err(unavailable)?;
         let question = Question { file, asks: Asks::Gate(gate) };
-        Ok(NewRun { key, project, plan: name, priority, origin, question, rules, excluded })
+        let reuse = reuse_unless(fresh);
+        Ok(NewRun { key, project, plan: name, priority, reuse, origin, question, rules, excluded })
     }
 
     /// To the nodes that would take its jobs. Which secrets there are is none of its business.

@@ -6,7 +6,7 @@ use futures::FutureExt;
 use itertools::Itertools;
 use kernelyard_diagnosis::{Book, diagnose};
 use kernelyard_matrix::{
-    Assignment, AttemptId, Cause, CheckResult, Facts, Gpu, Node, Outcome, Trust,
+    Assignment, AttemptId, Cause, CheckResult, Facts, Gpu, JobId, Node, Outcome, Trust,
 };
 use kernelyard_proto::{
     LOG_HEAD_BYTES, LOG_TAIL_BYTES, MAX_ENTRIES, PROTOCOL, SHORT_LOG_BYTES, decode_all, encode_all,
@@ -131,6 +131,7 @@ impl Link for Api {
             short_logs,
             facts,
             disk_full,
+            reused_from: None,
         };
         self.0.scheduler.send(Event::Results(results.into())).await?;
         Ok(Response::new(v1::DeliverResponse {}))
@@ -149,6 +150,29 @@ impl Link for Api {
         held.spec.checks().get(step as usize).ok_or_else(|| invalid("the job has no such step"))?;
         self.0.objects.append_log(&held.log(step), offset, data).await?;
         Ok(Response::new(v1::AppendLogResponse {}))
+    }
+
+    async fn recall(&self, request: Request<v1::Ticket>) -> Reply<v1::RecallResponse> {
+        let held = self.held(&Caller::of(&request), Some(request.into_inner())).await?;
+        let memory = self.memory_for(&held).await?.map(Into::into);
+        Ok(Response::new(v1::RecallResponse { memory }))
+    }
+
+    async fn take_over(
+        &self,
+        request: Request<v1::TakeOverRequest>,
+    ) -> Reply<v1::TakeOverResponse> {
+        let caller = Caller::of(&request);
+        let v1::TakeOverRequest { ticket, job } = request.into_inner();
+        let is_taken = self.end_like(&*self.held(&caller, ticket).await?, JobId(job)).await?;
+        Ok(Response::new(v1::TakeOverResponse { is_taken }))
+    }
+
+    async fn remember(&self, request: Request<v1::RememberRequest>) -> Reply<v1::RememberResponse> {
+        let caller = Caller::of(&request);
+        let v1::RememberRequest { ticket, imprint } = request.into_inner();
+        self.keep_in_mind(&*self.held(&caller, ticket).await?, &required(imprint)?).await?;
+        Ok(Response::new(v1::RememberResponse {}))
     }
 
     async fn report_sickness(

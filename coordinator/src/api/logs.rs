@@ -62,7 +62,7 @@ impl Api {
 }
 
 impl Reader {
-    async fn send_job(&mut self, id: JobId) -> Result<(), Status> {
+    async fn send_job(&mut self, mut id: JobId) -> Result<(), Status> {
         let (mut place, mut told) = (Place::default(), 0);
         loop {
             let mut tx = self.api.0.store.read().await?;
@@ -70,10 +70,16 @@ impl Reader {
             let checks = tx.checks(id).await.map_err(unavailable)?;
             let attempts = tx.attempts(id).await.map_err(unavailable)?;
             let short_logs = tx.short_logs(id).await.map_err(unavailable)?;
+            let earlier = tx.reused_from(id).await.map_err(unavailable)?;
             self.is_pruned = tx.is_pruned(job.run).await.map_err(unavailable)?;
             drop(tx);
             if !checks.iter().any(|check| self.wants(check)) {
                 return Ok(());
+            }
+            if let Some((earlier, run)) = earlier.zip(checks[0].reused_from) {
+                self.remark(format!("reused from run {run}, whose log this is")).await?;
+                (id, place, told) = (earlier, Place::default(), u32::MAX);
+                continue;
             }
             let agent = attempts.last().map(|last| last.agent.clone());
             for Attempt { number, node, reason, .. } in attempts {

@@ -7,6 +7,7 @@ mod gating;
 mod link;
 mod logs;
 mod nodes;
+mod reuse;
 mod runs;
 mod tokens;
 mod trees;

@@ -51,6 +51,10 @@ impl Runs for Api {
         Ok(Response::new(self.start(self.plan_run(request.into_inner()).await?).await?))
     }
 
+    async fn retry(&self, request: Request<v1::RetryRequest>) -> Reply<v1::SubmitResponse> {
+        Ok(Response::new(self.start(self.retry_run(request.into_inner()).await?).await?))
+    }
+
     async fn blame(&self, request: Request<v1::BlameRequest>) -> Reply<v1::SubmitResponse> {
         Ok(Response::new(self.start(self.blame_run(request.into_inner()).await?).await?))
     }

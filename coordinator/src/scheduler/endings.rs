@@ -23,6 +23,8 @@ impl Batch<'_> {
         self.tx
             .record_facts(&counting.iter().map(|(it, _)| (it.attempt.job, &it.facts)).collect_vec())
             .await?;
+        let reused = counting.iter().filter_map(|(it, _)| Some((it.attempt.job, it.reused_from?)));
+        self.tx.record_reuse(&reused.collect_vec()).await?;
         let checks = counting.iter().flat_map(|(it, _)| {
             let steps = (it.first_step..=u32::MAX).zip(&it.checks);
             steps.map(|(step, check)| {

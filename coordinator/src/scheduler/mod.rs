@@ -19,7 +19,7 @@ mod turns;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use kernelyard_matrix::{AttemptId, CheckResult, Facts, RunId, Sickness};
+use kernelyard_matrix::{AttemptId, CheckResult, Facts, JobId, RunId, Sickness};
 use tokio::{
     sync::{mpsc, oneshot, watch},
     time::{Instant, timeout_at},
@@ -84,6 +84,8 @@ pub(crate) struct Results {
     pub short_logs: BTreeMap<u32, String>,
     pub facts: Facts,
     pub disk_full: bool,
+    /// The job whose results these really are.
+    pub reused_from: Option<JobId>,
 }
 
 type Receipt = oneshot::Sender<Result<(), Status>>;

@@ -12,7 +12,7 @@ use super::{
 
 /// All but `journal` and `installation`, each after those that it refers to. A table that a
 /// migration drops stays in this list, for the backups that have it.
-pub(crate) const TABLES: [&str; 24] = [
+pub(crate) const TABLES: [&str; 25] = [
     "runs",
     "sources",
     "questions",
@@ -27,6 +27,7 @@ pub(crate) const TABLES: [&str; 24] = [
     "tests",
     "measurements",
     "kernels",
+    "precedents",
     "acceptances",
     "tokens",
     "agents",

@@ -90,6 +90,11 @@ impl Tx {
         self.execute("DELETE FROM kernels WHERE job_id = $1", values![job]).await
     }
 
+    pub(super) async fn kernels(&mut self, job: JobId, step: u32) -> Result<Vec<Kernel>> {
+        let kernels = "SELECT * FROM kernels WHERE job_id = $1 AND step = $2 ORDER BY position";
+        self.all(kernels, values![job, step], kernel).await
+    }
+
     pub(super) async fn add_entries(
         &mut self,
         run: RunId,

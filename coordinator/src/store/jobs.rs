@@ -201,7 +201,7 @@ impl Tx {
         self.execute_given(
             ("job, new_state, new_class, new_lane, now", rows.collect()),
             "UPDATE jobs SET state = new_state, class = new_class, lane = new_lane, queued_at = now,
-                             agent_id = NULL, tree = NULL, facts = NULL
+                             agent_id = NULL, tree = NULL, facts = NULL, reused_from = NULL
              FROM given WHERE id = job",
         )
         .await

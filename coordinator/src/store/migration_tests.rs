@@ -9,8 +9,12 @@ use super::{tests::Database, *};
 use crate::{Storage, Timing, back_up, restore, roster::Roster};
 
 /// The rows that are added under each schema. They never change, and a new migration adds a file.
-const SAMPLES: [&str; 3] =
-    [include_str!("samples/1.sql"), include_str!("samples/2.sql"), include_str!("samples/3.sql")];
+const SAMPLES: [&str; 4] = [
+    include_str!("samples/1.sql"),
+    include_str!("samples/2.sql"),
+    include_str!("samples/3.sql"),
+    include_str!("samples/4.sql"),
+];
 
 impl Database {
     async fn migrate(&self, schema: i64) -> Result<Store, Error> {
@@ -58,6 +62,9 @@ impl Database {
         let found =
             (tx.open_launches().await.unwrap().len(), tx.pool_states().await.unwrap().len());
         assert_eq!(found, (usize::from(schema >= 3), usize::from(schema >= 3)));
+        let precedents = tx.precedents("key", Timestamp::UNIX_EPOCH).await.unwrap();
+        let generation = tx.generation(RunId(2)).await.unwrap().unwrap();
+        assert_eq!([!precedents.is_empty(), !generation.is_empty()], [schema >= 4; 2]);
     }
 }
 

@@ -12,6 +12,7 @@ mod ledger;
 #[cfg(test)]
 mod migration_tests;
 mod nodes;
+mod precedents;
 mod queue;
 mod results;
 mod retention;

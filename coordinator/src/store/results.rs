@@ -127,7 +127,22 @@ impl Tx {
 
     /// Without what they have reported.
     pub(crate) async fn checks(&mut self, job: JobId) -> Result<Vec<CheckResult>> {
-        self.all("SELECT * FROM checks WHERE job_id = $1 ORDER BY step", values![job], check).await
+        let checks = "SELECT checks.*, (SELECT run_id FROM jobs AS earlier WHERE earlier.id = jobs.reused_from) AS reused_from
+                      FROM checks JOIN jobs ON id = job_id WHERE job_id = $1 ORDER BY step";
+        self.all(checks, values![job], check).await
+    }
+
+    /// All that a build job has delivered.
+    pub(crate) async fn results_of_build(
+        &mut self,
+        job: JobId,
+    ) -> Result<(Vec<CheckResult>, Facts)> {
+        let mut checks = self.checks(job).await?;
+        for (check, step) in checks.iter_mut().zip(0..) {
+            check.kernels = self.kernels(job, step).await?;
+        }
+        let facts = "SELECT facts FROM jobs WHERE id = $1";
+        Ok((checks, self.one(facts, values![job], |row| row.json("facts")).await?))
     }
 
     /// In the order in which they were started.
@@ -169,7 +184,8 @@ impl Tx {
         run: RunId,
         depth: Depth,
     ) -> Result<HashMap<JobId, Vec<CheckResult>>> {
-        let checks = "SELECT checks.* FROM checks JOIN jobs ON id = job_id WHERE run_id = $1";
+        let checks = "SELECT checks.*, (SELECT run_id FROM jobs AS earlier WHERE earlier.id = jobs.reused_from) AS reused_from
+                      FROM checks JOIN jobs ON id = job_id WHERE run_id = $1";
         let checks = self.all(checks, values![run], |row| Ok((place(row)?, check(row)?))).await?;
         let mut checks = checks.into_iter().collect();
         self.add_entries(run, &mut checks, depth).await?;
@@ -185,6 +201,7 @@ fn check(row: &Row) -> Result<CheckResult> {
         reason: row.maybe("reason")?,
         seconds: row.get("seconds")?,
         timed_out: row.get("timed_out")?,
+        reused_from: row.maybe("reused_from")?,
         diagnosis: row.json("diagnosis")?,
         ..CheckResult::pending(row.word("name")?, row.maybe("label")?)
     })

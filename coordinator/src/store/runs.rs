@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use kernelyard_matrix::{
-    Cell, Conclusions, Exclusion, JobId, Origin, PinnedFile, Priority, Rule, RunId, RunState,
-    RunSummary, Tally, Verdict,
+    Cell, Conclusions, Exclusion, JobId, Origin, PinnedFile, Priority, Reuse, Rule, RunId,
+    RunState, RunSummary, Tally, Verdict,
 };
 use kernelyard_verdicts::{Answer, Question, Trial};
 use serde::Deserialize;
@@ -21,6 +21,7 @@ pub(crate) struct NewRun {
     pub project: String,
     pub plan: Option<String>,
     pub priority: Priority,
+    pub reuse: Reuse,
     pub origin: Origin,
     pub question: Question,
     pub rules: Vec<Rule>,
@@ -36,15 +37,27 @@ impl Tx {
     ) -> Result<RunId> {
         let insert =
             "INSERT INTO runs (id, submission_key, owner, project, plan, priority, question,
-                               source, git_ref, git_commit, dirty, state, submitted_at, trust)
-             VALUES ((SELECT coalesce(max(id), 0) + 1 FROM runs), $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 'running', $11, $12)
+                               source, git_ref, git_commit, dirty, state, submitted_at, trust, reuse)
+             VALUES ((SELECT coalesce(max(id), 0) + 1 FROM runs), $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 'running', $11, $12, $13)
              RETURNING id";
-        let NewRun { key, project, plan, priority, origin, question, rules, excluded } = run;
+        let NewRun { key, project, plan, priority, reuse, origin, question, rules, excluded } = run;
         let Origin { source, git_ref, commit, dirty } = origin;
         let (priority, kind, trust) =
             (word(*priority), word(question.kind()), word(question.trust()));
         let values = values![
-            key, owner, project, plan, priority, kind, source, git_ref, commit, *dirty, now, trust
+            key,
+            owner,
+            project,
+            plan,
+            priority,
+            kind,
+            source,
+            git_ref,
+            commit,
+            *dirty,
+            now,
+            trust,
+            word(*reuse)
         ];
         let id: RunId = self.one(insert, values, |row| row.get("id")).await?;
         self.execute(

@@ -50,6 +50,7 @@ fn body(visit: &Visit, run: &RunSummary, result: &CellResult, logs: &log::Logs) 
             @if run.origin.commit.is_some() { span { (parts::origin(run)) } }
             span { (parts::time(run.submitted_at, visit.now)) }
             @if let Some(node) = &result.facts.node { span { "on " (node) } }
+            @if let Some(run) = result.reused_from() { span { "its build is reused from " a href=(run_path(run)) { "run " (run) } } }
             @if let Some(doing) = &result.activity { span role="status" { (doing.text) } }
         }
         section { @if result.reason.is_some() || result.diagnosis.is_some() {

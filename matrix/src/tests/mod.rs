@@ -144,7 +144,7 @@ fn the_nodes_own_toolkit_and_gpu_need_no_catalogue() {
     let text = "axes.toolkit = ['cuda-11', 'cuda']\n[[test]]";
 
     let supply = Supply { catalogue: Err("offline"), nodes: &nodes };
-    assert!(!parse(text).depends_on_catalogue(&supply));
+    assert!(!parse(text).depends_on_catalogue(&supply, |_, _| false));
     let plan = parse(text).expand(&Choice::default(), &supply).unwrap();
     assert_eq!(plan.cells.len(), 2);
     for planned in plan.cells {

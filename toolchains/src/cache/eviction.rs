@@ -59,7 +59,9 @@ impl Cache {
     /// The toolchains, the one that was used last first; and the bytes that they take together.
     pub async fn list(&self) -> (Vec<Listed>, u64) {
         let mut entries = self.entries().await;
-        entries.extend(self.of(Trust::Untrusted).entries().await);
+        for inner in self.inner() {
+            entries.extend(inner.entries().await);
+        }
         entries.sort_by_key(|entry| entry.last_used);
         let total = total(&entries);
         let listed = entries.into_iter().rev().map(|entry| Listed {
@@ -73,18 +75,30 @@ impl Cache {
     }
 
     /// Removes toolchains that have been unused for `idle`, the longest unused first, until at most
-    /// `keep` bytes are left; and the downloads that none of the rest needs. Untrusted ones go before any other.
+    /// `keep` bytes are left; and the downloads that none of the rest needs.
     pub async fn prune(&self, keep: Option<u64>, idle: Duration) -> Result<Removed, Error> {
-        let (entries, untrusted) = (self.entries().await, self.of(Trust::Untrusted));
-        let mut removed = Removed::default();
-        if untrusted.root.exists() {
-            let room = keep.map(|keep| keep.saturating_sub(total(&entries)));
-            removed = untrusted.thin_out(untrusted.entries().await, room, idle).await?;
+        let mut caches = Vec::new();
+        for cache in self.inner().chain([self.clone()]) {
+            caches.push((cache.entries().await, cache));
         }
-        let own = self.thin_out(entries, keep, idle).await?;
-        removed.titles.extend(own.titles);
-        removed.in_use.extend(own.in_use);
-        Ok(Removed { bytes: removed.bytes + own.bytes, ..removed })
+        let mut others: u64 = caches.iter().map(|(entries, _)| total(entries)).sum();
+        let mut removed = Removed::default();
+        for (entries, cache) in caches {
+            let before = total(&entries);
+            others -= before;
+            let room = keep.map(|keep| keep.saturating_sub(others));
+            let own = cache.thin_out(entries, room, idle).await?;
+            others += before - own.bytes;
+            removed.titles.extend(own.titles);
+            removed.in_use.extend(own.in_use);
+            removed.bytes += own.bytes;
+        }
+        Ok(removed)
+    }
+
+    /// The caches within this one, in the order in which they give way.
+    fn inner(&self) -> impl Iterator<Item = Self> + use<> {
+        [self.of(Trust::Untrusted), self.of_objects()].into_iter().filter(|it| it.root.exists())
     }
 
     async fn thin_out(

@@ -49,6 +49,11 @@ impl Cache {
         }
     }
 
+    /// So have the compiler caches, which are no toolchains, but are listed and pruned like them.
+    pub(crate) fn of_objects(&self) -> Self {
+        Self { root: self.root.join("objects"), ..self.clone() }
+    }
+
     /// The [names](Recipe::name) of the installed toolchains.
     pub fn installed(&self) -> Vec<String> {
         names_in(&self.root.join("toolchains")).sorted().collect()

@@ -2,7 +2,9 @@
 //!
 //! A hint such as `CUDA_HOME` would hide the very failures that a matrix is run to find.
 
+mod ccache;
 mod compiler;
+mod identity;
 mod provisions;
 mod toolkit;
 
@@ -15,6 +17,7 @@ use std::{
 use itertools::Itertools;
 use kernelyard_matrix::{Cmake, Compiler, Family, Setup, Toolkit, Vendor, Version, axis};
 
+pub use self::ccache::Ccache;
 use crate::{
     Cache, Error, Progress, Recipe, Sandbox, Toolbox,
     cache::Toolchain,

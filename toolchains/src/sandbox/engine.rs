@@ -6,7 +6,7 @@ use rustix::process::{getgid, getgroups, getuid};
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
-use super::{Entrance, Guard, Launch, Mount, carrier, device_files};
+use super::{Entrance, Guard, JOB, Launch, Mount, carrier, device_files};
 use crate::{
     Error,
     program::{self, BRIEFLY},
@@ -119,7 +119,7 @@ impl Engine {
             command.args(["--net", "--network=none"]);
         }
         // Without a folder for it, /tmp holds 64 MB.
-        for job in mounts.iter().filter(|mount| mount.writable) {
+        for job in mounts.iter().filter(|mount| mount.to == Path::new(JOB)) {
             command.arg("--workdir").arg(&job.from);
         }
         for (vendor, option) in [(Vendor::Nvidia, "--nv"), (Vendor::Amd, "--rocm")] {

@@ -142,6 +142,22 @@ impl Sandbox {
         self.mount(from, to.to_owned(), false);
     }
 
+    /// Lets commands write to a folder, and returns where they see it.
+    pub(crate) fn share(&mut self, from: &Path, to: &Path) -> PathBuf {
+        self.mount(from, to.to_owned(), true)
+    }
+
+    /// Which of the node's paths commands see at `path`, if any.
+    pub(crate) fn on_node(&self, path: &Path) -> Option<PathBuf> {
+        let under = |seen: &Path, real: &Path| Some(real.join(path.strip_prefix(seen).ok()?));
+        let mounted = self.mounts.iter().find_map(|mount| under(&mount.to, &mount.from));
+        mounted.or_else(|| match &self.way {
+            Way::Host | Way::Bubblewrap { root: Root::Node(_), .. } => Some(path.to_owned()),
+            Way::Bubblewrap { root: Root::Folder(root), .. } => under(Path::new("/"), root),
+            Way::Image(_) => None,
+        })
+    }
+
     fn mount(&mut self, from: &Path, to: PathBuf, writable: bool) -> PathBuf {
         if let Way::Host = self.way {
             return from.to_owned();

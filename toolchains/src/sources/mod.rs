@@ -64,6 +64,10 @@ pub(crate) async fn install(site: Site<'_>) -> Result<Manifest, Error> {
             links.try_for_each(link).map_err(Error::at(site.folder))?;
             Manifest::default()
         }
+        Content::Objects(_) => {
+            fs::create_dir(site.folder.join("root")).map_err(Error::at(site.folder))?;
+            Manifest::default()
+        }
         Content::System { os, packages, backend: Backend::Bubblewrap } => {
             debian::make_root(site, os, packages).await?
         }

@@ -94,7 +94,8 @@ async fn probe(project: &Project, folders: Folders) -> Result<Vec<CellResult>, F
         .ok()
         .and_then(|it| NonZeroU32::new(it.get().min(16) as u32));
     let _spinner = terminal::progress::spinner("asking CMake, and trying cures");
-    let submit = asking::submit(&session, project, v1::Curing::InPlace, None);
+    let terms = asking::Terms { cure: v1::Curing::InPlace, ..Default::default() };
+    let submit = asking::submit(&session, project, terms);
     let run =
         Pursuit { slots: cpus, detach: false, is_quiet: true }.pursue(&session, submit).await?;
     (run.summary.state == RunState::Finished)

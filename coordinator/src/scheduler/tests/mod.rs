@@ -69,6 +69,7 @@ fn new_run(key: &str, file: &str) -> NewRun {
         project: "project".into(),
         plan: None,
         priority: Priority::Normal,
+        reuse: Default::default(),
         origin: Origin::default(),
         question: Question { file, asks: Asks::Plan { source: "source".into(), plan, cure: None } },
         rules: Vec::new(),
@@ -94,6 +95,7 @@ fn results_of(assignment: &Assignment, outcomes: &[Outcome]) -> Results {
         short_logs: Default::default(),
         facts,
         disk_full: false,
+        reused_from: None,
     }
 }
 

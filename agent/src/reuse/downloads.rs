@@ -1,0 +1,79 @@
+//! Whether a build may have downloaded something, which tomorrow may be something else.
+//!
+//! Nothing records that. So this goes by signs, and errs on the side of building again.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
+
+use itertools::Itertools;
+use kernelyard_matrix::JobSpec;
+use regex::Regex;
+use walkdir::{DirEntry, WalkDir};
+
+use super::inputs::texts;
+use crate::{audit::read, workspace::Places};
+
+/// `used` are the files of the tree that the build is known to have read or run.
+pub(super) fn sign(
+    spec: &JobSpec,
+    tree: &Places,
+    used: impl Iterator<Item = PathBuf>,
+) -> Option<String> {
+    if fetches(&texts(spec).join(" ")) {
+        return Some("its command".to_owned());
+    }
+    let all = WalkDir::new(tree.path()).into_iter().flatten().map(DirEntry::into_path);
+    let all = all.collect_vec();
+    // A snapshot has no repository in it.
+    let clone = all.iter().find(|path| [".git", ".hg", ".svn"].iter().any(|it| path.ends_with(it)));
+    // FetchContent and ExternalProject write the scripts that download for them.
+    let build = tree.build();
+    let written = all.iter().filter(|it| it.starts_with(&build) && has_extension(it, &["cmake"]));
+    let used = used.filter(|it| has_extension(it, &["cmake", "txt", "sh", "py"]) && tree.holds(it));
+    let script = || written.cloned().chain(used).find(|script| fetches(&read(script)));
+    let sign = clone.cloned().or_else(script)?;
+    Some(sign.strip_prefix(tree.path()).unwrap_or(&sign).display().to_string())
+}
+
+fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension().is_some_and(|own| extensions.iter().any(|it| own == *it))
+}
+
+fn fetches(script: &str) -> bool {
+    static FETCH: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r#"(?xi-u) \bfile\s*\(\s*download\b | \burl(open|retrieve)\b
+            | (\b|_)(curl|wget)(_executable\})?"?\s+(-|"?[a-z]+://|"?\$\{?[a-z_]*url)
+            | \bgit(_executable\})?"?\s+(clone|fetch|pull)\b
+            | \b(pip3?|conan|vcpkg)(_[a-z]+\})?"?\s+install\b"#;
+        Regex::new(pattern).expect("a valid pattern")
+    });
+    FETCH.is_match(&script.lines().filter(|line| !line.trim_start().starts_with('#')).join("\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_download_is_told_from_a_mention() {
+        for script in [
+            "FILE (\n  DOWNLOAD ${url} x)",
+            "execute_process(COMMAND curl -fsSL ${url})",
+            "COMMAND ${WGET_EXECUTABLE} https://example.org/a.tar",
+            "COMMAND \"${GIT_EXECUTABLE}\" clone --depth 1 x",
+            "COMMAND ${Python_EXECUTABLE} -m pip install numpy",
+        ] {
+            assert!(fetches(script), "{script}");
+        }
+        for script in [
+            "find_package(CURL REQUIRED)\ntarget_link_libraries(a curl ${b})",
+            "  # file(DOWNLOAD x y)",
+            "execute_process(COMMAND git describe)",
+            "include(FetchContent)",
+        ] {
+            assert!(!fetches(script), "{script}");
+        }
+    }
+}

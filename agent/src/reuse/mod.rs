@@ -1,0 +1,63 @@
+//! Not doing again what has been done: a whole build, or the compiling of one file.
+
+mod compiler_cache;
+mod downloads;
+mod inputs;
+
+use std::time::SystemTime;
+
+use itertools::Itertools;
+use kernelyard_matrix::{Imprint, JobKind, JobSpec, Memory};
+use kernelyard_proto::{persist, v1};
+
+pub(crate) use self::compiler_cache::CompilerCache;
+use self::inputs::Inputs;
+use crate::{Agent, workbench::Workbench};
+
+/// Nothing, if the job is to be done from scratch. Only of a build by CMake is it known what it reads.
+pub(crate) async fn recall(agent: &Agent, ticket: &v1::Ticket, spec: &JobSpec) -> Option<Memory> {
+    if spec.kind != JobKind::Build || spec.steps.is_empty() || spec.setup.programs.is_empty() {
+        return None;
+    }
+    let ask = || async { agent.coordinator.link().recall(ticket.clone()).await };
+    persist(ask).await.ok()?.into_inner().memory?.try_into().ok()
+}
+
+/// Ends the job with the results of a precedent, if nothing that it depended on has changed.
+pub(crate) async fn take_over(
+    agent: &Agent,
+    ticket: &v1::Ticket,
+    memory: &Memory,
+    workbench: &Workbench,
+) -> bool {
+    let holds = |it: &Imprint| workbench.environment.digest(&it.paths) == it.digest;
+    let Some(precedent) = memory.precedents.iter().find(|it| holds(&it.imprint)) else {
+        return false;
+    };
+    let request = v1::TakeOverRequest { ticket: Some(ticket.clone()), job: precedent.job.0 };
+    let ask = || async { agent.coordinator.link().take_over(request.clone()).await };
+    persist(ask).await.is_ok_and(|answer| answer.get_ref().is_taken)
+}
+
+/// What a build that began at `start` has depended on; or why that cannot be told. It blocks.
+pub(crate) fn imprint(
+    spec: &JobSpec,
+    workbench: &Workbench,
+    start: SystemTime,
+) -> Result<Imprint, String> {
+    if !spec.secrets.is_empty() {
+        return Err("it was given secrets".to_owned());
+    }
+    let inputs = Inputs::of(spec, workbench).ok_or("CMake has left no record of it")?;
+    if let Some(sign) = downloads::sign(spec, &workbench.tree, inputs.in_tree(workbench)) {
+        return Err(format!("it may have downloaded something, going by {sign}"));
+    }
+    if let Some(path) = inputs.changed_since(start, workbench) {
+        return Err(format!("{} changed meanwhile", path.display()));
+    }
+    let paths = inputs.on_node(workbench).map(|path| path.display().to_string()).collect_vec();
+    if paths.len() > Imprint::MOST_PATHS {
+        return Err(format!("it has read over {} of the node's files", Imprint::MOST_PATHS));
+    }
+    Ok(Imprint { digest: workbench.environment.digest(&paths), paths })
+}

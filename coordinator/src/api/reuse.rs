@@ -1,0 +1,97 @@
+//! Builds that take over the results of earlier ones. The coordinator knows which had the same
+//! spec; whether they had the same toolchains and files, only the node can tell.
+
+use jiff::SignedDuration;
+use kernelyard_matrix::{CheckResult, Imprint, JobId, JobKind, Memory, Reuse, fingerprint};
+use tonic::Status;
+
+use super::{Api, check_name, unavailable};
+use crate::{
+    scheduler::{Event, Results},
+    store::{Duty, Tx},
+    submission::invalid,
+};
+
+/// No older result is taken over: a build can depend on more than anyone has seen.
+pub(super) const RESULTS_KEEP: SignedDuration = SignedDuration::from_hours(7 * 24);
+
+pub(super) fn reuse_unless(fresh: bool) -> Reuse {
+    if fresh { Reuse::Fresh } else { Reuse::Allowed }
+}
+
+impl Api {
+    pub(super) async fn memory_for(&self, build: &Duty) -> Result<Option<Memory>, Status> {
+        let mut tx = self.0.store.read().await?;
+        let recall = async {
+            let Some(generation) = generation(&mut tx, build).await? else { return Ok(None) };
+            let mut precedents = Vec::new();
+            if !self.is_tree_needed(&mut tx, build).await? {
+                let since = tx.now().await? - RESULTS_KEEP;
+                precedents = tx.precedents(&key(build, &generation), since).await?;
+            }
+            Ok(Some(Memory { project: build.job.project.clone(), generation, precedents }))
+        };
+        recall.await.map_err(unavailable)
+    }
+
+    /// Returns whether `earlier` is still one of its precedents.
+    pub(super) async fn end_like(&self, build: &Duty, earlier: JobId) -> Result<bool, Status> {
+        let precedents = self.memory_for(build).await?.into_iter().flat_map(|it| it.precedents);
+        if !precedents.into_iter().any(|it| it.job == earlier) {
+            return Ok(false);
+        }
+        let found = self.0.store.read().await?.results_of_build(earlier).await;
+        let (checks, facts) = found.map_err(unavailable)?;
+        let results = Results {
+            attempt: build.job.attempt(),
+            first_step: 0,
+            checks: checks.into_iter().map(|it| CheckResult { seconds: 0.0, ..it }).collect(),
+            short_logs: Default::default(),
+            facts,
+            disk_full: false,
+            reused_from: Some(earlier),
+        };
+        self.0.scheduler.send(Event::Results(results.into())).await.map(|()| true)
+    }
+
+    pub(super) async fn keep_in_mind(&self, build: &Duty, imprint: &Imprint) -> Result<(), Status> {
+        check_name("an imprint's digest", &imprint.digest)?;
+        if imprint.paths.len() > Imprint::MOST_PATHS {
+            return Err(invalid(format!("an imprint has at most {} paths", Imprint::MOST_PATHS)));
+        }
+        let mut tx = self.0.store.write().await?;
+        let store = async {
+            let Some(generation) = generation(&mut tx, build).await? else { return Ok(()) };
+            let now = tx.now().await?;
+            tx.forget_precedents(now - RESULTS_KEEP).await?;
+            tx.add_precedent(&key(build, &generation), build.job.attempt(), imprint, now).await?;
+            tx.commit().await
+        };
+        store.await.map_err(unavailable)
+    }
+
+    /// Only results are kept. They do for tests that will find no GPU on the node that they are bound to.
+    async fn is_tree_needed(&self, tx: &mut Tx, Duty { job, .. }: &Duty) -> sqlx::Result<bool> {
+        let line = job.agent.as_ref().and_then(|agent| self.0.shared.switchboard.line(agent));
+        let Some(line) = line.filter(|_| !job.class.ships) else { return Ok(true) };
+        for device in tx.dependents(&[job.id]).await? {
+            let gpus = device.class.gpus_on(&line.node).len();
+            if tx.spec(device.id).await?.steps.iter().any(|step| step.gpus as usize <= gpus) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+/// Nothing, if the job is to be done from scratch.
+async fn generation(tx: &mut Tx, Duty { job, spec, .. }: &Duty) -> sqlx::Result<Option<String>> {
+    if spec.kind != JobKind::Build || tx.is_rerun(job.id).await? {
+        return Ok(None);
+    }
+    tx.generation(job.run).await
+}
+
+fn key(build: &Duty, generation: &str) -> String {
+    fingerprint(&(&build.job.project, generation, &build.spec))
+}

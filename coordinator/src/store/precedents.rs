@@ -1,0 +1,80 @@
+//! The builds that later ones may take over.
+
+use jiff::Timestamp;
+use kernelyard_matrix::{AttemptId, Imprint, JobId, Precedent, RunId};
+
+use super::{
+    Result, Tx,
+    sql::{Columns, json, values},
+};
+
+impl Tx {
+    /// The key of the last fresh run of its project and trust, up to `run`; or nothing, if it never reuses.
+    pub(crate) async fn generation(&mut self, run: RunId) -> Result<Option<String>> {
+        let last = "SELECT coalesce((SELECT submission_key FROM runs AS fresh
+                                     WHERE fresh.project = runs.project AND fresh.reuse = 'fresh'
+                                       AND fresh.trust = runs.trust AND fresh.id <= runs.id
+                                     ORDER BY fresh.id DESC LIMIT 1), '') AS generation
+                    FROM runs WHERE id = $1 AND reuse <> 'never'";
+        self.maybe(last, values![run], |row| row.get("generation")).await
+    }
+
+    /// Whether it is done to see if a failure comes again.
+    pub(crate) async fn is_rerun(&mut self, job: JobId) -> Result<bool> {
+        let rerun = "SELECT id FROM trial_jobs JOIN trials ON id = trial_id WHERE job_id = $1 AND purpose = 'rerun'";
+        Ok(self.maybe(rerun, values![job], |_| Ok(())).await?.is_some())
+    }
+
+    /// The newest few: nodes that differ have one each.
+    pub(crate) async fn precedents(
+        &mut self,
+        key: &str,
+        since: Timestamp,
+    ) -> Result<Vec<Precedent>> {
+        let passed = "SELECT job_id, digest, paths FROM precedents JOIN jobs ON id = job_id
+                      WHERE precedents.key = $1 AND built_at >= $2 AND jobs.attempt = precedents.attempt AND state = 'ended'
+                        AND NOT EXISTS (SELECT 1 FROM checks WHERE checks.job_id = id AND outcome <> 'passed')
+                      ORDER BY built_at DESC LIMIT 8";
+        self.all(passed, values![key, since], |row| {
+            let imprint = Imprint { digest: row.get("digest")?, paths: row.json("paths")? };
+            Ok(Precedent { job: row.get("job_id")?, imprint })
+        })
+        .await
+    }
+
+    pub(crate) async fn add_precedent(
+        &mut self,
+        key: &str,
+        attempt: AttemptId,
+        imprint: &Imprint,
+        now: Timestamp,
+    ) -> Result<()> {
+        self.execute(
+            "INSERT INTO precedents (key, digest, paths, job_id, attempt, built_at) VALUES ($1, $2, $3, $4, $5, $6)
+             ON CONFLICT (key, digest) DO UPDATE
+             SET job_id = excluded.job_id, attempt = excluded.attempt, built_at = excluded.built_at",
+            values![key, &imprint.digest, json(&imprint.paths), attempt.job, attempt.number, now],
+        )
+        .await
+    }
+
+    pub(crate) async fn forget_precedents(&mut self, until: Timestamp) -> Result<()> {
+        self.execute("DELETE FROM precedents WHERE built_at < $1", values![until]).await
+    }
+
+    /// Each job with the one whose results it has taken over.
+    pub(crate) async fn record_reuse(&mut self, pairs: &[(JobId, JobId)]) -> Result<()> {
+        self.execute_given(
+            ("job, earlier", pairs.iter().map(|&(job, earlier)| values![job, earlier]).collect()),
+            "UPDATE jobs SET reused_from = earlier FROM given WHERE id = job",
+        )
+        .await
+    }
+
+    pub(crate) async fn reused_from(&mut self, job: JobId) -> Result<Option<JobId>> {
+        self.one("SELECT reused_from FROM jobs WHERE id = $1", values![job], |row| {
+            row.maybe("reused_from")
+        })
+        .await
+    }
+}

@@ -1,0 +1,58 @@
+//! Giving a cell ccache, and its project's folder for it.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::atomic::Ordering,
+};
+
+use kernelyard_matrix::Setup;
+
+use super::Environment;
+use crate::{Error, Progress, Recipe, Toolbox, cache::Toolchain, recipe::Content};
+
+/// Both paths are as the cell sees them. Neither is evicted for as long as this is kept.
+#[derive(Debug)]
+pub struct Ccache {
+    pub program: PathBuf,
+    pub folder: PathBuf,
+    _held: [Toolchain; 2],
+}
+
+impl Environment {
+    /// Nothing, if it does not suit the set-up or cannot be had: a build does well without.
+    pub async fn add_ccache(
+        &mut self,
+        (setup, project): (&Setup, &str),
+        toolbox: &Toolbox,
+        progress: &Progress,
+    ) -> Option<Ccache> {
+        let content = Content::of_ccache(setup)?;
+        if toolbox.lacks_ccache.load(Ordering::Relaxed) {
+            return None;
+        }
+        let install = async {
+            let tool = toolbox.cache.ensure(&Recipe::new(content, setup), progress).await?;
+            let objects =
+                Recipe { content: Content::Objects(project.to_owned()), sandboxed: false };
+            let objects = toolbox.cache.of_objects().ensure(&objects, progress).await?;
+            self.sandbox.show(&tool.path, &tool.seen);
+            let folder = self.sandbox.share(&objects.root(), Path::new("/kernelyard/objects"));
+            let program = tool.root().join("bin/ccache");
+            Ok::<_, Error>(Ccache { program, folder, _held: [tool, objects] })
+        };
+        let do_without = |error: &Error| {
+            if !toolbox.lacks_ccache.swap(true, Ordering::Relaxed) {
+                tracing::warn!("{error}; building without a compiler cache");
+            }
+        };
+        install.await.inspect_err(do_without).ok()
+    }
+}
+
+impl Toolbox {
+    /// Installs it ahead of a run, if the set-up would use it.
+    pub async fn fetch_ccache(&self, setup: &Setup, progress: &Progress) -> Result<(), Error> {
+        let Some(content) = Content::of_ccache(setup) else { return Ok(()) };
+        self.cache.ensure(&Recipe::new(content, setup), progress).await.map(drop)
+    }
+}

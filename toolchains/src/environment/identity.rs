@@ -1,0 +1,58 @@
+//! Telling whether an environment is still what it was.
+
+use std::{
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use itertools::Itertools;
+use kernelyard_matrix::fingerprint;
+
+use super::Environment;
+
+/// What changes when something is installed into an OS, by its package manager or by hand.
+const SIGNS_OF_INSTALLING: [&str; 9] = [
+    "/var/lib/dpkg/status",
+    "/var/lib/rpm/Packages",
+    "/var/lib/rpm/rpmdb.sqlite",
+    "/usr/lib/sysimage/rpm/rpmdb.sqlite",
+    "/var/lib/pacman/local",
+    "/usr/local/bin",
+    "/usr/local/include",
+    "/usr/local/lib",
+    "/opt",
+];
+
+impl Environment {
+    /// A digest of all that has a part in compiling: the OS, the toolkits and the compilers.
+    pub fn compilers_digest(&self) -> String {
+        let others = self.toolchains.iter().filter(|it| !it.manifest.title.starts_with("cmake-"));
+        let manifests = others.map(|toolchain| &toolchain.manifest).collect_vec();
+        let tools = self.tools.iter().filter(|(name, _)| *name != "cmake").collect_vec();
+        let system = SIGNS_OF_INSTALLING.map(|path| self.stamp(Path::new(path)));
+        fingerprint(&(manifests, tools, system))
+    }
+
+    /// A digest of the whole of it, and of the files that the cell sees at `paths`. It blocks.
+    pub fn digest(&self, paths: &[String]) -> String {
+        let manifests = self.toolchains.iter().map(|toolchain| &toolchain.manifest).collect_vec();
+        let searched = self.variables.get("PATH").into_iter().flat_map(|list| list.split(':'));
+        let paths = paths.iter().map(String::as_str).chain(searched);
+        let stamps = paths.map(|path| (path, self.stamp(Path::new(path)))).collect_vec();
+        fingerprint(&(self.compilers_digest(), manifests, &self.variables, &self.tools, stamps))
+    }
+
+    /// Where the node has what the cell sees at `path`, unless that is a part of a toolchain or an image.
+    pub fn on_node(&self, path: &Path) -> Option<PathBuf> {
+        let path = self.sandbox.on_node(path)?;
+        (!self.toolchains().any(|toolchain| path.starts_with(toolchain))).then_some(path)
+    }
+
+    /// Where its links lead, its size and its time; nothing, if it is absent.
+    fn stamp(&self, path: &Path) -> Option<(String, u64, u128)> {
+        let real = self.on_node(path)?.canonicalize().ok()?;
+        let file = real.metadata().ok()?;
+        let time = file.modified().ok()?.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Some((crate::text(real), file.len(), time.as_nanos()))
+    }
+}
