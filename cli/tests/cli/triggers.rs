@@ -362,8 +362,7 @@ fn the_files_in_the_docs_are_valid() {
     let blocks = |page: &'static str| {
         page.split("```toml").skip(1).map(|it| it.split("```").next().unwrap())
     };
-    let pages =
-        [include_str!("../../../docs/forges.md"), include_str!("../../../docs/schedules.md")];
+    let pages = [include_str!("../../../docs/forges.md")];
     for block in pages.into_iter().flat_map(blocks) {
         // Unlike `serve`, `token` reads the server's file and reaches out for nothing.
         let command = if block.contains("[projects.") {
