@@ -36,12 +36,8 @@ Exit status: 0 fine, 1 something failed, 2 bad usage or input, 3 no verdict.";
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Write a first kernelyard.toml from a project's CMakeLists.txt
-    Init {
-        /// The folder of the CMakeLists.txt
-        #[arg(default_value = ".")]
-        path: PathBuf,
-    },
+    /// Write a first kernelyard.toml from a project's CMakeLists.txt, or write out an example
+    Init(Init),
     /// Run a matrix and print its compatibility table
     Run(Run),
     /// Judge the working tree against its base: only new failures and sure slowdowns block
@@ -107,6 +103,20 @@ pub(crate) enum Command {
     Backup(Backup),
     /// Fill a new database and its objects from a backup
     Restore(Backup),
+    /// Print the script that completes kernelyard's commands in a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write a man page for each command into a folder
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
+}
+
+#[derive(Args)]
+pub(crate) struct Init {
+    /// The folder of the CMakeLists.txt, or that for the example [default: .]
+    pub path: Option<PathBuf>,
+    /// Write a whole project instead: saxpy, or discovery, whose cells fail on purpose
+    #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "saxpy")]
+    pub example: Option<String>,
 }
 
 #[derive(Args)]

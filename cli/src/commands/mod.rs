@@ -4,6 +4,7 @@ mod asking;
 mod backup;
 mod cache;
 mod doctor;
+mod example;
 mod explain;
 mod fleet;
 mod gate;
@@ -11,6 +12,7 @@ mod history;
 mod init;
 mod inquiry;
 mod logs;
+mod manual;
 mod perf;
 mod plan;
 mod results;
@@ -24,7 +26,7 @@ mod token;
 use kernelyard_agent::program::Logging;
 
 use crate::{
-    arguments::{Arguments, Command},
+    arguments::{Arguments, Command, Init},
     failure::{Exit, Failure},
     session::Session,
 };
@@ -39,7 +41,10 @@ pub(crate) async fn dispatch(Arguments { coordinator, command }: Arguments) -> E
     }
     let coordinator = coordinator.filter(|url| !url.is_empty());
     match command {
-        Command::Init { path } => init::init(&path),
+        Command::Init(Init { path, example: Some(name) }) => example::write(&name, path),
+        Command::Init(Init { path, example: None }) => init::init(&path.unwrap_or(".".into())),
+        Command::Completions { shell } => manual::completions(shell),
+        Command::ManPages { folder } => manual::pages(&folder),
         Command::Shell(arguments) => {
             shell::shell(&Session::open(coordinator).await?, arguments).await
         }

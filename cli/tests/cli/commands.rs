@@ -149,15 +149,14 @@ fn an_allowed_failure_is_shown_and_does_not_fail_the_run() {
 }
 
 #[test]
-fn the_files_in_the_docs_are_valid() {
-    for page in [
-        include_str!("../../../README.md"),
-        include_str!("../../../docs/file.md"),
-        include_str!("../../../docs/fleet.md"),
-    ] {
-        let file = page.split("```toml").nth(1).unwrap().split("```").next().unwrap();
-        assert!(!Yard::offline(file).run("plan --json", 0).cells().is_empty());
-    }
+fn retry_does_one_cell_again_on_the_source_of_its_run() {
+    let yard = demo();
+    let first = yard.run("run --json", 1);
+    yard.write("project/build.sh", "changed since");
+    let again = yard.run(&format!("retry 1 {} --json", text(&first.cells()[4]["id"])), 1);
+    assert_eq!((&again.json()["id"], again.outcomes()), (&"2".into(), first.outcomes()[4..].into()));
+    assert_eq!(yard.run("show 1 --json", 0).cells(), first.cells());
+    assert_holds(&yard.run("retry 1 zz", 2).stderr, "run 1 has no cell starting with `zz`");
 }
 
 #[test]

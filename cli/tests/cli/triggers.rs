@@ -356,20 +356,3 @@ fn a_slip_in_the_servers_file_is_named_and_no_secret_is_quoted() {
         assert!(!said.contains("hush"), "{said}");
     }
 }
-
-#[test]
-fn the_files_in_the_docs_are_valid() {
-    let blocks = |page: &'static str| {
-        page.split("```toml").skip(1).map(|it| it.split("```").next().unwrap())
-    };
-    let pages = [include_str!("../../../docs/forges.md")];
-    for block in pages.into_iter().flat_map(blocks) {
-        // Unlike `serve`, `token` reads the server's file and reaches out for nothing.
-        let command = if block.contains("[projects.") {
-            "token list --config kernelyard.toml"
-        } else {
-            "plan"
-        };
-        Yard::offline(block).run(command, 0);
-    }
-}

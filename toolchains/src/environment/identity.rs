@@ -56,3 +56,30 @@ impl Environment {
         Some((crate::text(real), file.len(), time.as_nanos()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use kernelyard_matrix::Trust;
+
+    use super::*;
+    use crate::{
+        Sandbox,
+        sandbox::{Root, Way},
+    };
+
+    #[test]
+    fn a_package_that_is_installed_into_its_root_changes_it() {
+        let root = tempfile::tempdir().unwrap();
+        let way = Way::Bubblewrap { bwrap: "bwrap".into(), root: Root::Folder(root.path().into()) };
+        let environment = Environment { sandbox: Sandbox::new(way, Trust::Trusted), ..Default::default() };
+        let digests = || [environment.digest(&[]), environment.compilers_digest()];
+        fs::create_dir_all(root.path().join("var/lib/dpkg")).unwrap();
+        fs::write(root.path().join("var/lib/dpkg/status"), "Package: g++").unwrap();
+        let before = digests();
+        assert_eq!(digests(), before);
+        fs::write(root.path().join("var/lib/dpkg/status"), "Package: g++\nPackage: zlib").unwrap();
+        assert!(digests().iter().all(|digest| !before.contains(digest)));
+    }
+}

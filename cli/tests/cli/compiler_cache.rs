@@ -1,0 +1,79 @@
+//! The compiler cache spares work, loses no figure and hides no failure.
+
+use serde_json::Value;
+
+use crate::yard::{Yard, assert_holds, can_make_roots, has_program, list, skip};
+
+/// Each of its sides includes a header that the other does not.
+const KERNEL: &str = "#if defined(__CUDA_ARCH__) || __HIP_DEVICE_COMPILE__\n#include <device.h>\n\
+    #else\n#include <host.h>\n#endif\n__global__ void fill(float *x) { x[threadIdx.x] = 1; }\n";
+
+fn kernels(cell: &Value) -> &[Value] {
+    list(&cell["checks"][1]["kernels"])
+}
+
+fn it_is_as_good_as_the_compiler(file: &str, lists: &str, prelude: &str) {
+    let yard = Yard::online(file);
+    let lists = format!("cmake_minimum_required(VERSION 3.18)\n{lists}\ninclude_directories(first second)");
+    yard.write("project/CMakeLists.txt", &lists);
+    yard.write("project/kernel.cu", &format!("{prelude}\n{KERNEL}"));
+    for file in ["other.cpp", "second/device.h", "second/host.h", "first/unrelated.h"] {
+        yard.write(&format!("project/{file}"), "");
+    }
+    // In a sandbox the paths are the same for all, so an earlier test may have filled the cache.
+    let first = yard.run("run --json --fresh", 0).cells().remove(0);
+    assert_eq!(kernels(&first).len(), 1);
+
+    yard.write("project/other.cpp", "int changed;");
+    assert_eq!(kernels(&yard.run("run --json", 0).cells()[0]), kernels(&first));
+    assert_holds(&yard.latest_log(), "the compiler cache had 1 of 2 files");
+
+    // The last hides one that has not changed.
+    for header in ["second/host.h", "second/device.h", "first/host.h"] {
+        yard.write(&format!("project/{header}"), "int broken = no_such_name;");
+        assert_holds(&yard.run("run", 1).stdout, "no_such_name");
+        yard.write(&format!("project/{header}"), "");
+    }
+}
+
+const CUDA: &str = "project(cached CXX CUDA)\nadd_library(cached kernel.cu other.cpp)";
+
+#[test]
+fn with_nvcc() {
+    it_is_as_good_as_the_compiler("axes = { cmake = '3.28', toolkit = 'cuda-13.2' }", CUDA, "");
+}
+
+#[test]
+fn in_a_sandbox_with_a_cmake_that_asks_for_no_list_of_headers() {
+    if can_make_roots() {
+        let file = "axes = { os = 'debian-12', cmake = '3.18', toolkit = 'cuda-13.2' }";
+        it_is_as_good_as_the_compiler(file, CUDA, "");
+    }
+}
+
+#[test]
+fn with_hipcc() {
+    if !has_program("hipcc") {
+        return skip("this machine has no hipcc");
+    }
+    it_is_as_good_as_the_compiler(
+        "axes = { cmake = '3.28', toolkit = 'rocm', arch = 'gfx90a' }\n\
+         discover.options = ['-DCMAKE_CXX_COMPILER=hipcc']",
+        "project(cached CXX)\nfind_package(hip REQUIRED)\nadd_library(cached kernel.cu other.cpp)\n\
+         set_source_files_properties(kernel.cu PROPERTIES LANGUAGE CXX)\n\
+         target_link_libraries(cached hip::device)",
+        "#include <hip/hip_runtime.h>",
+    );
+}
+
+#[test]
+fn a_variable_that_only_nvcc_reads_is_heeded() {
+    let file = "axes = { cmake = '3.28', toolkit = 'cuda-13.2' }";
+    let yard = Yard::online(file);
+    yard.write("project/CMakeLists.txt", &format!("cmake_minimum_required(VERSION 3.18)\n{CUDA}"));
+    yard.write("project/kernel.cu", "#ifdef STRICT\n#error too lax\n#endif\n__global__ void k() {}");
+    yard.write("project/other.cpp", "");
+    yard.run("run", 0);
+    yard.write("project/kernelyard.toml", &format!("{file}\nenv.NVCC_PREPEND_FLAGS = '-DSTRICT'"));
+    assert_holds(&yard.run("run", 1).stdout, "too lax");
+}

@@ -1,0 +1,109 @@
+//! What the manual shows is so: its files and commands are taken, and its links lead somewhere.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use clap::Parser;
+use itertools::Itertools;
+use regex::Regex;
+
+use crate::yard::{Yard, assert_holds, example};
+
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/arguments/mod.rs"]
+mod arguments;
+
+/// Each with its text.
+fn pages() -> Vec<(PathBuf, String)> {
+    let top = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
+    let docs = fs::read_dir(top.join("docs")).unwrap().map(|entry| entry.unwrap().path());
+    let pages = docs.filter(|it| it.extension().unwrap() == "md").chain([top.join("README.md")]);
+    pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
+}
+
+fn blocks(language: &str) -> Vec<String> {
+    let of = |(_, page): (_, String)| {
+        let fenced = page.split("```").skip(1).step_by(2);
+        let own = fenced.filter_map(|it| it.strip_prefix(language)?.strip_prefix('\n'));
+        own.map(str::to_owned).collect_vec()
+    };
+    let blocks = pages().into_iter().flat_map(of).collect_vec();
+    assert!(blocks.len() > 10);
+    blocks
+}
+
+#[test]
+fn its_files_are_valid() {
+    for block in blocks("toml") {
+        let yard = Yard::offline(&block);
+        match block.starts_with("# serve.toml") {
+            // Unlike `serve`, `token` reads the server's file and reaches out for nothing.
+            true => drop(yard.run("token list --config kernelyard.toml", 0)),
+            false => assert!(!yard.run("plan --json", 0).cells().is_empty(), "{block}"),
+        }
+    }
+}
+
+#[test]
+fn its_commands_are_understood() {
+    let command = Regex::new(r"(?m)(?:^ *|\| |\$\()(kernelyard (?:'[^']*'|[^|&>#)\n])*)").unwrap();
+    let text = blocks("sh").join("\n").replace("\\\n", " ");
+    let lines = command.captures_iter(&text).map(|it| it[1].to_owned()).collect_vec();
+    assert!(lines.len() > 30);
+    for line in lines {
+        if let Err(error) = arguments::Arguments::try_parse_from(shlex::split(&line).expect(&line)) {
+            panic!("{line}\n{error}");
+        }
+    }
+}
+
+#[test]
+fn its_links_lead_to_pages_and_headings() {
+    let link = Regex::new(r"\]\(([^):#]*)(?:#([^)]*))?\)").unwrap();
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|c: char| !c.is_alphanumeric() && c != '-' && c != '_', "")
+    };
+    for (path, page) in pages() {
+        for found in link.captures_iter(&page) {
+            let target = if found[1].is_empty() { path.clone() } else { path.with_file_name(&found[1]) };
+            let leads = found.get(2).map_or(target.exists(), |wanted| {
+                let text = fs::read_to_string(&target).unwrap_or_default();
+                text.lines().any(|line| line.starts_with('#') && anchor(line) == wanted.as_str())
+            });
+            assert!(leads, "{} in {}", &found[0], path.display());
+        }
+    }
+}
+
+#[test]
+fn an_example_is_written_whole_and_over_nothing() {
+    let yard = Yard::offline("mine");
+    for (arguments, name, folder) in [
+        ("../a --example", "saxpy", "a"),
+        ("--example ../b", "saxpy", "b"),
+        ("--example discovery ../c", "discovery", "c"),
+    ] {
+        yard.run(&format!("init {arguments}"), 0);
+        let diff = Command::new("diff").arg("-r").args([example(name), yard.path(folder)]).status();
+        assert!(diff.unwrap().success());
+    }
+    assert_holds(&yard.run("init --example", 2).stderr, "kernelyard.toml exists already");
+    assert_eq!(yard.list("project"), ["kernelyard.toml"]);
+    assert_holds(&yard.run("init --example saxpi ../d", 2).stderr, "`saxpy`");
+}
+
+#[test]
+fn a_shell_completes_commands_and_each_has_a_man_page() {
+    let yard = Yard::offline("");
+    let script = yard.run("completions bash", 0).stdout
+        + "COMP_WORDS=(kernelyard run --fr) COMP_CWORD=2; _kernelyard kernelyard --fr run; echo $COMPREPLY";
+    yard.write("complete", &script);
+    let completed = Command::new("bash").arg(yard.path("complete")).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&completed.stdout), "--fresh\n");
+    yard.run("man-pages ../man", 0);
+    assert_holds(&yard.read("man/kernelyard-perf-compare.1"), r"\-\-threshold");
+}

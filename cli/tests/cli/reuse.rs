@@ -1,0 +1,199 @@
+//! Builds that are taken over from earlier runs, and all that makes them be done again.
+
+use std::{fs, os::unix::fs::symlink};
+
+use crate::yard::{Process, Yard, assert_holds, can_make_roots, commit, git, has_gpu, list, shared_cache, skip, text};
+
+const FILE: &str = "axes.cmake = '3.28.4'\ndiscover.options = ['-DOWN=$YARD/own']\n";
+const LISTS: &str = "cmake_minimum_required(VERSION 3.10)\nproject(one C)\n\
+    include(${OWN}/own.cmake)\nadd_executable(one one.c)\n\
+    target_include_directories(one PRIVATE \"${OWN}/my include\")\n\
+    enable_testing()\nadd_test(NAME one COMMAND one)\n";
+
+/// It also reads a script and a header of the node's.
+fn project(file: &str) -> Yard {
+    let yard = Yard::online(file);
+    yard.write("project/CMakeLists.txt", LISTS);
+    yard.write("project/one.c", "#include <deep/own.h>\nint main(void) { return STATUS; }");
+    yard.write("own/own.cmake", "");
+    yard.write("own/my include/deep/own.h", "#define STATUS 0");
+    yard
+}
+
+impl Yard {
+    /// The run from which the first cell's build is taken over.
+    #[track_caller]
+    fn reused_from(&self, command: &str) -> Option<String> {
+        self.run(command, 0);
+        let run = self.run("show latest --json", 0).json();
+        let [discover, compile] = [0, 1].map(|at| &run["cells"][0]["checks"][at]["reused_from"]);
+        assert_eq!(discover, compile);
+        compile.as_str().map(str::to_owned)
+    }
+
+    #[track_caller]
+    fn assert_builds_once(&self, after: &str) {
+        assert_eq!(self.reused_from("run"), None, "after {after}");
+        assert!(self.reused_from("run").is_some(), "after {after}: {}", self.latest_log());
+    }
+
+    pub(crate) fn latest_log(&self) -> String {
+        let cell = self.run("show latest --json", 0).cells().remove(0);
+        self.run(&format!("logs latest {}", text(&cell["id"])), 0).stdout
+    }
+}
+
+#[test]
+fn a_reused_build_says_so_and_keeps_its_log_and_facts() {
+    let yard = project(FILE);
+    let first = yard.run("run --json", 0).cells().remove(0);
+    let second = yard.run("run", 0);
+    assert_holds(&second.stdout, "reused (1 cell): nothing has changed since run 1 built it");
+    assert_holds(&second.stderr, "cmake=3.28.4  reused");
+    let third = yard.run("run --json", 0).cells().remove(0);
+    assert_eq!([&third["outcome"], &third["facts"]], [&first["outcome"], &first["facts"]]);
+    assert_holds(&yard.run("show 3", 0).stdout, "build reused from run 1");
+    assert_holds(&yard.latest_log(), "[reused from run 1, whose log this is]");
+    assert_holds(&yard.latest_log(), "Built target one");
+    let mut query = yard.command("query --json");
+    let rows = query.arg("SELECT run FROM checks WHERE reused_from = 1 AND name = 'compile' ORDER BY run");
+    let rows = Process::piped(rows).finish(0).json();
+    assert_eq!(rows, serde_json::json!([{ "run": 2 }, { "run": 3 }]));
+}
+
+#[test]
+fn each_input_that_changes_makes_it_build_again() {
+    let yard = project(FILE);
+    // Or it would be the source that changes with it.
+    yard.write("project/.gitignore", "kernelyard.toml");
+    yard.write("own/cc", "#!/bin/sh\nexec cc \"$@\"");
+    yard.assert_builds_once("nothing");
+
+    let mut file = FILE.to_owned();
+    for line in [
+        "compile.command = ['cmake', '--build', '.', '--target', 'one']",
+        "compile.options = ['--verbose']",
+        "env.CC = '$YARD/own/cc'",
+        "axes.vendor = 'nvidia'\naxes.arch = 'sm_80'\ndiscover.audit = 'warn'",
+        "generator = 'Ninja'",
+    ] {
+        file += &format!("{line}\n");
+        yard.write("project/kernelyard.toml", &file);
+        yard.assert_builds_once(line);
+    }
+    for (from, to) in [("sm_80", "sm_90"), ("3.28.4", "3.18.4"), ("Ninja", "Unix Makefiles")] {
+        file = file.replace(from, to);
+        yard.write("project/kernelyard.toml", &file);
+        yard.assert_builds_once(to);
+    }
+    for path in ["project/one.c", "own/cc", "own/own.cmake"] {
+        yard.write(path, &(yard.read(path) + "\n"));
+        yard.assert_builds_once(path);
+    }
+}
+
+#[test]
+fn a_header_of_the_node_counts_with_any_generator() {
+    for way in ["", "generator = 'Ninja'", "axes.cmake = '3.18.4'", "axes.cmake = '3.10.2'"] {
+        let cmake = if way.contains("cmake") { "" } else { "axes.cmake = '3.28.4'" };
+        let yard = project(&format!("{way}\n{cmake}\ndiscover.options = ['-DOWN=$YARD/own']"));
+        yard.assert_builds_once(way);
+        yard.write("own/my include/deep/own.h", "#error it has changed");
+        assert_holds(&yard.run("run", 1).stdout, "it has changed");
+    }
+}
+
+#[test]
+fn another_build_of_a_package_makes_it_build_again() {
+    let yard = project(FILE);
+    let toolchains = yard.run("cache fill --json", 0).json();
+    let cmake = list(&toolchains["toolchains"]).iter().find(|it| it["title"] == "cmake-3.28.4");
+    let folder = format!("toolchains/{}", text(&cmake.unwrap()["name"]));
+    let (shared, manifest) = (shared_cache().join(&folder), format!("cache/{folder}/toolchain.json"));
+    yard.write(&manifest, &fs::read_to_string(shared.join("toolchain.json")).unwrap());
+    symlink(shared.join("root"), yard.path(&format!("cache/{folder}/root"))).unwrap();
+
+    // Nor does it need the network, or ccache.
+    let [cache, nowhere] = ["cache", "no-channel"].map(|it| yard.path(it).display().to_string());
+    let yard = yard.env("KERNELYARD_CACHE", cache).env("CONDA_CHANNEL_ALIAS", format!("file://{nowhere}"));
+    assert_holds(&yard.run("run", 0).stderr, "building without a compiler cache");
+    assert_eq!(yard.reused_from("run").as_deref(), Some("1"));
+    yard.write(&manifest, &yard.read(&manifest).replace("cmake=3.28.4=", "cmake=3.28.4=x"));
+    yard.assert_builds_once("the package");
+}
+
+#[test]
+fn another_os_or_trust_makes_it_build_again() {
+    if !can_make_roots() {
+        return;
+    }
+    let yard = Yard::online("axes.cmake = '3.28.4'");
+    yard.write("project/CMakeLists.txt", "cmake_minimum_required(VERSION 3.10)\nproject(one NONE)");
+    commit(&yard);
+    yard.write("project/change", "");
+    yard.assert_builds_once("nothing");
+    assert!(yard.reused_from("gate --base main").is_some());
+    assert_eq!(yard.reused_from("gate --base main --untrusted"), None);
+
+    yard.write("other.toml", "name = 'project'\nsource = 'project'\naxes = { cmake = '3.28.4', os = 'debian-12' }");
+    assert_eq!(yard.reused_from("run ../other.toml"), None);
+    assert!(yard.reused_from("run ../other.toml").is_some());
+}
+
+#[test]
+fn a_fresh_run_begins_anew_and_a_retry_reuses_nothing() {
+    let yard = project(FILE);
+    let cell = yard.run("run --json", 0).cells().remove(0);
+    assert_eq!(yard.reused_from("run --fresh"), None);
+    assert_holds(&yard.latest_log(), "the compiler cache had 0 of 1 files");
+    assert_eq!(yard.reused_from(&format!("retry 1 {}", text(&cell["id"]))), None);
+    assert!(!yard.latest_log().contains("compiler cache"));
+    assert_eq!(yard.reused_from("run").as_deref(), Some("2"));
+}
+
+#[test]
+fn neither_a_failure_nor_a_test_is_ever_reused() {
+    let yard = project(&format!("{FILE}[[test]]"));
+    for _ in 0..2 {
+        let cell = yard.run("run --json", 0).cells().remove(0);
+        assert!(list(&cell["checks"]).iter().all(|it| it["seconds"].as_f64() > Some(0.0)));
+    }
+    assert_holds(&yard.latest_log(), "the compiler cache had 1 of 1 files");
+
+    yard.write("project/kernelyard.toml", FILE);
+    yard.write("project/one.c", "no C");
+    for _ in 0..2 {
+        assert!(yard.run("run --json", 1).cells()[0]["checks"][0]["reused_from"].is_null());
+    }
+}
+
+#[test]
+fn a_build_whose_tests_find_no_gpu_is_reused() {
+    if has_gpu("nvidia") {
+        return skip("this machine has an NVIDIA GPU");
+    }
+    let yard = project(&format!("axes.vendor = 'nvidia'\n{FILE}[[test]]"));
+    yard.assert_builds_once("nothing");
+    assert_eq!(yard.run("show 2 --json", 0).cells()[0]["outcome"], "built");
+}
+
+#[test]
+fn a_build_that_downloads_is_not() {
+    let fetch = |source: &str| {
+        format!("include(FetchContent)\nFetchContent_Declare(dep {source})\nFetchContent_MakeAvailable(dep)")
+    };
+    for (lines, sign) in [
+        ("file(DOWNLOAD file://${OWN}/own.cmake ${CMAKE_BINARY_DIR}/got)".to_owned(), "source/CMakeLists.txt"),
+        (fetch("GIT_REPOSITORY file://${OWN}/dep GIT_TAG main"), "dep-src/.git"),
+    ] {
+        let yard = project(FILE);
+        yard.write("own/dep/file", "");
+        for arguments in ["init -q -b main", "add .", "commit -q -m first"] {
+            git(&yard, "own/dep", arguments);
+        }
+        yard.write("project/CMakeLists.txt", &format!("{LISTS}{lines}"));
+        assert_eq!([yard.reused_from("run"), yard.reused_from("run")], [None, None]);
+        assert_holds(&yard.latest_log(), "will not be reused: it may have downloaded something");
+        assert_holds(&yard.latest_log(), sign);
+    }
+}
