@@ -37,11 +37,17 @@ pub(super) fn write(name: &str, path: Option<PathBuf>) -> Ending {
         )));
     }
     for (path, contents) in &files {
-        let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, contents));
-        written.map_err(|why| Failure::BadInput(format!("cannot write {}: {why}", path.display())))?;
+        let written = path
+            .parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| fs::write(path, contents));
+        written
+            .map_err(|why| Failure::BadInput(format!("cannot write {}: {why}", path.display())))?;
     }
     let folder = plain(&folder.display().to_string());
-    terminal::note(format!("Wrote the example {name} into {folder}. Try `kernelyard run {folder}`."));
+    terminal::note(format!(
+        "Wrote the example {name} into {folder}. Try `kernelyard run {folder}`."
+    ));
     Ok(Exit::Fine)
 }
 

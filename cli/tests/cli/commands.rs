@@ -154,7 +154,10 @@ fn retry_does_one_cell_again_on_the_source_of_its_run() {
     let first = yard.run("run --json", 1);
     yard.write("project/build.sh", "changed since");
     let again = yard.run(&format!("retry 1 {} --json", text(&first.cells()[4]["id"])), 1);
-    assert_eq!((&again.json()["id"], again.outcomes()), (&"2".into(), first.outcomes()[4..].into()));
+    assert_eq!(
+        (&again.json()["id"], again.outcomes()),
+        (&"2".into(), first.outcomes()[4..].into())
+    );
     assert_eq!(yard.run("show 1 --json", 0).cells(), first.cells());
     assert_holds(&yard.run("retry 1 zz", 2).stderr, "run 1 has no cell starting with `zz`");
 }

@@ -14,7 +14,8 @@ fn kernels(cell: &Value) -> &[Value] {
 
 fn it_is_as_good_as_the_compiler(file: &str, lists: &str, prelude: &str) {
     let yard = Yard::online(file);
-    let lists = format!("cmake_minimum_required(VERSION 3.18)\n{lists}\ninclude_directories(first second)");
+    let lists =
+        format!("cmake_minimum_required(VERSION 3.18)\n{lists}\ninclude_directories(first second)");
     yard.write("project/CMakeLists.txt", &lists);
     yard.write("project/kernel.cu", &format!("{prelude}\n{KERNEL}"));
     for file in ["other.cpp", "second/device.h", "second/host.h", "first/unrelated.h"] {
@@ -71,7 +72,10 @@ fn a_variable_that_only_nvcc_reads_is_heeded() {
     let file = "axes = { cmake = '3.28', toolkit = 'cuda-13.2' }";
     let yard = Yard::online(file);
     yard.write("project/CMakeLists.txt", &format!("cmake_minimum_required(VERSION 3.18)\n{CUDA}"));
-    yard.write("project/kernel.cu", "#ifdef STRICT\n#error too lax\n#endif\n__global__ void k() {}");
+    yard.write(
+        "project/kernel.cu",
+        "#ifdef STRICT\n#error too lax\n#endif\n__global__ void k() {}",
+    );
     yard.write("project/other.cpp", "");
     yard.run("run", 0);
     yard.write("project/kernelyard.toml", &format!("{file}\nenv.NVCC_PREPEND_FLAGS = '-DSTRICT'"));

@@ -54,7 +54,8 @@ fn its_commands_are_understood() {
     let lines = command.captures_iter(&text).map(|it| it[1].to_owned()).collect_vec();
     assert!(lines.len() > 30);
     for line in lines {
-        if let Err(error) = arguments::Arguments::try_parse_from(shlex::split(&line).expect(&line)) {
+        if let Err(error) = arguments::Arguments::try_parse_from(shlex::split(&line).expect(&line))
+        {
             panic!("{line}\n{error}");
         }
     }
@@ -69,7 +70,8 @@ fn its_links_lead_to_pages_and_headings() {
     };
     for (path, page) in pages() {
         for found in link.captures_iter(&page) {
-            let target = if found[1].is_empty() { path.clone() } else { path.with_file_name(&found[1]) };
+            let target =
+                if found[1].is_empty() { path.clone() } else { path.with_file_name(&found[1]) };
             let leads = found.get(2).map_or(target.exists(), |wanted| {
                 let text = fs::read_to_string(&target).unwrap_or_default();
                 text.lines().any(|line| line.starts_with('#') && anchor(line) == wanted.as_str())

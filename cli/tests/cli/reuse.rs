@@ -2,7 +2,10 @@
 
 use std::{fs, os::unix::fs::symlink};
 
-use crate::yard::{Process, Yard, assert_holds, can_make_roots, commit, git, has_gpu, list, shared_cache, skip, text};
+use crate::yard::{
+    Process, Yard, assert_holds, can_make_roots, commit, git, has_gpu, list, shared_cache, skip,
+    text,
+};
 
 const FILE: &str = "axes.cmake = '3.28.4'\ndiscover.options = ['-DOWN=$YARD/own']\n";
 const LISTS: &str = "cmake_minimum_required(VERSION 3.10)\nproject(one C)\n\
@@ -56,7 +59,8 @@ fn a_reused_build_says_so_and_keeps_its_log_and_facts() {
     assert_holds(&yard.latest_log(), "[reused from run 1, whose log this is]");
     assert_holds(&yard.latest_log(), "Built target one");
     let mut query = yard.command("query --json");
-    let rows = query.arg("SELECT run FROM checks WHERE reused_from = 1 AND name = 'compile' ORDER BY run");
+    let rows =
+        query.arg("SELECT run FROM checks WHERE reused_from = 1 AND name = 'compile' ORDER BY run");
     let rows = Process::piped(rows).finish(0).json();
     assert_eq!(rows, serde_json::json!([{ "run": 2 }, { "run": 3 }]));
 }
@@ -109,13 +113,15 @@ fn another_build_of_a_package_makes_it_build_again() {
     let toolchains = yard.run("cache fill --json", 0).json();
     let cmake = list(&toolchains["toolchains"]).iter().find(|it| it["title"] == "cmake-3.28.4");
     let folder = format!("toolchains/{}", text(&cmake.unwrap()["name"]));
-    let (shared, manifest) = (shared_cache().join(&folder), format!("cache/{folder}/toolchain.json"));
+    let (shared, manifest) =
+        (shared_cache().join(&folder), format!("cache/{folder}/toolchain.json"));
     yard.write(&manifest, &fs::read_to_string(shared.join("toolchain.json")).unwrap());
     symlink(shared.join("root"), yard.path(&format!("cache/{folder}/root"))).unwrap();
 
     // Nor does it need the network, or ccache.
     let [cache, nowhere] = ["cache", "no-channel"].map(|it| yard.path(it).display().to_string());
-    let yard = yard.env("KERNELYARD_CACHE", cache).env("CONDA_CHANNEL_ALIAS", format!("file://{nowhere}"));
+    let yard =
+        yard.env("KERNELYARD_CACHE", cache).env("CONDA_CHANNEL_ALIAS", format!("file://{nowhere}"));
     assert_holds(&yard.run("run", 0).stderr, "building without a compiler cache");
     assert_eq!(yard.reused_from("run").as_deref(), Some("1"));
     yard.write(&manifest, &yard.read(&manifest).replace("cmake=3.28.4=", "cmake=3.28.4=x"));
@@ -135,7 +141,10 @@ fn another_os_or_trust_makes_it_build_again() {
     assert!(yard.reused_from("gate --base main").is_some());
     assert_eq!(yard.reused_from("gate --base main --untrusted"), None);
 
-    yard.write("other.toml", "name = 'project'\nsource = 'project'\naxes = { cmake = '3.28.4', os = 'debian-12' }");
+    yard.write(
+        "other.toml",
+        "name = 'project'\nsource = 'project'\naxes = { cmake = '3.28.4', os = 'debian-12' }",
+    );
     assert_eq!(yard.reused_from("run ../other.toml"), None);
     assert!(yard.reused_from("run ../other.toml").is_some());
 }
@@ -180,10 +189,15 @@ fn a_build_whose_tests_find_no_gpu_is_reused() {
 #[test]
 fn a_build_that_downloads_is_not() {
     let fetch = |source: &str| {
-        format!("include(FetchContent)\nFetchContent_Declare(dep {source})\nFetchContent_MakeAvailable(dep)")
+        format!(
+            "include(FetchContent)\nFetchContent_Declare(dep {source})\nFetchContent_MakeAvailable(dep)"
+        )
     };
     for (lines, sign) in [
-        ("file(DOWNLOAD file://${OWN}/own.cmake ${CMAKE_BINARY_DIR}/got)".to_owned(), "source/CMakeLists.txt"),
+        (
+            "file(DOWNLOAD file://${OWN}/own.cmake ${CMAKE_BINARY_DIR}/got)".to_owned(),
+            "source/CMakeLists.txt",
+        ),
         (fetch("GIT_REPOSITORY file://${OWN}/dep GIT_TAG main"), "dep-src/.git"),
     ] {
         let yard = project(FILE);

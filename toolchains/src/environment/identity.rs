@@ -73,7 +73,8 @@ mod tests {
     fn a_package_that_is_installed_into_its_root_changes_it() {
         let root = tempfile::tempdir().unwrap();
         let way = Way::Bubblewrap { bwrap: "bwrap".into(), root: Root::Folder(root.path().into()) };
-        let environment = Environment { sandbox: Sandbox::new(way, Trust::Trusted), ..Default::default() };
+        let environment =
+            Environment { sandbox: Sandbox::new(way, Trust::Trusted), ..Default::default() };
         let digests = || [environment.digest(&[]), environment.compilers_digest()];
         fs::create_dir_all(root.path().join("var/lib/dpkg")).unwrap();
         fs::write(root.path().join("var/lib/dpkg/status"), "Package: g++").unwrap();

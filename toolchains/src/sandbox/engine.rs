@@ -1,5 +1,7 @@
 //! The command lines of Docker, podman and apptainer.
 
+use std::path::Path;
+
 use itertools::Itertools;
 use kernelyard_matrix::{Backend, Gpu, Vendor};
 use rustix::process::{getgid, getgroups, getuid};
