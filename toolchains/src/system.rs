@@ -56,7 +56,7 @@ impl System {
         let places = kits().flat_map(|kit| &kit.places).join(" ");
         let programs =
             PROGRAMS.map(str::to_owned).into_iter().chain(compilers.iter().copied().cloned());
-        let (script, arguments) = (include_str!("scripts/survey.sh"), [places].into_iter());
+        let (script, arguments) = (include_str!("scripts/survey.sh"), [places, compilers.iter().join(" ")].into_iter());
         let answer =
             sandbox.ask("enter the cell's OS", script, arguments.chain(programs), env).await?;
 
@@ -64,10 +64,11 @@ impl System {
         for line in answer.lines() {
             match line.split('\t').collect_vec()[..] {
                 ["place", place] => places.push(PathBuf::from(place)),
-                ["program", name, path, real] => {
+                ["program", name, path] if !path.is_empty() => {
                     system.programs.insert(name.to_owned(), path.into());
-                    let root = Path::new(real).ancestors().nth(2).map(Path::to_owned);
-                    on_path.extend(root.filter(|_| compilers.iter().any(|own| *own == name)));
+                }
+                ["real", compiler] => {
+                    on_path.extend(Path::new(compiler).ancestors().nth(2).map(Path::to_owned));
                 }
                 _ if let Some(version) = line.strip_prefix("cmake version ") => {
                     system.cmake = leading_version(version);
