@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 use kernelyard_matrix::{
-    Breakage, Entry, Mark, MatrixFile, Overview, QuestionKind, RunId, Selector, Table,
+    Breakage, Entry, Mark, MatrixFile, Overview, QuestionKind, RunId, Selector, Table, count_each,
 };
 use kernelyard_proto::v1::{self, get_table_request::Scope};
 use kernelyard_verdicts::{Pivot, Reach, standing};
@@ -139,8 +139,7 @@ impl Gathered {
         let mut results = standing(&entries, only);
         results.retain(|it| it.outcome != Mark::Excluded);
         let latest = results.iter().map(|it| &it.stamp).max_by_key(|it| it.run).cloned();
-        let tally = results.iter().counts_by(|it| it.outcome).into_iter();
-        let tally = tally.map(|(mark, cells)| (mark, cells as u32)).collect();
+        let tally = count_each(results.iter().map(|it| it.outcome));
 
         results.retain(|it| matches!(it.outcome, Mark::Failed | Mark::Error) && !tally_only);
         let mut pasts = view.pasts(&stamps, &results)?;

@@ -9,7 +9,7 @@ use std::{
 use itertools::Itertools;
 use kernelyard_matrix::{
     Backend, Catalogue, Choice, Explanation, JobKind, MatrixFile, Node, PinnedFile, Plan,
-    PlannedCell, Rule, Selector, Supply, Trust, fingerprint,
+    PlannedCell, Problem, Rule, Selector, Supply, Trust, fingerprint,
 };
 use kernelyard_proto::v1;
 use kernelyard_toolchains::{Cache, CachedCatalogue, Recipe};
@@ -43,10 +43,7 @@ pub(crate) async fn pin(
     seeks_versions: bool,
 ) -> Result<Pinned, Status> {
     let matrix = MatrixFile::parse(&request.file).map_err(|problems| {
-        let mut lines = problems
-            .iter()
-            .map(|problem| format!("line {}: {problem}; {}", problem.line, problem.help));
-        Status::invalid_argument(lines.by_ref().take(20).join("\n"))
+        invalid(problems.iter().take(20).map(Problem::in_one_line).join("\n"))
     })?;
     let selector = Selector::all_of(&request.r#where).map_err(invalid)?;
     let why = Selector::all_of(&request.why).map_err(invalid)?;

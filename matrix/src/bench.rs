@@ -113,12 +113,11 @@ impl FromStr for FigurePattern {
     fn from_str(text: &str) -> Result<Self, BadValue> {
         let help =
             r"write it in single quotes, as in '(?<name>\w+): (?<value>[\d.]+) (?<unit>\S+)'";
-        let regex =
-            RegexBuilder::new(text).multi_line(true).crlf(true).build().map_err(|error| {
-                let error = error.to_string();
-                let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-                BadValue::new(format!("this is no regular expression: {why}"), help)
-            })?;
+        let regex = RegexBuilder::new(text)
+            .multi_line(true)
+            .crlf(true)
+            .build()
+            .map_err(|error| BadValue::of_regex(&error, help))?;
         let known = ["name", "value", "unit"];
         if let Some(other) = regex.capture_names().flatten().find(|name| !known.contains(name)) {
             return Err(BadValue::unknown("group", other, known));

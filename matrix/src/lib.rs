@@ -80,7 +80,7 @@ pub use measurement::{Better, Conditions, Measurement, Throttle};
 pub use needs::{Needs, Resources};
 pub use node::{Node, NodeToolkit};
 pub use os::{Backend, Os};
-pub use outcome::{CellOutcome, Check, Outcome, Require, TestOutcome, Verdict};
+pub use outcome::{CellOutcome, Check, Outcome, Require, TestOutcome, Verdict, count_each};
 pub use pinned::{PinnedFile, Planner};
 pub use plan::{Coverage, Exclusion, Plan, PlannedCell};
 pub use policy::Amendments;

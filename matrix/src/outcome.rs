@@ -1,5 +1,7 @@
 //! The checks, and how checks, cells and runs end.
 
+use std::collections::BTreeMap;
+
 use crate::{CheckResult, spelling::words};
 
 words! {
@@ -71,4 +73,11 @@ words! {
         /// Nothing failed, but a cell had an error or fell short of what the plan requires.
         Inconclusive,
     }
+}
+
+/// How often each of `outcomes` comes.
+pub fn count_each<T: Ord>(outcomes: impl IntoIterator<Item = T>) -> BTreeMap<T, u32> {
+    let mut tally = BTreeMap::new();
+    outcomes.into_iter().for_each(|it| *tally.entry(it).or_default() += 1);
+    tally
 }

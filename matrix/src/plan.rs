@@ -75,7 +75,7 @@ impl PlannedCell {
         }
 
         self.needs.add(&base.needs);
-        let count = self.steps.iter().map(|step| step.gpus).max().unwrap_or(0);
+        let count = most_gpus(&self.steps);
         self.needs.gpus = self.needs.gpus.filter(|_| count > 0).map(|it| GpuNeed { count, ..it });
 
         self.unpinned = self.unpinned.or(base.unpinned.take());
@@ -124,4 +124,9 @@ impl PlannedCell {
             base: self.base.as_ref().map(|base| base.cell.job(kind, &base.source).into()),
         }
     }
+}
+
+/// Checks run one after another, so a cell needs as many as the greediest.
+pub(crate) fn most_gpus(steps: &[Step]) -> u32 {
+    steps.iter().map(|step| step.gpus).max().unwrap_or(0)
 }

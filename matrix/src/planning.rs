@@ -7,6 +7,7 @@ use crate::{
     Setup, Step, Template, Vendor, axis,
     expansion::{Candidate, Expansion},
     file::Include,
+    plan::most_gpus,
     region::{Product, Region},
     resolution::{Resolved, sources_of},
     settings::{Settings, fill_env},
@@ -37,7 +38,7 @@ impl Expansion<'_> {
         if steps.iter().any(Step::uses_cmake) {
             setup.programs = settings.programs(&cell.resolved);
         }
-        let count = steps.iter().map(|step| step.gpus).max().unwrap_or(0);
+        let count = most_gpus(&steps);
         Ok(PlannedCell {
             needs: self.needs(&setup, &settings, (count > 0).then_some(GpuNeed { count, ..gpus })),
             env: fill_env(&settings.env, &cell.resolved),

@@ -4,7 +4,7 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::{Audit, Bench, GpuNeed, PlannedCell, Step};
+use crate::{Audit, Bench, GpuNeed, PlannedCell, Step, plan::most_gpus};
 
 /// The titles of the base's checks that a change does without, or does otherwise.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,7 +52,7 @@ impl PlannedCell {
         self.steps.sort_by_key(|step| step.check);
 
         if !amendments.removed.is_empty() {
-            let count = self.steps.iter().map(|step| step.gpus).max().unwrap_or(0);
+            let count = most_gpus(&self.steps);
             let need = self.needs.gpus.take().or(policy.needs.gpus.clone());
             self.needs.gpus = need.map(|need| GpuNeed { count, ..need });
             let programs = self.setup.programs.iter().chain(&policy.setup.programs);

@@ -21,6 +21,13 @@ impl BadValue {
     pub fn unknown<'a>(what: &str, text: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         Self::new(format!("unknown {what} `{text}`"), suggest(text, known))
     }
+
+    /// Without the drawing of the pattern that the parser puts above its reason.
+    pub(crate) fn of_regex(error: &regex::Error, help: &str) -> Self {
+        let error = error.to_string();
+        let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        Self::new(format!("this is no regular expression: {why}"), help)
+    }
 }
 
 /// Advice for someone who wrote `text`: the known word that it resembles, or else all of them.

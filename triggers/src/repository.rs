@@ -191,8 +191,7 @@ impl Repository {
 
 fn read(path: &str, bytes: Vec<u8>) -> std::result::Result<File, String> {
     let text = kernelyard_figures::strictly(bytes)?;
-    let matrix = MatrixFile::parse(&text)
-        .map_err(|all| format!("line {}: {}; {}", all[0].line, all[0], all[0].help))?;
+    let matrix = MatrixFile::parse(&text).map_err(|all| all[0].in_one_line())?;
     let beside = path.rsplit_once('/').map_or("", |(folder, _)| folder);
     let folder = within(beside, &matrix.source).ok_or("its `source` is outside the repository")?;
     let folder = if folder.is_empty() { folder } else { folder + "/" };

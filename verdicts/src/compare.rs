@@ -72,8 +72,7 @@ impl Compare {
     }
 
     pub(crate) fn next(&self, results: &[TrialResult], room: Room) -> Next<'_> {
-        let ended = results.iter().map(|it| &it.result).filter(|it| it.outcome.is_some());
-        let ended: HashMap<_, _> = ended.map(|it| (&it.cell.id, it)).collect();
+        let ended = ended(results);
         let cells = self.cells.iter().map(|it| Some((it, *ended.get(&it.cell.id)?)));
         let Some(cells) = cells.collect::<Option<Vec<_>>>() else {
             let (source, purpose) = (&self.source, Purpose::Compare);
@@ -113,6 +112,12 @@ impl Compare {
         }
         Next::Answer(answer)
     }
+}
+
+/// The results that are in, by their cells.
+pub(crate) fn ended(results: &[TrialResult]) -> HashMap<&CellId, &CellResult> {
+    let ended = results.iter().map(|it| &it.result).filter(|it| it.outcome.is_some());
+    ended.map(|it| (&it.cell.id, it)).collect()
 }
 
 /// What a trial with a base shows, told of the cell `id`.

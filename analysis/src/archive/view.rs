@@ -156,9 +156,9 @@ impl View {
                     axes: axes?,
                     resolved: resolved?,
                 },
-                outcome: word(outcome.unwrap_or_default())?,
-                check: check.map(word).transpose()?,
-                cause: cause.map(word).transpose()?,
+                outcome: parse_word(outcome.unwrap_or_default())?,
+                check: check.map(parse_word).transpose()?,
+                cause: cause.map(parse_word).transpose()?,
                 reason: reason.map(Into::into),
                 remedy: remedy.map(Into::into),
                 allow_failure: allow_failure.map(Into::into),
@@ -227,6 +227,6 @@ fn collect(query: LazyFrame) -> PolarsResult<DataFrame> {
     Ok(query.collect_with_engine(Engine::Streaming)?.unwrap_single())
 }
 
-fn word<T: FromStr>(text: &str) -> Result<T, Error> {
+fn parse_word<T: FromStr>(text: &str) -> Result<T, Error> {
     text.parse().map_err(|_| Error::Unreadable(text.to_owned()))
 }

@@ -10,7 +10,7 @@ use sqlx::{Any, AssertSqlSafe, Row as _, SqlSafeStr, any::AnyArguments, query::Q
 
 use super::{Result, Tx};
 
-/// How many go into one statement: as parameters of their own, and as one in JSON.
+/// How many rows go into one statement: as parameters of their own, and as one in JSON.
 const ROWS_AT_ONCE: usize = 64;
 const GIVEN_AT_ONCE: usize = 512;
 
@@ -99,6 +99,7 @@ impl Tx {
     }
 
     /// `head` is an INSERT, up to its VALUES. Rows go many at a time, to spare round trips.
+    /// Unlike [`Self::given`] it takes rows of any width, and no figure passes through text.
     pub(super) async fn insert_all(
         &mut self,
         head: &str,

@@ -3,7 +3,7 @@
 use axum::{extract::Path, response::Response};
 use itertools::Itertools;
 use kernelyard_figures::{Quantity, Samples};
-use kernelyard_matrix::{CellResult, Cure, Facts, RunId, RunSummary, TestOutcome};
+use kernelyard_matrix::{CellResult, Cure, Facts, RunId, RunSummary, TestOutcome, count_each};
 use kernelyard_proto::{required, v1};
 use maud::{Markup, html};
 use tonic::Status;
@@ -101,12 +101,7 @@ fn cures(run: RunId, all: &[Cure]) -> Markup {
 /// Those that have failed first.
 fn tests(result: &CellResult) -> Markup {
     let all = result.checks.iter().flat_map(|it| &it.tests);
-    let tally = all
-        .clone()
-        .counts_by(|it| it.outcome)
-        .into_iter()
-        .map(|(it, count)| (it, count as u32))
-        .collect();
+    let tally = count_each(all.clone().map(|it| it.outcome));
     let first = all.clone().sorted_by_key(|it| it.outcome != TestOutcome::Failed).take(MOST_ROWS);
     let rows = first.map(
         |it| html! { td { (chip(it.outcome)) } td.wrap { (it.name) } td { (seconds(it.seconds)) } },

@@ -18,6 +18,13 @@ pub struct Problem {
     span: SourceSpan,
 }
 
+impl Problem {
+    /// For where the file cannot be shown.
+    pub fn in_one_line(&self) -> String {
+        format!("line {}: {}; {}", self.line, self.cause, self.help)
+    }
+}
+
 /// Collects problems while reading goes on.
 pub(super) struct Problems<'a> {
     pub text: &'a str,

@@ -96,14 +96,9 @@ impl Reader<'_> {
             return (self.patterns == MAX_PATTERNS + 1).then(|| item.refuse(why))?;
         }
         let pattern = LogPattern(item.text()?.to_owned());
-        let compiled = item.accept(pattern.compile().map_err(|error| {
-            let error = error.to_string();
-            let cause = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            BadValue::new(
-                format!("this is no regular expression: {cause}"),
-                "put a backslash before each of ( ) [ ] { } + * ? that stands for itself",
-            )
-        }))?;
+        let help = "put a backslash before each of ( ) [ ] { } + * ? that stands for itself";
+        let compiled =
+            item.accept(pattern.compile().map_err(|error| BadValue::of_regex(&error, help)))?;
         if compiled.is_match(b"") {
             let help = "give words that the log must have";
             return item.refuse(BadValue::new("this pattern matches every log", help));

@@ -4,12 +4,12 @@ mod entrant;
 mod symptoms;
 mod weighing;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use itertools::Itertools;
 use kernelyard_matrix::{
     Cell, CellOutcome, CellResult, Conclusions, Effect, GateVerdict, GatedCell, Gating, Origin,
-    Pace, Plan, PlanError, Planner, Require, Trust, Verdict,
+    Pace, Plan, PlanError, Planner, Require, Trust, Verdict, count_each,
 };
 use serde::{Deserialize, Serialize};
 
@@ -17,7 +17,7 @@ use self::{
     entrant::{Entrant, Results},
     symptoms::Take,
 };
-use crate::{Answer, Next, Purpose, Room, Trial, TrialResult};
+use crate::{Answer, Next, Purpose, Room, Trial, TrialResult, compare};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gate {
@@ -131,8 +131,7 @@ impl Gate {
         };
         let conclusions = Conclusions { gate: Some(gating), ..Conclusions::default() };
         let mut answer = Answer::of_inquiry(true, results, room, conclusions);
-        let tally = own(results).filter_map(|it| it.outcome).counts();
-        answer.tally = tally.into_iter().map(|(outcome, cells)| (outcome, cells as u32)).collect();
+        answer.tally = count_each(own(results).filter_map(|it| it.outcome));
         answer.verdict = verdict;
         Next::Answer(answer)
     }
@@ -143,10 +142,8 @@ impl Gate {
     }
 
     fn judge(&self, results: &[TrialResult], room: Room) -> (Gating, Vec<Trial<'_>>) {
-        let ended = results.iter().map(|it| &it.result).filter(|it| it.outcome.is_some());
-        let ended: HashMap<_, _> = ended.map(|it| (&it.cell.id, it)).collect();
         let benches = self.entrants.iter().map(Entrant::benches).sum();
-        let results = Results { gate: self, ended, benches };
+        let results = Results { gate: self, ended: compare::ended(results), benches };
 
         let notes = [
             (

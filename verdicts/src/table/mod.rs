@@ -14,7 +14,7 @@ use std::{
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use kernelyard_matrix::{BadValue, Cell, Entry, Mark, Selector, Square, Table};
+use kernelyard_matrix::{BadValue, Cell, Entry, Mark, Selector, Square, Table, count_each};
 
 use self::layout::Layout;
 pub use self::standing::{Reach, standing};
@@ -78,8 +78,7 @@ impl Pivot {
 fn square((row, column): (u32, u32), entries: &[&Entry]) -> Square {
     // Excluded cells speak for a square only if it has no others.
     let telling = entries.iter().max_set_by_key(|it| it.outcome != Mark::Excluded);
-    let mut tally = BTreeMap::new();
-    telling.iter().for_each(|it| *tally.entry(it.outcome).or_default() += 1);
+    let tally = count_each(telling.iter().map(|it| it.outcome));
     let example = telling.iter().min_by_key(|it| (it.outcome, it.check, it.stamp.run));
     let example = Entry::clone(example.expect("a square has a cell"));
     let outcome = if tally.len() > 1 { Mark::Mixed } else { example.outcome };

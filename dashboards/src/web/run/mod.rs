@@ -9,7 +9,8 @@ use axum::{extract::Path, response::Response};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use kernelyard_matrix::{
-    CellResult, Diagnosis, Effect, Entry, Mark, Marks, QuestionKind, Run, RunState, Square, Trust,
+    CellResult, Diagnosis, Effect, Entry, Mark, QuestionKind, Run, RunState, Square, Trust,
+    count_each,
 };
 use kernelyard_verdicts::Pivot;
 use maud::{Markup, html};
@@ -55,8 +56,7 @@ pub(super) async fn show(visit: Visit, Path(name): Path<String>) -> Response {
 }
 
 fn head(visit: &Visit, Run { summary: run, cells, .. }: &Run) -> Markup {
-    let mut tally = Marks::new();
-    cells.iter().for_each(|it| *tally.entry(it.outcome.into()).or_default() += 1);
+    let tally = count_each(cells.iter().map(|it| Mark::from(it.outcome)));
     let ended = cells.iter().filter(|it| it.outcome.is_some()).count();
     let waits = cells.iter().filter_map(|it| it.activity.as_ref()).filter(|it| it.stranded);
     html! {
