@@ -7,7 +7,7 @@ use kernelyard_matrix::{Boundary, Difference, DifferenceKind, Run, RunId, RunSum
 
 use crate::{
     Site,
-    phrases::{gist, moved, one_line, short},
+    phrases::{flips_at, gist, moved, one_line, short},
 };
 
 const MOST_LINES: usize = 10;
@@ -21,11 +21,10 @@ pub fn is_news(it: &Difference) -> bool {
 pub fn firing(site: &Site, run: &Run, since: &SinceLast) -> String {
     let line = |it: &Difference| {
         let result = run.cells.iter().find(|result| result.cell.id == it.cell);
-        let what = [&it.check].into_iter().chain(&it.test).chain(&it.figure).join(": ");
         let is_red = it.kind == DifferenceKind::NewlyFailing && it.test.is_none();
         let diagnosis = result.and_then(|it| it.diagnosis.as_ref()).filter(|_| is_red);
         let why = diagnosis.map(|it| format!("{}: {}", it.cause, it.summary));
-        let words = [result.map(|it| it.cell.to_string()), Some(what), why, moved(it)];
+        let words = [result.map(|it| it.cell.to_string()), Some(it.title()), why, moved(it)];
         format!("• {}: {}", it.kind, words.iter().flatten().map(|it| code(it)).join(" · "))
     };
     let news = since.differences.iter().filter(|it| is_news(it)).collect_vec();
@@ -41,10 +40,8 @@ pub fn refusal(project: &str, plan: &str, why: &str) -> String {
 
 /// `along` is an axis, or `commit`.
 pub fn bisection(site: &Site, run: &Run, cell: &str, along: &str) -> String {
-    let boundary = |Boundary { before, after, breaks, between, .. }: &Boundary| {
-        let change = if *breaks { "breaks" } else { "is fixed" };
-        let place = if between.is_empty() { "at" } else { "at or before" };
-        format!("it {change} {place} {}, after {}", code(short(after)), code(short(before)))
+    let boundary = |it: &Boundary| {
+        format!("it {} {}, after {}", flips_at(it), code(short(&it.after)), code(short(&it.before)))
     };
     let conclusions = &run.conclusions;
     let answers = conclusions.boundaries.iter().map(boundary);

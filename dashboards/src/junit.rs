@@ -20,11 +20,7 @@ struct Case {
 /// It has a failure if and only if the gate blocks, and an error if there is no verdict.
 pub fn gate(run: &RunSummary, gating: &Gating, out: impl io::Write) -> io::Result<()> {
     let slower = gating.regressions.iter().map(|it| Case {
-        name: format!(
-            "{}: {}",
-            axes_of(gating, it.cell.as_ref()),
-            it.bench.iter().chain([&it.name]).join(": ")
-        ),
+        name: format!("{}: {}", axes_of(gating, it.cell.as_ref()), it.title()),
         trouble: Some(("failure", format!("slower: {}", slowdown(it)), String::new())),
     });
     let withheld = (gating.verdict == Some(GateVerdict::Error)).then(|| Case {

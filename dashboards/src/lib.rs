@@ -10,8 +10,8 @@ pub mod table;
 mod web;
 
 pub use phrases::{
-    count, first_block, gist, moved, outcomes, percent, result, seconds, short, slowdown, tally,
-    undecided,
+    CONFIDENCE, count, fails_when, first_block, flips_at, gist, interval, moved, outcomes, percent,
+    ref_name, result, runs_around, sandboxes, seconds, short, size, slowdown, tally, undecided,
 };
 pub use site::Site;
 pub use web::pages;

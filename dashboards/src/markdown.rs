@@ -50,18 +50,15 @@ pub(crate) fn gate_within(room: usize, site: &Site, run: &RunSummary, gating: &G
         .iter()
         .filter(|it| it.worse)
         .map(|it| format!("{} for {}", code(&it.after.name), code(&it.after.arch)));
-    let checks = |titles: fn(&GatedCell) -> &Vec<String>| {
-        gating.cells.iter().flat_map(titles).unique().map(|it| code(it))
-    };
     let lists = [
         list("Slower", slower),
         list("Not judged", with(Effect::Error).map(reasoned)),
         list("Cells that the change removes", with(Effect::Removed).map(cell)),
         list(
             "Checks that the change removes, which were still done",
-            checks(|it| &it.removed_checks),
+            gating.removed_checks().into_iter().map(code),
         ),
-        list("Checks that the change alters", checks(|it| &it.altered_checks)),
+        list("Checks that the change alters", gating.altered_checks().into_iter().map(code)),
         list("Kernels with a new spill or a lower occupancy", kernels.unique()),
         list("Figures that are undecided", undecided(gating).map(|it| code(&it))),
         list(

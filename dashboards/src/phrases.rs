@@ -2,13 +2,17 @@
 
 use std::{collections::BTreeMap, fmt::Display};
 
+use bytesize::ByteSize;
 use itertools::Itertools;
 use jiff::Timestamp;
 use kernelyard_figures::Quantity;
 use kernelyard_matrix::{
-    CellId, CellOutcome, Contrast, Difference, Effect, GateVerdict, Gating, QuestionKind, Run,
-    RunState, RunSummary, Stamp, Verdict,
+    Boundary, CellId, CellOutcome, ChangeFinding, Contrast, Culprit, Difference, Effect,
+    GateVerdict, Gating, Interval, Node, QuestionKind, Run, RunState, RunSummary, SeriesChange,
+    Stamp, Verdict,
 };
+
+pub const CONFIDENCE: &str = "The intervals hold all together, with 99% confidence.";
 
 const MOST_WIDTH: usize = 300;
 /// Dozens of packages can move at once.
@@ -22,11 +26,7 @@ pub fn slowdown(it: &Contrast) -> String {
         let [change, low, high] = [change, interval.low, interval.high].map(|it| it * 100.0);
         format!(", {change:+.1}% ({low:+.1}% to {high:+.1}%)")
     });
-    format!(
-        "{}: {figures}{}",
-        it.bench.iter().chain([&it.name]).join(": "),
-        change.unwrap_or_default()
-    )
+    format!("{}: {figures}{}", it.title(), change.unwrap_or_default())
 }
 
 /// Each figure that was not decided, with the reason, and once for all cells.
@@ -61,6 +61,38 @@ pub fn moved(it: &Difference) -> Option<String> {
         (false, false) => "both source and toolchain",
     };
     Some(format!("{which} moved: {}", it.moved.iter().take(MOST_MOVEMENTS).join(", ")))
+}
+
+/// Such as `runs 3 and 5: toolkit 12.8 → 12.9`. `steps` are those of the finding.
+pub fn runs_around(finding: &ChangeFinding, steps: &[&SeriesChange]) -> String {
+    let runs = format!("runs {} and {}", finding.last_before, finding.first_after);
+    match &finding.causes[..] {
+        // A table does not say what its runs were made on.
+        [] if steps.iter().all(|it| it.cell.is_none()) => runs,
+        [] => format!("{runs}, on the same source, toolchain, driver and node"),
+        causes => format!("{runs}: {}", causes.iter().join("; ")),
+    }
+}
+
+/// Such as `fails when cmake is 3.10 or 3.12 and toolkit is cuda-13`.
+pub fn fails_when(Culprit { when, .. }: &Culprit) -> String {
+    let terms = when.iter().map(|(axis, any)| format!("{axis} is {}", any.join(" or ")));
+    match when.is_empty() {
+        true => "fails in every cell".to_owned(),
+        false => format!("fails when {}", terms.format(" and ")),
+    }
+}
+
+/// Such as `breaks at`, to be followed by the newer of its two values.
+pub fn flips_at(Boundary { breaks, between, .. }: &Boundary) -> String {
+    let change = if *breaks { "breaks" } else { "is fixed" };
+    format!("{change} {}", if between.is_empty() { "at" } else { "at or before" })
+}
+
+/// Where a node lets cells run: `host`, unless it refuses that, and then its sandboxes.
+pub fn sandboxes(node: &Node) -> impl Iterator<Item = String> {
+    let host = (!node.sandboxed_only).then(|| "host".to_owned());
+    host.into_iter().chain(node.sandboxes.iter().map(ToString::to_string))
 }
 
 /// Such as `9 passed, 1 failed`.
@@ -125,6 +157,16 @@ pub fn percent(change: f64) -> String {
     }
 }
 
+/// Such as `+9.1% to +10.8%`.
+pub fn interval(Interval { low, high }: Interval) -> String {
+    format!("{} to {}", percent(low), percent(high))
+}
+
+/// Such as `85.9 GB`.
+pub fn size(bytes: u64) -> String {
+    ByteSize(bytes).display().si().to_string()
+}
+
 /// Such as `3 days ago`.
 pub(crate) fn age(at: Timestamp, now: Timestamp) -> String {
     let seconds = now.duration_since(at).as_secs();
@@ -151,7 +193,7 @@ pub(crate) fn commit(stamp: &Stamp) -> Option<String> {
 }
 
 /// A branch or a tag as people write it.
-pub(crate) fn ref_name(full: &str) -> &str {
+pub fn ref_name(full: &str) -> &str {
     ["refs/heads/", "refs/tags/", "refs/"]
         .iter()
         .find_map(|it| full.strip_prefix(it))

@@ -1,5 +1,6 @@
 //! What a comparison of a base with a head finds, and how a run differs from the last of its plan.
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::{CellId, Kernel, Movement, Origin, RunId, Threshold, spelling::words};
@@ -84,6 +85,13 @@ pub struct Contrast {
     pub note: Option<String>,
 }
 
+impl Contrast {
+    /// Its bench, if that has a name, and its figure.
+    pub fn title(&self) -> String {
+        self.bench.iter().chain([&self.name]).join(": ")
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Interval {
     pub low: f64,
@@ -127,6 +135,13 @@ pub struct Difference {
     pub unit: Option<String>,
     /// For a cell that newly fails or is fixed: what of its source and toolchain differs.
     pub moved: Vec<Movement>,
+}
+
+impl Difference {
+    /// Its check, and its test or its figure.
+    pub fn title(&self) -> String {
+        [&self.check].into_iter().chain(&self.test).chain(&self.figure).join(": ")
+    }
 }
 
 words! {

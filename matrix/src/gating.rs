@@ -1,5 +1,6 @@
 //! What a gate says of a change. Serialised, these types are the output of `gate --json`.
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::{Cell, CellId, Contrast, Diagnosis, KernelChange, Origin, spelling::words};
@@ -18,6 +19,22 @@ pub struct Gating {
     /// These two block nothing.
     pub undecided: Vec<Contrast>,
     pub kernels: Vec<KernelChange>,
+}
+
+impl Gating {
+    /// The cells of which there is anything to say.
+    pub fn noteworthy(&self) -> impl Iterator<Item = &GatedCell> {
+        self.cells.iter().filter(|it| it.change != Effect::None || it.reason.is_some())
+    }
+
+    /// Each title once, for all cells.
+    pub fn removed_checks(&self) -> Vec<&str> {
+        self.cells.iter().flat_map(|it| &it.removed_checks).map(String::as_str).unique().collect()
+    }
+
+    pub fn altered_checks(&self) -> Vec<&str> {
+        self.cells.iter().flat_map(|it| &it.altered_checks).map(String::as_str).unique().collect()
+    }
 }
 
 words! {

@@ -1,6 +1,5 @@
 //! `backup` and `restore`.
 
-use bytesize::ByteSize;
 use kernelyard_agent::Folders;
 use kernelyard_coordinator::Totals;
 
@@ -9,7 +8,7 @@ use crate::{
     arguments::Backup,
     config::Config,
     failure::Exit,
-    terminal::{self, count},
+    terminal::{self, count, size},
 };
 
 pub(super) async fn backup(Backup { file, state, json }: Backup) -> Ending {
@@ -38,7 +37,7 @@ fn report(done: &str, totals: Totals, as_json: bool) -> Ending {
         true => terminal::print_json(&totals)?,
         false => terminal::print(format!(
             "{done} {runs}: {rows}, and {objects} of {}\n",
-            ByteSize(object_bytes).display().si()
+            size(object_bytes)
         ))?,
     }
     Ok(Exit::Fine)

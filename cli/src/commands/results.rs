@@ -7,7 +7,6 @@ use std::{
     time::Duration,
 };
 
-use bytesize::ByteSize;
 use indexmap::IndexMap;
 use kernelyard_dashboards::table::rows_as_csv;
 use kernelyard_proto::v1::{self, field::Value};
@@ -17,7 +16,7 @@ use crate::{
     arguments::results::Query,
     failure::{Exit, Failure},
     session::Session,
-    terminal::{self, count, plain},
+    terminal::{self, count, plain, size},
 };
 
 pub(super) async fn query(session: &Session, arguments: Query) -> Ending {
@@ -75,11 +74,7 @@ pub(super) async fn export(session: &Session, folder: &Path) -> Ending {
     }
     terminal::print(match bytes {
         0 => "No run has ended, so there is nothing to export.\n".to_owned(),
-        _ => format!(
-            "Wrote {} into {}, a folder for each table.\n",
-            ByteSize(bytes).display().si(),
-            folder.display()
-        ),
+        _ => format!("Wrote {} into {}, a folder for each table.\n", size(bytes), folder.display()),
     })?;
     Ok(Exit::Fine)
 }
@@ -89,7 +84,7 @@ pub(super) async fn prune(session: &Session, older_than: Duration) -> Ending {
         v1::PruneRequest { older_than: Some(older_than.try_into().map_err(Failure::bad_input)?) };
     let v1::PruneResponse { runs, bytes } =
         session.connection.runs().prune(request).await?.into_inner();
-    let (runs, size) = (count(runs as usize, "run"), ByteSize(bytes).display().si());
+    let (runs, size) = (count(runs as usize, "run"), size(bytes));
     terminal::print(format!(
         "Removed {size} of the logs and sources of {runs}. Their results stay.\n"
     ))?;

@@ -2,7 +2,7 @@
 
 use console::style;
 use itertools::Itertools;
-use kernelyard_dashboards::short;
+use kernelyard_dashboards::{fails_when, flips_at, short};
 use kernelyard_matrix::{Boundary, Conclusions, Culprit, RunState};
 
 use super::{by_reason, count, plain, report::Report};
@@ -13,19 +13,13 @@ const MOST_VALUES: usize = 8;
 pub(crate) fn blame(report: &Report) -> String {
     let findings = &report.run.conclusions.findings;
     let finding = |culprit: &Culprit| {
-        let Culprit { when, cause, confirmed, summary, cells, seen, example, example_run } =
-            culprit;
-        let terms = when.iter().map(|(axis, any)| format!("{axis} is {}", any.join(" or ")));
-        let statement = match when.is_empty() {
-            true => "fails in every cell".to_owned(),
-            false => plain(&format!("fails when {}", terms.format(" and "))),
-        };
+        let Culprit { cause, confirmed, summary, cells, seen, example, example_run, .. } = culprit;
         let standing =
             if *confirmed { style("confirmed").green() } else { style("not confirmed").yellow() };
         let logs = report.command("logs", example_run.unwrap_or(report.run.summary.id), example);
         format!(
             "{} ({standing})\n  {cause}: {}\n  {}, {seen} seen to fail  {logs}\n",
-            style(statement).bold(),
+            style(plain(&fails_when(culprit))).bold(),
             plain(summary),
             count(*cells as usize, "cell"),
         )
@@ -42,18 +36,18 @@ pub(crate) fn blame(report: &Report) -> String {
 
 pub(crate) fn bisection(report: &Report) -> String {
     let Conclusions { boundaries, skipped, .. } = &report.run.conclusions;
-    let boundary = |Boundary { before, after, breaks, cause, summary, between }: &Boundary| {
-        let (change, was, is) = if *breaks {
-            ("breaks", "does not have this failure", "does")
+    let boundary = |boundary: &Boundary| {
+        let Boundary { before, after, breaks, cause, summary, between } = boundary;
+        let (was, is) = if *breaks {
+            ("does not have this failure", "does")
         } else {
-            ("is fixed", "has this failure", "does not")
+            ("has this failure", "does not")
         };
-        let place = if between.is_empty() { "at" } else { "at or before" };
         let doubt =
             between.first().map(|_| format!("  between them, and no help: {}\n", listed(between)));
         format!(
             "{}: {} {was}, and {} {is}\n  {cause}: {}\n{}",
-            style(plain(&format!("it {change} {place} {}", short(after)))).bold(),
+            style(plain(&format!("it {} {}", flips_at(boundary), short(after)))).bold(),
             plain(short(before)),
             plain(short(after)),
             plain(summary),

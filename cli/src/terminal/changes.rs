@@ -2,6 +2,7 @@
 
 use console::style;
 use itertools::Itertools;
+use kernelyard_dashboards::{ref_name, runs_around};
 use kernelyard_matrix::{ChangeFinding, Changes, SeriesChange};
 
 use super::{columns, count, flags, paint, percent, plain, quantity};
@@ -13,8 +14,7 @@ pub(crate) fn page(changes: &Changes, all: bool, fleet: Option<&str>) -> String 
     let by_finding = changes.changes.iter().into_group_map_by(|change| &change.finding);
     let most = if all { usize::MAX } else { MOST_SERIES };
     let findings = changes.findings.iter().map(|it| finding(it, by_finding[&it.run].clone(), most));
-    let branch =
-        changes.git_ref.iter().map(|it| format!(" on {}", it.trim_start_matches("refs/heads/")));
+    let branch = changes.git_ref.iter().map(|it| format!(" on {}", ref_name(it)));
     let of = changes.project.iter().map(|project| format!(" of {project}")).chain(branch).join("");
     let found = match changes.findings.len() {
         0 => "No step".to_owned(),
@@ -64,12 +64,7 @@ fn finding(it: &ChangeFinding, mut own: Vec<&SeriesChange>, most: usize) -> Stri
         .accepted
         .iter()
         .map(|why| format!("  accepted: {why}").trim_end_matches([':', ' ']).to_owned());
-    let span = format!("between runs {} and {}", it.last_before, it.first_after);
-    let cause = match &it.causes[..] {
-        [] if own.iter().all(|it| it.cell.is_none()) => format!("  {span}"),
-        [] => format!("  {span}, on the same source, toolchain, driver and node"),
-        causes => format!("  {span}: {}", causes.iter().join("; ")),
-    };
+    let cause = format!("  between {}", runs_around(it, &own));
     let more =
         (own.len() > most).then(|| format!("  and {} more, which --all lists\n", own.len() - most));
     let lines = [cause].into_iter().chain(accepted).map(|line| plain(&line) + "\n").join("");

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use console::style;
 use itertools::Itertools;
+use kernelyard_dashboards::{CONFIDENCE, interval};
 use kernelyard_matrix::{Comparison, Contrast, Pace};
 
 use super::{
@@ -62,11 +63,11 @@ fn row(it: &Contrast) -> Vec<String> {
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
     vec![
         paint(&it.outcome.to_string()).to_string(),
-        plain(&it.bench.iter().chain([&it.name]).join(": ")),
+        plain(&it.title()),
         or_dash(it.base.map(|value| quantity(value, &it.unit))),
         or_dash(it.head.map(|value| quantity(value, &it.unit))),
         or_dash(it.change.map(percent)),
-        or_dash(it.interval.map(|it| format!("{} to {}", percent(it.low), percent(it.high)))),
+        or_dash(it.interval.map(interval)),
         [it.base_processes, it.head_processes].iter().dedup().join(", "),
     ]
 }
@@ -84,8 +85,7 @@ fn tally(comparison: &Comparison) -> String {
         ));
     }
     if benchmarks.iter().any(|it| it.interval.is_some()) {
-        lines
-            .push(style("The intervals hold all together, with 99% confidence.").dim().to_string());
+        lines.push(style(CONFIDENCE).dim().to_string());
     }
     let notes = by_reason(benchmarks.iter().filter_map(|it| Some((it.note.as_ref()?, ()))));
     let undecided = Pace::Undecided.to_string();

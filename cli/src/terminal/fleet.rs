@@ -1,12 +1,12 @@
 //! A fleet: its nodes with their GPUs, its pools, and what its queue waits for.
 
-use bytesize::ByteSize;
 use itertools::Itertools;
+use kernelyard_dashboards::sandboxes;
 use kernelyard_matrix::{
     Backlog, Fleet, FleetGpu, FleetNode, FleetPool, Launch, LaunchState, Standing,
 };
 
-use super::{columns, count, header, local_time, paint, plain};
+use super::{columns, count, header, local_time, paint, plain, size};
 
 pub(crate) fn show(fleet: &Fleet) -> String {
     let nodes = match &fleet.nodes[..] {
@@ -55,7 +55,6 @@ fn table<const N: usize>(names: [&str; N], rows: impl Iterator<Item = Vec<String
 }
 
 fn node_row(FleetNode { node, state, jobs, .. }: &FleetNode) -> Vec<String> {
-    let host = (!node.sandboxed_only).then(|| "host".to_owned());
     vec![
         plain(&node.name),
         standing(*state),
@@ -64,7 +63,7 @@ fn node_row(FleetNode { node, state, jobs, .. }: &FleetNode) -> Vec<String> {
         node.cpus.to_string(),
         size(node.memory_bytes),
         size(node.free_disk_bytes),
-        host.into_iter().chain(node.sandboxes.iter().map(ToString::to_string)).join(","),
+        sandboxes(node).join(","),
         if node.accepts_untrusted { "accepts" } else { "-" }.to_owned(),
         plain(&node.labels.join(",")),
     ]
@@ -130,8 +129,4 @@ fn troubles(member: &FleetNode) -> Vec<String> {
 
 fn standing(state: Standing) -> String {
     paint(&state.to_string()).to_string()
-}
-
-fn size(bytes: u64) -> String {
-    ByteSize(bytes).display().si().to_string()
 }

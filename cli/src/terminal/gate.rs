@@ -8,9 +8,8 @@ use kernelyard_matrix::{Effect, GateVerdict, GatedCell, Gating};
 use super::{by_reason, columns, diagnosis, kernels, paint, plain, report::Report};
 
 pub(crate) fn page(report: &Report, gating: &Gating) -> String {
-    let told = gating.cells.iter().filter(|it| it.change != Effect::None || it.reason.is_some());
     let alike =
-        by_reason(told.sorted_by_key(|it| it.change).map(|it| {
+        by_reason(gating.noteworthy().sorted_by_key(|it| it.change).map(|it| {
             ((it.change, &it.reason, it.diagnosis.as_ref().map(diagnosis::headline)), it)
         }));
     let cells = report
@@ -20,14 +19,13 @@ pub(crate) fn page(report: &Report, gating: &Gating) -> String {
         let cell = it.cell.iter().map(|it| report.cell(it)).join("");
         format!("{}: {}, in {cell}\n", paint("slower"), plain(&slowdown(it)))
     });
-    let checks = |what, titles: fn(&GatedCell) -> &Vec<String>| {
-        let titles = gating.cells.iter().flat_map(titles).unique().join(", ");
-        (!titles.is_empty()).then(|| format!("{what}: {}\n", plain(&titles)))
+    let checks = |what, titles: Vec<&str>| {
+        (!titles.is_empty()).then(|| format!("{what}: {}\n", plain(&titles.join(", "))))
     };
     let undecided = undecided(gating).map(|it| format!("{}: {}\n", paint("undecided"), plain(&it)));
     let remarks = [
-        checks("removed by the change, and still done", |it| &it.removed_checks),
-        checks("altered by the change", |it| &it.altered_checks),
+        checks("removed by the change, and still done", gating.removed_checks()),
+        checks("altered by the change", gating.altered_checks()),
         Some(report.shortened(undecided.collect(), |more| more + "\n").concat()),
     ];
     let verdict = match gating.verdict {

@@ -24,7 +24,7 @@ use console::{Style, StyledObject, measure_text_width, style};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use jiff::{Timestamp, tz::TimeZone};
-pub(crate) use kernelyard_dashboards::{count, percent, seconds};
+pub(crate) use kernelyard_dashboards::{count, percent, seconds, size};
 use kernelyard_figures::Quantity;
 
 /// A reader that has seen enough, as `head` has, is no error.

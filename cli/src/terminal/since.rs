@@ -13,7 +13,6 @@ pub(super) fn section(report: &Report, since: &SinceLast) -> String {
         return format!("No change since run {last}.\n");
     }
     let row = |it: &Difference| {
-        let what = [&it.check].into_iter().chain(&it.test).chain(&it.figure).join(": ");
         let unit = it.unit.as_deref().unwrap_or_default();
         let figures = it.before.zip(it.after).map(|(before, after)| {
             let change = percent(after / before - 1.0);
@@ -30,7 +29,7 @@ pub(super) fn section(report: &Report, since: &SinceLast) -> String {
         vec![
             kind,
             report.cell(&it.cell),
-            plain(&what),
+            plain(&it.title()),
             figures.into_iter().chain(against).chain(moved).join(", "),
         ]
     };

@@ -1,6 +1,7 @@
 //! The built-in suite's figures side by side, and the GPUs that lag.
 
 use itertools::Itertools;
+use kernelyard_dashboards::interval;
 use kernelyard_figures::Samples;
 use kernelyard_matrix::{CellResult, Contrast, Measurement, axis};
 
@@ -44,10 +45,10 @@ pub(super) fn lags(report: &Report) -> String {
         let result =
             report.run.cells.iter().find(|result| Some(&result.cell.id) == it.cell.as_ref())?;
         let [own, usual] = [it.head?, it.base?].map(|value| quantity(value, &it.unit));
-        let [change, low, high] = [it.change?, it.interval?.low, it.interval?.high].map(percent);
+        let (change, interval) = (percent(it.change?), interval(it.interval?));
         let (gpu, name, cell) = (place(result), plain(&it.name), &result.cell);
         Some(format!(
-            "{gpu} is {} than its siblings\n  {name}: {own} against {usual}, {change} ({low} to {high}), in {cell}\n",
+            "{gpu} is {} than its siblings\n  {name}: {own} against {usual}, {change} ({interval}), in {cell}\n",
             paint("slower"),
         ))
     };

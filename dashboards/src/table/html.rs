@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use kernelyard_matrix::{Check, Entry, Mark, Square, Stamp, Table};
 use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
 
-use super::{column_titles, common_depth, mark, rows, title, words};
+use super::{column_titles, common_depth, linked, mark, rows, title, words};
 use crate::{
     Site,
     phrases::{age, commit},
@@ -82,7 +82,7 @@ impl Render for Legend<'_> {
 
 pub fn page(table: &Table, site: &Site, now: Timestamp) -> String {
     let link = |square: Option<&Square>| {
-        let example = square.map(|it| &it.example).filter(|it| has_page(it))?;
+        let example = linked(square)?;
         site.cell(example.stamp.run, &example.cell.id)
     };
     let sentences = words::answer(table, now).unwrap_or_else(|| words::summary(table, now));

@@ -7,7 +7,7 @@ mod text;
 pub mod words;
 
 use itertools::Itertools;
-use kernelyard_matrix::{Check, Mark, Square, Table};
+use kernelyard_matrix::{Check, Entry, Mark, Square, Table};
 
 pub use self::{
     html::page,
@@ -52,6 +52,22 @@ pub fn title(table: &Table) -> String {
 
 pub fn column_titles(table: &Table) -> impl Iterator<Item = String> {
     table.columns.iter().map(|it| if it.is_empty() { "outcome".to_owned() } else { it.join(", ") })
+}
+
+/// The first line of a format that has no second for the axes that go across.
+fn headings(table: &Table) -> impl Iterator<Item = String> {
+    let across = table.column_axes.join(", ");
+    let columns = column_titles(table).map(move |it| format!("{across} {it}").trim().to_owned());
+    table.row_axes.iter().cloned().chain(columns)
+}
+
+/// The cell whose page a square leads to.
+pub(crate) fn linked(square: Option<&Square>) -> Option<&Entry> {
+    square.map(|it| &it.example).filter(|it| has_page(it))
+}
+
+fn signed(square: Option<&Square>) -> String {
+    format!("{} {}", sign(mark(square)), mark(square))
 }
 
 /// A mark is never told by its colour alone.

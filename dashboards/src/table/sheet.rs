@@ -91,9 +91,6 @@ fn records(table: &Table) -> impl Iterator<Item = Record<'_>> {
 }
 
 pub fn csv(table: &Table) -> Vec<u8> {
-    fn word(it: Option<impl ToString>) -> String {
-        it.map(|it| it.to_string()).unwrap_or_default()
-    }
     let own = ["outcome", "cells", "check", "cause", "reason", "run", "commit", "at"];
     let heading = |axis: &String| match own.contains(&axis.as_str()) {
         true => format!("axes.{axis}"),
@@ -103,16 +100,16 @@ pub fn csv(table: &Table) -> Vec<u8> {
     let line = |it: Record| {
         let values = it.axes.values().map(|it| inert(it).into_owned()).collect_vec();
         let rest = [
-            it.outcome.to_string(),
-            it.count.to_string(),
-            word(it.check),
-            word(it.cause),
-            word(it.reason.map(inert)),
-            word(it.stamp.map(|it| it.run)),
-            word(it.stamp.and_then(|it| it.commit.as_deref()).map(inert)),
-            word(it.stamp.map(|it| it.at)),
+            Some(it.outcome.to_string()),
+            Some(it.count.to_string()),
+            it.check.map(|it| it.to_string()),
+            it.cause.map(|it| it.to_string()),
+            it.reason.map(|it| inert(it).into_owned()),
+            it.stamp.map(|it| it.run.to_string()),
+            it.stamp.and_then(|it| it.commit.as_deref()).map(|it| inert(it).into_owned()),
+            it.stamp.map(|it| it.at.to_string()),
         ];
-        values.into_iter().chain(rest).collect()
+        values.into_iter().chain(rest.map(Option::unwrap_or_default)).collect()
     };
     write(
         QuoteStyle::Always,

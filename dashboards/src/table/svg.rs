@@ -4,7 +4,7 @@ use itertools::Itertools;
 use kernelyard_matrix::{Mark, Marks, Table};
 use maud::{Markup, html};
 
-use super::{column_titles, mark, rows, sign, title};
+use super::{headings, mark, rows, sign, signed, title};
 use crate::phrases::{one_line, outcomes};
 
 /// Of a letter of the monospaced font at 12 px, whose width is thus known without measuring.
@@ -15,11 +15,9 @@ const FONT: &str = "DejaVu Sans Mono,Menlo,Consolas,monospace";
 
 /// It brings its own background, and so suits a dark page too.
 pub fn picture(table: &Table) -> String {
-    let square = |it| (format!("{} {}", sign(mark(it)), mark(it)), Some(mark(it)));
+    let square = |it| (signed(it), Some(mark(it)));
     let plain = |it: &str| (one_line(it), None);
-    let across = table.column_axes.join(", ");
-    let columns = column_titles(table).map(|it| plain(format!("{across} {it}").trim()));
-    let head = table.row_axes.iter().map(|it| plain(it)).chain(columns).collect_vec();
+    let head = headings(table).map(|it| plain(&it)).collect_vec();
     let body = rows(table).map(|(heading, squares)| {
         heading.iter().map(|it| plain(it)).chain(squares.into_iter().map(square)).collect_vec()
     });

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use kernelyard_matrix::{Square, Table};
 
-use super::{column_titles, mark, rows, sign, title, words};
+use super::{headings, linked, rows, signed, title, words};
 use crate::{
     Site,
     markdown::{code, code_in_full},
@@ -17,16 +17,13 @@ pub fn markdown(table: &Table, site: &Site, now: Timestamp) -> String {
         return sentences(answer);
     }
     let square = |square: Option<&Square>| {
-        let word = format!("{} {}", sign(mark(square)), mark(square));
-        let example = square.map(|it| &it.example).filter(|it| super::html::has_page(it));
-        let url = example.and_then(|it| site.cell(it.stamp.run, &it.cell.id));
+        let word = signed(square);
+        let url = linked(square).and_then(|it| site.cell(it.stamp.run, &it.cell.id));
         let word = url.map_or(word.clone(), |url| format!("[{word}](<{url}>)"));
         [word].into_iter().chain(square.and_then(words::detail)).join(": ")
     };
     let line = |fields: Vec<String>| format!("| {} |\n", fields.join(" | "));
-    let across = table.column_axes.join(", ");
-    let columns = column_titles(table).map(|it| field(format!("{across} {it}").trim()));
-    let head = table.row_axes.iter().map(|it| field(it)).chain(columns).collect_vec();
+    let head = headings(table).map(|it| field(&it)).collect_vec();
     let rule = vec!["---".to_owned(); head.len()];
     let body = rows(table).map(|(heading, squares)| {
         heading.iter().map(|it| field(it)).chain(squares.into_iter().map(square)).collect()

@@ -6,7 +6,7 @@ use kernelyard_matrix::{Contrast, SeriesChange, Track};
 use maud::{Markup, html};
 
 use super::parts::{chip, listing};
-use crate::phrases::percent;
+use crate::phrases::{CONFIDENCE, interval, percent};
 
 const WIDTH: f64 = 440.0;
 const HEIGHT: f64 = 150.0;
@@ -73,11 +73,11 @@ pub(super) fn intervals(all: &[&Contrast], place: impl Fn(&Contrast) -> Markup) 
     let row = |it: &&Contrast| {
         html! {
             td { (chip(it.outcome)) }
-            td.wrap { (it.bench.iter().chain([&it.name]).join(": ")) " " (place(it)) @if let Some(note) = &it.note { br; small { (note) } } }
+            td.wrap { (it.title()) " " (place(it)) @if let Some(note) = &it.note { br; small { (note) } } }
             td { (it.base.iter().chain(&it.head).map(|&value| Quantity(value, &it.unit)).join(" → ")) }
             td {
                 strong { (it.change.map(percent).unwrap_or_default()) } " "
-                @if let Some(it) = it.interval { small { (percent(it.low)) " to " (percent(it.high)) } }
+                @if let Some(it) = it.interval { small { (interval(it)) } }
             }
             td { svg.interval.(it.outcome) width="200" height="20" aria-hidden="true" {
                 rect x=(x(-band(it))) width=(x(band(it)) - x(-band(it))) height="20" {}
@@ -89,6 +89,6 @@ pub(super) fn intervals(all: &[&Contrast], place: impl Fn(&Contrast) -> Markup) 
     };
     html! {
         (listing("Base against head", &["Outcome", "Figure", "Base → head", "Change", "Interval"], all.iter().map(row)))
-        p.quiet { "The band is the threshold. The intervals hold all together, with 99% confidence." }
+        p.quiet { "The band is the threshold. " (CONFIDENCE) }
     }
 }

@@ -19,7 +19,7 @@ use super::{
 use crate::{
     phrases::{count, ref_name},
     site::{cell_path, project_path},
-    table::{self, Json, Legend, grid, has_page, words},
+    table::{self, Json, Legend, grid, linked, words},
 };
 
 /// A browser is slow with more.
@@ -159,8 +159,7 @@ fn form(choice: &Choice, table: &Table) -> Markup {
 fn content(visit: &Visit, choice: &Choice, table: &Table) -> Markup {
     let legend = Legend::of(table, visit.now);
     let square = |place: [&[String]; 2], square: Option<&Square>| {
-        let example = square.map(|it| &it.example).filter(|it| has_page(it));
-        let href = example
+        let href = linked(square)
             .map_or_else(|| choice.inside(table, place), |it| cell_path(it.stamp.run, &it.cell.id));
         let cells = square.map_or(0, |it| it.tally.values().sum::<u32>()) as usize;
         html! {

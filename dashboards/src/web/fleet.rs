@@ -1,7 +1,6 @@
 //! The fleet: what waits and why, its pools, nodes and GPUs, and its schedules.
 
 use axum::response::Response;
-use bytesize::ByteSize;
 use itertools::Itertools;
 use kernelyard_matrix::{
     Backlog, Fleet, FleetGpu, FleetNode, FleetPool, Launch, LaunchState, ScheduledPlan, Standing,
@@ -16,7 +15,10 @@ use super::{
     parts::{chip, empty, listing, time},
     visit::Visit,
 };
-use crate::site::{project_path, run_path};
+use crate::{
+    phrases::{sandboxes, size},
+    site::{project_path, run_path},
+};
 
 #[derive(Serialize)]
 struct Whole {
@@ -138,8 +140,6 @@ fn node(
     visit: &Visit,
     FleetNode { node, state, jobs, connected, heard_at, gpus, .. }: &FleetNode,
 ) -> Markup {
-    let host = (!node.sandboxed_only).then(|| "host".to_owned());
-    let takes = host.into_iter().chain(node.sandboxes.iter().map(ToString::to_string));
     let room = node.slots + gpus.len() as u32;
     html! {
         td { strong { (node.name) } }
@@ -148,7 +148,7 @@ fn node(
         td { (node.cpus) }
         td { (size(node.memory_bytes)) }
         td { (size(node.free_disk_bytes)) }
-        td { (takes.chain(node.accepts_untrusted.then(|| "untrusted".to_owned())).join(", ")) }
+        td { (sandboxes(node).chain(node.accepts_untrusted.then(|| "untrusted".to_owned())).join(", ")) }
         td { (node.labels.join(", ")) }
     }
 }
@@ -165,8 +165,4 @@ fn schedule(visit: &Visit, it: &ScheduledPlan) -> Markup {
         @for at in [it.next_at, it.fired_at] { td { @if let Some(at) = at { (time(at, visit.now)) } @else { "–" } } }
         td.wrap { (it.result.as_deref().unwrap_or("–")) @if let Some(run) = it.run { " " a href=(run_path(run)) { "run " (run) } } }
     }
-}
-
-fn size(bytes: u64) -> String {
-    ByteSize(bytes).display().si().to_string()
 }

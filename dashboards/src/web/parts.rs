@@ -105,7 +105,7 @@ pub(super) fn runs<'a>(all: impl Iterator<Item = &'a RunSummary>, now: Timestamp
             td { (time(run.submitted_at, now)) }
         }
     };
-    listing("Runs", &["Run", "Result", "Plan", "Source", "Cells", "Started"], all.map(row))
+    listing("Runs", &["Run", "Result", "Plan", "Source", "Cells", "Submitted"], all.map(row))
 }
 
 /// What there is not, and the command that changes that.

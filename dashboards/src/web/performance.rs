@@ -19,7 +19,7 @@ use super::{
     visit::Visit,
 };
 use crate::{
-    phrases::{count, percent, ref_name},
+    phrases::{count, percent, ref_name, runs_around},
     site::run_path,
 };
 
@@ -92,10 +92,7 @@ fn finding(visit: &Visit, it: &ChangeFinding, changes: &Changes) -> Markup {
     let worst = own.iter().filter_map(|it| it.outcome).max().filter(|_| it.accepted.is_none());
     html! { article.trouble.(worst.map(|it| it.to_string()).unwrap_or_default()) {
         h2 { "A step at " a href=(run_path(&it.run)) { "run " (it.run) } " " small { (own.len()) " series" } }
-        p.reason {
-            "Between runs " (it.last_before) " and " (it.first_after)
-            @if it.causes.is_empty() { ", on the same source, toolchain, driver and node" } @else { ": " (it.causes.iter().join("; ")) }
-        }
+        p.reason { "Between " (runs_around(it, &own)) }
         @for step in own.iter().take(6) {
             p { @if let Some(pace) = step.outcome { (chip(pace)) " " } strong { (step.change.map(percent).unwrap_or_default()) } " " (step.series) }
         }

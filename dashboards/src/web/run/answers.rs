@@ -7,7 +7,7 @@ use kernelyard_matrix::{
 use maud::{Markup, html};
 
 use crate::{
-    phrases::{count, short, tally},
+    phrases::{count, fails_when, flips_at, short, tally},
     site::cell_path,
     web::{
         charts,
@@ -42,10 +42,9 @@ pub(super) fn of(visit: &Visit, run: &Run) -> Markup {
 
 fn verdict(run: &Run, gating: &Gating) -> Markup {
     let word = gating.verdict.map_or("running".to_owned(), |it| it.to_string());
-    let told = gating.cells.iter().filter(|it| it.change != Effect::None || it.reason.is_some());
-    let alike = told.into_group_map_by(|it| (it.change, &it.reason));
-    let removed = gating.cells.iter().flat_map(|it| &it.removed_checks).unique().join(", ");
-    let altered = gating.cells.iter().flat_map(|it| &it.altered_checks).unique().join(", ");
+    let alike = gating.noteworthy().into_group_map_by(|it| (it.change, &it.reason));
+    let removed = gating.removed_checks().join(", ");
+    let altered = gating.altered_checks().join(", ");
     html! {
         article.trouble.(word) {
             h2 {
@@ -106,11 +105,9 @@ pub(super) fn kernels(changes: &[KernelChange]) -> Markup {
 }
 
 fn culprit(run: &Run, it: &Culprit) -> Markup {
-    let terms =
-        it.when.iter().map(|(axis, any)| format!("{axis} is {}", any.join(" or "))).join(" and ");
     html! { article.trouble.failed {
         h2 {
-            @if terms.is_empty() { "It fails in every cell" } @else { "It fails when " (terms) } " "
+            "It " (fails_when(it)) " "
             small { @if !it.confirmed { "not " } "confirmed" }
         }
         p.reason { (it.cause) ": " (it.summary) }
@@ -121,11 +118,11 @@ fn culprit(run: &Run, it: &Culprit) -> Markup {
     } }
 }
 
-fn boundary(Boundary { before, after, breaks, cause, summary, between }: &Boundary) -> Markup {
+fn boundary(it: &Boundary) -> Markup {
+    let Boundary { before, after, breaks, cause, summary, .. } = it;
     html! { article.trouble.(if *breaks { "failed" } else { "passed" }) {
         h2 {
-            @if *breaks { "It breaks" } @else { "It is fixed" }
-            @if between.is_empty() { " at " } @else { " at or before " }
+            "It " (flips_at(it)) " "
             code { (short(after)) } " " small { "after " code { (short(before)) } }
         }
         p.reason { (cause) ": " (summary) }

@@ -41,7 +41,7 @@ pub(in crate::web) async fn changes(visit: Visit, Path(name): Path<String>) -> R
         html! {
             td { (chip(it.kind)) }
             td { @for result in run.cells.iter().filter(|result| result.cell.id == it.cell) { a href=(cell_path(id, &it.cell)) { (parts::axes(&result.cell)) } } }
-            td.wrap { ([&it.check].into_iter().chain(&it.test).chain(&it.figure).join(": ")) }
+            td.wrap { (it.title()) }
             td.wrap { (figures.format(" → ")) (moved(it).unwrap_or_default()) }
             td { a href=(cell_path(it.against, &it.cell)) { "run " (it.against) } }
         }
