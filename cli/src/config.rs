@@ -2,8 +2,6 @@
 
 use std::{
     collections::BTreeMap,
-    fs::File,
-    io::{self, Read},
     net::SocketAddr,
     path::{Path, PathBuf},
     time::Duration,
@@ -18,9 +16,10 @@ use url::Url;
 use crate::{
     arguments::{Serve, State},
     failure::Failure,
+    input,
 };
 
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 /// All of a job's variables must fit into the 128 KiB that Linux allows for one.
 const MAX_SECRET_BYTES: usize = 16 << 10;
 const SECRET_PREFIX: &str = "KERNELYARD_SECRET_";
@@ -55,6 +54,12 @@ fn address<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SocketAddr>, D::
     SocketAddr::deserialize(from).map(Some).map_err(advice)
 }
 
+/// Whether the top of the file has this key, whatever it would say of a value.
+fn is_setting(key: &str) -> bool {
+    let alone = toml::Table::from_iter([(key.to_owned(), toml::Value::from(true))]);
+    !alone.try_into::<Config>().is_err_and(|error| error.message().starts_with("unknown field"))
+}
+
 impl Config {
     pub(crate) fn of_state(State { config, database, objects }: State) -> Result<Self, Failure> {
         let file = config.as_deref().map(Self::read).transpose()?.unwrap_or_default();
@@ -83,10 +88,9 @@ impl Config {
 
     /// A complaint names its line and does not quote it, as it may hold a secret.
     fn read(path: &Path) -> Result<Self, Failure> {
-        let bad = |why: String| Failure::BadInput(format!("cannot read {}: {why}", path.display()));
-        let text = File::open(path).and_then(|file| io::read_to_string(file.take(MAX_BYTES + 1)));
-        let text = text.map_err(|error| bad(error.to_string()))?;
-        if text.len() as u64 > MAX_BYTES {
+        let bad = |why: String| Failure::unreadable(path.display(), why);
+        let text = input::text(path, MAX_BYTES).map_err(bad)?;
+        if text.len() > MAX_BYTES {
             return Err(bad("it is larger than 1 MiB".to_owned()));
         }
         let mut config: Self = toml::from_str(&text).map_err(|error| {
@@ -112,20 +116,7 @@ impl Config {
         for (name, pool) in &mut config.pools {
             pool.complete(name, folder, config.url.as_ref().map(Url::as_str)).map_err(bad)?;
         }
-        let keys = [
-            "listen",
-            "database",
-            "objects",
-            "tls_cert",
-            "tls_key",
-            "plaintext",
-            "public",
-            "patience",
-            "lease",
-            "keep",
-            "url",
-        ];
-        match keys.iter().find(|&&key| config.secrets.contains_key(key)) {
+        match config.secrets.keys().find(|name| is_setting(name)) {
             Some(key) => Err(bad(format!("`{key}` is no secret; move it above [secrets]"))),
             None => Ok(config),
         }

@@ -58,6 +58,10 @@ impl Failure {
         Self::BadInput(format!("{why}"))
     }
 
+    pub(crate) fn unreadable(name: impl Display, why: impl Display) -> Self {
+        Self::BadInput(format!("cannot read {name}: {why}"))
+    }
+
     pub(crate) fn trouble(why: impl Display) -> Self {
         Self::Trouble(format!("{why}"))
     }

@@ -1,8 +1,7 @@
 //! A project on disk: its checked file, and its source on the way to a coordinator.
 
 use std::{
-    fs::{self, File},
-    io::Read,
+    fs,
     path::{Path, PathBuf},
 };
 
@@ -11,7 +10,7 @@ use kernelyard_matrix::{MatrixFile, Origin, Rule};
 use kernelyard_proto::{Connection, v1};
 use kernelyard_sources::{Export, History, Snapshot};
 
-use crate::{arguments::Cells, failure::Failure, terminal};
+use crate::{arguments::Cells, failure::Failure, input, terminal};
 
 pub(crate) const FILE: &str = MatrixFile::NAME;
 
@@ -29,8 +28,7 @@ impl Project {
     pub(crate) fn open(cells: Cells) -> Result<Self, Failure> {
         let path = file_at(&cells.path);
         let shown = path.strip_prefix(".").unwrap_or(&path).display().to_string();
-        let text =
-            read(&path).map_err(|why| Failure::BadInput(format!("cannot read {shown}: {why}")))?;
+        let text = read(&path).map_err(|why| Failure::unreadable(&shown, why))?;
         let file = match MatrixFile::parse(&text) {
             Ok(file) => file,
             Err(problems) => return Err(Failure::BadFile { name: shown, text, problems }),
@@ -125,15 +123,11 @@ fn file_at(path: &Path) -> PathBuf {
     if path.is_dir() { path.join(FILE) } else { path.to_owned() }
 }
 
-/// Reads just enough of an endless file for the parser to refuse it.
 fn read(path: &Path) -> Result<String, String> {
     if !fs::exists(path).unwrap_or(true) {
         return Err(format!(
             "it does not exist; give the path of a {FILE} or of its folder, or write one with `kernelyard init`"
         ));
     }
-    let mut bytes = Vec::new();
-    let file = File::open(path).map(|file| file.take(MatrixFile::MAX_BYTES as u64 + 1));
-    file.and_then(|mut file| file.read_to_end(&mut bytes)).map_err(|error| error.to_string())?;
-    kernelyard_figures::strictly(bytes)
+    input::text(path, MatrixFile::MAX_BYTES)
 }

@@ -17,7 +17,7 @@ use crate::{
     failure::{Exit, Failure},
     project::Project,
     session::Session,
-    terminal::{self, columns, count, plain, progress},
+    terminal::{self, count, listing, plain, progress},
 };
 
 pub(super) async fn cache(url: Option<String>, arguments: arguments::Cache) -> Ending {
@@ -52,10 +52,9 @@ async fn list(cache: &Cache, as_json: bool) -> Ending {
         let time = terminal::local_time(last_used(toolchain));
         vec![DecimalBytes(toolchain.bytes).to_string(), time, plain(&toolchain.title)]
     });
-    let header = toolchains.first().map(|_| terminal::header(["size", "last used", "toolchain"]));
     terminal::print(format!(
         "{}{} in {}, of at most {}.\n",
-        columns(header.into_iter().chain(rows)),
+        listing(["size", "last used", "toolchain"], rows),
         count(toolchains.len(), "toolchain"),
         DecimalBytes(bytes),
         DecimalBytes(limit),

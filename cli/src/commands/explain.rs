@@ -1,8 +1,7 @@
 //! `explain`.
 
 use std::{
-    fs::File,
-    io::{self, Read},
+    io,
     path::{Path, PathBuf},
 };
 
@@ -13,6 +12,7 @@ use super::Ending;
 use crate::{
     arguments::{self, Cells},
     failure::{Exit, Failure},
+    input,
     project::{FILE, Project},
     terminal,
 };
@@ -34,14 +34,10 @@ pub(super) fn explain(arguments: arguments::Explain) -> Ending {
     };
     let book = Book::new(project.into_iter().flat_map(|project| project.rules));
 
-    let is_piped = path == Path::new("-");
-    let name = if is_piped { "standard input".to_owned() } else { path.display().to_string() };
+    let (name, file) = input::open(&path);
     let mut log = Log::new(&book);
-    let open = || -> io::Result<Box<dyn Read>> {
-        Ok(if is_piped { Box::new(io::stdin()) } else { Box::new(File::open(&path)?) })
-    };
-    let read = open().and_then(|bytes| io::copy(&mut DecodeReaderBytes::new(bytes), &mut log));
-    read.map_err(|why| Failure::BadInput(format!("cannot read {name}: {why}")))?;
+    let read = file.and_then(|bytes| io::copy(&mut DecodeReaderBytes::new(bytes), &mut log));
+    read.map_err(|why| Failure::unreadable(&name, why))?;
     let diagnosis = log.explain().ok_or_else(|| {
         Failure::BadInput(format!("{name} is empty; errors go to stderr, so catch them with 2>&1"))
     })?;

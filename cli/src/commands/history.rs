@@ -8,7 +8,7 @@ use crate::{
     arguments,
     failure::Exit,
     session::Session,
-    terminal::{self, plain, report},
+    terminal::{self, or_dash, plain, report},
 };
 
 pub(super) async fn runs(session: &Session, arguments: arguments::Runs) -> Ending {
@@ -23,9 +23,8 @@ pub(super) async fn runs(session: &Session, arguments: arguments::Runs) -> Endin
     } else if runs.is_empty() {
         terminal::note("There is no run to list; `kernelyard run` starts one.");
     } else {
-        let header =
-            terminal::header(["run", "project", "plan", "source", "submitted", "result", "cells"]);
-        terminal::print(terminal::columns([header].into_iter().chain(runs.iter().map(row))))?;
+        let names = ["run", "project", "plan", "source", "submitted", "result", "cells"];
+        terminal::print(terminal::listing(names, runs.iter().map(row)))?;
     }
     Ok(Exit::Fine)
 }
@@ -36,7 +35,7 @@ fn row(run: &RunSummary) -> Vec<String> {
         run.id.to_string(),
         plain(&run.project),
         match run.question {
-            QuestionKind::Plan => plain(run.plan.as_deref().unwrap_or("-")),
+            QuestionKind::Plan => or_dash(run.plan.as_deref()),
             question if run.trust == Trust::Untrusted => format!("(untrusted {question})"),
             question => format!("({question})"),
         },

@@ -7,7 +7,7 @@ use super::{Ending, fleet::connect};
 use crate::{
     arguments::{Schedules, SchedulesCommand},
     failure::Exit,
-    terminal::{self, local_time, plain},
+    terminal::{self, local_time, or_dash},
 };
 
 pub(super) async fn schedules(url: Option<String>, arguments: Schedules) -> Ending {
@@ -35,10 +35,8 @@ pub(super) async fn schedules(url: Option<String>, arguments: Schedules) -> Endi
              default branch a `schedule`.",
         );
     } else {
-        let header =
-            terminal::header(["project", "plan", "schedule", "next", "last", "run", "result"]);
-        let rows = timetable.schedules.iter().map(row);
-        terminal::print(terminal::columns([header].into_iter().chain(rows)))?;
+        let names = ["project", "plan", "schedule", "next", "last", "run", "result"];
+        terminal::print(terminal::listing(names, timetable.schedules.iter().map(row)))?;
     }
     Ok(Exit::Fine)
 }
@@ -53,5 +51,5 @@ fn row(it: &ScheduledPlan) -> Vec<String> {
         it.run.map(|run| run.to_string()),
         it.result.clone(),
     ];
-    fields.iter().map(|field| plain(field.as_deref().unwrap_or("-"))).collect()
+    fields.iter().map(|field| or_dash(field.as_deref())).collect()
 }

@@ -11,7 +11,7 @@ use crate::{
     config::Config,
     failure::Exit,
     session::Session,
-    terminal::{self, local_time, plain},
+    terminal::{self, local_time, or_dash},
 };
 
 pub(super) async fn token(url: Option<String>, arguments: arguments::Token) -> Ending {
@@ -59,10 +59,10 @@ fn list(tokens: &[Token], as_json: bool) -> std::io::Result<()> {
         return Ok(());
     }
     let row = |token: &Token| {
-        let name = plain(token.name.as_deref().unwrap_or("-"));
+        let name = or_dash(token.name.as_deref());
         let revoked = token.revoked_at.map(local_time).unwrap_or_default();
         vec![token.id.clone(), token.role.to_string(), name, local_time(token.created_at), revoked]
     };
-    let header = terminal::header(["id", "role", "name", "created", "revoked"]);
-    terminal::print(terminal::columns([header].into_iter().chain(tokens.iter().map(row))))
+    let names = ["id", "role", "name", "created", "revoked"];
+    terminal::print(terminal::listing(names, tokens.iter().map(row)))
 }

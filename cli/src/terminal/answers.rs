@@ -5,7 +5,7 @@ use itertools::Itertools;
 use kernelyard_dashboards::{fails_when, flips_at, short};
 use kernelyard_matrix::{Boundary, Conclusions, Culprit, RunState};
 
-use super::{by_reason, count, plain, report::Report};
+use super::{by_reason, count, plain, report::Report, stack};
 
 /// Lists of values stop after this many.
 const MOST_VALUES: usize = 8;
@@ -77,7 +77,7 @@ fn page(report: &Report, answer: impl Iterator<Item = String>) -> String {
         ),
     };
     let sections = [report.title(), report.cells()].into_iter().chain(answer).chain([end]);
-    sections.filter(|section| !section.is_empty()).join("\n")
+    stack(sections)
 }
 
 fn listed(values: &[String]) -> String {

@@ -8,7 +8,7 @@ use kernelyard_dashboards::{CONFIDENCE, interval};
 use kernelyard_matrix::{Comparison, Contrast, Pace};
 
 use super::{
-    by_reason, columns, count, header, kernels, paint, percent, plain, quantity, report::Report,
+    by_reason, count, kernels, listing, painted, percent, plain, quantity, report::Report, stack,
 };
 
 pub(crate) fn of_run(report: &Report) -> String {
@@ -31,7 +31,7 @@ pub(crate) fn of_run(report: &Report) -> String {
     let sections =
         [report.title(), report.cells()].into_iter().chain(report.failures()).chain(found);
     let sections = sections.chain(note).chain([report.reasons(), report.conclusion()]);
-    sections.filter(|section| !section.is_empty()).join("\n")
+    stack(sections)
 }
 
 pub(crate) fn of_files(comparison: &Comparison) -> String {
@@ -53,16 +53,13 @@ fn in_order(comparison: &Comparison) -> impl Iterator<Item = &Contrast> {
 
 fn table(rows: Vec<Vec<String>>, last: Option<&str>) -> String {
     let names = ["", "benchmark", "base", "head", "change", "interval", "processes"];
-    match rows.len() {
-        0 => String::new(),
-        _ => columns([header(names.into_iter().chain(last))].into_iter().chain(rows)),
-    }
+    listing(names.into_iter().chain(last), rows)
 }
 
 fn row(it: &Contrast) -> Vec<String> {
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
     vec![
-        paint(&it.outcome.to_string()).to_string(),
+        painted(it.outcome),
         plain(&it.title()),
         or_dash(it.base.map(|value| quantity(value, &it.unit))),
         or_dash(it.head.map(|value| quantity(value, &it.unit))),
@@ -88,10 +85,8 @@ fn tally(comparison: &Comparison) -> String {
         lines.push(style(CONFIDENCE).dim().to_string());
     }
     let notes = by_reason(benchmarks.iter().filter_map(|it| Some((it.note.as_ref()?, ()))));
-    let undecided = Pace::Undecided.to_string();
-    lines.extend(
-        notes.map(|(note, all)| format!("{} ({}): {}", paint(&undecided), all.len(), plain(note))),
-    );
+    let undecided = painted(Pace::Undecided);
+    lines.extend(notes.map(|(note, all)| format!("{undecided} ({}): {}", all.len(), plain(note))));
     lines.extend(comparison.notes.iter().map(|note| plain(note)));
     if *kernel_count > 0 {
         let worse = kernels.iter().filter(|it| it.worse).count();

@@ -6,7 +6,7 @@ use kernelyard_matrix::{
     Backlog, Fleet, FleetGpu, FleetNode, FleetPool, Launch, LaunchState, Standing,
 };
 
-use super::{columns, count, header, local_time, paint, plain, size};
+use super::{count, listing, local_time, or_dash, painted, plain, size, stack};
 
 pub(crate) fn show(fleet: &Fleet) -> String {
     let nodes = match &fleet.nodes[..] {
@@ -25,39 +25,33 @@ pub(crate) fn show(fleet: &Fleet) -> String {
                 "untrusted",
                 "labels",
             ];
-            columns([header(names)].into_iter().chain(nodes.iter().map(node_row)))
+            listing(names, nodes.iter().map(node_row))
         }
     };
     let gpus =
         fleet.nodes.iter().flat_map(|node| node.gpus.iter().map(move |it| gpu_row(node, it)));
     let sections = [
         nodes,
-        table(["node", "GPU", "state", "model", "memory"], gpus),
+        listing(["node", "GPU", "state", "model", "memory"], gpus),
         fleet.nodes.iter().flat_map(troubles).map(|line| plain(&line) + "\n").collect(),
-        table(
+        listing(
             ["pool", "engine", "each agent has", "running", "waiting", "max", "labels"],
             fleet.pools.iter().map(pool_row),
         ),
-        table(
+        listing(
             ["pool", "launch", "state", "asked for", "job", "node", "why"],
             fleet.pools.iter().flat_map(launch_rows),
         ),
         fleet.pools.iter().filter_map(pause).map(|line| plain(&line) + "\n").collect(),
-        table(["waiting", "project", "priority", "why"], fleet.waiting.iter().map(backlog_row)),
+        listing(["waiting", "project", "priority", "why"], fleet.waiting.iter().map(backlog_row)),
     ];
-    sections.iter().filter(|section| !section.is_empty()).join("\n")
-}
-
-/// Nothing, if there is no row.
-fn table<const N: usize>(names: [&str; N], rows: impl Iterator<Item = Vec<String>>) -> String {
-    let rows = [header(names)].into_iter().chain(rows).collect_vec();
-    if rows.len() > 1 { columns(rows) } else { String::new() }
+    stack(sections)
 }
 
 fn node_row(FleetNode { node, state, jobs, .. }: &FleetNode) -> Vec<String> {
     vec![
         plain(&node.name),
-        standing(*state),
+        painted(state),
         jobs.to_string(),
         node.slots.to_string(),
         node.cpus.to_string(),
@@ -72,7 +66,7 @@ fn node_row(FleetNode { node, state, jobs, .. }: &FleetNode) -> Vec<String> {
 fn gpu_row(node: &FleetNode, FleetGpu { gpu, state, .. }: &FleetGpu) -> Vec<String> {
     let part = if gpu.card.is_some() { ", a partition" } else { "" };
     let model = plain(&format!("{gpu}{part}"));
-    vec![plain(&node.node.name), plain(&gpu.key()), standing(*state), model, size(gpu.memory_bytes)]
+    vec![plain(&node.node.name), plain(&gpu.key()), painted(state), model, size(gpu.memory_bytes)]
 }
 
 fn pool_row(pool: &FleetPool) -> Vec<String> {
@@ -95,9 +89,8 @@ fn launch_rows(pool: &FleetPool) -> impl Iterator<Item = Vec<String>> {
     let telling =
         pool.launches.iter().filter(|it| it.state == LaunchState::Waiting || it.state.is_failure());
     telling.map(|Launch { id, state, handle, node, reason, asked_at, .. }| {
-        let [handle, node, reason] =
-            [handle, node, reason].map(|it| plain(it.as_deref().unwrap_or("-")));
-        let state = paint(&state.to_string()).to_string();
+        let [handle, node, reason] = [handle, node, reason].map(|it| or_dash(it.as_deref()));
+        let state = painted(state);
         vec![pool.name.clone(), id.to_string(), state, local_time(*asked_at), handle, node, reason]
     })
 }
@@ -125,8 +118,4 @@ fn troubles(member: &FleetNode) -> Vec<String> {
     let advice =
         is_quarantined.then(|| format!("  once that is mended: kernelyard fleet resume {name}"));
     gone.into_iter().chain(own).chain(sick).chain(advice).collect()
-}
-
-fn standing(state: Standing) -> String {
-    paint(&state.to_string()).to_string()
 }

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use kernelyard_dashboards::{slowdown, tally, undecided};
 use kernelyard_matrix::{Effect, GateVerdict, GatedCell, Gating};
 
-use super::{by_reason, columns, diagnosis, kernels, paint, plain, report::Report};
+use super::{by_reason, columns, diagnosis, kernels, paint, plain, report::Report, stack};
 
 pub(crate) fn page(report: &Report, gating: &Gating) -> String {
     let alike =
@@ -42,7 +42,7 @@ pub(crate) fn page(report: &Report, gating: &Gating) -> String {
         format!("{}: {}.\n{notes}", verdict.bold(), tally(gating)),
     ];
     let sections = [report.title(), report.cells()].into_iter().chain(cells).chain(rest);
-    sections.filter(|section| !section.is_empty()).join("\n")
+    stack(sections)
 }
 
 /// Only what blocks is worth its evidence.

@@ -4,7 +4,7 @@ use console::{style, truncate_str};
 use itertools::Itertools;
 use kernelyard_matrix::{Cell, Kernel, KernelChange};
 
-use super::{by_reason, columns, header, paint, plain, report::Report};
+use super::{by_reason, listing, paint, plain, report::Report};
 
 /// A template's name can fill the screen. `perf kernels` has all of it.
 const NAME_WIDTH: usize = 160;
@@ -23,11 +23,11 @@ fn name(kernel: &Kernel) -> String {
 }
 
 pub(crate) fn list(cell: &Cell, kernels: &[Kernel]) -> String {
-    let names = header(["arch"].into_iter().chain(FIGURES).chain(["kernel"]));
+    let names = ["arch"].into_iter().chain(FIGURES).chain(["kernel"]);
     let rows = kernels.iter().map(|it| {
         [plain(&it.arch)].into_iter().chain(figures(it)).chain([plain(&it.name)]).collect()
     });
-    format!("{}\n{}", style(cell).bold(), columns([names].into_iter().chain(rows)))
+    format!("{}\n{}", style(cell).bold(), listing(names, rows))
 }
 
 /// The worse first. Cells in which a kernel has changed alike share a line.

@@ -7,6 +7,7 @@ pub(crate) mod diagnosis;
 pub(crate) mod fleet;
 pub(crate) mod gate;
 pub(crate) mod kernels;
+pub(crate) mod plan;
 pub(crate) mod problems;
 pub(crate) mod progress;
 pub(crate) mod report;
@@ -53,6 +54,11 @@ pub(crate) fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
 
+/// Likewise, for a field that may have none.
+pub(crate) fn or_dash(text: Option<&str>) -> String {
+    plain(text.unwrap_or("-"))
+}
+
 /// An outcome, a state or a verdict, in its colour.
 pub(crate) fn paint(word: &str) -> StyledObject<&str> {
     let style = match word {
@@ -67,6 +73,10 @@ pub(crate) fn paint(word: &str) -> StyledObject<&str> {
         _ => Style::new().yellow(),
     };
     style.apply_to(word)
+}
+
+fn painted(word: impl Display) -> String {
+    paint(&word.to_string()).to_string()
 }
 
 pub(crate) fn quantity(value: f64, unit: &str) -> String {
@@ -112,4 +122,18 @@ pub(crate) fn columns(rows: impl IntoIterator<Item = Vec<String>>) -> String {
         row.iter().zip(&widths).map(pad).join("  ").trim_end().to_owned() + "\n"
     };
     rows.iter().map(line).collect()
+}
+
+/// Rows under the names of their columns; nothing, if there is no row.
+pub(crate) fn listing<'a>(
+    names: impl IntoIterator<Item = &'a str>,
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> String {
+    let rows = [header(names)].into_iter().chain(rows).collect_vec();
+    if rows.len() > 1 { columns(rows) } else { String::new() }
+}
+
+/// Those of `sections` that are not empty, with a blank line between them.
+fn stack(sections: impl IntoIterator<Item = String>) -> String {
+    sections.into_iter().filter(|section| !section.is_empty()).join("\n")
 }

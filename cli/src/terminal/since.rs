@@ -5,7 +5,7 @@ use itertools::Itertools;
 use kernelyard_dashboards::moved;
 use kernelyard_matrix::{Difference, DifferenceKind, SinceLast};
 
-use super::{columns, kernels, paint, percent, plain, quantity, report::Report};
+use super::{columns, kernels, painted, percent, plain, quantity, report::Report};
 
 pub(super) fn section(report: &Report, since: &SinceLast) -> String {
     let Some(last) = since.run else { return String::new() };
@@ -25,7 +25,7 @@ pub(super) fn section(report: &Report, since: &SinceLast) -> String {
             _ => (it.against != last).then(|| format!("since run {}", it.against)),
         };
         let moved = moved(it).map(|it| plain(&it));
-        let kind = format!("  {}", paint(&it.kind.to_string()));
+        let kind = format!("  {}", painted(it.kind));
         vec![
             kind,
             report.cell(&it.cell),

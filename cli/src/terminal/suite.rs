@@ -5,7 +5,7 @@ use kernelyard_dashboards::interval;
 use kernelyard_figures::Samples;
 use kernelyard_matrix::{CellResult, Contrast, Measurement, axis};
 
-use super::{columns, header, paint, percent, plain, quantity, report::Report};
+use super::{listing, or_dash, paint, percent, plain, quantity, report::Report, stack};
 
 /// Its `name`, by which a run of it is known whenever it is shown.
 pub(crate) const PROJECT: &str = "kernelyard-suite";
@@ -21,15 +21,14 @@ pub(crate) fn page(report: &Report) -> String {
         let system = result.cell.resolved.get(axis::OS).filter(|_| has_systems);
         let toolkit = toolkit.into_iter().chain(system).join(" in ");
         let about = [Some(toolkit), conditions.hardware.clone(), conditions.driver.clone()];
-        let about = about.into_iter().map(|it| plain(it.as_deref().unwrap_or("-")));
+        let about = about.into_iter().map(|it| or_dash(it.as_deref()));
         let figures = figures.iter().map(|(figure, value)| quantity(*value, &figure.unit));
         about.chain(figures).chain([place(result)]).collect_vec()
     });
     let table = cells.first().map(|(_, figures)| {
         let names = figures.iter().map(|(figure, _)| figure.name.as_str());
-        let names =
-            header(["toolkit", "hardware", "driver"].into_iter().chain(names).chain(["where"]));
-        columns([names].into_iter().chain(rows.sorted_by(|one, other| one[..3].cmp(&other[..3]))))
+        let names = ["toolkit", "hardware", "driver"].into_iter().chain(names).chain(["where"]);
+        listing(names, rows.sorted_by(|one, other| one[..3].cmp(&other[..3])))
     });
 
     let sections = [report.title(), report.cells(), table.unwrap_or_default(), lags(report)];
@@ -37,7 +36,7 @@ pub(crate) fn page(report: &Report) -> String {
         .into_iter()
         .chain(report.failures())
         .chain([report.reasons(), report.conclusion()]);
-    sections.filter(|section| !section.is_empty()).join("\n")
+    stack(sections)
 }
 
 pub(super) fn lags(report: &Report) -> String {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kernelyard_dashboards::table::{column_titles, common_depth, mark, rows, title, words};
 use kernelyard_matrix::{Mark, Square, Table};
 
-use super::{columns, header, paint, plain};
+use super::{columns, header, painted, plain, stack};
 
 pub(crate) fn page(table: &Table, along: Option<&str>, now: Timestamp) -> String {
     let lines = |all: Vec<String>| all.iter().map(|it| plain(it) + "\n").join("");
@@ -23,7 +23,7 @@ pub(crate) fn page(table: &Table, along: Option<&str>, now: Timestamp) -> String
         (None, None) => vec![grid(table), lines(words::summary(table, now))],
     };
     let title = format!("{}\n", style(plain(&title(table))).bold());
-    [title].into_iter().chain(sections).filter(|it| !it.is_empty()).join("\n")
+    stack([title].into_iter().chain(sections))
 }
 
 pub(super) fn grid(table: &Table) -> String {
@@ -34,7 +34,7 @@ pub(super) fn grid(table: &Table) -> String {
         };
         let check = square.filter(is_telling).and_then(|it| it.example.check);
         let check = check.map(|check| format!(" {}", style(format!("({check})")).dim()));
-        format!("{}{}", paint(&mark(square).to_string()), check.unwrap_or_default())
+        format!("{}{}", painted(mark(square)), check.unwrap_or_default())
     };
 
     let over = (!column_axes.is_empty()).then(|| {

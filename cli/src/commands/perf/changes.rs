@@ -1,6 +1,6 @@
 //! `perf changes` and `perf accept`.
 
-use std::{fs::File, io, path::Path};
+use std::path::Path;
 
 use kernelyard_figures::HistoryTable;
 use kernelyard_proto::v1;
@@ -10,8 +10,9 @@ use crate::{
     arguments::perf::{Accept, Changes},
     commands::Ending,
     failure::{Exit, Failure},
+    input,
     session::Session,
-    terminal,
+    terminal::{self, plain},
 };
 
 pub(super) async fn changes(url: Option<String>, arguments: Changes) -> Ending {
@@ -42,15 +43,9 @@ pub(super) async fn changes(url: Option<String>, arguments: Changes) -> Ending {
 }
 
 fn read(path: &Path) -> Result<HistoryTable, Failure> {
-    let (name, table) = match path.to_str() {
-        Some("-") => ("standard input".to_owned(), HistoryTable::read(io::stdin())),
-        _ => {
-            let file = File::open(path).map_err(|error| error.to_string());
-            (path.display().to_string(), file.and_then(HistoryTable::read))
-        }
-    };
-    let table = table
-        .map_err(|why| Failure::BadInput(terminal::plain(&format!("cannot read {name}: {why}"))))?;
+    let (name, file) = input::open(path);
+    let table = file.map_err(|error| error.to_string()).and_then(HistoryTable::read);
+    let table = table.map_err(|why| Failure::unreadable(plain(&name), plain(&why)))?;
     table.warnings.iter().for_each(|warning| terminal::warn(format!("in {name}, {warning}")));
     Ok(table)
 }
@@ -72,7 +67,7 @@ pub(super) async fn accept(session: &Session, Accept { run, reason, undo }: Acce
         request.series = finding.series;
     }
     session.connection.runs().accept(request).await?;
-    let (project, now) = (terminal::plain(&run.project), if undo { "no longer" } else { "now" });
+    let (project, now) = (plain(&run.project), if undo { "no longer" } else { "now" });
     terminal::print(format!("The finding of {project} at run {} is {now} accepted.\n", run.id))?;
     Ok(Exit::Fine)
 }

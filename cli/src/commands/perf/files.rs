@@ -49,13 +49,11 @@ fn read_side(
     format: Option<Format>,
     bench: &Bench,
 ) -> Result<Vec<Measurement>, Failure> {
-    let unreadable = |path: &Path, why: String| {
-        Failure::BadInput(format!("cannot read {}: {why}", path.display()))
-    };
-    let files = files_of(path).map_err(|why| unreadable(path, why.to_string()))?;
+    let files = files_of(path).map_err(|why| Failure::unreadable(path.display(), why))?;
     let mut all = Vec::new();
     for (file, process) in files.iter().zip(0..) {
-        let found = read(file, format, bench).map_err(|why| unreadable(file, why))?;
+        let found =
+            read(file, format, bench).map_err(|why| Failure::unreadable(file.display(), why))?;
         all.extend(found.into_iter().map(|it| Measurement { process, ..it }));
     }
     Ok(all)
