@@ -1,4 +1,4 @@
-//! Removing the logs and sources of old runs. Results are never removed.
+//! Removing the logs and sources of old runs, and spent build trees. Results are never removed.
 
 use std::{collections::HashSet, sync::Weak, time::Duration};
 
@@ -26,6 +26,18 @@ pub(crate) async fn prune_hourly(services: Weak<Services>, keep: Duration) {
         }
         drop(services);
         tokio::time::sleep(Duration::from_secs(60 * 60)).await;
+    }
+}
+
+/// Removes the build trees that no job needs any more, for as long as the coordinator lives.
+pub(crate) async fn sweep_trees(services: Weak<Services>) {
+    while let Some(services) = services.upgrade() {
+        let needed = async { Ok(services.store.read().await?.shipped_trees().await?) };
+        if let Err(error) = services.objects.keep_trees(needed).await {
+            tracing::warn!("cannot remove old build trees: {error}");
+        }
+        drop(services);
+        tokio::time::sleep(Duration::from_secs(5)).await;
     }
 }
 

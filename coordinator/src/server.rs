@@ -1,6 +1,6 @@
-//! Serving the API: on a port, and inside the process.
+//! Serving the API and the pages on a port.
 
-use std::{io, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -10,21 +10,17 @@ use axum::{
     response::{IntoResponse, Response},
     routing::get,
 };
-use futures::{FutureExt, StreamExt};
-use hyper_util::rt::TokioIo;
-use kernelyard_proto::{Connection, DESCRIPTORS};
+use futures::FutureExt;
+use kernelyard_proto::DESCRIPTORS;
 use tokio::{
-    io::DuplexStream,
     net::TcpListener,
-    sync::mpsc,
     time::{sleep, timeout},
 };
-use tokio_stream::wrappers::UnboundedReceiverStream;
 use tokio_util::sync::CancellationToken;
 use tonic::{
     Status,
     service::Routes,
-    transport::{self, Endpoint, Server, server::TcpIncoming},
+    transport::{Server, server::TcpIncoming},
 };
 use tonic_health::{ServingStatus, server::health_reporter};
 
@@ -117,28 +113,5 @@ async fn metrics(State(services): State<Arc<Services>>) -> Response {
             (kind, services.metrics.render(&fleet)).into_response()
         }
         Err(error) => access::in_plain_http(&error.into()),
-    }
-}
-
-/// The server's end of connections that never leave the process, so that no port is opened.
-pub struct InProcess(mpsc::UnboundedReceiver<DuplexStream>);
-
-impl InProcess {
-    /// The connection can be handed out before there is anything to serve.
-    pub fn new() -> (Self, Connection) {
-        let (dialled, incoming) = mpsc::unbounded_channel();
-        let dial = tower::service_fn(move |_| {
-            let (near, far) = tokio::io::duplex(1 << 20);
-            let sent =
-                dialled.send(far).map_err(|_| io::Error::from(io::ErrorKind::ConnectionRefused));
-            std::future::ready(sent.map(|()| TokioIo::new(near)))
-        });
-        let channel = Endpoint::from_static("http://in-process").connect_with_connector_lazy(dial);
-        (Self(incoming), channel.into())
-    }
-
-    pub async fn serve(self, routes: Routes) -> Result<(), transport::Error> {
-        let incoming = UnboundedReceiverStream::new(self.0).map(io::Result::Ok);
-        Server::builder().add_routes(routes).serve_with_incoming(incoming).await
     }
 }

@@ -1,0 +1,70 @@
+//! What a plan would meet on this fleet: the cells that would fall short, and the downloads.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use kernelyard_matrix::{Backend, JobKind, Node, Plan, PlannedCell, fingerprint};
+use kernelyard_proto::v1;
+use kernelyard_toolchains::Recipe;
+use tokio::time::timeout;
+
+use super::INDEX_LIMIT;
+use crate::{Services, class::Class, roster::Roster};
+
+/// For each cell: why it would not run to its end on these agents.
+pub(crate) fn caveats(plan: &Plan, roster: &Roster, is_fleet: bool) -> Vec<Option<String>> {
+    let mut known = HashMap::new();
+    let of = |cell: &PlannedCell| {
+        let kind = fingerprint(&(Class::new(cell, JobKind::Device, is_fleet), &cell.unpinned));
+        known.entry(kind).or_insert_with(|| caveat(cell, roster, is_fleet)).clone()
+    };
+    plan.cells.iter().map(of).collect()
+}
+
+fn caveat(cell: &PlannedCell, roster: &Roster, is_fleet: bool) -> Option<String> {
+    if let Some(why) = &cell.unpinned {
+        return Some(format!("will be an error: {why}"));
+    }
+    let takers = |kind| roster.takers(&Class::new(cell, kind, is_fleet));
+    if let Err(stranded) = takers(JobKind::Build) {
+        return Some(format!("will not run: {}", stranded.why));
+    }
+    let need = cell.needs.gpus.as_ref()?;
+    match takers(JobKind::Device) {
+        Ok(takers) if takers.gpus == need.count => None,
+        Ok(_) => Some(format!("will only be built: no node has {} × {need}", need.count)),
+        Err(stranded) => Some(format!("its tests will wait: {}", stranded.why)),
+    }
+}
+
+/// The toolchains that the plan needs and no agent has.
+fn missing(plan: &Plan, roster: &Roster) -> Vec<Recipe> {
+    let sandboxes = vec![Backend::Bubblewrap, Backend::Docker];
+    let bare = Node { sandboxes, has_roots: true, ..Node::default() };
+    let recipes = plan.cells.iter().filter(|cell| cell.unpinned.is_none()).flat_map(|cell| {
+        let class = Class::new(cell, JobKind::Build, false);
+        match roster.takers(&class).map(|takers| roster.taking(&class, takers).next()) {
+            Ok(Some(member)) => Recipe::all_for(&cell.setup, &member.node),
+            Err(_) if roster.connected().next().is_some() => Vec::new(),
+            _ => Recipe::all_for(&cell.setup, &bare),
+        }
+    });
+    let is_missing = |recipe: &Recipe| {
+        let name = recipe.name();
+        !roster.connected().any(|it| it.node.installed.contains(&name))
+    };
+    recipes.sorted().dedup().filter(is_missing).collect()
+}
+
+pub(crate) async fn downloads(plan: &Plan, services: &Services) -> Vec<v1::Download> {
+    let recipes = missing(plan, &*services.roster().await);
+    if recipes.is_empty() {
+        return Vec::new();
+    }
+    let sizes = timeout(INDEX_LIMIT, services.cache.download_sizes(&recipes)).await;
+    let mut sizes = sizes.ok().and_then(Result::ok).unwrap_or_default().into_iter();
+    recipes
+        .iter()
+        .map(|recipe| v1::Download { toolchain: recipe.to_string(), bytes: sizes.next().flatten() })
+        .collect()
+}
