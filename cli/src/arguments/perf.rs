@@ -76,8 +76,8 @@ pub(crate) struct Changes {
     /// The project [default: that of the latest run]
     #[arg(long, value_name = "NAME")]
     pub project: Option<String>,
-    /// The branch [default: that of the project's latest run]
-    #[arg(long = "ref", value_name = "BRANCH")]
+    /// The branch or tag [default: that of the project's latest run]
+    #[arg(long = "ref", value_name = "NAME")]
     pub git_ref: Option<String>,
     #[command(flatten)]
     pub filter: Filter,
