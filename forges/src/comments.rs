@@ -6,7 +6,11 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
 use url::Url;
 
-use crate::{Error, Forge, Kind, User, address::join, users::Account};
+use crate::{
+    Error, Forge, Kind,
+    address::join,
+    users::{Account, User},
+};
 
 const CUT_MARK: &str = "\n…";
 

@@ -20,10 +20,9 @@ use crate::{address::Address, api::Api};
 pub use crate::{
     comments::Comment,
     error::Error,
-    hook::{Hook, HookError, read_hook},
+    hook::{Hook, read_hook},
     pulls::Pull,
     statuses::{State, Status},
-    users::User,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]

@@ -12,8 +12,8 @@ const DEVELOPER: u32 = 30;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct User {
     /// 0 for a deleted user, and for others who have no account.
-    pub id: u64,
-    pub name: String,
+    pub(crate) id: u64,
+    pub(crate) name: String,
 }
 
 #[derive(Deserialize)]

@@ -5,12 +5,12 @@ use crate::{Arch, BadValue, Cmake, Compiler, Layout, Toolkit, Vendor, Version, s
 pub const OS: &str = "os";
 pub const CMAKE: &str = "cmake";
 pub const TOOLKIT: &str = "toolkit";
-pub const VENDOR: &str = "vendor";
+pub(crate) const VENDOR: &str = "vendor";
 pub const COMPILER: &str = "compiler";
 pub const LAYOUT: &str = "layout";
 pub const ARCH: &str = "arch";
 pub const GPU: &str = "gpu";
-pub const DRIVER: &str = "driver";
+pub(crate) const DRIVER: &str = "driver";
 
 pub const BUILT_IN: [&str; 9] = [OS, CMAKE, TOOLKIT, VENDOR, COMPILER, LAYOUT, ARCH, GPU, DRIVER];
 /// Those whose values go from old to new.

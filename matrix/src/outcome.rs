@@ -41,7 +41,7 @@ words! {
 
 impl CellOutcome {
     /// What a cell's checks add up to, once all have ended, and the check that explains it.
-    pub fn of(checks: &[CheckResult]) -> Option<(Self, Option<&CheckResult>)> {
+    pub(crate) fn of(checks: &[CheckResult]) -> Option<(Self, Option<&CheckResult>)> {
         if checks.iter().any(|check| check.outcome.is_none()) {
             return None;
         }

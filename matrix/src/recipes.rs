@@ -63,7 +63,7 @@ pub struct Kit {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Stack {
-    pub components: Vec<String>,
+    pub(crate) components: Vec<String>,
     pub apart: Vec<String>,
     pub env: BTreeMap<String, String>,
 }
@@ -71,7 +71,7 @@ pub struct Stack {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Packaged {
-    pub release: Version,
+    pub(crate) release: Version,
     pub packages: Vec<String>,
 }
 
@@ -192,7 +192,7 @@ pub struct Release {
 }
 
 impl Book {
-    pub fn release(&'static self, os: &str) -> Option<Release> {
+    pub(crate) fn release(&'static self, os: &str) -> Option<Release> {
         let (name, version) = os.rsplit_once('-')?;
         let Distribution { releases, image, suites, manager, packages } = self.systems.get(name)?;
         releases.iter().any(|release| release == version).then(|| Release {

@@ -73,10 +73,10 @@ pub struct CureForm {
 
 impl Rule {
     /// What blanks can ask of the cell.
-    pub const CELL_BLANKS: [&str; 7] =
+    pub(crate) const CELL_BLANKS: [&str; 7] =
         ["cmake", "toolkit", "compiler", "vendor", "arch", "gpu", "driver"];
     /// What blanks can ask of a toolkit or a component on the disk, as in `{cuda.root}`.
-    pub const DISK_BLANKS: [&str; 12] = [
+    pub(crate) const DISK_BLANKS: [&str; 12] = [
         "name", "version", "major", "root", "prefix", "compiler", "include", "library", "lib",
         "package", "unfound", "roots",
     ];

@@ -9,8 +9,8 @@ use serde::{Deserialize, Deserializer, de::Error};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{cause}; {help}")]
 pub struct BadValue {
-    pub cause: String,
-    pub help: String,
+    pub(crate) cause: String,
+    pub(crate) help: String,
 }
 
 impl BadValue {

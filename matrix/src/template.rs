@@ -29,7 +29,7 @@ impl Template {
         Self(vec![Piece::Text(text.into())])
     }
 
-    pub fn variables(&self) -> impl Iterator<Item = &Variable> {
+    pub(crate) fn variables(&self) -> impl Iterator<Item = &Variable> {
         self.0.iter().filter_map(|piece| match piece {
             Piece::Variable(variable) => Some(variable),
             Piece::Text(_) => None,

@@ -16,7 +16,6 @@ mod trees;
 use std::{io, path::PathBuf};
 
 pub use commits::Commits;
-pub use git::Head;
 pub use history::History;
 pub use manifest::{Digest, Manifest};
 pub use mirror::{Login, Mirror, Refs};

@@ -10,7 +10,9 @@ use std::{
 use ignore::WalkBuilder;
 
 use crate::{
-    Digest, Error, Head, MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES, Manifest, git, manifest::Entry,
+    Digest, Error, MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES, Manifest,
+    git::{self, Head},
+    manifest::Entry,
 };
 
 #[derive(Clone, Debug)]

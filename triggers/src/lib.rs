@@ -23,10 +23,9 @@ use kernelyard_dashboards::Site;
 use kernelyard_proto::{Connection, v1::schedules_server::SchedulesServer};
 use tracing::Instrument;
 
-use crate::{outbox::Courier, project::Project, remote::Turns, watches::Watcher};
-pub use crate::{
-    routines::Schedules,
-    settings::{Settings, web_address},
+pub use crate::settings::{Settings, web_address};
+use crate::{
+    outbox::Courier, project::Project, remote::Turns, routines::Schedules, watches::Watcher,
 };
 
 #[derive(Debug, thiserror::Error)]

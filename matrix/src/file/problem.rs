@@ -9,7 +9,7 @@ use crate::BadValue;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Diagnostic)]
 #[error("{cause}")]
 pub struct Problem {
-    pub cause: String,
+    cause: String,
     #[help]
     pub help: String,
     /// From 1.

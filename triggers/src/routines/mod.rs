@@ -15,7 +15,7 @@ use kernelyard_coordinator::Shelf;
 use kernelyard_matrix::{RunId, Schedule};
 
 use self::routine::{Routine, Stage};
-pub use self::service::Schedules;
+pub(crate) use self::service::Schedules;
 use crate::{
     outbox::Post,
     project::Project,
