@@ -1,5 +1,7 @@
 //! The checks, and how checks, cells and runs end.
 
+use std::collections::BTreeMap;
+
 use crate::{CheckResult, spelling::words};
 
 words! {
@@ -39,7 +41,7 @@ words! {
 
 impl CellOutcome {
     /// What a cell's checks add up to, once all have ended, and the check that explains it.
-    pub fn of(checks: &[CheckResult]) -> Option<(Self, Option<&CheckResult>)> {
+    pub(crate) fn of(checks: &[CheckResult]) -> Option<(Self, Option<&CheckResult>)> {
         if checks.iter().any(|check| check.outcome.is_none()) {
             return None;
         }
@@ -71,4 +73,11 @@ words! {
         /// Nothing failed, but a cell had an error or fell short of what the plan requires.
         Inconclusive,
     }
+}
+
+/// How often each of `outcomes` comes.
+pub fn count_each<T: Ord>(outcomes: impl IntoIterator<Item = T>) -> BTreeMap<T, u32> {
+    let mut tally = BTreeMap::new();
+    outcomes.into_iter().for_each(|it| *tally.entry(it).or_default() += 1);
+    tally
 }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Deserializer, de::Error};
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{cause}; {help}")]
 pub struct BadValue {
-    pub cause: String,
-    pub help: String,
+    pub(crate) cause: String,
+    pub(crate) help: String,
 }
 
 impl BadValue {
@@ -20,6 +20,13 @@ impl BadValue {
 
     pub fn unknown<'a>(what: &str, text: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         Self::new(format!("unknown {what} `{text}`"), suggest(text, known))
+    }
+
+    /// Without the drawing of the pattern that the parser puts above its reason.
+    pub(crate) fn of_regex(error: &regex::Error, help: &str) -> Self {
+        let error = error.to_string();
+        let why = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        Self::new(format!("this is no regular expression: {why}"), help)
     }
 }
 

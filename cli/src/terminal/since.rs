@@ -5,7 +5,7 @@ use itertools::Itertools;
 use kernelyard_dashboards::moved;
 use kernelyard_matrix::{Difference, DifferenceKind, SinceLast};
 
-use super::{columns, kernels, paint, percent, plain, quantity, report::Report};
+use super::{columns, kernels, painted, percent, plain, quantity, report::Report};
 
 pub(super) fn section(report: &Report, since: &SinceLast) -> String {
     let Some(last) = since.run else { return String::new() };
@@ -13,7 +13,6 @@ pub(super) fn section(report: &Report, since: &SinceLast) -> String {
         return format!("No change since run {last}.\n");
     }
     let row = |it: &Difference| {
-        let what = [&it.check].into_iter().chain(&it.test).chain(&it.figure).join(": ");
         let unit = it.unit.as_deref().unwrap_or_default();
         let figures = it.before.zip(it.after).map(|(before, after)| {
             let change = percent(after / before - 1.0);
@@ -26,11 +25,11 @@ pub(super) fn section(report: &Report, since: &SinceLast) -> String {
             _ => (it.against != last).then(|| format!("since run {}", it.against)),
         };
         let moved = moved(it).map(|it| plain(&it));
-        let kind = format!("  {}", paint(&it.kind.to_string()));
+        let kind = format!("  {}", painted(it.kind));
         vec![
             kind,
             report.cell(&it.cell),
-            plain(&what),
+            plain(&it.title()),
             figures.into_iter().chain(against).chain(moved).join(", "),
         ]
     };

@@ -9,13 +9,20 @@ use crate::BadValue;
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Diagnostic)]
 #[error("{cause}")]
 pub struct Problem {
-    pub cause: String,
+    cause: String,
     #[help]
     pub help: String,
     /// From 1.
     pub line: usize,
     #[label]
     span: SourceSpan,
+}
+
+impl Problem {
+    /// For where the file cannot be shown.
+    pub fn in_one_line(&self) -> String {
+        format!("line {}: {}; {}", self.line, self.cause, self.help)
+    }
 }
 
 /// Collects problems while reading goes on.
