@@ -76,7 +76,7 @@ impl Shell {
         }
         let step = &job.steps[position];
         let Some(mode) = step.audit else { return Ok(Some(Vec::new())) };
-        let audited = audit::run(step.check, mode, &job.setup, &self.workbench, log).await?;
+        let audited = audit::run(step, mode, &job.setup, &self.workbench, log).await?;
         Ok(Some(audited.mismatches.iter().map(ToString::to_string).collect()))
     }
 

@@ -112,7 +112,14 @@ impl<'a> Steps<'a> {
             && check.result.outcome == Some(Outcome::Passed)
         {
             let build = side.workbench.tree.build();
-            check.result.kernels = blocking(move || kernels::gather(ptxas, &build)).await;
+            let (setup, by_cmake) = (side.spec.setup.clone(), check.step.command.is_none());
+            let look = move || {
+                let vanity = by_cmake.then(|| audit::of_build(&setup, &build)).flatten();
+                (kernels::gather(ptxas, &build), vanity)
+            };
+            let (kernels, vanity) = blocking(look).await;
+            check.result.kernels = kernels;
+            facts.mismatches.extend(vanity);
         }
         let objection = audit(&mut check, side, facts).await;
         let Checking { mut result, mut log, invocation, position, .. } = check;
@@ -159,7 +166,7 @@ async fn audit(
     // A configure that failed has nothing to answer for, but what it found helps to tell why.
     let has_passed = result.outcome == Some(Outcome::Passed);
     let mode = step.audit.filter(|_| has_passed || step.check == Check::Discover)?;
-    let audited = audit::run(step.check, mode, &side.spec.setup, &side.workbench, log.opening());
+    let audited = audit::run(step, mode, &side.spec.setup, &side.workbench, log.opening());
     let audited = match audited.await {
         Ok(audited) => audited,
         Err(error) => return has_passed.then(|| (Outcome::Error, error.to_string())),

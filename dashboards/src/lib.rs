@@ -11,7 +11,8 @@ mod web;
 
 pub use phrases::{
     CONFIDENCE, count, fails_when, first_block, flips_at, gist, interval, moved, outcomes, percent,
-    ref_name, result, runs_around, sandboxes, seconds, short, size, slowdown, tally, undecided,
+    ref_name, result, runs_around, sandboxes, seconds, short, size, slowdown, state, tally,
+    undecided,
 };
 pub use site::Site;
 pub use web::pages;

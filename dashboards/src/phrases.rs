@@ -7,9 +7,9 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use kernelyard_figures::Quantity;
 use kernelyard_matrix::{
-    Boundary, CellId, CellOutcome, ChangeFinding, Contrast, Culprit, Difference, Effect,
-    GateVerdict, Gating, Interval, Node, QuestionKind, Run, RunState, RunSummary, SeriesChange,
-    Stamp, Verdict,
+    Boundary, CellId, CellOutcome, CellResult, ChangeFinding, Contrast, Culprit, Difference,
+    Effect, GateVerdict, Gating, Interval, Node, QuestionKind, Run, RunState, RunSummary,
+    SeriesChange, Stamp, Verdict,
 };
 
 pub const CONFIDENCE: &str = "The intervals hold all together, with 99% confidence.";
@@ -198,6 +198,15 @@ pub fn ref_name(full: &str) -> &str {
         .iter()
         .find_map(|it| full.strip_prefix(it))
         .unwrap_or(full)
+}
+
+/// How a cell stands, in a word.
+pub fn state(result: &CellResult) -> String {
+    let is_queued = result.activity.as_ref().is_some_and(|it| it.waiting);
+    result.outcome.map_or_else(
+        || if is_queued { "queued" } else { "running" }.to_owned(),
+        |it| it.to_string(),
+    )
 }
 
 /// How a run stands, in a word.

@@ -56,7 +56,8 @@ impl System {
         let places = kits().flat_map(|kit| &kit.places).join(" ");
         let programs =
             PROGRAMS.map(str::to_owned).into_iter().chain(compilers.iter().copied().cloned());
-        let (script, arguments) = (include_str!("scripts/survey.sh"), [places, compilers.iter().join(" ")].into_iter());
+        let (script, arguments) =
+            (include_str!("scripts/survey.sh"), [places, compilers.iter().join(" ")].into_iter());
         let answer =
             sandbox.ask("enter the cell's OS", script, arguments.chain(programs), env).await?;
 

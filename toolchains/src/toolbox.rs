@@ -23,7 +23,7 @@ use crate::{
 const SANDBOXES: &str = "KERNELYARD_SANDBOXES";
 
 pub struct Toolbox {
-    pub cache: Cache,
+    pub(crate) cache: Cache,
     host: Arc<System>,
     /// The agent's own `PATH`.
     search_path: Vec<PathBuf>,

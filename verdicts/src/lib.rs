@@ -26,7 +26,7 @@ use std::borrow::Cow;
 
 use kernelyard_matrix::{
     CellOutcome, CellResult, Conclusions, Diagnosis, PinnedFile, Plan, PlannedCell, QuestionKind,
-    Tally, Trust, Verdict, fingerprint,
+    Tally, Trust, Verdict, count_each, fingerprint,
 };
 use serde::{Deserialize, Serialize};
 
@@ -161,10 +161,7 @@ impl Answer {
         room: Room,
         conclusions: Conclusions,
     ) -> Box<Self> {
-        let mut tally = Tally::new();
-        for outcome in results.iter().filter_map(|trial| trial.result.outcome) {
-            *tally.entry(outcome).or_default() += 1;
-        }
+        let tally = count_each(results.iter().filter_map(|trial| trial.result.outcome));
         // Most of what a cancelled run had asked for never began.
         let unbegun = tally.get(&CellOutcome::Cancelled).filter(|_| room == Room::Closed);
         let builds = results.len() as u32 - unbegun.unwrap_or(&0);

@@ -6,14 +6,18 @@ mod binaries;
 mod judgement;
 mod pieces;
 mod record;
+mod vanity;
 
 use std::fmt;
 
 use itertools::Itertools;
-use kernelyard_matrix::{Audit, Cause, Check, Compiler, Finding, Mismatch, Setup};
+use kernelyard_matrix::{Audit, Cause, Check, Compiler, Finding, Mismatch, Setup, Step};
 use kernelyard_toolchains::Error;
 
-pub(crate) use self::record::{Record, read};
+pub(crate) use self::{
+    record::{Record, read},
+    vanity::of_build,
+};
 use crate::{blocking, workbench::Workbench};
 
 #[derive(Default)]
@@ -32,16 +36,16 @@ impl fmt::Display for Audited {
     }
 }
 
-/// Looks at what `check` left in the build folder, and at the start of its `log`.
+/// Looks at what `step` left in the build folder, and at the start of its `log`.
 pub(crate) async fn run(
-    check: Check,
+    step: &Step,
     audit: Audit,
     setup: &Setup,
     workbench: &Workbench,
     log: String,
 ) -> Result<Audited, Error> {
-    let build = workbench.tree.build();
-    let mut audited = match check {
+    let (build, unheeded) = (workbench.tree.build(), vanity::of_options(step, &log));
+    let mut audited = match step.check {
         Check::Compile => architectures(setup, &blocking(move || binaries::scan(&build)).await),
         _ => match blocking(move || Record::read(&build, &log)).await {
             Some(mut record) => {
@@ -53,6 +57,7 @@ pub(crate) async fn run(
         },
     };
     audited.mismatches.iter_mut().for_each(|mismatch| mismatch.fatal &= audit == Audit::Fail);
+    audited.mismatches.extend(unheeded);
     Ok(audited)
 }
 

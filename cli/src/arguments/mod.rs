@@ -195,7 +195,7 @@ pub(crate) struct Explain {
     pub log: PathBuf,
     /// Use the rules of this kernelyard.toml too [default: the one in this folder, if any]
     #[arg(long, value_name = "PATH")]
-    pub project: Option<PathBuf>,
+    pub rules: Option<PathBuf>,
     /// Print the diagnosis as JSON
     #[arg(long)]
     pub json: bool,

@@ -2,10 +2,10 @@
 
 use std::{collections::HashSet, path::Path};
 
-use indicatif::DecimalBytes;
 use itertools::Itertools;
 use jiff::Timestamp;
 use kernelyard_agent::{Folders, Options, program};
+use kernelyard_dashboards::size;
 use kernelyard_matrix::{Setup, fingerprint};
 use kernelyard_proto::required;
 use kernelyard_toolchains::{Cache, Environment, Listed, Removed, Toolbox};
@@ -50,14 +50,14 @@ async fn list(cache: &Cache, as_json: bool) -> Ending {
     }
     let rows = toolchains.iter().map(|toolchain| {
         let time = terminal::local_time(last_used(toolchain));
-        vec![DecimalBytes(toolchain.bytes).to_string(), time, plain(&toolchain.title)]
+        vec![size(toolchain.bytes), time, plain(&toolchain.title)]
     });
     terminal::print(format!(
         "{}{} in {}, of at most {}.\n",
         listing(["size", "last used", "toolchain"], rows),
         count(toolchains.len(), "toolchain"),
-        DecimalBytes(bytes),
-        DecimalBytes(limit),
+        size(bytes),
+        size(limit),
     ))?;
     Ok(Exit::Fine)
 }
@@ -71,7 +71,7 @@ async fn prune(cache: &Cache, Prune { keep, unused_for }: Prune, as_json: bool) 
     }
     let removed = titles.iter().map(|title| format!("removed {}\n", plain(title)));
     let kept = in_use.iter().map(|title| format!("kept {}, which is in use\n", plain(title)));
-    terminal::print(format!("{}Freed {}.\n", removed.chain(kept).join(""), DecimalBytes(bytes)))?;
+    terminal::print(format!("{}Freed {}.\n", removed.chain(kept).join(""), size(bytes)))?;
     Ok(Exit::Fine)
 }
 

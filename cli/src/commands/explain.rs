@@ -18,9 +18,9 @@ use crate::{
 };
 
 pub(super) fn explain(arguments: arguments::Explain) -> Ending {
-    let arguments::Explain { log: path, project, json } = arguments;
+    let arguments::Explain { log: path, rules, json } = arguments;
     let open = |path: PathBuf| Project::open(Cells::at(path));
-    let project = match project {
+    let project = match rules {
         Some(path) => Some(open(path)?),
         None if Path::new(FILE).exists() => {
             let warn = |_: &Failure| {

@@ -8,7 +8,6 @@ mod example;
 mod explain;
 mod fleet;
 mod gate;
-mod history;
 mod init;
 mod inquiry;
 mod logs;
@@ -17,6 +16,7 @@ mod perf;
 mod plan;
 mod results;
 mod run;
+mod runs;
 mod schedules;
 mod serve;
 mod shell;
@@ -64,9 +64,7 @@ pub(crate) async fn dispatch(Arguments { coordinator, command }: Arguments) -> E
             run::retry(&Session::open(coordinator).await?, arguments).await
         }
         Command::Cancel { run } => run::cancel(&Session::open(coordinator).await?, run).await,
-        Command::Runs(arguments) => {
-            history::runs(&Session::open(coordinator).await?, arguments).await
-        }
+        Command::Runs(arguments) => runs::runs(&Session::open(coordinator).await?, arguments).await,
         Command::Logs(arguments) => logs::logs(&Session::open(coordinator).await?, arguments).await,
         Command::Table(arguments) => {
             table::table(&Session::open(coordinator).await?, arguments).await

@@ -1,7 +1,6 @@
 //! A plan as `plan` shows it, for people and as JSON.
 
 use console::style;
-use indicatif::DecimalBytes;
 use itertools::Itertools;
 use kernelyard_matrix::{Cell, Check, Coverage, Exclusion, Explanation};
 use kernelyard_proto::{Malformed, Numbered, decode_all, required, v1};
@@ -118,7 +117,7 @@ impl Plan {
 
     fn download_list(&self) -> String {
         let size = |bytes: Option<u64>| {
-            bytes.map_or_else(|| "size unknown".to_owned(), |bytes| DecimalBytes(bytes).to_string())
+            bytes.map_or_else(|| "size unknown".to_owned(), kernelyard_dashboards::size)
         };
         if self.downloads.is_empty() {
             return "Nothing to download.\n".to_owned();

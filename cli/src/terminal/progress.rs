@@ -6,7 +6,8 @@ use std::{
     time::Duration,
 };
 
-use indicatif::{DecimalBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use kernelyard_dashboards::size;
 use kernelyard_matrix::{Activity, CellId, CellResult, QuestionKind, Run};
 
 use super::{count, note, paint, plain, seconds};
@@ -37,7 +38,7 @@ pub(crate) fn of_installations() -> (ProgressBar, kernelyard_toolchains::Progres
         }
         shown.set_message(match total_bytes {
             0 => text,
-            _ => format!("{text}: {} of {}", DecimalBytes(done_bytes), DecimalBytes(total_bytes)),
+            _ => format!("{text}: {} of {}", size(done_bytes), size(total_bytes)),
         });
     };
     (spinner, Arc::new(show))
@@ -120,7 +121,9 @@ impl Progress {
         let Activity { text, done_bytes, total_bytes, .. } = activity;
         if self.screen.is_hidden() {
             if *total_bytes > 0 {
-                self.say_once(format!("{text} ({})", DecimalBytes(*total_bytes)));
+                self.say_once(format!("{text} ({})", size(*total_bytes)));
+            } else if text.starts_with("installing") {
+                self.say_once(text.clone());
             }
             return;
         }

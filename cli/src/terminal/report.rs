@@ -2,7 +2,7 @@
 
 use console::style;
 use itertools::Itertools;
-use kernelyard_dashboards::outcomes;
+use kernelyard_dashboards::{outcomes, ref_name, short, state};
 use kernelyard_figures::Samples;
 use kernelyard_matrix::{
     CellId, CellOutcome, CellResult, Check, CheckResult, Conclusions, Cure, Measurement, Origin,
@@ -30,14 +30,10 @@ pub(crate) struct Report<'a> {
     pub(super) flags: String,
 }
 
-/// Such as `main@1a2b3c4+changes`; nothing outside git.
+/// Such as `main@1a2b3c4d5e+changes`; nothing outside git.
 pub(crate) fn origin(origin: &Origin) -> Option<String> {
-    let commit: String = origin.commit.as_ref()?.chars().take(7).collect();
-    let branch = origin
-        .git_ref
-        .iter()
-        .map(|name| format!("{}@", name.trim_start_matches("refs/heads/")))
-        .join("");
+    let commit = short(origin.commit.as_ref()?);
+    let branch = origin.git_ref.iter().map(|name| format!("{}@", ref_name(name))).join("");
     Some(plain(&format!("{branch}{commit}{}", if origin.dirty { "+changes" } else { "" })))
 }
 
@@ -56,7 +52,7 @@ impl<'a> Report<'a> {
                 since::section(self, since_last),
                 self.conclusion() + &self.next_steps(),
             ]);
-        sections.filter(|section| !section.is_empty()).join("\n")
+        super::stack(sections)
     }
 
     pub(super) fn command(&self, name: &str, run: RunId, cell: &CellId) -> String {
@@ -89,9 +85,7 @@ impl<'a> Report<'a> {
             return String::new();
         }
         let row = |result: &CellResult| {
-            let is_queued = result.activity.as_ref().is_some_and(|activity| activity.waiting);
-            let unended = || if is_queued { "queued" } else { "running" }.to_owned();
-            let outcome = result.outcome.map_or_else(unended, |outcome| outcome.to_string());
+            let outcome = state(result);
             let ran = result.checks.iter().filter(|check| check.seconds > 0.0);
             let times = ran.map(|check| format!("{} {}", check.title(), seconds(check.seconds)));
             let doing = result.activity.iter().map(|activity| activity.text.clone());

@@ -10,7 +10,7 @@ use super::{columns, kernels, painted, percent, plain, quantity, report::Report}
 pub(super) fn section(report: &Report, since: &SinceLast) -> String {
     let Some(last) = since.run else { return String::new() };
     if since.differences.is_empty() && since.kernels.is_empty() {
-        return format!("No change since run {last}.\n");
+        return format!("Nothing newly fails, passes or runs at another speed since run {last}.\n");
     }
     let row = |it: &Difference| {
         let unit = it.unit.as_deref().unwrap_or_default();

@@ -156,3 +156,19 @@ fn a_wheel_counts_however_it_is_used() {
         ],
     );
 }
+
+#[test]
+fn an_option_that_nothing_reads_and_a_build_of_nothing_get_a_warning() {
+    let yard = Yard::online(
+        "axes = { cmake = '3.28', toolkit = 'cuda-13.2' }\n\
+         discover.options = ['-DEXAMPELS:BOOL=ON', '-DQUIET=ON', '-DCMAKE_POLICY_VERSION_MINIMUM=3.5']",
+    );
+    yard.write(
+        "project/CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.18)\nproject(headers CXX)\noption(QUIET \"\")\n\
+         find_package(CUDAToolkit REQUIRED)\nadd_library(headers INTERFACE)",
+    );
+    let report = yard.run("run", 0).stdout;
+    assert_holds(&report, "the cell asks for -DEXAMPELS, but the project has no use for that");
+    assert_holds(&report, "the cell asks for cuda-13.2, but the project has compiled nothing");
+}

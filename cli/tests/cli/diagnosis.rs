@@ -60,7 +60,7 @@ fn a_projects_rule_explains_its_logs_and_a_bad_one_is_refused_at_its_line() {
         ("solver not", "solver was not", "matches this example"),
     ] {
         yard.write("project/kernelyard.toml", &RULE.replace(right, wrong));
-        assert_holds(&yard.run("explain build.log --project .", 2).stderr, complaint);
+        assert_holds(&yard.run("explain build.log --rules .", 2).stderr, complaint);
     }
     assert_holds(
         &yard.run("explain build.log", 0).stderr,

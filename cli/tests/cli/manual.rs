@@ -49,7 +49,8 @@ fn its_files_are_valid() {
 
 #[test]
 fn its_commands_are_understood() {
-    let command = Regex::new(r#"(?m)(?:^ *|\| |\$\()(kernelyard (?:'[^']*'|"[^"]*"|[^|&>#)\n])*)"#).unwrap();
+    let command =
+        Regex::new(r#"(?m)(?:^ *|\| |\$\()(kernelyard (?:'[^']*'|"[^"]*"|[^|&>#)\n])*)"#).unwrap();
     let text = blocks("sh").join("\n").replace("\\\n", " ");
     let lines = command.captures_iter(&text).map(|it| it[1].to_owned()).collect_vec();
     assert!(lines.len() > 30);

@@ -35,7 +35,7 @@ fn a_run_is_set_against_the_last_of_its_plan() {
     };
     source("false", "gemm,2,ms\ncopy,100,GB/s");
     assert_eq!(news(0), "");
-    assert_eq!(news(0), "No change since run 1.");
+    assert_eq!(news(0), "Nothing newly fails, passes or runs at another speed since run 1.");
     yard.write("unlucky", "");
     let flaky = news(1);
     std::fs::remove_file(yard.path("unlucky")).unwrap();

@@ -82,12 +82,7 @@ impl Api {
         let mut tx = self.0.store.read().await?;
         let Question { file, asks } = tx.question(id).await.map_err(unavailable)?;
         let rules = tx.rules(id).await.map_err(unavailable)?;
-        let trials = tx
-            .trials(id, Depth::Outcomes)
-            .await
-            .map_err(unavailable)?
-            .into_iter()
-            .map(|it| it.trial);
+        let trials = tx.results(id, Depth::Outcomes).await.map_err(unavailable)?.into_iter();
         let results =
             trials.filter(|it| it.purpose != Purpose::Cure).map(|it| it.result).collect_vec();
         drop(tx);
@@ -156,12 +151,8 @@ impl Api {
             let (works, since) =
                 (bisection.works(), tx.now().await.map_err(unavailable)? - RESULTS_KEEP);
             for run in tx.runs_that_did(&works, &rules, since).await.map_err(unavailable)? {
-                let trials = tx
-                    .trials(run, Depth::Outcomes)
-                    .await
-                    .map_err(unavailable)?
-                    .into_iter()
-                    .map(|it| it.trial);
+                let trials =
+                    tx.results(run, Depth::Outcomes).await.map_err(unavailable)?.into_iter();
                 trials
                     .filter(|it| works.contains(&it.result.work))
                     .for_each(|it| bisection.remember(&it.result));

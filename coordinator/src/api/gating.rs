@@ -113,7 +113,7 @@ async fn remember(tx: &mut Tx, gate: &mut Gate, rules: &[Rule]) -> sqlx::Result<
     let (works, since) = (gate.works(), tx.now().await? - RESULTS_KEEP);
     let (wanted, mut earlier): (HashSet<_>, _) = (works.iter().collect(), Vec::new());
     for run in tx.runs_that_did(&works, rules, since).await? {
-        let trials = tx.trials(run, Depth::Figures).await?.into_iter().map(|it| it.trial);
+        let trials = tx.results(run, Depth::Figures).await?.into_iter();
         earlier.extend(trials.filter(|it| wanted.contains(&it.result.work)));
     }
     gate.remember(&earlier);
@@ -141,7 +141,7 @@ async fn remember_flips(
     for runs in repeated.into_group_map_by(|run| &run.origin.source).into_values() {
         let mut results = Vec::new();
         for run in runs {
-            let trials = tx.trials(run.id, Depth::Figures).await?.into_iter().map(|it| it.trial);
+            let trials = tx.results(run.id, Depth::Figures).await?.into_iter();
             results.extend(trials.filter(|it| it.purpose == Purpose::Plan).map(|it| it.result));
         }
         gate.remember_flips(&results);

@@ -47,9 +47,8 @@ impl Api {
             && summary.state == RunState::Running
             && let Asks::Gate(gate) = tx.question(summary.id).await.map_err(unavailable)?.asks
         {
-            let results = tx.trials(summary.id, Depth::Figures).await.map_err(unavailable)?;
-            conclusions.gate =
-                Some(gate.so_far(&results.into_iter().map(|it| it.trial).collect_vec()));
+            let results = tx.results(summary.id, Depth::Figures).await.map_err(unavailable)?;
+            conclusions.gate = Some(gate.so_far(&results));
         }
         drop(tx);
         let own =

@@ -67,14 +67,10 @@ impl Batch<'_> {
 
     async fn state_of(&mut self, run: RunId) -> Result<(Question, Vec<TrialResult>)> {
         let question = self.tx.question(run).await?;
-        let mut results = self.results(run, Depth::Outcomes).await?;
+        let mut results = self.tx.results(run, Depth::Outcomes).await?;
         if question.looks_into(&results) {
-            results = self.results(run, Depth::Kernels).await?;
+            results = self.tx.results(run, Depth::Kernels).await?;
         }
         Ok((question, results))
-    }
-
-    async fn results(&mut self, run: RunId, depth: Depth) -> Result<Vec<TrialResult>> {
-        Ok(self.tx.trials(run, depth).await?.into_iter().map(|stored| stored.trial).collect())
     }
 }

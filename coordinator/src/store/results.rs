@@ -179,6 +179,11 @@ impl Tx {
         self.all("SELECT * FROM trials WHERE run_id = $1 ORDER BY id", values![run], trial).await
     }
 
+    /// Likewise, without their jobs.
+    pub(crate) async fn results(&mut self, run: RunId, depth: Depth) -> Result<Vec<TrialResult>> {
+        Ok(self.trials(run, depth).await?.into_iter().map(|stored| stored.trial).collect())
+    }
+
     async fn checks_by_job(
         &mut self,
         run: RunId,

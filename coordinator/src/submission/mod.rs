@@ -14,7 +14,7 @@ use kernelyard_matrix::{
     Supply, Trust,
 };
 use kernelyard_proto::v1;
-use kernelyard_toolchains::{Cache, CachedCatalogue};
+use kernelyard_toolchains::{Cache, CachedCatalogue, Recipe};
 use tokio::time::timeout;
 use tonic::Status;
 

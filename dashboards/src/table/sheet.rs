@@ -91,7 +91,7 @@ fn records(table: &Table) -> impl Iterator<Item = Record<'_>> {
 }
 
 pub fn csv(table: &Table) -> Vec<u8> {
-    let own = ["outcome", "cells", "check", "cause", "reason", "run", "commit", "at"];
+    let own = ["outcome", "count", "check", "cause", "reason", "run", "commit", "at"];
     let heading = |axis: &String| match own.contains(&axis.as_str()) {
         true => format!("axes.{axis}"),
         false => inert(axis).into_owned(),

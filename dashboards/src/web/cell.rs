@@ -42,7 +42,7 @@ pub(super) async fn show(visit: Visit, Path((run, cell)): Path<(String, String)>
 }
 
 fn body(visit: &Visit, run: &RunSummary, result: &CellResult, logs: &log::Logs) -> Markup {
-    let (state, id) = (parts::state(result), &result.cell.id);
+    let (state, id) = (crate::state(result), &result.cell.id);
     html! {
         h1 { (parts::axes(&result.cell)) (chip(&state)) }
         p.facts {

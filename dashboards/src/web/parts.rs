@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use jiff::Timestamp;
-use kernelyard_matrix::{Cell, CellResult, QuestionKind, RunId, RunSummary, Stamp};
+use kernelyard_matrix::{Cell, QuestionKind, RunId, RunSummary, Stamp};
 use maud::{Markup, html};
 
 use crate::{
@@ -68,14 +68,6 @@ pub(super) fn origin(run: &RunSummary) -> Markup {
         @if let Some(name) = &run.origin.git_ref { (ref_name(name)) " " }
         @if let Some(commit) = commit(&run.into()) { code { (commit) } }
     }
-}
-
-pub(super) fn state(result: &CellResult) -> String {
-    let is_queued = result.activity.as_ref().is_some_and(|it| it.waiting);
-    result.outcome.map_or_else(
-        || if is_queued { "queued" } else { "running" }.to_owned(),
-        |it| it.to_string(),
-    )
 }
 
 /// `label` names it for those who scroll it by keyboard.

@@ -55,12 +55,12 @@ impl Cache {
     }
 
     /// The [names](Recipe::name) of the installed toolchains.
-    pub fn installed(&self) -> Vec<String> {
+    pub(crate) fn installed(&self) -> Vec<String> {
         names_in(&self.root.join("toolchains")).sorted().collect()
     }
 
     /// Where to lock `name` against every other user of this cache.
-    pub fn lock_path(&self, name: &str) -> PathBuf {
+    fn lock_path(&self, name: &str) -> PathBuf {
         self.root.join("locks").join(name)
     }
 

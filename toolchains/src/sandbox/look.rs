@@ -19,7 +19,7 @@ pub struct Sight {
     /// Where its links lead.
     pub real: PathBuf,
     /// Of a header, the lines about versions.
-    pub excerpt: String,
+    pub(crate) excerpt: String,
 }
 
 impl Sight {

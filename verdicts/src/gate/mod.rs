@@ -210,6 +210,12 @@ impl Gate {
             ),
             (self.is_narrowed, "the run was narrowed by --where or --cover"),
             (!own(results).any(has_passed), "no cell has passed"),
+            (
+                self.require == Require::Passed
+                    && own(results).any(|it| it.outcome == Some(CellOutcome::Built))
+                    && gating.cells.iter().any(|it| it.change == Effect::Error),
+                "to gate on the build alone, give the plan `require = \"built\"` in the base's file",
+            ),
         ];
         those_that_hold(&reasons)
     }

@@ -36,8 +36,10 @@ pub fn wants_kernels(run: &Run, earlier: &[Run]) -> bool {
 /// The newest of `earlier` comes first.
 pub fn since_last(run: &Run, earlier: &[Run]) -> SinceLast {
     let past = earlier.iter().flat_map(Seen::all_in).into_group_map_by(|it| &it.result.cell.id);
-    let mut since =
-        SinceLast { run: earlier.first().map(|it| it.summary.id), ..SinceLast::default() };
+    // A run that has none of its cells is nothing to go by.
+    let alike =
+        run.cells.iter().filter_map(|now| past.get(&now.cell.id)?.first().map(|it| it.id()));
+    let mut since = SinceLast { run: alike.max(), ..SinceLast::default() };
     for now in Seen::all_in(run) {
         let Some(past) = past.get(&now.result.cell.id) else { continue };
         since.differences.extend(outcomes::differences(now, past));

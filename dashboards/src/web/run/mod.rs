@@ -123,7 +123,7 @@ fn squares(run: &Run) -> Markup {
     let square = |_: [&[String]; 2], square: Option<&Square>| {
         let Some(Square { example, .. }) = square else { return html! {} };
         let result = results.get(&example.cell.id).filter(|_| has_page(example));
-        let state = result.map_or(Mark::Excluded.to_string(), |it| parts::state(it));
+        let state = result.map_or(Mark::Excluded.to_string(), |it| crate::state(it));
         let doing = result.and_then(|it| it.activity.as_ref());
         html! {
             a.square.(state) href=[result.map(|it| cell_path(run.summary.id, &it.cell.id))] title=[example.reason.as_ref().or(doing.map(|it| &it.text))] {
