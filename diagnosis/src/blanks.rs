@@ -4,7 +4,8 @@ use std::{collections::HashMap, path::Path};
 
 use itertools::Itertools;
 use kernelyard_matrix::{
-    Cell, Change, CureForm, Facts, Installation, Rule, Template, recipes::Part,
+    Cell, Change, CureForm, Facts, Installation, Rule, Template,
+    recipes::{BOOK, Part},
 };
 
 /// All that is known besides the log. For a pasted log, that is nothing.
@@ -96,7 +97,10 @@ impl<'a> Blanks<'a> {
     }
 
     fn of_disk(&self, part: &str, piece: &str) -> Option<Vec<String>> {
-        let part = Part::meant_by(self.caught.get(part).map_or(part, String::as_str))?;
+        // `helper_cuda.h` is taken for CUDA's, and a toolkit is nothing to put under `components`.
+        let fits = |it: &Part| part != "component" || BOOK.components.contains_key(it.name);
+        let part =
+            Part::meant_by(self.caught.get(part).map_or(part, String::as_str)).filter(fits)?;
         if piece == "name" {
             return Some(vec![part.name.to_owned()]);
         }

@@ -66,11 +66,15 @@ pub(crate) fn around(log: &str, spans: &[Range<usize>]) -> Excerpt {
     // A failed probe quotes a whole build, of which only the complaint matters.
     lead.truncate(if is_inside { 4 } else { 0 });
 
+    let run_on = |text: &str| match text.ends_with(':') && message.len() > 1 {
+        true => format!("{text} {}", first_sentence(&message[1..])),
+        false => text.to_owned(),
+    };
     let headline = match message.first().map(|line| line.trim()) {
-        Some(line) if let Some(text) = line.strip_prefix("CMake Error: ") => text.to_owned(),
+        Some(line) if let Some(text) = line.strip_prefix("CMake Error: ") => run_on(text),
         Some(_) if opens && message.len() > 1 => first_sentence(&message[1..]),
         Some(_) if is_inside => first_sentence(&message),
-        line => line.unwrap_or_default().to_owned(),
+        line => run_on(line.unwrap_or_default()),
     };
     let own = lead.into_iter().chain(message).take(MAX_LINES).collect_vec();
     let others = spans[1..].iter().filter_map(|span| {
@@ -85,15 +89,21 @@ pub(crate) fn around(log: &str, spans: &[Range<usize>]) -> Excerpt {
 /// Undoes CMake's wrapping. It ends a sentence with two spaces, and a paragraph with a short line.
 fn first_sentence(lines: &[String]) -> String {
     const WRAPPED_FROM: usize = 55;
-    // What is indented further is quoted as it was.
-    if lines[0].starts_with("   ") {
-        return lines[0].trim().to_owned();
-    }
+    // What is indented further is quoted as it was, and the sentence may go on below it.
+    let is_quoted = |at: usize| lines.get(at).is_some_and(|line| line.starts_with("   "));
+    let resumes = |at: usize| {
+        let is_lower = |line: &String| line.trim_start().starts_with(char::is_lowercase);
+        !is_quoted(at) && lines.get(at).is_some_and(is_lower)
+    };
     let mut sentence = Vec::new();
-    for line in lines.iter().take(3).map(|line| line.trim()) {
-        let end = line.find(".  ").map_or(line.len(), |stop| stop + 1);
-        sentence.push(&line[..end]);
-        if end < WRAPPED_FROM || line[..end].ends_with(['.', ':']) {
+    for (at, line) in lines.iter().take(6).map(|line| line.trim()).enumerate() {
+        let text = &line[..line.find(".  ").map_or(line.len(), |stop| stop + 1)];
+        sentence.push(text);
+        let goes_on = match is_quoted(at) {
+            true => !is_quoted(0) && resumes(at + 1),
+            false => text.len() >= WRAPPED_FROM || is_quoted(at + 1) && resumes(at + 2),
+        };
+        if text.ends_with('.') || !(goes_on || text.ends_with(':')) {
             break;
         }
     }

@@ -71,6 +71,22 @@ fn the_disk_tells_an_absent_toolkit_from_its_layout() {
 }
 
 #[test]
+fn a_missing_hip_header_on_nvidia_is_not_blamed_on_a_package() {
+    let facts =
+        Facts { on_disk: vec![installed("rocm", "/usr", "libamdhip64.so")], ..Facts::default() };
+    let log = "main.hip:1:10: fatal error: hip/hip_runtime.h: No such file or directory";
+    let nvidia = cell(&[("vendor", "nvidia")]);
+    let diagnosis = diagnose(&Book::new([]), &nvidia, &failed(Check::Compile), &facts, log);
+    assert_eq!(
+        (diagnosis.rule.as_str(), diagnosis.summary.as_str()),
+        (
+            "hip-headers-on-nvidia",
+            "the compiler does not see hip/hip_runtime.h, though HIP is installed"
+        )
+    );
+}
+
+#[test]
 fn a_path_in_a_cure_stays_text_and_follows_the_source() {
     let facts = Facts {
         on_disk: vec![installed("nccl", "/job/source/${build}", "libnccl.so")],

@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use itertools::Itertools;
-use kernelyard_matrix::{Cause, Diagnosis, Rule};
+use kernelyard_matrix::{Cause, Diagnosis, Rule, recipes::BOOK};
 use proptest::{prelude::*, test_runner::RngSeed};
 
 use crate::{Book, Log, book::Runs};
@@ -73,6 +73,53 @@ fn every_rule_is_shown_by_a_log_or_has_examples_that_it_explains() {
         }
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));
+}
+
+#[test]
+fn no_remedy_or_cure_names_a_component_that_does_not_exist() {
+    let listed = crate::tidy::pattern(r#"components = \["([^"]*)"#);
+    let named =
+        |remedy: &str| listed.captures_iter(remedy).map(|it| it[1].to_owned()).collect_vec();
+    let book = Book::new([]);
+    let rules = book.chapters()[1].entries.iter().map(|it| &it.rule).collect_vec();
+    for rule in &rules {
+        let cures = rule.cures.iter().flat_map(|it| it.components.clone());
+        for name in cures.chain(named(&rule.remedy.join(" "))) {
+            let is_sure = name == "{component.name}" || BOOK.components.contains_key(&name);
+            assert!(is_sure, "{}: {name}", rule.name);
+        }
+    }
+    // Each of these has a toolkit's name in it, and is no component's.
+    let strays = ["helper_cuda.h", "cuda/std/span", "hipsolver/hipsolver.h", "rocm_smi/rocm_smi.h"]
+        .map(|header| format!("a.cu:1:10: fatal error: {header}: No such file or directory"));
+    let examples = rules.iter().flat_map(|it| it.examples.clone());
+    for log in real_logs().into_iter().map(|(.., log)| log).chain(examples).chain(strays) {
+        let Diagnosis { remedy, cures, .. } = explain(&log);
+        let cures = cures.into_iter().flat_map(|it| it.change.components);
+        for name in cures.chain(named(&remedy.unwrap_or_default())) {
+            assert!(BOOK.components.contains_key(&name), "{name}: {log}");
+        }
+    }
+}
+
+#[test]
+fn a_missing_header_of_any_cuda_component_is_cured_by_it() {
+    for (name, component) in BOOK.components.iter().filter(|(_, it)| it.toolkit == "cuda") {
+        let header = &component.signs.headers[0];
+        let log = format!("a.cu:1:10: fatal error: {header}: No such file or directory");
+        let cures = explain(&log).cures.into_iter().flat_map(|it| it.change.components);
+        assert_eq!(cures.collect_vec(), [name.as_str()], "{header}");
+    }
+}
+
+#[test]
+fn a_summary_runs_on_to_the_end_of_its_sentence() {
+    let summary = |text| explain(&format!("CMake Error at x:1 (odd):\n{text}")).summary;
+    assert_eq!(summary("  The tool:\n\n    /a\n\n  is odd.  Mend it."), "The tool: /a is odd.");
+    assert_eq!(summary("  The tool\n\n    /a\n\n  is odd."), "The tool /a is odd.");
+    assert_eq!(summary("  It is odd:\n\n    /a\n\n  Mend it."), "It is odd: /a");
+    assert_eq!(summary("      It is odd.     Do this:\n       mend"), "It is odd.");
+    assert_eq!(explain("CMake Error: It is odd:\n  /a").summary, "It is odd: /a");
 }
 
 type Mangling = fn(&str) -> String;
