@@ -2,8 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
+use indexmap::IndexSet;
+
 use super::{
     AxisValues, Exclude, Include, MatrixFile,
+    selectors::Selectors,
     value::{TOP_KEYS, Table, Value, misplaced},
 };
 use crate::{BadValue, Variable, Version, axis};
@@ -99,6 +102,12 @@ impl MatrixFile {
             if self.definition(entry.key(), &value).is_none() || value.contains(char::is_control) {
                 item.accept(axis::validate(entry.key(), &value))?;
             }
+            if let Some(rest) = value.strip_prefix("not ") {
+                return item.refuse(BadValue::new(
+                    format!("`{value}` cannot be a value: to a selector it is all but `{rest}`"),
+                    format!("write \"not-{rest}\""),
+                ));
+            }
             if !seen.insert(value.clone()) {
                 return item
                     .refuse(BadValue::new(format!("`{value}` is listed twice"), "remove one"));
@@ -108,15 +117,15 @@ impl MatrixFile {
         entry.some_items().into_iter().filter_map(read).collect()
     }
 
-    pub(super) fn read_include(&self, table: &mut Table, plans: &[&str]) -> Include {
+    pub(super) fn read_include(&self, table: &mut Table, plans: &IndexSet<&str>) -> Include {
         let plan = |item: Value| {
             let name = item.text()?;
-            if plans.contains(&name) {
+            if plans.contains(name) {
                 return Some(name.to_owned());
             }
             item.refuse(BadValue::unknown("plan", name, plans.iter().copied()))
         };
-        let axis = |entry: Value| match self.check_axis(entry.key()) {
+        let axis = |entry: Value| match self.check_axis(entry.if_wanted()?.key()) {
             Ok(()) => Some((entry.key().to_owned(), self.read_values(entry))),
             Err(_) => {
                 let known = self.axis_names().chain(["plans", "through"]);
@@ -131,10 +140,10 @@ impl MatrixFile {
             axes: table.rest().into_iter().filter_map(axis).collect(),
         }
     }
+}
 
-    pub(super) fn read_exclude(&self, table: &mut Table) -> Exclude {
-        let when = self.required_selector(table);
-        let reason = table.get("reason").and_then(Value::text).map(|text| text.trim().to_owned());
-        Exclude { reason: reason.unwrap_or_else(|| format!("the file excludes {when}")), when }
-    }
+pub(super) fn read_exclude(table: &mut Table, selectors: &mut Selectors) -> Exclude {
+    let when = selectors.require(table);
+    let reason = table.get("reason").and_then(Value::text).map(|text| text.trim().to_owned());
+    Exclude { reason: reason.unwrap_or_else(|| format!("the file excludes {when}")), when }
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::{
     MatrixFile, bench,
+    selectors::Selectors,
     value::{Table, Value},
 };
 use crate::{
@@ -108,7 +109,12 @@ impl MatrixFile {
         ))
     }
 
-    pub(super) fn read_device_checks(&self, top: &mut Table, check: Check) -> Vec<DeviceCheck> {
+    pub(super) fn read_device_checks(
+        &self,
+        top: &mut Table,
+        check: Check,
+        selectors: &mut Selectors,
+    ) -> Vec<DeviceCheck> {
         let is_bench = check == Check::Bench;
         top.each(if is_bench { "bench" } else { "test" }, |table| {
             let command = match is_bench {
@@ -122,7 +128,7 @@ impl MatrixFile {
             DeviceCheck {
                 check,
                 label: table.get("name").and_then(Value::name),
-                when: self.read_selector(table.get("when")),
+                when: selectors.read(table.get("when")),
                 gpus: table.get("gpus").and_then(Value::count),
                 format,
                 bench,
@@ -155,11 +161,12 @@ impl MatrixFile {
 
     fn read_template(&self, value: Value) -> Option<Template> {
         let template: Template = value.accept(value.word()?.parse())?;
-        let mut reported = HashSet::new();
+        let mut seen = HashSet::new();
         for variable in template.variables() {
             if let Variable::Axis(name) = variable
+                && seen.insert(name)
+                && value.if_wanted().is_some()
                 && self.check_axis(name).is_err()
-                && reported.insert(name)
             {
                 let help = if name.chars().any(char::is_lowercase) {
                     suggest(name, self.axis_names().chain(Variable::FIXED))

@@ -1,5 +1,7 @@
 //! Reading `[define.AXIS."VALUE"]`.
 
+use std::collections::{HashMap, HashSet};
+
 use super::{
     MatrixFile,
     value::{Table, Value},
@@ -46,11 +48,18 @@ impl MatrixFile {
         values.insert(entry.key().trim().to_owned(), Definition::default());
     }
 
-    pub(super) fn read_definition(&mut self, axis: Value, entry: Value) -> Option<()> {
-        if let Err(why) = self.check_axis(axis.key()) {
-            return axis.refuse_key(why);
+    pub(super) fn read_definitions(&mut self, entries: Vec<(Value, Value)>) {
+        let mut used = HashMap::<_, HashSet<_>>::new();
+        for (axis, entry) in entries {
+            let Some(axis) = self.read_axis(axis) else { continue };
+            let values = || self.values_of(axis).map(str::to_owned).collect();
+            let used = used.entry(axis).or_insert_with(values);
+            self.read_definition(axis, entry, used);
         }
-        let (axis, name) = (axis.key(), entry.key().trim());
+    }
+
+    fn read_definition(&mut self, axis: &str, entry: Value, used: &HashSet<String>) -> Option<()> {
+        let name = entry.key().trim();
         let is_split = |field: Value| field.key().starts_with(|c: char| c.is_ascii_digit());
         if entry.table()?.rest().into_iter().any(is_split) {
             return entry.refuse_key(BadValue::new(
@@ -59,7 +68,7 @@ impl MatrixFile {
             ));
         }
         // Of a built-in axis, a file may keep more definitions than it uses just now.
-        if !axis::BUILT_IN.contains(&axis) && !self.values_of(axis).any(|value| value == name) {
+        if !axis::BUILT_IN.contains(&axis) && !used.contains(name) {
             return entry.refuse_key(BadValue::unknown(axis, name, self.values_of(axis)));
         }
         let (definition, settings) = entry.fields(|table| self.read_fields(axis, name, table))?;

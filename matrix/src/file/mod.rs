@@ -8,16 +8,22 @@ mod plans;
 mod problem;
 mod rules;
 mod selectors;
+#[cfg(test)]
+mod tests;
 mod value;
 
 use std::path::PathBuf;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use toml::de::DeTable;
 
 pub(crate) use self::defines::Definition;
 pub use self::problem::Problem;
-use self::{problem::Problems, value::Table};
+use self::{
+    problem::Problems,
+    selectors::Selectors,
+    value::{Table, Value},
+};
 use crate::{
     BadValue, Cell, Check, Cover, Priority, Require, Rule, Schedule, Selector, axis,
     event::Cue,
@@ -82,7 +88,7 @@ impl MatrixFile {
         self.plans.keys().map(String::as_str)
     }
 
-    /// Reads a file, or returns all of its problems in the order of their lines.
+    /// Reads a file, or returns its problems, up to a hundred, in the order of their lines.
     pub fn parse(text: &str) -> Result<Self, Vec<Problem>> {
         let problems = Problems::new(text);
         if text.len() > Self::MAX_BYTES {
@@ -110,25 +116,24 @@ impl MatrixFile {
         definitions.iter().for_each(|&(axis, entry)| file.declare(axis, entry));
         file.axes = top.get("axes").map(|axes| file.read_axes(axes)).unwrap_or_default();
         let plans = top.get("plans").map(|plans| plans.entries()).unwrap_or_default();
-        let plan_names: Vec<_> = plans.iter().map(|plan| plan.key()).collect();
+        let plan_names: IndexSet<_> = plans.iter().map(|plan| plan.key()).collect();
         file.includes = top.each("include", |table| file.read_include(table, &plan_names));
-        for (axis, entry) in definitions {
-            file.read_definition(axis, entry);
-        }
-        file.excludes = top.each("exclude", |table| file.read_exclude(table));
-        file.plans = plans.iter().map(|&plan| (plan.key().into(), file.read_plan(plan))).collect();
+        file.read_definitions(definitions);
 
-        file.base = file.read_settings(&mut top);
-        let overrides = top
-            .each("override", |table| (file.required_selector(table), file.read_settings(table)));
-        file.overrides.extend(overrides);
-        file.device_checks = [Check::Test, Check::Bench]
+        let selectors = &mut Selectors::new(&file);
+        let excludes = top.each("exclude", |table| axes::read_exclude(table, selectors));
+        let plans = plans.iter().map(|&it| (it.key().into(), plans::read(it, selectors))).collect();
+        let base = file.read_settings(&mut top);
+        let overrides =
+            top.each("override", |table| (selectors.require(table), file.read_settings(table)));
+        let device_checks = [Check::Test, Check::Bench]
             .into_iter()
-            .flat_map(|check| file.read_device_checks(&mut top, check))
+            .flat_map(|check| file.read_device_checks(&mut top, check, selectors))
             .collect();
-        file.rules = file.read_rules(&mut top);
+        let rules = file.read_rules(&mut top, selectors);
         top.finish();
-        file
+        file.overrides.extend(overrides);
+        Self { excludes, plans, base, device_checks, rules, ..file }
     }
 
     /// Every secret that any cell is given.
@@ -159,6 +164,12 @@ impl MatrixFile {
     pub(crate) fn values_of<'a>(&'a self, axis: &'a str) -> impl Iterator<Item = &'a str> + Clone {
         let tables = [&self.axes].into_iter().chain(self.includes.iter().map(|it| &it.axes));
         tables.filter_map(move |axes| axes.get(axis)).flatten().map(String::as_str)
+    }
+
+    /// The key of `entry`, which must be an axis.
+    fn read_axis<'a>(&self, entry: Value<'a>) -> Option<&'a str> {
+        let name = entry.if_wanted()?.key();
+        self.check_axis(name).map_or_else(|why| entry.refuse_key(why), |()| Some(name))
     }
 
     pub(crate) fn check_axis(&self, name: &str) -> Result<(), BadValue> {

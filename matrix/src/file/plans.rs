@@ -2,6 +2,7 @@
 
 use super::{
     MatrixFile, PlanSettings,
+    selectors::Selectors,
     value::{Table, Value},
 };
 use crate::{BadValue, Priority, Schedule, event::Cue, schedule, spelling::word};
@@ -10,39 +11,39 @@ impl MatrixFile {
     pub fn schedules(&self) -> impl Iterator<Item = (&str, &Schedule)> {
         self.plans.iter().filter_map(|(name, plan)| Some((name.as_str(), plan.schedule.as_ref()?)))
     }
+}
 
-    pub(super) fn read_plan(&self, plan: Value) -> PlanSettings {
-        let settings = plan.fields(|table| {
-            let on: Option<Vec<Cue>> = table.get("on").map(|on| {
-                on.items().into_iter().filter_map(|it| it.accept(it.text()?.parse())).collect()
-            });
-            let schedule = read_schedule(table);
-            let usual = match plan.key() {
-                "pr" => Priority::High,
-                _ if on.iter().flatten().any(Cue::is_awaited) => Priority::High,
-                name if name == "nightly" || schedule.is_some() => Priority::Low,
-                _ => Priority::Normal,
-            };
-            PlanSettings {
-                cover: table
-                    .get("cover")
-                    .and_then(|value| value.accept(value.word()?.parse()))
-                    .unwrap_or_default(),
-                only: self.read_selector(table.get("only")),
-                through: super::checks::through(table),
-                require: table
-                    .get("require")
-                    .and_then(|value| value.accept(word("requirement", value.text()?))),
-                priority: table
-                    .get("priority")
-                    .and_then(|value| value.accept(word("priority", value.text()?)))
-                    .unwrap_or(usual),
-                on,
-                schedule,
-            }
+pub(super) fn read(plan: Value, selectors: &mut Selectors) -> PlanSettings {
+    let settings = plan.fields(|table| {
+        let on: Option<Vec<Cue>> = table.get("on").map(|on| {
+            on.items().into_iter().filter_map(|it| it.accept(it.text()?.parse())).collect()
         });
-        settings.unwrap_or_default()
-    }
+        let schedule = read_schedule(table);
+        let usual = match plan.key() {
+            "pr" => Priority::High,
+            _ if on.iter().flatten().any(Cue::is_awaited) => Priority::High,
+            name if name == "nightly" || schedule.is_some() => Priority::Low,
+            _ => Priority::Normal,
+        };
+        PlanSettings {
+            cover: table
+                .get("cover")
+                .and_then(|value| value.accept(value.word()?.parse()))
+                .unwrap_or_default(),
+            only: selectors.read(table.get("only")),
+            through: super::checks::through(table),
+            require: table
+                .get("require")
+                .and_then(|value| value.accept(word("requirement", value.text()?))),
+            priority: table
+                .get("priority")
+                .and_then(|value| value.accept(word("priority", value.text()?)))
+                .unwrap_or(usual),
+            on,
+            schedule,
+        }
+    });
+    settings.unwrap_or_default()
 }
 
 fn read_schedule(table: &mut Table) -> Option<Schedule> {

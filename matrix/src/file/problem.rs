@@ -6,6 +6,9 @@ use miette::{Diagnostic, SourceSpan};
 
 use crate::BadValue;
 
+/// The advice for one problem may list all that the file declares, so their number is bounded.
+pub(super) const MAX_PROBLEMS: usize = 100;
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Diagnostic)]
 #[error("{cause}")]
 pub struct Problem {
@@ -36,14 +39,26 @@ impl<'a> Problems<'a> {
 
     pub(super) fn add(&self, span: Range<usize>, BadValue { cause, help }: BadValue) {
         let line = self.line_of(span.start);
-        if !self.broken_lines.borrow().contains(&line) {
+        if self.takes(line) {
             self.found.borrow_mut().push(Problem { cause, help, line, span: span.into() });
         }
+    }
+
+    /// Whether there are more than will be told.
+    pub(super) fn is_full(&self) -> bool {
+        self.found.borrow().len() > MAX_PROBLEMS
+    }
+
+    fn takes(&self, line: usize) -> bool {
+        !self.is_full() && !self.broken_lines.borrow().contains(&line)
     }
 
     pub(super) fn add_syntax(&self, error: &toml::de::Error) {
         let span = error.span().unwrap_or(0..0);
         let line = self.line_of(span.start);
+        if !self.takes(line) {
+            return;
+        }
         let text = self.text[self.line_starts[line - 1]..].lines().next().unwrap_or_default();
         let cause = error.message();
         self.add(span, BadValue::new(cause, syntax_help(cause, text)));
@@ -51,8 +66,13 @@ impl<'a> Problems<'a> {
     }
 
     pub(super) fn into_sorted(self) -> Vec<Problem> {
+        let is_full = self.is_full();
         let mut found = self.found.into_inner();
         found.sort_by_key(|problem| problem.span.offset());
+        if let Some(last) = found.last_mut().filter(|_| is_full) {
+            last.cause = format!("the file has more than {MAX_PROBLEMS} problems");
+            last.help = "mend those above, and the rest will be shown".to_owned();
+        }
         found
     }
 

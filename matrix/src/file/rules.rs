@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 use super::{
     MatrixFile,
+    selectors::Selectors,
     value::{Table, Value},
 };
 use crate::{
@@ -16,9 +17,9 @@ use crate::{
 const MAX_PATTERNS: usize = 500;
 
 impl MatrixFile {
-    pub(super) fn read_rules(&self, top: &mut Table) -> Vec<Rule> {
+    pub(super) fn read_rules(&self, top: &mut Table, selectors: &mut Selectors) -> Vec<Rule> {
         let mut reader = Reader { file: self, patterns: 0, captures: HashSet::new() };
-        top.each("rule", |table| reader.rule(table)).into_iter().flatten().collect()
+        top.each("rule", |table| reader.rule(table, selectors)).into_iter().flatten().collect()
     }
 }
 
@@ -38,7 +39,7 @@ fn items<'a>(
 }
 
 impl Reader<'_> {
-    fn rule(&mut self, table: &mut Table) -> Option<Rule> {
+    fn rule(&mut self, table: &mut Table, selectors: &mut Selectors) -> Option<Rule> {
         self.captures.clear();
         let name = table.require("name", "\"no-licence\"").and_then(Value::name);
         let cause = table.require("cause", "\"component-missing\"");
@@ -56,7 +57,7 @@ impl Reader<'_> {
             )),
         });
         let rank = table.get("rank").and_then(|value| value.accept(word("rank", value.text()?)));
-        let when = self.file.read_selector(table.get("when"));
+        let when = selectors.read(table.get("when"));
         let [on_disk, not_on_disk] = ["on_disk", "not_on_disk"].map(|key| {
             let blank = |item: Value| {
                 let name = item.text()?;
@@ -70,7 +71,8 @@ impl Reader<'_> {
         let cures = table.each("cure", |table| self.cure(table));
         let examples = items(table, "examples");
         let examples = examples.filter(|_| patterns.len() == listed.len() && !listed.is_empty());
-        let examples = examples.filter_map(|item| example(item, &patterns)).collect();
+        let examples = examples.filter_map(|item| item.text().map(|text| (item, text))).collect();
+        let examples = matched(examples, &patterns);
         Some(Rule {
             name: name?,
             cause: cause?,
@@ -118,10 +120,7 @@ impl Reader<'_> {
             item.accept(text.parse::<Template>()).map(|_| text)
         };
         let value = |entry: Value| {
-            if let Err(why) = self.file.check_axis(entry.key()) {
-                return entry.refuse_key(why);
-            }
-            let (axis, text) = (entry.key(), self.text(entry)?);
+            let (axis, text) = (self.file.read_axis(entry)?, self.text(entry)?);
             let is_range = text.contains(['<', '>']) && text.parse::<Pattern>().is_ok();
             if !is_range && !text.contains('{') && self.file.definition(axis, &text).is_none() {
                 entry.accept(axis::validate(axis, &text))?;
@@ -151,7 +150,7 @@ impl Reader<'_> {
                 Err(BadValue::unknown("blank", name, known.chain(Rule::CELL_BLANKS)))
             }
         };
-        Rule::fill(text, |name| item.accept(check(name)).map(|()| String::new()))?;
+        Rule::fill(text, |name| item.if_wanted()?.accept(check(name)).map(|()| String::new()))?;
         Some(text.to_owned())
     }
 
@@ -167,13 +166,20 @@ impl Reader<'_> {
     }
 }
 
-fn example(item: Value, patterns: &[LogPattern]) -> Option<String> {
-    let text = item.text()?;
-    if patterns.iter().flat_map(LogPattern::compile).any(|it| it.is_match(text.as_bytes())) {
-        return Some(text.to_owned());
+/// The examples, each of which some pattern must match. A pattern is compiled once for them all.
+fn matched(mut examples: Vec<(Value, &str)>, patterns: &[LogPattern]) -> Vec<String> {
+    let texts = examples.iter().map(|&(_, text)| text.to_owned()).collect();
+    let mut patterns = patterns.iter().flat_map(LogPattern::compile);
+    while !examples.is_empty()
+        && let Some(pattern) = patterns.next()
+    {
+        examples.retain(|(_, text)| !pattern.is_match(text.as_bytes()));
     }
-    item.refuse(BadValue::new(
-        "none of the rule's `patterns` matches this example",
-        "they are regular expressions: put a backslash before ( ) [ ] + * ? to match them as text",
-    ))
+    for (item, _) in examples {
+        item.refuse::<()>(BadValue::new(
+            "none of the rule's `patterns` matches this example",
+            "they are regular expressions: put a backslash before ( ) [ ] + * ? to match them as text",
+        ));
+    }
+    texts
 }

@@ -1,5 +1,8 @@
 //! Reading selectors, and refusing what they name in vain: such a rule would silently do nothing.
 
+use std::collections::HashMap;
+
+use indexmap::IndexSet;
 use itertools::Itertools;
 
 use super::{
@@ -11,44 +14,48 @@ use crate::{
     selector::Condition, suggest,
 };
 
-impl MatrixFile {
-    pub(super) fn required_selector(&self, table: &mut Table) -> Selector {
-        self.read_selector(table.require("when", "{ toolkit = \"cuda\" }"))
+/// Holds selectors against a file whose axes, includes and definitions have been read.
+pub(super) struct Selectors<'a> {
+    file: &'a MatrixFile,
+    /// By axis, gathered when a pattern first asks.
+    possible: HashMap<String, IndexSet<String>>,
+}
+
+impl<'a> Selectors<'a> {
+    pub(super) fn new(file: &'a MatrixFile) -> Self {
+        Self { file, possible: HashMap::new() }
     }
 
-    pub(super) fn read_selector(&self, table: Option<Value>) -> Selector {
+    pub(super) fn require(&mut self, table: &mut Table) -> Selector {
+        self.read(table.require("when", "{ toolkit = \"cuda\" }"))
+    }
+
+    pub(super) fn read(&mut self, table: Option<Value>) -> Selector {
         let condition = |entry: Value| {
-            if let Err(why) = self.check_axis(entry.key()) {
-                return entry.refuse_key(why);
-            }
+            let axis = self.file.read_axis(entry)?;
             let pattern = |item: Value| {
                 let pattern = item.accept(item.word()?.parse())?;
-                item.accept(self.check_pattern(entry.key(), &pattern)).map(|()| pattern)
+                item.accept(self.check_pattern(axis, &pattern)).map(|()| pattern)
             };
             let patterns = entry.some_items().into_iter().filter_map(pattern).collect();
-            Some(Condition { axis: entry.key().to_owned(), patterns })
+            Some(Condition { axis: axis.to_owned(), patterns })
         };
         table.map(Value::entries).into_iter().flatten().filter_map(condition).collect()
     }
 
-    pub(crate) fn check_selector(&self, selector: &Selector) -> Result<(), BadValue> {
-        selector.conditions().try_for_each(|Condition { axis, patterns }| {
-            self.check_axis(axis)?;
-            patterns.iter().try_for_each(|pattern| self.check_pattern(axis, pattern))
-        })
-    }
-
     /// A range need not match: it names no value, and may guard against one to come.
-    fn check_pattern(&self, axis: &str, pattern: &Pattern) -> Result<(), BadValue> {
-        let (text, values) = (pattern.text(), self.possible_values(axis));
+    fn check_pattern(&mut self, axis: &str, pattern: &Pattern) -> Result<(), BadValue> {
+        let values = self.possible.entry(axis.to_owned());
+        let values = &*values.or_insert_with(|| self.file.possible_values(axis));
+        let text = pattern.text();
+        let must_be_spelt = axis == axis::TOOLKIT && is_too_precise(text);
         let is_pinned = [axis::CMAKE, axis::TOOLKIT, axis::COMPILER].contains(&axis);
         let could_be = |value: &String| match (axis, value.as_str()) {
             (axis::ARCH, axis::AUTO) if text == "none" || text.parse::<Arch>().is_ok() => true,
             (axis::CMAKE, "latest") if could_be_latest(text) => true,
-            (axis::TOOLKIT, _) if is_too_precise(text) => value == text,
             _ => pattern.could_describe(value, is_pinned),
         };
-        if values.iter().any(could_be) {
+        if values.contains(text) || !must_be_spelt && values.iter().any(could_be) {
             return Ok(());
         }
         let names = values.iter().map(|value| Version::split(value).0);
@@ -57,17 +64,29 @@ impl MatrixFile {
                 let names = names.filter(|name| !name.is_empty());
                 suggest(name, values.iter().map(String::as_str).chain(names))
             }
-            _ => format!("choose from `{}`", values.join("`, `")),
+            _ => format!("choose from `{}`", values.iter().join("`, `")),
         };
         Err(BadValue::new(format!("the file has no {axis} `{text}`"), help))
     }
+}
+
+impl MatrixFile {
+    pub(crate) fn check_selector(&self, selector: &Selector) -> Result<(), BadValue> {
+        let mut selectors = Selectors::new(self);
+        selector.conditions().try_for_each(|Condition { axis, patterns }| {
+            self.check_axis(axis)?;
+            patterns.iter().try_for_each(|pattern| selectors.check_pattern(axis, pattern))
+        })
+    }
 
     /// What a cell can have on `axis`, before any pinning.
-    fn possible_values(&self, axis: &str) -> Vec<String> {
-        let spelt = self.values_of(axis).flat_map(|value| [value, self.base(axis, value)]);
+    fn possible_values(&self, axis: &str) -> IndexSet<String> {
+        let spelt = self.values_of(axis).unique().flat_map(|value| [value, self.base(axis, value)]);
         let mut values = spelt.map(str::to_owned).collect_vec();
-        let toolkits =
-            self.values_of(axis::TOOLKIT).filter_map(|it| self.definition(axis::TOOLKIT, it));
+        let toolkits = self
+            .values_of(axis::TOOLKIT)
+            .unique()
+            .filter_map(|it| self.definition(axis::TOOLKIT, it));
         match axis {
             axis::OS => values.extend(toolkits.filter_map(|toolkit| toolkit.image.clone())),
             axis::VENDOR if !self.axes.contains_key(axis) => {
@@ -81,7 +100,7 @@ impl MatrixFile {
             _ => {}
         }
         let default = axis::default(axis).filter(|_| !self.axes.contains_key(axis));
-        values.into_iter().chain(default.map(str::to_owned)).unique().collect()
+        values.into_iter().chain(default.map(str::to_owned)).collect()
     }
 }
 

@@ -32,6 +32,11 @@ impl<'a> Value<'a> {
         self.key.get_ref()
     }
 
+    /// Nothing once the file has too many problems, lest advice be worked out that nobody is given.
+    pub(super) fn if_wanted(self) -> Option<Self> {
+        (!self.problems.is_full()).then_some(self)
+    }
+
     pub(super) fn refuse<T>(self, why: BadValue) -> Option<T> {
         self.problems.add(self.value.span(), why);
         None
@@ -75,7 +80,7 @@ impl<'a> Value<'a> {
     }
 
     pub(super) fn text(self) -> Option<&'a str> {
-        match self.value.get_ref() {
+        match self.if_wanted()?.value.get_ref() {
             DeValue::String(text) if text.contains('\0') => {
                 self.refuse(BadValue::new("the text holds a NUL character", "remove it"))
             }
@@ -109,7 +114,7 @@ impl<'a> Value<'a> {
 
     /// Text, or a whole number or a boolean as it is spelt.
     pub(super) fn word(self) -> Option<&'a str> {
-        match self.value.get_ref() {
+        match self.if_wanted()?.value.get_ref() {
             DeValue::Integer(_) | DeValue::Boolean(_) => Some(self.spelling()),
             DeValue::Float(_) => self.refuse(BadValue::new(
                 format!(
@@ -201,7 +206,7 @@ impl<'a> Value<'a> {
     }
 
     pub(super) fn table(self) -> Option<Table<'a>> {
-        match self.value.get_ref() {
+        match self.if_wanted()?.value.get_ref() {
             DeValue::Table(table) => {
                 Some(Table { span: self.value.span(), ..Table::root(table, self.problems) })
             }
