@@ -130,8 +130,9 @@ impl FromStr for Condition {
     type Err = BadValue;
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
-        let Some(start) = text.find(OPERATOR_STARTS).filter(|&at| !text[..at].trim().is_empty())
-        else {
+        // A quote in the axis would hide the separators after it.
+        let is_axis = |axis: &str| !axis.trim().is_empty() && !axis.contains('"');
+        let Some(start) = text.find(OPERATOR_STARTS).filter(|&at| is_axis(&text[..at])) else {
             return Err(BadValue::new(
                 format!("`{text}` is not a condition on an axis"),
                 "write it as in `toolkit=cuda` or 'cmake>=3.20' (quoted, for the shell's sake)",
@@ -145,7 +146,10 @@ impl FromStr for Condition {
         };
         let pattern = |text: &str| {
             let unquoted = serde_json::from_str::<String>(text);
-            let pattern = format!("{not}{}", unquoted.as_deref().unwrap_or(text)).parse();
+            let value = unquoted.as_deref().unwrap_or(text);
+            // With nothing after it, `not` would be read as a name.
+            let not = if value.trim().is_empty() { "" } else { not };
+            let pattern = format!("{not}{value}").parse();
             // In quotes, what is no pattern is a value.
             match unquoted {
                 Ok(value) if not.is_empty() && !value.trim().is_empty() => {
@@ -266,11 +270,18 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_quote_in_the_axis_or_nothing_to_differ_from_is_refused() {
+        for text in [r#"a"b=c and d"#, r#""a"=b"#, "a!=", "a!=b,", r#"a!="""#] {
+            assert!(text.parse::<Selector>().is_err(), "{text}");
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
-        fn any_text_is_read_or_refused(text in "[a-c0-9<>=!+,.é -]{0,12}") {
+        fn any_text_is_read_or_refused(text in r#"([a-c0-9<>=!+,.é"\\ -]| and |not ){0,12}"#) {
             match text.parse::<Selector>() {
                 Ok(selector) => prop_assert_eq!(selector.to_string().parse(), Ok(selector)),
                 Err(refusal) => prop_assert!(!refusal.help.is_empty()),

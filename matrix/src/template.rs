@@ -144,6 +144,13 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2), ..Default::default() })]
 
         #[test]
+        fn any_text_is_refused_or_prints_as_it_was_read(text in "([${}é]|build|env\\.){0,10}") {
+            if let Ok(template) = text.parse::<Template>() {
+                prop_assert_eq!(template.to_string().parse(), Ok(template));
+            }
+        }
+
+        #[test]
         fn an_axis_value_stays_text_on_its_way_to_the_agent(value in "(\\$|\\{|\\}|source){0,8}") {
             let axes = Axes::from([("x".to_owned(), value.clone())]);
             let sent = "${x}{build}${x}".parse::<Template>().unwrap().with_axes(&axes).to_string();
