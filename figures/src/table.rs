@@ -16,6 +16,7 @@ const MAX_TABLE_BYTES: u64 = 256 << 20;
 const GAPS: [&str; 7] = ["", "-", "na", "n/a", "#n/a", "nan", "null"];
 
 type Series = IndexMap<String, Vec<(usize, f64)>>;
+type Units = HashMap<String, (String, Option<Better>)>;
 
 #[derive(Debug, PartialEq)]
 pub struct HistoryTable {
@@ -26,7 +27,7 @@ pub struct HistoryTable {
     /// The runs that have something in the column `accepted`, with that.
     pub accepted: Vec<(usize, String)>,
     /// Of the series that have one, with what it says of them.
-    pub units: HashMap<String, (String, Option<Better>)>,
+    pub units: Units,
     /// What has been assumed, or left out.
     pub warnings: Vec<String>,
 }
@@ -80,7 +81,7 @@ impl HistoryTable {
         let Order { runs, places, is_of_rows } = Order::of(&runs, listed)?;
         series.values_mut().flatten().for_each(|(run, _)| *run = places[*run]);
         accepted.iter_mut().for_each(|(run, _)| *run = places[*run]);
-        let mut series = merge_spellings(series);
+        let mut series = merge_spellings(series, &mut units);
         let repeated = merge_samples(&mut series);
         let stray = series.iter().find(|(_, points)| points.len() == 1 && runs.len() > 1);
         let warnings = [
@@ -110,17 +111,24 @@ fn merge_samples(series: &mut Series) -> Option<(String, usize)> {
     repeated
 }
 
-/// Names that differ in letter case alone are one series, unless some run has both.
-fn merge_spellings(series: Series) -> Series {
+/// Names that differ in letter case alone are one series, unless some run has both or their units
+/// differ.
+fn merge_spellings(series: Series, units: &mut Units) -> Series {
     let mut alike = IndexMap::<_, Vec<_>>::new();
     series.into_iter().for_each(|it| alike.entry(it.0.to_lowercase()).or_default().push(it));
     let merged = alike.into_values().flat_map(|spellings| {
         let runs = |points: &[(usize, f64)]| points.iter().map(|it| it.0).collect::<HashSet<_>>();
-        if spellings.len() == 1 || !spellings.iter().flat_map(|it| runs(&it.1)).all_unique() {
+        if spellings.len() == 1
+            || !spellings.iter().flat_map(|it| runs(&it.1)).all_unique()
+            || !spellings.iter().filter_map(|it| Some(&units.get(&it.0)?.0)).all_equal()
+        {
             return spellings;
         }
         let commonest = spellings.iter().rev().max_by_key(|it| it.1.len()).map(|it| it.0.clone());
-        vec![(commonest.unwrap_or_default(), spellings.into_iter().flat_map(|it| it.1).collect())]
+        let name = commonest.unwrap_or_default();
+        let unit = spellings.iter().filter_map(|it| units.remove(&it.0)).reduce(|first, _| first);
+        units.extend(unit.map(|unit| (name.clone(), unit)));
+        vec![(name, spellings.into_iter().flat_map(|it| it.1).collect())]
     });
     merged.collect()
 }
@@ -190,6 +198,15 @@ mod tests {
         );
         let dated = read("series,run,value\na,2026-02-01,1\na,2026-01-31,2").unwrap();
         assert_eq!(dated.series["a"], [(0, 2.0), (1, 1.0)]);
+    }
+
+    #[test]
+    fn spellings_become_one_series_only_in_one_unit() {
+        let table = |rows| read(&format!("series,run,value,unit\n{rows}")).unwrap();
+        assert_eq!(table("copy,1,2,ms\nCopy,2,3,GB/s").series.len(), 2);
+        let merged = table("copy,1,2,\ncopy,2,2,\nCopy,3,2,s");
+        assert_eq!(merged.series.keys().join(" "), "copy");
+        assert_eq!(merged.units, [("copy".into(), ("s".into(), Some(Better::Lower)))].into());
     }
 
     proptest! {
