@@ -1,5 +1,7 @@
 //! What NVBench writes with `--json`: the mean time of each state that was not skipped.
 
+use std::collections::HashMap;
+
 use itertools::Itertools;
 use kernelyard_matrix::Measurement;
 use serde::Deserialize;
@@ -8,6 +10,8 @@ use serde_json::Value;
 /// In seconds. A state has the others if it has been told to leave out the first.
 const TIMES: [&str; 3] =
     ["nv/cold/time/gpu/mean", "nv/batch/time/gpu/mean", "nv/cpu_only/time/cpu/mean"];
+/// Each state's figure has a copy of the names of its benchmark and its device.
+const LONGEST_NAME: usize = 1024;
 
 // An empty list is written as `null`.
 #[derive(Deserialize)]
@@ -54,6 +58,11 @@ struct Datum {
 
 pub(super) fn read(text: &str) -> Result<Vec<Measurement>, String> {
     let Report { devices, benchmarks } = serde_json::from_str(text).map_err(|it| it.to_string())?;
+    let devices: HashMap<_, _> = devices.iter().flatten().map(|it| (it.id, &it.name)).collect();
+    let mut names = benchmarks.iter().flatten().map(|it| &it.name).chain(devices.values().copied());
+    if let Some(name) = names.find(|name| name.len() > LONGEST_NAME) {
+        return Err(format!("the name `{name:.40}…` is over {LONGEST_NAME} bytes"));
+    }
     let states = benchmarks.iter().flatten().flat_map(|benchmark| {
         benchmark.states.iter().flatten().map(move |state| (&benchmark.name, state))
     });
@@ -63,8 +72,7 @@ pub(super) fn read(text: &str) -> Result<Vec<Measurement>, String> {
         let axes = state.name.split(' ').filter(|it| has_several || !it.starts_with("Device="));
         let name = [benchmark.as_str()].into_iter().chain(axes).join(" ");
         let mut figure = super::figure(name.trim(), state.seconds()?, "s");
-        let device = devices.iter().flatten().find(|device| Some(device.id) == state.device);
-        figure.conditions.hardware = device.map(|device| device.name.clone());
+        figure.conditions.hardware = state.device.and_then(|id| devices.get(&id).copied().cloned());
         Some(figure)
     });
     Ok(figures.collect())

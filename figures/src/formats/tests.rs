@@ -3,6 +3,12 @@
 use std::{fs::File, io::Write, path::PathBuf};
 
 use itertools::Itertools;
+use proptest::{
+    collection::vec,
+    prelude::*,
+    sample::{Index, select},
+    test_runner::RngSeed,
+};
 
 use super::*;
 
@@ -76,38 +82,48 @@ fn a_pattern_finds_figures_in_any_output() {
     assert!(found(r"(\w+):", None).unwrap_err().starts_with("line 2: `copy` is not"));
 }
 
+const GOOGLE: &str = r#"{"benchmarks": [
+    {"name": "a NaN \" inf", "run_type": "iteration", "real_time": 2, "time_unit": "ms", "rate": -Infinity},
+    {"name": "b", "run_name": "b", "run_type": "iteration", "real_time": 3, "time_unit": "us"},
+    {"name": "b_median", "run_name": "b", "run_type": "aggregate", "aggregate_name": "median", "real_time": 3},
+    {"name": "c_median", "run_name": "c", "run_type": "aggregate", "aggregate_name": "median", "real_time": 4},
+    {"name": "c_cv", "run_name": "c", "run_type": "aggregate", "aggregate_name": "cv", "real_time": NaN},
+    {"name": "d", "run_type": "iteration", "error_occurred": true, "error_message": "no", "real_time": 0},
+    {"name": "e_BigO", "run_type": "aggregate", "aggregate_name": "BigO", "big_o": "N"}
+]}"#;
+
 #[test]
 fn google_benchmark_gives_its_samples_and_not_its_aggregates_or_errors() {
-    let report = r#"{"benchmarks": [
-        {"name": "a NaN \" inf", "run_type": "iteration", "real_time": 2, "time_unit": "ms", "rate": -Infinity},
-        {"name": "b", "run_name": "b", "run_type": "iteration", "real_time": 3, "time_unit": "us"},
-        {"name": "b_median", "run_name": "b", "run_type": "aggregate", "aggregate_name": "median", "real_time": 3},
-        {"name": "c_median", "run_name": "c", "run_type": "aggregate", "aggregate_name": "median", "real_time": 4},
-        {"name": "c_cv", "run_name": "c", "run_type": "aggregate", "aggregate_name": "cv", "real_time": NaN},
-        {"name": "d", "run_type": "iteration", "error_occurred": true, "error_message": "no", "real_time": 0},
-        {"name": "e_BigO", "run_type": "aggregate", "aggregate_name": "BigO", "big_o": "N"}
-    ]}"#;
     let expected = ["a NaN \" inf: 0.002 s lower", "b: 0.000003 s lower", "c: 0.000000004 s lower"];
-    assert_eq!(guessed(report).unwrap(), expected);
+    assert_eq!(guessed(GOOGLE).unwrap(), expected);
     assert_eq!(
-        read(report.as_bytes(), None, &Bench::default()).unwrap().errors,
+        read(GOOGLE.as_bytes(), None, &Bench::default()).unwrap().errors,
         [("d".into(), "no".into())]
     );
-    assert!(guessed(&report[..200]).unwrap_err().contains("line 3"));
+    assert!(guessed(&GOOGLE[..200]).unwrap_err().contains("line 3"));
 }
+
+const NVBENCH: &str = r#"{"devices": [{"id": 3, "name": "H100"}], "benchmarks": [{"name": "copy", "states": [
+    {"name": "Device=3 T=F32", "device": 3, "axis_values": null, "summaries": [
+        {"tag": "nv/cold/time/cpu/mean", "data": [{"name": "value", "value": "0.5"}]},
+        {"tag": "nv/cold/time/gpu/mean", "data": [{"name": "value", "value": "0.25"}]}]},
+    {"name": "Device=3 T=I8", "device": 3, "summaries": null, "is_skipped": true}
+]}]}"#;
 
 #[test]
 fn nvbench_gives_the_time_of_each_state_that_ran() {
-    let report = r#"{"devices": [{"id": 3, "name": "H100"}], "benchmarks": [{"name": "copy", "states": [
-        {"name": "Device=3 T=F32", "device": 3, "axis_values": null, "summaries": [
-            {"tag": "nv/cold/time/cpu/mean", "data": [{"name": "value", "value": "0.5"}]},
-            {"tag": "nv/cold/time/gpu/mean", "data": [{"name": "value", "value": "0.25"}]}]},
-        {"name": "Device=3 T=I8", "device": 3, "summaries": null, "is_skipped": true}
-    ]}]}"#;
-    assert_eq!(guessed(report).unwrap(), ["copy T=F32: 0.25 s lower"]);
+    assert_eq!(guessed(NVBENCH).unwrap(), ["copy T=F32: 0.25 s lower"]);
     let other =
         lines(r#"{"benchmarks": [{"name": "a"}]}"#, Some(Format::Nvbench), &Bench::default());
     assert!(other.unwrap_err().contains("`states`"));
+}
+
+#[test]
+fn nvbench_cannot_have_a_vast_name_copied_for_each_state() {
+    for name in ["copy", "H100"] {
+        let complaint = guessed(&NVBENCH.replace(name, &"é".repeat(1000))).unwrap_err();
+        assert!(complaint.ends_with("é…` is over 1024 bytes"), "{complaint}");
+    }
 }
 
 #[test]
@@ -130,4 +146,34 @@ fn real_reports_are_read() {
     assert_eq!((google.len(), google[0].value, google[11].value), (14, 1e-8, 0.4));
     assert_eq!(figures("google-benchmark/test3_run1.json").len(), 4);
     assert_eq!(figures("google-benchmark/test4_run.json"), []);
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7), ..Default::default() })]
+
+    #[test]
+    fn a_damaged_report_gives_a_complaint_or_finite_figures_in_base_units(
+        (format, report) in select(&[
+            (Format::GoogleBenchmark, GOOGLE),
+            (Format::Nvbench, NVBENCH),
+            (Format::Csv, "name,value,unit\ncopy,2.5,GB/s\nscan,\"1,200.5\",us\n"),
+            (Format::Regex, "copy: 2.5 GB/s\nscan: 1,200.5 us\n"),
+        ]),
+        damage in vec((any::<Index>(), 0..3_usize, select(
+            &["", "\"", "\n", ",", ".", "-", "/", "µ", "e308", "NaN", "null", "}", "Ki"],
+        )), 1..3),
+    ) {
+        let mut bytes = report.as_bytes().to_vec();
+        for (place, length, new) in damage {
+            let start = place.index(bytes.len());
+            bytes.splice(start..bytes.len().min(start + length), new.bytes());
+        }
+        let pattern = (format == Format::Regex).then(|| ": (?<value>[^ ]+) (?<unit>.*)".parse().unwrap());
+        let report = read(&bytes[..], Some(format), &Bench { pattern, ..Bench::default() });
+        for Measurement { value, unit, .. } in report.unwrap_or_default().figures {
+            let again = normalise(value, &unit);
+            prop_assert!(value.is_finite());
+            prop_assert_eq!((again.value, again.unit), (value, unit));
+        }
+    }
 }
