@@ -39,15 +39,11 @@ pub(super) fn read(xml: impl BufRead) -> Result<Vec<TestResult>, String> {
 }
 
 fn cases(suite: Element) -> Vec<TestResult> {
+    let mut failure =
+        Some(TestResult { name: suite.name, outcome: TestOutcome::Failed, seconds: 0.0 });
     let of_child = |child| match child {
-        // A suite that could not even be set up.
-        Child::Failure | Child::Error => {
-            vec![TestResult {
-                name: suite.name.clone(),
-                outcome: TestOutcome::Failed,
-                seconds: 0.0,
-            }]
-        }
+        // A suite that could not even be set up is one failure, however many errors tell of it.
+        Child::Failure | Child::Error => failure.take().into_iter().collect(),
         Child::Testsuite(inner) => cases(inner),
         Child::Testcase(case) => vec![result(case)],
         _ => Vec::new(),
@@ -104,5 +100,17 @@ mod tests {
                 "outer failed 0"
             ]
         );
+    }
+
+    #[test]
+    fn a_suite_fails_once() {
+        let xml = r#"<testsuite name="a"><error/><failure/><error/></testsuite>"#;
+        assert_eq!(read(xml.as_bytes()).unwrap().len(), 1);
+    }
+
+    #[test]
+    fn endless_depth_is_refused_before_the_stack_runs_out() {
+        let xml = "<testsuite>".repeat(50_000) + &"</testsuite>".repeat(50_000);
+        assert!(read(xml.as_bytes()).is_err());
     }
 }

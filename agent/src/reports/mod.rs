@@ -71,9 +71,67 @@ fn open(path: &Path) -> Result<BufReader<File>, String> {
     File::open(path).map(BufReader::new).map_err(|error| error.to_string())
 }
 
-/// The seconds in a test report; 0 if they are absent or no number.
+/// The seconds in a test report; 0 if they are absent, no number, or from a clock that went back.
 fn seconds(text: Option<&str>) -> f64 {
     text.and_then(|text| text.trim().parse().ok())
-        .filter(|seconds: &f64| seconds.is_finite())
+        .filter(|seconds: &f64| seconds.is_finite() && *seconds > 0.0)
         .unwrap_or(0.0)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{
+        collection::vec,
+        prelude::*,
+        sample::{Index, select},
+        test_runner::RngSeed,
+    };
+
+    use super::*;
+
+    const JUNIT: &str = r#"<testsuite name="all"><testcase name="a" time="1.5"><failure/></testcase>
+        <testcase name="b &amp; c" time="2"/></testsuite>"#;
+    const CTEST: &str = r#"<Site><Testing><Test Status="failed"><Name>a</Name><Results>
+        <NamedMeasurement name="Execution Time"><Value>1.5</Value></NamedMeasurement></Results></Test>
+        <Test Status="passed"><Name>b</Name><Results/></Test></Testing></Site>"#;
+
+    fn read(is_ctest: bool, xml: &[u8]) -> Result<Vec<TestResult>, String> {
+        if is_ctest { ctest::read(xml) } else { junit::read(xml) }
+    }
+
+    #[test]
+    fn no_time_is_below_zero() {
+        assert_eq!([" 1.5", "-0.002", "NaN", "1e999"].map(Some).map(seconds), [1.5, 0.0, 0.0, 0.0]);
+    }
+
+    #[test]
+    fn a_report_cut_short_is_refused() {
+        for (is_ctest, xml) in [(false, JUNIT), (true, CTEST)] {
+            assert_eq!(read(is_ctest, xml.as_bytes()).unwrap().len(), 2);
+            for end in 0..xml.len() {
+                assert!(read(is_ctest, &xml.as_bytes()[..end]).is_err(), "{}", &xml[..end]);
+            }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(8), ..Default::default() })]
+
+        #[test]
+        fn a_damaged_report_gains_no_test_and_no_impossible_time(
+            is_ctest: bool,
+            damage in vec((any::<Index>(), 0..3_usize, select(
+                &["", "<", ">", "/", "\"", "&", "-", "e999", "é", "<![CDATA[", "<!--", "<x/>"],
+            )), 1..3),
+        ) {
+            let mut bytes = Vec::from(if is_ctest { CTEST } else { JUNIT });
+            for (place, length, new) in damage {
+                let start = place.index(bytes.len());
+                bytes.splice(start..bytes.len().min(start + length), new.bytes());
+            }
+            let tests = read(is_ctest, &bytes).unwrap_or_default();
+            prop_assert!(tests.len() <= 2);
+            prop_assert!(tests.iter().all(|it| (0.0..=f64::MAX).contains(&it.seconds)));
+        }
+    }
 }
