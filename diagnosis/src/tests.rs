@@ -258,10 +258,13 @@ proptest! {
     })]
 
     #[test]
-    fn no_bytes_make_it_panic(bytes in any_bytes()) {
+    fn any_bytes_give_evidence_that_is_fit_for_a_terminal(bytes in any_bytes()) {
         let book = Book::new([]);
         let mut reader = Log::new(&book);
         reader.feed(&bytes);
-        reader.explain();
+        for line in reader.explain().into_iter().flat_map(|it| it.evidence) {
+            prop_assert!(line.chars().count() <= 301, "{line}");
+            prop_assert!(!line.contains(|c: char| c.is_control() && c != '\t'), "{line:?}");
+        }
     }
 }

@@ -182,6 +182,24 @@ proptest! {
     }
 
     #[test]
+    fn damaged_output_reads_the_same_however_it_is_cut(
+        damage in vec((any::<Index>(), prop_oneof![Just(b'\n'), Just(b'9'), any::<u8>()]), 1..20),
+        piece in 1..100_usize,
+    ) {
+        let mut bytes = [WHOLE, LINKED].concat().into_bytes();
+        for (place, byte) in damage {
+            *place.get_mut(&mut bytes) = byte;
+        }
+        let [whole, cut] = [bytes.len(), piece].map(|piece| {
+            let mut ptxas = Ptxas::default();
+            let log = bytes.chunks(piece).flat_map(|it| ptxas.read(it)).collect_vec();
+            ([log, ptxas.rest()].concat(), ptxas.into_kernels().collect_vec())
+        });
+        prop_assert!(whole.1.iter().flat_map(|it| it.occupancy).all(|it| (0.0..=1.0).contains(&it)));
+        prop_assert_eq!(whole, cut);
+    }
+
+    #[test]
     fn a_damaged_file_is_no_cause_for_panic(
         which in 0..3_usize,
         damage in vec((any::<Index>(), prop_oneof![Just(0), Just(255), any::<u8>()]), 0..40),
