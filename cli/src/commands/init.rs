@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     io::{ErrorKind, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use ignore::WalkBuilder;
@@ -31,7 +31,10 @@ pub(super) fn init(path: &Path) -> Ending {
             lists.display()
         ))
     })?;
-    let text = kernelyard_matrix::first_file(&top, &other_scripts(&lists)?);
+    let folder = fs::canonicalize(lists.with_file_name("."))?;
+    let root = folder.ancestors().find(|it| it.join(".git").exists()).unwrap_or(&folder);
+    let inside = folder.strip_prefix(root).unwrap_or(Path::new(""));
+    let text = kernelyard_matrix::first_file(&top, &other_scripts(&folder)?, inside);
 
     File::create_new(&file).and_then(|mut file| file.write_all(text.as_bytes())).map_err(
         |error| {
@@ -44,13 +47,21 @@ pub(super) fn init(path: &Path) -> Ending {
         },
     )?;
     terminal::print(text)?;
+    for submodule in empty_submodules(root) {
+        if let Ok(path) = submodule.strip_prefix(&folder) {
+            terminal::warn(format!(
+                "the submodule {} is empty; run `git submodule update --init --recursive`",
+                path.display()
+            ));
+        }
+    }
     terminal::note(format!("\nWrote {shown}. Look it over, then try `kernelyard plan`."));
     Ok(Exit::Fine)
 }
 
 /// The project's other CMake files, but for Find modules, what git ignores, and build folders.
-fn other_scripts(top: &Path) -> std::io::Result<Vec<String>> {
-    let mut walk = WalkBuilder::new(top.with_file_name("."));
+fn other_scripts(folder: &Path) -> std::io::Result<Vec<(PathBuf, String)>> {
+    let mut walk = WalkBuilder::new(folder);
     walk.require_git(false).sort_by_file_name(Ord::cmp);
     walk.filter_entry(|entry| !entry.path().join("CMakeCache.txt").exists());
     let scripts = walk.build().flatten().filter(|entry| {
@@ -59,7 +70,16 @@ fn other_scripts(top: &Path) -> std::io::Result<Vec<String>> {
             && (name == LISTS && entry.depth() > 1
                 || name.ends_with(".cmake") && !name.starts_with("Find"))
     });
-    scripts.map(|entry| read(entry.path())).collect()
+    let inside = |path: &Path| path.strip_prefix(folder).unwrap_or(path).to_owned();
+    scripts.map(|entry| read(entry.path()).map(|text| (inside(entry.path()), text))).collect()
+}
+
+fn empty_submodules(root: &Path) -> Vec<PathBuf> {
+    let listed = read(&root.join(".gitmodules")).unwrap_or_default();
+    let settings = listed.lines().filter_map(|line| line.split_once('='));
+    let paths = settings.filter(|(key, _)| key.trim() == "path");
+    let paths = paths.map(|(_, path)| root.join(path.trim().trim_matches('"')));
+    paths.filter(|path| fs::read_dir(path).is_ok_and(|mut it| it.next().is_none())).collect()
 }
 
 /// CMake takes any bytes in a comment.

@@ -1,6 +1,9 @@
 //! The ways to program a device: how CMake files spell each, and the toolkits that supply it.
 
-use super::script::Command;
+use super::{script::Command, variables::Variables};
+
+/// ROCm's runtimes, as they are linked.
+const HIP_LIBRARIES: [&str; 4] = ["hsa-runtime64", "amdhip64", "hip::host", "hip::device"];
 
 /// In order of preference, for when the files leave a choice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -25,23 +28,40 @@ impl Backend {
         }
     }
 
-    pub(super) fn used_by(Command { name, args }: &Command) -> Vec<Self> {
+    /// The package `ROCM` holds CMake helpers, and no HIP.
+    pub(super) fn of_package(package: &str) -> Option<Self> {
+        Self::named(package).filter(|_| package != "ROCM")
+    }
+
+    /// Each with the argument that stands for it.
+    pub(super) fn used_by<'a>(
+        Command { name, args, .. }: &Command<'a>,
+        variables: &Variables<'a>,
+    ) -> Vec<(Self, &'a str)> {
         let names = match (name.as_str(), &args[..]) {
             ("project", [_, rest @ ..]) => {
                 rest.rsplit(|&word| word == "LANGUAGES").next().unwrap_or(rest)
             }
             ("enable_language" | "check_language", languages) => languages,
-            // The package `ROCM` holds CMake helpers, and no HIP.
-            ("find_package", [package, ..]) if *package != "ROCM" => &args[..1],
+            ("find_package", [_, ..]) => &args[..1],
             ("if" | "elseif" | "message" | "option", _) => &[],
             _ if args.iter().any(|arg| arg.contains("-fsycl")) => &["sycl"],
             _ => &[],
         };
-        names.iter().filter_map(|name| Self::named(name)).collect()
+        let named = |&arg: &&'a str| {
+            let words = variables.follow(arg).into_iter();
+            words.filter_map(Self::of_package).map(move |backend| (backend, arg))
+        };
+        names.iter().flat_map(named).collect()
     }
 
-    pub(super) fn of_source(path: &str) -> Option<Self> {
-        match path.rsplit_once('.')? {
+    /// The back end that a source file, a compiler or a linked runtime belongs to.
+    pub(super) fn of_argument(arg: &str, command: &str) -> Option<Self> {
+        let is_hipcc = command == "set" && arg.rsplit('/').next() == Some("hipcc");
+        if is_hipcc || command.contains("link_lib") && HIP_LIBRARIES.contains(&arg) {
+            return Some(Self::Hip);
+        }
+        match arg.rsplit_once('.')? {
             (_, "cu") => Some(Self::Cuda),
             (_, "hip") => Some(Self::Hip),
             _ => None,

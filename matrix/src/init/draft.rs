@@ -1,10 +1,19 @@
 //! The text of the first file: short, commented, and likely to work on a machine with no GPU.
 
-use std::fmt::{self, Formatter};
+use std::{
+    collections::BTreeMap,
+    fmt::{self, Formatter},
+    path::Path,
+};
 
 use itertools::Itertools;
 
-use super::{backend::Backend, project::Project};
+use super::{
+    backend::Backend,
+    needs::Needs,
+    project::{Project, TESTS},
+    tree::Tree,
+};
 use crate::recipes::BOOK;
 
 const OLDEST_CMAKE: [u32; 3] = [3, 6, 0];
@@ -16,25 +25,73 @@ const HIP_LANGUAGE_CMAKE: [u32; 3] = [3, 28, 0];
 const ROCM_OS: &str = "debian-13";
 /// Up to this many cells, all of them are a quick enough first run.
 const FEW_CELLS: usize = 6;
+const EXAMPLES: [&str; 4] = ["EXAMPLE", "EXAMPLES", "SAMPLE", "SAMPLES"];
 
 pub(super) struct Draft<'a> {
-    project: &'a Project<'a>,
-    backends: Vec<Backend>,
+    pub project: &'a Project<'a>,
+    pub backends: Vec<Backend>,
     doubtful: Vec<Backend>,
-    components: Vec<&'a str>,
+    /// For each of `backends`, or for `None` if there is none.
+    pub needs: BTreeMap<Option<Backend>, Needs<'a>>,
+    pub components: Vec<&'a str>,
+    /// The options of every cell.
+    common: Vec<String>,
+    /// From the root of the repository down to the project.
+    folders: Vec<&'a str>,
 }
 
 impl<'a> Draft<'a> {
-    pub(super) fn new(project: &'a Project) -> Self {
+    pub(super) fn new(tree: &Tree<'a>, project: &'a Project<'a>, folder: &'a Path) -> Self {
         let (backends, doubtful) = project.backends();
+        let common = [
+            Some("-DCMAKE_BUILD_TYPE=Release".to_owned()),
+            project.enabling(&["GPU"]).filter(|_| !backends.is_empty()),
+            project.enabling(&TESTS).filter(|_| project.has_tests()),
+        ];
+        let mut common = common.into_iter().flatten().collect_vec();
+        let needs_with = |common: &[String]| -> BTreeMap<_, _> {
+            let each = backends.iter().copied().map(Some).pad_using(1, |_| None);
+            each.map(|backend| {
+                let own = backend.map(|it| project.selecting(it)).unwrap_or_default();
+                (backend, Needs::read(tree, project, backend, &[common, &own].concat()))
+            })
+            .collect()
+        };
+        let mut needs = needs_with(&common);
+        if !needs.values().any(|needs| needs.compiles) {
+            common.extend(project.enabling(&EXAMPLES));
+            needs = needs_with(&common);
+        }
+        let links = |name: &str, toolkit: &str| {
+            let mut of_toolkit = backends.iter().filter(|backend| backend.family() == toolkit);
+            of_toolkit.any(|&backend| needs[&Some(backend)].links(name))
+        };
         let components = (BOOK.components.iter())
-            .filter(|(_, it)| backends.iter().any(|backend| backend.family() == it.toolkit))
+            .filter(|(name, it)| links(name, &it.toolkit) && !project.is_called(name))
             // One that no source has would exclude every cell.
             .filter(|(_, it)| !it.conda.is_empty() || it.apt.contains_key(ROCM_OS))
             .map(|(name, _)| name.as_str())
-            .filter(|name| project.links(name))
             .collect();
-        Self { project, backends, doubtful, components }
+        let folders: Option<Vec<_>> = folder.iter().map(|name| name.to_str()).collect();
+        let folders = folders.unwrap_or_default();
+        Self { project, backends, doubtful, needs, components, common, folders }
+    }
+
+    fn hip_is_a_language(&self) -> bool {
+        self.project.enables_hip
+            || self.project.switches_language_to(Backend::Hip)
+            || self.needs.get(&Some(Backend::Hip)).is_some_and(|needs| needs.picks_hip)
+    }
+
+    fn levels_above(&self) -> usize {
+        self.needs.values().map(|needs| needs.levels_above).max().unwrap_or(0)
+    }
+
+    /// The way down from the folder that the project reaches up to. Outside a repository that
+    /// folder could hold anything, so it is not snapshotted unasked.
+    fn way_down(&self) -> Option<String> {
+        let start = self.folders.len().checked_sub(self.levels_above())?;
+        Some(self.folders[start..].join("/").replace('$', "$$")).filter(|way| !way.is_empty())
     }
 
     /// ROCm needs an OS of its own, which would otherwise multiply with every other toolkit.
@@ -48,9 +105,11 @@ impl<'a> Draft<'a> {
     }
 
     fn cmakes(&self, for_hip: bool) -> Vec<String> {
-        let as_language = for_hip && self.project.hip_is_a_language;
+        let as_language = for_hip && self.hip_is_a_language();
         let floor = if as_language { HIP_LANGUAGE_CMAKE } else { OLDEST_CMAKE };
-        let oldest = self.project.minimum_cmake.unwrap_or(UNSTATED_CMAKE).max(floor);
+        let needs = self.needs.iter().filter(|(of, _)| (**of == Some(Backend::Hip)) == for_hip);
+        let stated = needs.filter_map(|(_, needs)| needs.minimum_cmake).max();
+        let oldest = stated.unwrap_or(UNSTATED_CMAKE).max(floor);
         let middle = MIDDLE_CMAKES.into_iter().find(|&middle| middle > oldest);
         let spelt = [oldest].into_iter().chain(middle).map(|release| match release {
             [major, minor, 0] => format!("{major}.{minor}"),
@@ -61,7 +120,7 @@ impl<'a> Draft<'a> {
 
     fn options(&self, backend: Backend) -> Vec<String> {
         let compiler = match backend {
-            Backend::Hip if self.project.hip_is_a_language => "-DCMAKE_HIP_COMPILER=clang++-17",
+            Backend::Hip if self.hip_is_a_language() => "-DCMAKE_HIP_COMPILER=clang++-17",
             Backend::Hip => "-DCMAKE_CXX_COMPILER=hipcc",
             Backend::Sycl => "-DCMAKE_CXX_COMPILER=icpx",
             Backend::Cuda | Backend::OpenCl => return self.project.selecting(backend),
@@ -74,11 +133,21 @@ impl<'a> Draft<'a> {
         if let Some(name) = self.project.name {
             writeln!(f, "name = {}", toml::Value::from(name))?;
         }
+        if self.levels_above() > 0 {
+            let source = toml::Value::from(vec![".."; self.levels_above()].join("/"));
+            write!(f, "# The project uses files above its folder.")?;
+            if self.way_down().is_some() {
+                writeln!(f, "\nsource = {source}")?;
+            } else {
+                writeln!(f, " To bring them, set source = {source},")?;
+                writeln!(f, "# and add \"-S\" and the path from there to here to the options.")?;
+            }
+        }
         if !self.components.is_empty() {
             writeln!(f, "# Libraries to install with the toolkit. Drop any that you can spare.")?;
             writeln!(f, "components = {}", list(&self.components))?;
         }
-        Ok(())
+        self.remark_on_packages(f)
     }
 
     fn write_axes(&self, f: &mut Formatter) -> fmt::Result {
@@ -96,6 +165,7 @@ impl<'a> Draft<'a> {
             writeln!(f, "# No sure sign of CUDA, HIP, SYCL or OpenCL. If you use one, add it:")?;
             writeln!(f, "# toolkit = {}", list(Backend::Cuda.toolkits()))?;
         } else {
+            self.remark_on_hip_as_cuda(f)?;
             writeln!(f, "toolkit = {}", list(self.toolkits()))?;
         }
         for &backend in &self.doubtful {
@@ -119,7 +189,7 @@ impl<'a> Draft<'a> {
 
     fn write_hip_needs(&self, f: &mut Formatter) -> fmt::Result {
         writeln!(f, "# ROCm comes from this OS's packages.\nos = {}", list([ROCM_OS]))?;
-        if self.project.hip_is_a_language {
+        if self.hip_is_a_language() {
             writeln!(f, "# Its HIP compiler takes CMake 3.28 or newer.")?;
         }
         writeln!(f, "cmake = {}", list(self.cmakes(true)))
@@ -127,13 +197,15 @@ impl<'a> Draft<'a> {
 
     fn write_checks(&self, f: &mut Formatter) -> fmt::Result {
         let has_tests = self.project.has_tests();
-        let options = [
-            Some("-DCMAKE_BUILD_TYPE=Release".to_owned()),
-            self.project.enabling(&["GPU"]).filter(|_| !self.backends.is_empty()),
-            self.project.enabling(&["TEST", "TESTS", "TESTING", "UNITTESTS"]).filter(|_| has_tests),
-        ];
+        let mut options = self.way_down().map_or_else(Vec::new, |way| vec!["-S".to_owned(), way]);
+        options.extend(self.common.iter().cloned());
         writeln!(f, "\n# What CMake is configured with.\n[discover]")?;
-        writeln!(f, "options = {}", list(options.into_iter().flatten()))?;
+        self.remark_on_options(f)?;
+        if has_tests && !self.project.enables_testing {
+            writeln!(f, "# The last option stands in for enable_testing(), which nothing calls.")?;
+            options.push("-DCMAKE_TESTING_ENABLED=ON".to_owned());
+        }
+        writeln!(f, "options = {}", list(options))?;
         if has_tests {
             writeln!(f, "\n# CTest. A cell that needs a GPU and finds none ends as `built`.")?;
             writeln!(f, "[[test]]\ntimeout = \"10m\"")?;

@@ -2,16 +2,25 @@
 
 mod backend;
 mod draft;
+mod needs;
+mod odds;
 mod project;
+mod remarks;
 mod script;
 mod switch;
 #[cfg(test)]
 mod tests;
+mod tree;
+mod variables;
 
-use self::{draft::Draft, project::Project};
+use std::path::{Path, PathBuf};
 
-/// `top` is the root `CMakeLists.txt`, and `others` the project's other CMake files. Find modules
-/// do not belong among them: they name libraries whether or not the project uses them.
-pub fn first_file(top: &str, others: &[String]) -> String {
-    Draft::new(&Project::read(top, others)).to_string()
+use self::{draft::Draft, project::Project, tree::Tree};
+
+/// `top` is the root `CMakeLists.txt`, and `others` the project's other CMake files, by their paths
+/// from its folder. Find modules do not belong among them: they name libraries whether or not the
+/// project uses them. `folder` is where the project lies in its repository, or else empty.
+pub fn first_file(top: &str, others: &[(PathBuf, String)], folder: &Path) -> String {
+    let tree = Tree::read(top, others);
+    Draft::new(&tree, &Project::read(&tree), folder).to_string()
 }

@@ -1,25 +1,18 @@
 //! What can be learnt about a project from its commands, without running them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use itertools::Itertools;
 
 use super::{
     backend::Backend,
-    script::{Command, commands},
+    script::Command,
     switch::{Choice, Toggle},
+    tree::{Place, Tree},
+    variables::{Variables, flags, referenced},
 };
 
-/// Libraries that are linked by another name than their component's.
-const ALIASES: [(&str, &str); 2] = [("nvtoolsext", "nvtx"), ("nvidia-ml", "nvml")];
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Place {
-    Top,
-    Below,
-    /// A file with a `project()` of its own, which is often somebody else's.
-    Subproject,
-}
+pub(super) const TESTS: [&str; 4] = ["TEST", "TESTS", "TESTING", "UNITTESTS"];
 
 /// How surely a back end is the project's.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -36,32 +29,36 @@ enum Claim {
 #[derive(Default)]
 pub(super) struct Project<'a> {
     pub name: Option<&'a str>,
-    pub minimum_cmake: Option<[u32; 3]>,
-    pub hip_is_a_language: bool,
+    pub variables: Variables<'a>,
+    /// The variables that name languages to enable.
+    pub languages: HashSet<&'a str>,
+    /// Options for a back end or for tests, whose wrappers hide their real names.
+    pub unresolved: BTreeSet<String>,
+    pub enables_hip: bool,
+    pub has_hip_sources: bool,
+    pub has_interface: bool,
+    pub enables_testing: bool,
     claims: BTreeMap<Backend, Claim>,
     /// The project's own come first.
     toggles: Vec<(Place, Toggle<'a>)>,
     choices: Vec<(Backend, Choice<'a>)>,
     cache_strings: HashSet<&'a str>,
-    /// Every argument that may name a library, in lower case.
-    libraries: String,
-    enables_testing: bool,
+    /// What is passed to wrappers of `option()`.
+    wrapped: Vec<(Place, &'a str)>,
     adds_tests: bool,
+    /// By `add_test` itself, in one of the project's own files.
+    adds_own_tests: bool,
 }
 
 impl<'a> Project<'a> {
-    pub(super) fn read(top: &'a str, others: &'a [String]) -> Self {
-        let others = others.iter().map(|text| {
-            let script = commands(text);
-            let apart = script.iter().any(|command| command.name == "project");
-            (if apart { Place::Subproject } else { Place::Below }, script)
-        });
-        let mut project = Self::default();
-        project.read_script(&commands(top), Place::Top);
-        for (place, script) in others.sorted_by_key(|&(place, _)| place) {
-            project.read_script(&script, place);
+    pub(super) fn read(tree: &Tree<'a>) -> Self {
+        let mut project = Self { variables: Variables::read(tree), ..Self::default() };
+        for script in tree.by_place() {
+            project.read_script(&script.commands, script.place);
         }
         project.choices.retain(|(_, choice)| project.cache_strings.contains(choice.variable));
+        project.unwrap_toggles(&project.variables.wrapped(project.name));
+        project.infer_toggles(&tree.scripts[0].commands);
         project.credit_switches();
         project
     }
@@ -91,9 +88,6 @@ impl<'a> Project<'a> {
                 let is_literal = !name.contains(|c: char| c.is_control() || "$@\\".contains(c));
                 self.name = self.name.or((is_literal && !name.trim().is_empty()).then_some(name));
             }
-            ("cmake_minimum_required", &[_, range, ..]) if place == Place::Top => {
-                self.minimum_cmake = self.minimum_cmake.or_else(|| lower_bound(range));
-            }
             ("enable_testing", _) | ("include", ["CTest", ..]) => {
                 self.enables_testing |= place != Place::Subproject;
             }
@@ -102,25 +96,42 @@ impl<'a> Project<'a> {
                 self.cache_strings.extend(own.then_some(variable));
             }
             ("set_property", &["CACHE", variable, "PROPERTY", "STRINGS", ref values @ ..]) => {
-                let values = values.iter().flat_map(|list| list.split(';'));
-                self.note_choices(values.filter_map(|value| Choice::new(variable, value)));
+                let values = values.iter().flat_map(|list| self.variables.follow(list));
+                self.note_choices(
+                    values.filter_map(|value| Choice::new(variable, value)).collect_vec(),
+                );
             }
-            ("set" | "list" | "target_link_libraries", [_, rest @ ..]) => self.note_libraries(rest),
-            ("find_package" | "find_library" | "link_libraries", all) => self.note_libraries(all),
-            ("cuda_add_cublas_to_target" | "cuda_add_cufft_to_target", _) => {
-                self.note_libraries(&[&command.name]);
+            ("add_library", [_, "INTERFACE"]) => self.has_interface = true,
+            (wrapper, &[given, ..])
+                if wrapper.ends_with("_option") && wrapper != "cmake_dependent_option" =>
+            {
+                self.wrapped.push((place, given));
             }
             (name, _) => {
                 self.adds_tests |= name.contains("add_test") || name.ends_with("discover_tests");
+                self.adds_own_tests |= name == "add_test" && place != Place::Subproject;
             }
         }
     }
 
-    fn note_backends(&mut self, command: &Command, place: Place, blocks: &[Option<Choice<'a>>]) {
-        let Command { name, args } = command;
+    fn note_backends(
+        &mut self,
+        command: &Command<'a>,
+        place: Place,
+        blocks: &[Option<Choice<'a>>],
+    ) {
+        let Command { name, args, .. } = command;
         let enables = name == "project" || name == "enable_language";
         let insists = enables && !args.contains(&"OPTIONAL") || args.contains(&"REQUIRED");
-        for backend in Backend::used_by(command) {
+        if enables {
+            self.languages.extend(
+                args.iter().skip((name == "project").into()).filter_map(|arg| referenced(arg)),
+            );
+        }
+        for (backend, arg) in Backend::used_by(command, &self.variables) {
+            let variable = referenced(arg);
+            // A variable may be given another value.
+            let insists = insists && variable.is_none();
             let claim = match place {
                 Place::Top if blocks.is_empty() && insists => Claim::Required,
                 // CUDA is what most projects fall back on when no other switch is set.
@@ -131,11 +142,23 @@ impl<'a> Project<'a> {
                 Place::Below | Place::Subproject => Claim::Used,
             };
             self.raise(backend, claim);
-            self.hip_is_a_language |= backend == Backend::Hip && enables;
+            self.enables_hip |= backend == Backend::Hip && enables && variable.is_none();
+            if let Some(variable) = variable {
+                let values = self.variables.follow(arg).into_iter();
+                self.note_choices(values.filter_map(|value| Choice::new(variable, value)));
+            }
             self.choices.extend(blocks.last().copied().flatten().map(|guard| (backend, guard)));
         }
-        for backend in args.iter().filter_map(|arg| Backend::of_source(arg)) {
+        for backend in args.iter().filter_map(|arg| Backend::of_argument(arg, name)) {
             self.raise(backend, Claim::Used);
+        }
+        self.has_hip_sources |= args.iter().any(|arg| arg.ends_with(".hip"));
+        // As in `add_variant(hip ...)` and `find_package(ROCM)`.
+        if place == Place::Top
+            && name.contains('_')
+            && let Some(backend) = args.first().and_then(|first| Backend::named(first))
+        {
+            self.raise(backend, Claim::Hinted);
         }
     }
 
@@ -144,10 +167,41 @@ impl<'a> Project<'a> {
         self.choices.extend(choices.into_iter().filter_map(named));
     }
 
-    fn note_libraries(&mut self, args: &[&str]) {
-        // What follows `CACHE` is a help text.
-        for arg in args.iter().take_while(|&&arg| arg != "CACHE") {
-            self.libraries.extend([&arg.to_ascii_lowercase(), " "]);
+    /// A wrapper may compose the name, take its arguments in any order, or compute the default.
+    fn unwrap_toggles(&mut self, real_names: &HashMap<&'a str, Option<&'a str>>) {
+        let mut hidden = BTreeSet::new();
+        for &(place, given) in &self.wrapped {
+            match real_names.get(given).copied().flatten() {
+                Some(real) => self.toggles.extend(Toggle::new(real, None).map(|it| (place, it))),
+                None if place == Place::Subproject => {}
+                None => hidden.extend(Toggle::new(given, None).map(|toggle| toggle.subject)),
+            }
+        }
+        self.toggles.sort_by_key(|&(place, _)| place);
+        for subject in hidden {
+            let is_missing = if let Some(backend) = Backend::named(&subject) {
+                self.raise(backend, Claim::Hinted);
+                self.toggle(backend).is_none()
+            } else {
+                TESTS.contains(&subject.as_str()) && self.enabling(&TESTS).is_none()
+            };
+            if is_missing {
+                self.unresolved.insert(subject);
+            }
+        }
+    }
+
+    /// The top file may branch on an `ENABLE_CUDA` that nothing declares or sets.
+    fn infer_toggles(&mut self, top: &[Command<'a>]) {
+        let inputs = top.iter().flat_map(flags);
+        let inputs = inputs.filter(|it| Toggle::is_explicit(it) && self.variables.is_input(it));
+        let toggles = inputs.filter_map(|variable| Toggle::new(variable, Some("OFF")));
+        let toggles = toggles.filter_map(|it| Some((Backend::named(&it.subject)?, it)));
+        for (backend, toggle) in toggles.unique_by(|(backend, _)| *backend as u8).collect_vec() {
+            if self.toggle(backend).is_none() && self.choice(backend).is_none() {
+                self.toggles.push((Place::Top, toggle));
+                self.raise(backend, Claim::Used);
+            }
         }
     }
 
@@ -156,7 +210,8 @@ impl<'a> Project<'a> {
     fn credit_switches(&mut self) {
         for backend in Backend::ALL {
             let own = self.toggle(backend).is_some_and(|(place, _)| *place != Place::Subproject);
-            if self.choice(backend).is_some() || own && self.claims.contains_key(&backend) {
+            let is_used = self.claims.get(&backend) > Some(&Claim::Hinted);
+            if self.choice(backend).is_some() || own && is_used {
                 self.raise(backend, Claim::Offered);
             } else if own {
                 self.raise(backend, Claim::Hinted);
@@ -205,18 +260,15 @@ impl<'a> Project<'a> {
     }
 
     pub(super) fn has_tests(&self) -> bool {
-        self.enables_testing && self.adds_tests
+        self.enables_testing && self.adds_tests || self.adds_own_tests
     }
 
-    pub(super) fn links(&self, component: &str) -> bool {
-        let aliases = ALIASES.iter().filter(|(_, of)| *of == component).map(|&(alias, _)| alias);
-        aliases.chain([component]).any(|name| self.libraries.contains(name))
+    pub(super) fn is_called(&self, name: &str) -> bool {
+        self.name.is_some_and(|own| own.eq_ignore_ascii_case(name))
     }
-}
 
-/// The oldest release in `3.18`, `3.18.4` or `3.18...3.28`.
-fn lower_bound(range: &str) -> Option<[u32; 3]> {
-    let mut parts = range.split("...").next()?.split('.').pad_using(3, |_| "0");
-    let [major, minor, patch] = parts.next_array()?.map(|part| part.parse().ok());
-    Some([major?, minor?, patch?])
+    /// Whether the variable that selects this back end names the language as well.
+    pub(super) fn switches_language_to(&self, backend: Backend) -> bool {
+        self.choice(backend).is_some_and(|choice| self.languages.contains(choice.variable))
+    }
 }

@@ -9,6 +9,16 @@ pub(super) struct Command<'a> {
     pub name: String,
     /// Without their quotes or brackets; variables and escapes stay as they are spelt.
     pub args: Vec<&'a str>,
+    /// There were parentheses among the arguments, which `args` leaves out.
+    pub has_groups: bool,
+}
+
+impl Command<'_> {
+    /// Wrappers count, by their names.
+    pub(super) fn adds_target(&self) -> bool {
+        self.name.contains("add_")
+            && ["library", "executable"].iter().any(|it| self.name.contains(it))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,23 +36,23 @@ pub(super) fn commands(script: &str) -> Vec<Command<'_>> {
         if let Token::Text(name) = token
             && tokens.next_if_eq(&Token::Open).is_some()
         {
-            commands.push(Command { name: name.to_ascii_lowercase(), args: args(&mut tokens) });
+            commands.push(command(name, &mut tokens));
         }
     }
     commands
 }
 
-fn args<'a>(tokens: impl Iterator<Item = Token<'a>>) -> Vec<&'a str> {
-    let (mut args, mut depth) = (Vec::new(), 0_usize);
+fn command<'a>(name: &str, tokens: impl Iterator<Item = Token<'a>>) -> Command<'a> {
+    let (mut args, mut depth, mut has_groups) = (Vec::new(), 0_usize, false);
     for token in tokens {
         match token {
             Token::Text(text) => args.push(text),
-            Token::Open => depth += 1,
+            Token::Open => (depth, has_groups) = (depth + 1, true),
             Token::Close if depth == 0 => break,
             Token::Close => depth -= 1,
         }
     }
-    args
+    Command { name: name.to_ascii_lowercase(), args, has_groups }
 }
 
 fn take_token<'a>(rest: &mut &'a str) -> Option<Token<'a>> {

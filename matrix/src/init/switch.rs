@@ -31,10 +31,18 @@ impl<'a> Toggle<'a> {
             ("set", &[variable, default, "CACHE", "BOOL", _]) => (variable, Some(default)),
             ("option", &[variable] | &[variable, _]) => (variable, Some("OFF")),
             ("option", &[variable, _, default]) => (variable, Some(default)),
-            // A wrapper may take its arguments in any order, or compute the default.
-            (wrapper, &[variable, ..]) if wrapper.ends_with("_option") => (variable, None),
+            ("cmake_dependent_option", &[variable, ..]) => (variable, None),
             _ => return None,
         };
+        Self::new(variable, default)
+    }
+
+    /// Whether the name has a word such as `ENABLE`, and so is no mere fact like `HAVE_CUDA`.
+    pub(super) fn is_explicit(variable: &str) -> bool {
+        variable.split('_').any(|word| ENABLING.contains(&word.to_ascii_uppercase().as_str()))
+    }
+
+    pub(super) fn new(variable: &'a str, default: Option<&str>) -> Option<Self> {
         let name = plain(variable)?.to_ascii_uppercase();
         let words: Vec<_> = name.split(['_', '-']).filter(|&word| word != "UNIT").collect();
         let is_verb = |word| ENABLING.contains(&word) || DISABLING.contains(&word);
@@ -46,9 +54,8 @@ impl<'a> Toggle<'a> {
             _ => return None,
         };
         let inverted = DISABLING.contains(&verb);
-        let default = default
-            .filter(|value| !value.contains('$'))
-            .map(|value| FALSE.contains(&value.to_ascii_uppercase().as_str()) == inverted);
+        let default =
+            default.filter(|value| !value.contains('$')).map(|value| is_true(value) != inverted);
         Some(Self { variable, subject: subject.to_owned(), inverted, default })
     }
 
@@ -79,8 +86,12 @@ impl<'a> Choice<'a> {
     }
 }
 
+pub(super) fn is_true(value: &str) -> bool {
+    !FALSE.contains(&value.to_ascii_uppercase().as_str())
+}
+
 /// Only such words go into arguments and comments, where `$` or a line break would mean more.
-fn plain(word: &str) -> Option<&str> {
+pub(super) fn plain(word: &str) -> Option<&str> {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
     ((1..=LONGEST_WORD).contains(&word.len()) && word.chars().all(is_plain)).then_some(word)
 }

@@ -1,13 +1,25 @@
 //! From CMake files to the text of a first file.
 
+use std::path::Path;
+
 use itertools::Itertools;
 
 use super::{first_file, script::commands};
 use crate::MatrixFile;
 
 fn file(top: &str, others: &[&str]) -> String {
-    let others = others.iter().map(ToString::to_string).collect_vec();
-    let text = first_file(top, &others);
+    file_in("", top, others)
+}
+
+/// A script's first line may give its path, or the folder of a `CMakeLists.txt`, after a `#`.
+fn file_in(folder: &str, top: &str, others: &[&str]) -> String {
+    let others = others.iter().map(|&text| {
+        let path = text.lines().next().and_then(|line| line.strip_prefix('#'));
+        let path = Path::new(path.unwrap_or("other"));
+        let is_file = path.extension().is_some();
+        (if is_file { path.to_owned() } else { path.join("CMakeLists.txt") }, text.to_owned())
+    });
+    let text = first_file(top, &others.collect_vec(), Path::new(folder));
     assert!(MatrixFile::parse(&text).is_ok(), "{top:?} gave\n{text}");
     text
 }
@@ -200,6 +212,149 @@ fn a_bundled_librarys_tests_are_not_the_projects() {
 }
 
 #[test]
+fn a_wrappers_option_is_the_variable_that_is_tested() {
+    let top = |tested: &str| {
+        let tests = tested.split(' ').map(|it| format!("if({it})\nendif()\n")).join("");
+        format!("project(Tide)\ntide_option(CUDA OFF)\ncheck_language(CUDA)\n{tests}")
+    };
+    check(&top("CUDA TIDE_USE_CUDA"), &[], &["-DCUDA=ON", "!wrapper"]);
+    check(&top("TIDE_USE_CUDA Tide_USE_CUDA HAVE_CUDA"), &[], &["-DTide_USE_CUDA=ON", "!-DCUDA"]);
+    for unclear in ["HAVE_CUDA", "A_USE_CUDA B_USE_CUDA"] {
+        let (top, below) = (top("UNIX"), top(unclear).replace("project(Tide)", ""));
+        check(&top, &[&below], &["!=ON", "# A wrapper names the option for CUDA"]);
+    }
+}
+
+#[test]
+fn examples_are_built_where_nothing_else_is() {
+    let top = |library| {
+        format!(
+            "option(A_BUILD_EXAMPLES \"\" OFF)\nadd_library(a {library})\n\
+             if(A_BUILD_EXAMPLES)\nadd_subdirectory(demo)\nendif()"
+        )
+    };
+    let demo = "#demo\nadd_executable(d d.cu)\ntarget_link_libraries(d CUDA::cufft)";
+    check(&top("INTERFACE"), &[demo], &["-DA_BUILD_EXAMPLES=ON", "cufft", "!Headers"]);
+    check(&top("a.cu"), &[demo], &["!EXAMPLES", "!cufft"]);
+    check("add_library(a INTERFACE)", &[], &["# Headers alone compile nothing"]);
+}
+
+#[test]
+fn variables_that_name_languages_and_packages_are_followed() {
+    let part = r#"#part
+        project(part CXX)
+        set(API HIP CACHE STRING "")
+        set(APIS HIP CUDA)
+        set_property(CACHE API PROPERTY STRINGS ${APIS})
+        enable_language(${API})
+        add_executable(p p.hip)
+        add_test(NAME p COMMAND p)
+    "#;
+    let wanted = ["[[include]]", "-DAPI=CUDA", "-DAPI=HIP", "HIP_COMPILER", "+cuda", "[[test]]"];
+    check(part, &[], &wanted);
+    check("project(all)\nadd_subdirectory(part)", &[part], &wanted);
+    check("add_library(a a.c)\nadd_subdirectory(part)", &[part], &["!-DAPI", "![[test]]"]);
+    check("set(P OpenCL)\nfind_package(${P})", &[], &["\ntoolkit = [\"pocl"]);
+    let picked = |by| {
+        format!("option(USE_HIP \"\")\nif({by})\nset(L HIP)\nendif()\nenable_language(${{L}})")
+    };
+    check(&picked("USE_HIP"), &[], &["-DCMAKE_HIP_COMPILER"]);
+    check(&picked("USE_HIP AND AS_LANGUAGE"), &[], &["=hipcc"]);
+}
+
+#[test]
+fn tests_that_nothing_enables_are_enabled() {
+    check("add_test(t t)", &[], &["[[test]]", "-DCMAKE_TESTING_ENABLED=ON"]);
+    check("enable_testing()\nadd_test(t t)", &[], &["[[test]]", "!TESTING_ENABLED"]);
+}
+
+#[test]
+fn what_must_be_given_is_asked_for() {
+    let top = r#"
+        macro(load FLAVOUR)
+        endmacro()
+        add_flavour(hip a.cpp)
+        add_flavour(cuda a.cu)
+        if(NOT DEFINED FLAVOUR)
+          message(FATAL_ERROR "which?")
+        endif()
+        find_program(TOOL tool)
+        if(NOT TOOL)
+          message(FATAL_ERROR "no tool")
+        endif()
+    "#;
+    let cuda = "#cuda/f.cmake\nsetting_required(CHIP \"\")\nflavour_link_library(nvidia-ml)";
+    let other = "#jit/f.cmake\nsetting_required(JIT \"\")\nflavour_link_library(nvrtc)";
+    let wanted = [r#"add "-DCHIP=...", "-DFLAVOUR=..."."#, "# HIP is only", "[\"nvml\"]"];
+    check(top, &[cuda, other], &wanted);
+}
+
+#[test]
+fn runtimes_compilers_and_undeclared_toggles_are_signs() {
+    for top in ["link_libraries(hsa-runtime64)", "set(CMAKE_CXX_COMPILER /opt/bin/hipcc)"] {
+        check(top, &[], &["\ntoolkit = [\"rocm"]);
+    }
+    check("find_package(ROCM)", &[], &["!\ntoolkit", "# HIP is only"]);
+    let top = "if(WITH_CUDA)\nelseif(WITH_HIP)\nelseif(HAVE_SYCL)\nendif()";
+    check(top, &[], &["[\"-DWITH_CUDA=ON\"]", "-DWITH_HIP=ON", "[[include]]", "!SYCL"]);
+    check("probe(WITH_CUDA)\nif(WITH_CUDA)\nendif()", &[], &["No sure sign"]);
+}
+
+#[test]
+fn packages_required_by_default_are_named() {
+    let top = r#"
+        project(a CUDA)
+        option(BINDINGS "" ON)
+        option(PLOTS "" OFF)
+        find_package(CUDAToolkit REQUIRED)
+        find_package(Threads REQUIRED)
+        find_package(Doxygen)
+        if(BINDINGS AND NOT WIN32)
+          add_subdirectory(bindings)
+        endif()
+        if(PLOTS OR CLUSTER)
+          add_subdirectory(plots)
+        else()
+          find_package(ZLIB REQUIRED)
+        endif()
+    "#;
+    let others = ["#bindings\nfind_package(Lua REQUIRED)", "#plots\nfind_package(Qt6 REQUIRED)"];
+    check(top, &others, &["require Lua, ZLIB.\n", "# packages = "]);
+}
+
+#[test]
+fn the_source_holds_what_the_project_reaches_up_to() {
+    let top = "include_directories(../../shared)";
+    let text = file_in("all/demos/one", top, &[]);
+    assert!(text.contains("\nsource = \"../..\"") && text.contains(r#"["-S", "demos/one", "#));
+    check(top, &[], &["set source = \"../..\"", "!\nsource", "![\"-S\""]);
+    check("add_subdirectory(a)", &["#a\ninclude_directories(../shared)"], &["!source"]);
+    check("set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ../bin)", &[], &["!source"]);
+}
+
+#[test]
+fn components_that_can_be_spared_are_left_out() {
+    check("project(rocPRIM HIP)\ntarget_link_libraries(t rocprim)", &[], &["!components"]);
+    for (condition, wanted) in [
+        ("FAST", "!cublas"),
+        ("TARGET CUDA::cublas", "!cublas"),
+        ("NOT FAST", "cublas"),
+        ("UNKNOWN", "cublas"),
+        ("NOT (UNIX AND FAST)", "cublas"),
+    ] {
+        let top = format!("project(a CUDA)\noption(FAST \"\")\nif({condition})\n");
+        check(&(top + "link_libraries(CUDA::cublas)\nendif()"), &[], &[wanted]);
+    }
+}
+
+#[test]
+fn a_back_ends_folder_may_want_a_newer_cmake() {
+    let top = "cmake_minimum_required(VERSION 3.12)\nproject(a CUDA)\nadd_subdirectory(${part})";
+    let cuda = "#a-cuda\ncmake_minimum_required(VERSION 3.17)";
+    check(top, &[cuda, "#a-metal\ncmake_minimum_required(VERSION 3.25)"], &["cmake = [\"3.17\""]);
+}
+
+#[test]
 fn junk_still_gives_toml() {
     let pieces = "project(|option(|set(|if(|else()|endif()|find_package(|enable_language(|\
                   cmake_minimum_required(VERSION |(|)|)|)|\"|'|\\|#|#[[|[=[|]=]|]]|${|}|\n|\r|\0|\
@@ -221,4 +376,8 @@ fn deep_or_unclosed_text_takes_no_longer_than_its_length() {
     for piece in ["(", "if(A EQUAL 1)find_package(hip)", "[=", "#[=[", "a(\"", "="] {
         file(&format!("set([{}", piece.repeat(50_000)), &[&piece.repeat(50_000)]);
     }
+    for piece in ["set(A ${A} HIP)project(a ${A})", "a_option(HIP)if(USE_HIP)add_subdirectory(.)"] {
+        file(&piece.repeat(20_000), &[]);
+    }
+    file(&format!("project(a {})", "HIP;".repeat(50_000)), &[]);
 }
