@@ -78,6 +78,11 @@ fn per_second(word: &str) -> Option<&str> {
         |ending: &str, rest: usize| lower.ends_with(ending) && word.len() <= ending.len() + rest;
     match lower.as_str() {
         _ if !word.is_ascii() => None,
+        // Unlike `kb`, these are never meant as bytes.
+        "bps" if word == lower => Some("bit"),
+        "kbps" if word == lower => Some("Kb"),
+        "mbps" if word == lower => Some("Mb"),
+        "gbps" if word == lower => Some("Gb"),
         "fps" => return Some("frame"),
         "qps" => return Some("query"),
         _ if has("flops", 1) || has("ops", 1) && lower != "ops" => Some(word),
@@ -150,6 +155,8 @@ mod tests {
             ("MiB/s", "1572864000 B/s higher"),
             ("Mb/s", "1500000000 bit/s higher"),
             ("Mbps", "1500000000 bit/s higher"),
+            ("kbps", "1500000 bit/s higher"),
+            ("bps", "1500 bit/s higher"),
             ("MBps", "1500000000 B/s higher"),
             ("kB", "1500000 B ?"),
             ("MFLOPS", "1500000000 FLOP/s higher"),

@@ -85,26 +85,32 @@ impl fmt::Display for Threshold {
     }
 }
 
-/// A regular expression, each match of which is a figure.
-#[derive(Clone, Debug)]
-pub struct FigurePattern(Regex);
+/// A regular expression, each match of which is a figure. Compiled, it can take megabytes, and so is kept as text.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FigurePattern(String);
 
 impl FigurePattern {
     /// The name, the value and the unit of each figure in `text`, and where it begins.
-    pub fn find<'a>(&self, text: &'a str) -> impl Iterator<Item = ([Option<&'a str>; 3], usize)> {
-        let value = self.value_group();
-        self.0.captures_iter(text).map(move |found| {
+    pub fn find<'a>(&self, text: &'a str) -> Vec<([Option<&'a str>; 3], usize)> {
+        let regex = compile(&self.0).expect("it was compiled when it was read");
+        let value = value_group(&regex);
+        let figures = regex.captures_iter(text).map(|found| {
             let parts =
                 [found.name("name"), value.and_then(|it| found.get(it)), found.name("unit")];
             (parts.map(|part| part.map(|it| it.as_str().trim())), found.get_match().start())
-        })
+        });
+        figures.collect()
     }
+}
 
-    /// The one that is called so, or else the only one without a name.
-    fn value_group(&self) -> Option<usize> {
-        let called = |name| self.0.capture_names().positions(move |it| it == name);
-        called(Some("value")).next().or_else(|| called(None).skip(1).exactly_one().ok())
-    }
+fn compile(pattern: &str) -> Result<Regex, regex::Error> {
+    RegexBuilder::new(pattern).multi_line(true).crlf(true).build()
+}
+
+/// The one that is called so, or else the only one without a name.
+fn value_group(regex: &Regex) -> Option<usize> {
+    let called = |name| regex.capture_names().positions(move |it| it == name);
+    called(Some("value")).next().or_else(|| called(None).skip(1).exactly_one().ok())
 }
 
 impl FromStr for FigurePattern {
@@ -113,18 +119,13 @@ impl FromStr for FigurePattern {
     fn from_str(text: &str) -> Result<Self, BadValue> {
         let help =
             r"write it in single quotes, as in '(?<name>\w+): (?<value>[\d.]+) (?<unit>\S+)'";
-        let regex = RegexBuilder::new(text)
-            .multi_line(true)
-            .crlf(true)
-            .build()
-            .map_err(|error| BadValue::of_regex(&error, help))?;
+        let regex = compile(text).map_err(|error| BadValue::of_regex(&error, help))?;
         let known = ["name", "value", "unit"];
         if let Some(other) = regex.capture_names().flatten().find(|name| !known.contains(name)) {
             return Err(BadValue::unknown("group", other, known));
         }
-        let pattern = Self(regex);
-        match pattern.value_group() {
-            Some(_) => Ok(pattern),
+        match value_group(&regex) {
+            Some(_) => Ok(Self(text.to_owned())),
             None => Err(BadValue::new("the pattern has no group `value` for the figure", help)),
         }
     }
@@ -135,13 +136,5 @@ impl fmt::Display for FigurePattern {
         self.0.fmt(f)
     }
 }
-
-impl PartialEq for FigurePattern {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.as_str() == other.0.as_str()
-    }
-}
-
-impl Eq for FigurePattern {}
 
 serde_as_text!(Threshold, FigurePattern);

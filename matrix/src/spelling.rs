@@ -42,7 +42,8 @@ pub fn suggest<'a>(text: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
 
 /// The known word that `text` resembles, if any.
 pub(crate) fn nearest<'a>(text: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let text = text.to_lowercase();
+    // The distance takes time by the square of the length, and nobody types so long a word.
+    let text = (text.len() <= 100).then(|| text.to_lowercase())?;
     known
         .filter(|word| word.len().abs_diff(text.len()) <= 3)
         .map(|word| (strsim::osa_distance(&text, &word.to_lowercase()), word))
@@ -99,3 +100,16 @@ macro_rules! words {
 }
 
 pub(crate) use {serde_as_text, words};
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_vast_word_resembles_none() {
+        for (length, resembles) in [(50, true), (50_000, false)] {
+            let known = "a".repeat(length);
+            assert_eq!(nearest(&format!("{known}b"), [&*known].into_iter()).is_some(), resembles);
+        }
+    }
+}

@@ -193,3 +193,18 @@ fn init_writes_a_file_that_plans_and_never_replaces_one() {
     assert_holds(&text, "components = [\"cublas\"]");
     assert_eq!(yard.run("plan first.toml --json", 0).cells().len(), 6);
 }
+
+#[test]
+fn init_warns_of_a_submodule_that_is_empty() {
+    let yard = Yard::offline("");
+    yard.write("new/CMakeLists.txt", "project(new CXX)");
+    yard.write(
+        "new/.gitmodules",
+        "[submodule \"a\"]\n\tpath = extern/a\n[submodule \"b\"]\n\tpath = b\n",
+    );
+    yard.write("new/b/file", "");
+    std::fs::create_dir_all(yard.path("new/extern/a")).unwrap();
+    let notes = yard.run("init ../new", 0).stderr;
+    assert_holds(&notes, "the submodule extern/a is empty");
+    assert_eq!(notes.matches("is empty").count(), 1);
+}

@@ -147,13 +147,30 @@ fn two_runs_on_an_empty_cache_install_a_toolchain_once() {
         outputs.iter().filter(|output| output.stderr.contains("downloading cmake-3.28.3")).count(),
         1
     );
-    assert_eq!((yard.list("cache/toolchains").len(), yard.list("cache/staging").len()), (1, 0));
+    // The other is ccache.
+    assert_eq!((yard.list("cache/toolchains").len(), yard.list("cache/staging").len()), (2, 0));
 
     let channel = Channel::start(Fault::BreaksOff);
     let yard = yard.env("CONDA_CHANNEL_ALIAS", &channel.url);
     assert_holds(&yard.run("plan", 0).stdout, "Nothing to download.");
     yard.run("run", 0);
     assert_eq!(channel.requests.load(Ordering::SeqCst), 0);
+}
+
+#[test]
+fn a_series_that_is_installed_asks_for_no_newer_patch_but_latest_does() {
+    let yard = Yard::with_own_cache(&ONE_CMAKE.replace("3.28.3", "3.28"));
+    yard.run("run", 0);
+    let catalogue = std::fs::File::open(yard.path("cache/catalogue.json")).unwrap();
+    catalogue.set_modified(std::time::UNIX_EPOCH).unwrap();
+
+    let channel = Channel::start(Fault::BreaksOff);
+    let yard = yard.env("CONDA_CHANNEL_ALIAS", &channel.url);
+    yard.run("run", 0);
+    assert_eq!(channel.requests.load(Ordering::SeqCst), 0);
+    yard.write("project/kernelyard.toml", &ONE_CMAKE.replace("3.28.3", "latest"));
+    yard.run("plan", 0);
+    assert!(channel.requests.load(Ordering::SeqCst) > 0);
 }
 
 #[test]

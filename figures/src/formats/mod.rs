@@ -111,9 +111,10 @@ fn matches(text: &str, pattern: &FigurePattern) -> Result<Vec<Measurement>, Stri
         value.unwrap_or_default().trim_end_matches(['.', ','])
     }
     let mut notation = Notation::new('.');
-    pattern.find(text).for_each(|([_, value, _], _)| notation.see(number(value)));
-    let has_several = pattern.find(text).nth(1).is_some();
-    let figures = pattern.find(text).zip(1..).map(|(([name, value, unit], start), nth)| {
+    let found = pattern.find(text);
+    found.iter().for_each(|([_, value, _], _)| notation.see(number(*value)));
+    let has_several = found.len() > 1;
+    let figures = found.into_iter().zip(1..).map(|(([name, value, unit], start), nth)| {
         let line = || text[..start].matches('\n').count() + 1;
         let value =
             notation.read(number(value)).map_err(|why| format!("line {}: {why}", line()))?;
