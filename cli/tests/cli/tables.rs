@@ -146,7 +146,7 @@ fn no_two_columns_of_a_csv_have_one_name() {
     let yard = Yard::offline(&scripted("axes.check = ['quick', 'full']", "true"));
     yard.run("run", 0);
     let csv = yard.run("table --format csv", 0).stdout;
-    assert!(csv.starts_with(r#""axes.check","outcome","cells","check","#), "{csv}");
+    assert!(csv.starts_with(r#""axes.check","outcome","count","check","#), "{csv}");
 }
 
 #[test]
