@@ -4,14 +4,15 @@ CREATE INDEX runs_fresh ON runs (project, id) WHERE reuse = 'fresh';
 
 -- The builds of the last week that others may take over, once all of their checks have passed.
 CREATE TABLE precedents (
-    -- A digest of the project, the generation and the job's spec.
-    key      TEXT   NOT NULL,
+    -- A digest of the project and the job's spec.
+    key        TEXT   NOT NULL,
     -- These two are its Imprint.
-    digest   TEXT   NOT NULL,
-    paths    TEXT   NOT NULL,       -- JSON: a list of paths
-    job_id   BIGINT NOT NULL REFERENCES jobs,
-    attempt  BIGINT NOT NULL,
-    built_at BIGINT NOT NULL,
+    digest     TEXT   NOT NULL,
+    paths      TEXT   NOT NULL,     -- JSON: a list of paths
+    generation TEXT   NOT NULL,
+    job_id     BIGINT NOT NULL REFERENCES jobs,
+    attempt    BIGINT NOT NULL,
+    built_at   BIGINT NOT NULL,
     PRIMARY KEY (key, digest)
 );
 CREATE INDEX precedents_by_age ON precedents (built_at);

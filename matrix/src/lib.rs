@@ -94,7 +94,7 @@ pub use run::{
 pub use schedule::{Schedule, ScheduledPlan, Timetable};
 pub use selector::Selector;
 pub use setup::{Arch, Cmake, Compiler, Layout, Packages, Provision, Setup, Vendor};
-pub use spelling::{BadValue, suggest, time_with_unit};
+pub use spelling::{BadValue, nearest, suggest, time_with_unit};
 pub use supply::{Catalogue, Supply};
 pub use table::{Breakage, Entry, Mark, Marks, Overview, Square, Stamp, Table, VersionRange};
 pub use template::{Template, Variable};

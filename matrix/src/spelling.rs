@@ -41,7 +41,7 @@ pub fn suggest<'a>(text: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
 }
 
 /// The known word that `text` resembles, if any.
-pub(crate) fn nearest<'a>(text: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+pub fn nearest<'a>(text: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     // The distance takes time by the square of the length, and nobody types so long a word.
     let text = (text.len() <= 100).then(|| text.to_lowercase())?;
     known

@@ -1,7 +1,9 @@
 //! ccache, on terms under which it gives just what the compiler would: the same object, and the
 //! same words, in which are the figures of kernels.
 
-use std::{collections::BTreeMap, fs, io::Write, os::unix::fs::OpenOptionsExt, path::Path};
+use std::{
+    collections::BTreeMap, fs, io::Write, os::unix::fs::OpenOptionsExt, path::Path, sync::Arc,
+};
 
 use itertools::Itertools;
 use kernelyard_matrix::{JobSpec, Memory, fingerprint};
@@ -9,8 +11,14 @@ use kernelyard_sources::Digest;
 use kernelyard_toolchains::{Ccache, Progress};
 use walkdir::WalkDir;
 
+use super::inputs::is_nodes;
 use crate::{
-    Agent, audit::read, blocking, family::MARK, invocation::Invocation, workbench::Workbench,
+    Agent,
+    audit::{Record, read},
+    blocking,
+    family::MARK,
+    invocation::Invocation,
+    workbench::Workbench,
     workspace::Places,
 };
 
@@ -52,15 +60,15 @@ impl CompilerCache {
             .map(|it| (format!("CMAKE_{it}_COMPILER_LAUNCHER"), launcher.clone()))
     }
 
-    pub(crate) async fn turn_on(&self, compile: &mut Invocation, workbench: &Workbench) {
-        let tree = workbench.tree.clone();
-        let headers = blocking(move || headers(&tree)).await;
+    pub(crate) async fn turn_on(&self, compile: &mut Invocation, workbench: &Arc<Workbench>) {
+        let shared = workbench.clone();
+        let (headers, compilers) =
+            blocking(move || (headers(&shared.tree), compilers(&shared))).await;
         // ccache knows few of the variables that steer GPU compilers.
         let steers = |name: &str| !name.starts_with("MATRIX_") && !IDLE.contains(&name);
         let variables = compile.env.iter().filter(|(name, _)| steers(name)).collect_vec();
         // Nor would it notice a new header that hides another, or that `__has_include` asks for.
         let names = headers.keys().collect_vec();
-        let compilers = workbench.environment.compilers_digest();
         let namespace = fingerprint(&(&self.generation, compilers, variables, names));
 
         let text = |path: &Path| path.display().to_string();
@@ -88,6 +96,13 @@ impl CompilerCache {
         let hits = log.lines().filter(|line| line.ends_with("_cache_hit")).count();
         (files > 0).then(|| format!("the compiler cache had {hits} of {files} files"))
     }
+}
+
+/// With the node's folders that they are to search, where a new header could hide another as well.
+fn compilers(workbench: &Workbench) -> String {
+    let record = Record::read(&workbench.tree.build(), "").unwrap_or_default();
+    let folders = record.includes.iter().filter(|it| it.is_absolute() && is_nodes(it, workbench));
+    workbench.environment.compilers_digest(folders.filter_map(|it| it.to_str()))
 }
 
 /// The project's own and those that it has configured, each with a digest.

@@ -21,7 +21,7 @@ pub(super) fn sign(
     tree: &Places,
     used: impl Iterator<Item = PathBuf>,
 ) -> Option<String> {
-    if fetches(&texts(spec).join(" ")) {
+    if fetches(&texts(spec).join("\n")) {
         return Some("its command".to_owned());
     }
     let all = WalkDir::new(tree.path()).into_iter().flatten().map(DirEntry::into_path);
@@ -43,8 +43,8 @@ fn has_extension(path: &Path, extensions: &[&str]) -> bool {
 
 fn fetches(script: &str) -> bool {
     static FETCH: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r#"(?xi-u) \bfile\s*\(\s*download\b | \burl(open|retrieve)\b
-            | (\b|_)(curl|wget)(_executable\})?"?\s+(-|"?[a-z]+://|"?\$\{?[a-z_]*url)
+        let pattern = r#"(?xi) \bfile\s*\(\s*download\b | \burl(open|retrieve)\b
+            | (\bcommand\s+\S*|(?m:^)\s*|[;&|]\s*|-c\s+"?)(curl|wget)(_executable\})?"?\s+\S
             | \bgit(_executable\})?"?\s+(clone|fetch|pull)\b
             | \b(pip3?|conan|vcpkg)(_[a-z]+\})?"?\s+install\b"#;
         Regex::new(pattern).expect("a valid pattern")
@@ -61,6 +61,9 @@ mod tests {
         for script in [
             "FILE (\n  DOWNLOAD ${url} x)",
             "execute_process(COMMAND curl -fsSL ${url})",
+            "add_custom_command(OUTPUT a COMMAND curl ${DEP} -o a)",
+            "cd /tmp && wget $1",
+            "curl\n-O\n${url}",
             "COMMAND ${WGET_EXECUTABLE} https://example.org/a.tar",
             "COMMAND \"${GIT_EXECUTABLE}\" clone --depth 1 x",
             "COMMAND ${Python_EXECUTABLE} -m pip install numpy",

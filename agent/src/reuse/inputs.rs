@@ -9,6 +9,7 @@ use std::{
     time::SystemTime,
 };
 
+use itertools::Itertools;
 use kernelyard_matrix::{JobSpec, Template};
 use shlex::Shlex;
 use walkdir::WalkDir;
@@ -17,6 +18,19 @@ use crate::{
     audit::{Record, read},
     workbench::Workbench,
 };
+
+/// The folders of a prefix that change when a package, which may have been sought in vain, is put there.
+const SEARCHED: [&str; 9] = [
+    "bin",
+    "include",
+    "lib",
+    "lib/cmake",
+    "lib/pkgconfig",
+    "lib64",
+    "lib64/cmake",
+    "share",
+    "share/cmake",
+];
 
 /// All paths are absolute, and as the cell sees them.
 #[derive(Default)]
@@ -28,8 +42,8 @@ pub(super) struct Inputs {
 }
 
 impl Inputs {
-    pub(super) fn of(spec: &JobSpec, Workbench { tree, seen, .. }: &Workbench) -> Option<Self> {
-        let mut inputs = Self::default();
+    pub(super) fn of(spec: &JobSpec, workbench: &Workbench) -> Option<Self> {
+        let (Workbench { tree, seen, environment, .. }, mut inputs) = (workbench, Self::default());
         inputs.named.extend(Record::read(&tree.build(), "")?.paths().map(Path::to_owned));
         for text in texts(spec) {
             let text = text.replace("${source}", &seen.source().to_string_lossy());
@@ -38,9 +52,20 @@ impl Inputs {
         }
         let files = WalkDir::new(tree.build()).into_iter().flatten();
         files.filter(|it| it.file_type().is_file()).for_each(|it| inputs.add_from(it.path()));
+        let top = tree.path().canonicalize().ok()?;
+        // A link in the source can lead out of it.
+        let beyond = |path: &PathBuf| {
+            let real = top.join(path.strip_prefix(seen.path()).ok()?).canonicalize().ok()?;
+            (!real.starts_with(&top)).then_some(real)
+        };
         for paths in [&mut inputs.named, &mut inputs.read] {
             paths.retain(|path| path.is_absolute());
+            paths.extend(paths.iter().filter_map(beyond).collect_vec());
         }
+        let is_folder = |path: &&PathBuf| environment.on_node(path).is_some_and(|it| it.is_dir());
+        let prefixes = inputs.named.iter().filter(|it| is_nodes(it, workbench)).filter(is_folder);
+        let searched = prefixes.flat_map(|prefix| SEARCHED.map(|it| prefix.join(it))).collect_vec();
+        inputs.named.extend(searched.iter().filter(is_folder).cloned());
         Some(inputs)
     }
 
@@ -96,7 +121,7 @@ pub(super) fn texts(spec: &JobSpec) -> impl Iterator<Item = String> {
     arguments.chain(values).map(Template::to_string)
 }
 
-fn is_nodes(path: &Path, Workbench { seen, environment, .. }: &Workbench) -> bool {
+pub(super) fn is_nodes(path: &Path, Workbench { seen, environment, .. }: &Workbench) -> bool {
     // These change all the time, and hold nothing that is built with.
     let is_restless = ["/dev", "/proc", "/sys"].iter().any(|it| path.starts_with(it))
         || ["/", "/tmp"].iter().any(|it| path == Path::new(it));

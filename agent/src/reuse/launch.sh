@@ -12,7 +12,9 @@ case "${1##*/} $* " in
     export CCACHE_NAMESPACE="$CCACHE_NAMESPACE-$KERNELYARD_HEADERS" ;;
 esac
 
-case " $* " in
+case " $* $NVCC_PREPEND_FLAGS $NVCC_APPEND_FLAGS " in
+  # The first leaves some headers out of the list. The others make files that ccache does not keep.
+  *-MMD* | *[\ -]-keep* | *[\ -]-save-temps*) exec "$@" ;;
   *" -MD "*) exec "$KERNELYARD_CCACHE" "$@" ;;
   *" -M"*) exec "$@" ;;
 esac

@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf};
 
 use include_dir::{Dir, DirEntry, include_dir};
 use itertools::Itertools;
-use kernelyard_matrix::suggest;
+use kernelyard_matrix::{nearest, suggest};
 
 use super::Ending;
 use crate::{
@@ -17,12 +17,13 @@ const USUAL: &str = "saxpy";
 
 pub(super) fn write(name: &str, path: Option<PathBuf>) -> Ending {
     let named = |name: &str| EXAMPLES.dirs().find(|example| example.path() == name);
+    let names = || EXAMPLES.dirs().flat_map(|example| example.path().to_str());
     let (example, folder) = match (named(name), path) {
         (Some(example), path) => (example, path.unwrap_or(".".into())),
         // As in `init --example demo`.
-        (None, None) => return write(USUAL, Some(name.into())),
-        (None, Some(_)) => {
-            let help = suggest(name, EXAMPLES.dirs().flat_map(|example| example.path().to_str()));
+        (None, None) if nearest(name, names()).is_none() => return write(USUAL, Some(name.into())),
+        (None, _) => {
+            let help = suggest(name, names());
             return Err(Failure::BadInput(format!("there is no example `{name}`; {help}")));
         }
     };
@@ -45,9 +46,7 @@ pub(super) fn write(name: &str, path: Option<PathBuf>) -> Ending {
             .map_err(|why| Failure::BadInput(format!("cannot write {}: {why}", path.display())))?;
     }
     let folder = plain(&folder.display().to_string());
-    terminal::note(format!(
-        "Wrote the example {name} into {folder}. Try `kernelyard run {folder}`."
-    ));
+    terminal::note(format!("Wrote the example {name} into {folder}. There, try `kernelyard run`."));
     Ok(Exit::Fine)
 }
 

@@ -81,3 +81,41 @@ fn a_variable_that_only_nvcc_reads_is_heeded() {
     yard.write("project/kernelyard.toml", &format!("{file}\nenv.NVCC_PREPEND_FLAGS = '-DSTRICT'"));
     assert_holds(&yard.run("run", 1).stdout, "too lax");
 }
+
+fn c_project(lines: &str) -> Yard {
+    let yard = Yard::online("axes.cmake = '3.28'\ndiscover.options = ['-DNODE=$YARD/node']");
+    yard.write(
+        "project/CMakeLists.txt",
+        &format!(
+            "cmake_minimum_required(VERSION 3.18)\nproject(one C)\nadd_library(one one.c)\n{lines}"
+        ),
+    );
+    yard.write("project/one.c", "#include <x.h>");
+    yard
+}
+
+#[test]
+fn a_header_counts_that_is_left_out_of_the_list_or_is_new_on_the_node() {
+    let searched = "include_directories(SYSTEM ${NODE}/first ${NODE}/second own)";
+    for (option, broken) in [("-MMD", "project/own/x.h"), ("-O1", "node/first/x.h")] {
+        let yard = c_project(&format!("{searched}\ntarget_compile_options(one PRIVATE {option})"));
+        yard.write("node/first/other.h", "");
+        yard.write("project/own/x.h", "");
+        yard.run("run", 0);
+        yard.write(broken, "#error it is broken");
+        assert_holds(&yard.run("run", 1).stdout, "it is broken");
+    }
+}
+
+#[test]
+fn the_files_that_a_compiler_is_to_keep_are_there() {
+    let yard = c_project(
+        "include_directories(.)\ntarget_compile_options(one PRIVATE -save-temps=obj)\n\
+         add_custom_command(TARGET one POST_BUILD COMMAND ls CMakeFiles/one.dir/one.c.s)",
+    );
+    yard.write("project/x.h", "");
+    for notes in ["first", "second"] {
+        yard.write("project/notes.md", notes);
+        yard.run("run", 0);
+    }
+}

@@ -96,7 +96,7 @@ fn an_example_is_written_whole_and_over_nothing() {
     }
     assert_holds(&yard.run("init --example", 2).stderr, "kernelyard.toml exists already");
     assert_eq!(yard.list("project"), ["kernelyard.toml"]);
-    assert_holds(&yard.run("init --example saxpi ../d", 2).stderr, "`saxpy`");
+    assert_holds(&yard.run("init --example saxpi", 2).stderr, "`saxpy`");
 }
 
 #[test]

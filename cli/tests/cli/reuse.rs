@@ -211,3 +211,33 @@ fn a_build_that_downloads_is_not() {
         assert_holds(&yard.latest_log(), sign);
     }
 }
+
+#[test]
+fn a_package_that_was_sought_in_vain_counts_and_so_does_what_a_link_leads_to() {
+    let yard = project(&format!("{FILE}env.CMAKE_PREFIX_PATH = '$YARD/prefix'"));
+    yard.write("project/CMakeLists.txt", &format!("{LISTS}find_package(Extra QUIET)"));
+    yard.write("project/one.c", "#include \"linked/x.h\"\nint main(void) {}");
+    yard.write("elsewhere/x.h", "");
+    yard.write("prefix/lib/cmake/Other/OtherConfig.cmake", "");
+    symlink(yard.path("elsewhere"), yard.path("project/linked")).unwrap();
+    yard.assert_builds_once("nothing");
+    for path in ["elsewhere/x.h", "prefix/lib/cmake/Extra/ExtraConfig.cmake"] {
+        yard.write(path, "\n");
+        yard.assert_builds_once(path);
+    }
+}
+
+#[test]
+fn a_pass_is_not_reused_once_the_same_build_has_failed() {
+    let yard = project(FILE);
+    // Nothing records that it looks there.
+    let lists =
+        format!("{LISTS}if(EXISTS ${{OWN}}/deep/down/no)\nmessage(FATAL_ERROR no)\nendif()");
+    yard.write("project/CMakeLists.txt", &lists);
+    yard.write("own/deep/down/other", "");
+    let cell = yard.run("run --json", 0).cells().remove(0);
+    yard.write("own/deep/down/no", "");
+    assert!(yard.reused_from("run").is_some());
+    yard.run(&format!("retry 1 {}", text(&cell["id"])), 1);
+    yard.run("run", 1);
+}

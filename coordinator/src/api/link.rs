@@ -122,6 +122,7 @@ impl Link for Api {
                     None => self.0.objects.log(&held.log(step), 0).await?,
                 };
                 self.diagnose(&held, log, check, &facts).await?;
+                self.doubt_precedents(&held).await?;
             }
         }
         let results = Results {

@@ -27,7 +27,7 @@ impl Api {
             let mut precedents = Vec::new();
             if !self.is_tree_needed(&mut tx, build).await? {
                 let since = tx.now().await? - RESULTS_KEEP;
-                precedents = tx.precedents(&key(build, &generation), since).await?;
+                precedents = tx.precedents((&key(build), &generation), since).await?;
             }
             Ok(Some(Memory { project: build.job.project.clone(), generation, precedents }))
         };
@@ -64,10 +64,20 @@ impl Api {
             let Some(generation) = generation(&mut tx, build).await? else { return Ok(()) };
             let now = tx.now().await?;
             tx.forget_precedents(now - RESULTS_KEEP).await?;
-            tx.add_precedent(&key(build, &generation), build.job.attempt(), imprint, now).await?;
+            tx.add_precedent((&key(build), &generation), build.job.attempt(), imprint, now).await?;
             tx.commit().await
         };
         store.await.map_err(unavailable)
+    }
+
+    /// A build that has failed puts those in doubt that passed with the same spec.
+    pub(super) async fn doubt_precedents(&self, failed: &Duty) -> Result<(), Status> {
+        if failed.spec.kind != JobKind::Build || failed.spec.setup.programs.is_empty() {
+            return Ok(());
+        }
+        let mut tx = self.0.store.write().await?;
+        tx.withdraw_precedents(&key(failed)).await.map_err(unavailable)?;
+        tx.commit().await.map_err(unavailable)
     }
 
     /// Only results are kept. They do for tests that will find no GPU on the node that they are bound to.
@@ -92,6 +102,6 @@ async fn generation(tx: &mut Tx, Duty { job, spec, .. }: &Duty) -> sqlx::Result<
     tx.generation(job.run).await
 }
 
-fn key(build: &Duty, generation: &str) -> String {
-    fingerprint(&(&build.job.project, generation, &build.spec))
+fn key(build: &Duty) -> String {
+    fingerprint(&(&build.job.project, &build.spec))
 }

@@ -62,7 +62,7 @@ impl Database {
         let found =
             (tx.open_launches().await.unwrap().len(), tx.pool_states().await.unwrap().len());
         assert_eq!(found, (usize::from(schema >= 3), usize::from(schema >= 3)));
-        let precedents = tx.precedents("key", Timestamp::UNIX_EPOCH).await.unwrap();
+        let precedents = tx.precedents(("key", ""), Timestamp::UNIX_EPOCH).await.unwrap();
         let generation = tx.generation(RunId(2)).await.unwrap().unwrap();
         assert_eq!([!precedents.is_empty(), !generation.is_empty()], [schema >= 4; 2]);
     }

@@ -28,14 +28,15 @@ impl Tx {
     /// The newest few: nodes that differ have one each.
     pub(crate) async fn precedents(
         &mut self,
-        key: &str,
+        (key, generation): (&str, &str),
         since: Timestamp,
     ) -> Result<Vec<Precedent>> {
         let passed = "SELECT job_id, digest, paths FROM precedents JOIN jobs ON id = job_id
-                      WHERE precedents.key = $1 AND built_at >= $2 AND jobs.attempt = precedents.attempt AND state = 'ended'
+                      WHERE precedents.key = $1 AND generation = $2 AND built_at >= $3
+                        AND jobs.attempt = precedents.attempt AND state = 'ended'
                         AND NOT EXISTS (SELECT 1 FROM checks WHERE checks.job_id = id AND outcome <> 'passed')
                       ORDER BY built_at DESC LIMIT 8";
-        self.all(passed, values![key, since], |row| {
+        self.all(passed, values![key, generation, since], |row| {
             let imprint = Imprint { digest: row.get("digest")?, paths: row.json("paths")? };
             Ok(Precedent { job: row.get("job_id")?, imprint })
         })
@@ -44,18 +45,23 @@ impl Tx {
 
     pub(crate) async fn add_precedent(
         &mut self,
-        key: &str,
+        (key, generation): (&str, &str),
         attempt: AttemptId,
         imprint: &Imprint,
         now: Timestamp,
     ) -> Result<()> {
         self.execute(
-            "INSERT INTO precedents (key, digest, paths, job_id, attempt, built_at) VALUES ($1, $2, $3, $4, $5, $6)
+            "INSERT INTO precedents (key, digest, paths, generation, job_id, attempt, built_at)
+             VALUES ($1, $2, $3, $4, $5, $6, $7)
              ON CONFLICT (key, digest) DO UPDATE
-             SET job_id = excluded.job_id, attempt = excluded.attempt, built_at = excluded.built_at",
-            values![key, &imprint.digest, json(&imprint.paths), attempt.job, attempt.number, now],
+             SET generation = excluded.generation, job_id = excluded.job_id, attempt = excluded.attempt, built_at = excluded.built_at",
+            values![key, &imprint.digest, json(&imprint.paths), generation, attempt.job, attempt.number, now],
         )
         .await
+    }
+
+    pub(crate) async fn withdraw_precedents(&mut self, key: &str) -> Result<()> {
+        self.execute("DELETE FROM precedents WHERE key = $1", values![key]).await
     }
 
     pub(crate) async fn forget_precedents(&mut self, until: Timestamp) -> Result<()> {

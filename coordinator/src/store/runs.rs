@@ -163,7 +163,7 @@ impl Tx {
         self.one(cell, values![job], |row| row.json("cell")).await
     }
 
-    /// The last few runs that have done any of these `works` under the same `rules`, newest first.
+    /// The last few runs that have done any of these `works` under the same `rules`, newest first; none from before a fresh run.
     pub(crate) async fn runs_that_did(
         &mut self,
         works: &[String],
@@ -171,7 +171,9 @@ impl Tx {
         since: Timestamp,
     ) -> Result<Vec<RunId>> {
         let did = "SELECT id FROM runs JOIN questions ON run_id = id
-                   WHERE id IN (SELECT run_id FROM trials WHERE work = $1) AND rules = $2 AND ended_at >= $3";
+                   WHERE id IN (SELECT run_id FROM trials WHERE work = $1) AND rules = $2 AND ended_at >= $3
+                     AND NOT EXISTS (SELECT 1 FROM runs AS fresh WHERE fresh.project = runs.project
+                                       AND fresh.reuse = 'fresh' AND fresh.trust = runs.trust AND fresh.id > runs.id)";
         let mut runs = BTreeSet::<RunId>::new();
         for work in works {
             runs.extend(

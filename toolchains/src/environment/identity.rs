@@ -11,7 +11,7 @@ use kernelyard_matrix::fingerprint;
 use super::Environment;
 
 /// What changes when something is installed into an OS, by its package manager or by hand.
-const SIGNS_OF_INSTALLING: [&str; 9] = [
+const SIGNS_OF_INSTALLING: [&str; 12] = [
     "/var/lib/dpkg/status",
     "/var/lib/rpm/Packages",
     "/var/lib/rpm/rpmdb.sqlite",
@@ -20,17 +20,21 @@ const SIGNS_OF_INSTALLING: [&str; 9] = [
     "/usr/local/bin",
     "/usr/local/include",
     "/usr/local/lib",
+    "/usr/local/lib/cmake",
+    "/usr/local/lib64",
+    "/usr/local/share",
     "/opt",
 ];
 
 impl Environment {
-    /// A digest of all that has a part in compiling: the OS, the toolkits and the compilers.
-    pub fn compilers_digest(&self) -> String {
+    /// A digest of all that has a part in compiling: the OS, the toolkits, the compilers, and what the cell sees at `paths`.
+    pub fn compilers_digest<'a>(&self, paths: impl IntoIterator<Item = &'a str>) -> String {
         let others = self.toolchains.iter().filter(|it| !it.manifest.title.starts_with("cmake-"));
         let manifests = others.map(|toolchain| &toolchain.manifest).collect_vec();
         let tools = self.tools.iter().filter(|(name, _)| *name != "cmake").collect_vec();
-        let system = SIGNS_OF_INSTALLING.map(|path| self.stamp(Path::new(path)));
-        fingerprint(&(manifests, tools, system))
+        let paths = paths.into_iter().chain(SIGNS_OF_INSTALLING);
+        let stamps = paths.map(|path| (path, self.stamp(Path::new(path)))).collect_vec();
+        fingerprint(&(manifests, tools, stamps))
     }
 
     /// A digest of the whole of it, and of the files that the cell sees at `paths`. It blocks.
@@ -38,8 +42,7 @@ impl Environment {
         let manifests = self.toolchains.iter().map(|toolchain| &toolchain.manifest).collect_vec();
         let searched = self.variables.get("PATH").into_iter().flat_map(|list| list.split(':'));
         let paths = paths.iter().map(String::as_str).chain(searched);
-        let stamps = paths.map(|path| (path, self.stamp(Path::new(path)))).collect_vec();
-        fingerprint(&(self.compilers_digest(), manifests, &self.variables, &self.tools, stamps))
+        fingerprint(&(self.compilers_digest(paths), manifests, &self.variables, &self.tools))
     }
 
     /// Where the node has what the cell sees at `path`, unless that is a part of a toolchain or an image.
@@ -75,7 +78,7 @@ mod tests {
         let way = Way::Bubblewrap { bwrap: "bwrap".into(), root: Root::Folder(root.path().into()) };
         let environment =
             Environment { sandbox: Sandbox::new(way, Trust::Trusted), ..Default::default() };
-        let digests = || [environment.digest(&[]), environment.compilers_digest()];
+        let digests = || [environment.digest(&[]), environment.compilers_digest([])];
         fs::create_dir_all(root.path().join("var/lib/dpkg")).unwrap();
         fs::write(root.path().join("var/lib/dpkg/status"), "Package: g++").unwrap();
         let before = digests();
