@@ -24,7 +24,8 @@ const SANDBOXES: &str = "KERNELYARD_SANDBOXES";
 
 pub struct Toolbox {
     pub(crate) cache: Cache,
-    host: Arc<System>,
+    /// Without its compiler.
+    host: System,
     /// The agent's own `PATH`.
     search_path: Vec<PathBuf>,
     /// The one to prefer first.
@@ -48,8 +49,10 @@ impl Toolbox {
         let own = std::env::var_os("PATH").unwrap_or_default();
         let own = std::env::split_paths(&own).filter(|folder| folder.is_absolute());
         let search_path = own.chain(SYSTEM_PATH.map(PathBuf::from)).collect_vec();
-        let env = [("PATH".to_owned(), search_path.iter().map(text).join(":"))].into();
-        let host = Arc::new(System::survey(&Sandbox::default(), &env).await?);
+        // Asking a real compiler would take a fifth of the time of `plan`.
+        let mut env = path_of(&search_path);
+        env.insert("CXX".to_owned(), "true".to_owned());
+        let host = System::survey(&Sandbox::default(), &env).await?;
         let mut backends = allowed_backends()?;
         backends.retain(|backend| match backend {
             Backend::Bubblewrap => host.programs.contains_key("bwrap"),
@@ -94,7 +97,8 @@ impl Toolbox {
         let mut variables = BTreeMap::from([("PATH".to_owned(), SYSTEM_PATH.join(":"))]);
         if !setup.is_sandboxed() {
             variables.insert("PATH".to_owned(), self.path_for(own_programs));
-            let (sandbox, system) = (Sandbox::default(), self.host.clone());
+            let sandbox = Sandbox::default();
+            let system = self.survey(String::new(), &sandbox, &path_of(&self.search_path)).await?;
             return Ok(Ground { sandbox, variables, system, toolchain: None });
         }
 
@@ -128,12 +132,22 @@ impl Toolbox {
             variables.extend(image.variables.clone());
         }
         let key = fingerprint(&(&setup.os, toolchain.as_ref().map(|own| &own.manifest)));
+        let sandbox = Sandbox::new(way, setup.trust());
+        let system = self.survey(key, &sandbox, &variables).await?;
+        Ok(Ground { sandbox, variables, system, toolchain })
+    }
+
+    /// Once for each `key`.
+    async fn survey(
+        &self,
+        key: String,
+        sandbox: &Sandbox,
+        variables: &BTreeMap<String, String>,
+    ) -> Result<Arc<System>, Error> {
         let known =
             self.surveys.lock().expect("nothing panics here").entry(key).or_default().clone();
-        let sandbox = Sandbox::new(way, setup.trust());
-        let survey = || async { System::survey(&sandbox, &variables).await.map(Arc::new) };
-        let system = known.get_or_try_init(survey).await?.clone();
-        Ok(Ground { sandbox, variables, system, toolchain })
+        let survey = || async { System::survey(sandbox, variables).await.map(Arc::new) };
+        known.get_or_try_init(survey).await.cloned()
     }
 
     /// The first that can enter `os`, and answers: Docker's client is often there without its daemon.
@@ -161,6 +175,10 @@ impl Toolbox {
             |folder: &&PathBuf| is_system(folder) || found.clone().any(|own| own == *folder);
         self.search_path.iter().filter(is_kept).unique().map(text).join(":")
     }
+}
+
+fn path_of(folders: &[PathBuf]) -> BTreeMap<String, String> {
+    [("PATH".to_owned(), folders.iter().map(text).join(":"))].into()
 }
 
 /// An engine forgets and replaces images without telling the cache.

@@ -15,7 +15,7 @@ use crate::{
 
 const ROLES: [&str; 4] = ["admin", "submit", "read", "agent"];
 /// Besides an admin. `reader` is a token that can read, or anybody where reading is open.
-const ALLOWED: [(&str, &str); 45] = [
+const ALLOWED: [(&str, &str); 49] = [
     ("kernelyard.v1.Blobs/FindMissing", "submit"),
     ("kernelyard.v1.Blobs/Get", "submit read agent"),
     ("kernelyard.v1.Blobs/Put", "submit"),

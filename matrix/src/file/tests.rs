@@ -38,7 +38,7 @@ fn reading_ends_after_a_hundred_problems() {
     ] {
         let problems = parse_soon(&text).unwrap_err();
         assert_eq!(problems.len(), MAX_PROBLEMS + 1, "{text:.40}");
-        assert_eq!(problems[MAX_PROBLEMS].cause, "the file has more than 100 problems");
+        assert_eq!(problems[MAX_PROBLEMS].to_string(), "the file has more than 100 problems");
     }
 }
 

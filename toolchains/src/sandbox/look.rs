@@ -2,13 +2,14 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    fs,
     path::PathBuf,
 };
 
 use itertools::Itertools;
 
 use super::Sandbox;
-use crate::{Error, system::SYSTEM_PATH, text};
+use crate::{Error, blocking, system::SYSTEM_PATH, text};
 
 /// As many as safely fit on one command line.
 const PATHS_AT_ONCE: usize = 2000;
@@ -18,11 +19,25 @@ const PATHS_AT_ONCE: usize = 2000;
 pub struct Sight {
     /// Where its links lead.
     pub real: PathBuf,
-    /// Of a header, the lines about versions.
+    /// Of a header, at least the lines about versions.
     pub(crate) excerpt: String,
 }
 
 impl Sight {
+    /// What `look.sh` would say, without its three processes for each file.
+    fn of(path: &str) -> Option<Self> {
+        let real = fs::canonicalize(path).ok()?;
+        let has_text =
+            [".h", ".hpp", "/version"].iter().any(|it| path.ends_with(it)) && real.is_file();
+        let bytes = has_text.then(|| fs::read(&real).ok()).flatten().unwrap_or_default();
+        let text = String::from_utf8_lossy(&bytes);
+        let excerpt = match path.ends_with("/version") {
+            true => text.lines().take(1).join(""),
+            false => text.lines().filter(|line| line.trim_start().starts_with('#')).join("\n"),
+        };
+        Some(Self { real, excerpt })
+    }
+
     pub fn defined(&self, name: &str) -> Option<u32> {
         self.excerpt.lines().find_map(|line| match line.split_whitespace().next_tuple()? {
             ("#define", defined, value) if defined == name => value.parse().ok(),
@@ -38,6 +53,15 @@ impl Sandbox {
         paths: impl IntoIterator<Item = PathBuf>,
     ) -> Result<HashMap<PathBuf, Sight>, Error> {
         let paths = paths.into_iter().map(text).unique().collect_vec();
+        if !self.is_walled() {
+            let look = move || {
+                paths
+                    .into_iter()
+                    .filter_map(|it| Some((it.clone().into(), Sight::of(&it)?)))
+                    .collect()
+            };
+            return Ok(blocking(look).await);
+        }
         let env = BTreeMap::from([("PATH".to_owned(), SYSTEM_PATH.join(":"))]);
         let mut sights = HashMap::new();
         for paths in paths.chunks(PATHS_AT_ONCE) {
