@@ -370,7 +370,7 @@ pub(crate) enum CacheCommand {
 pub(crate) struct Prune {
     /// Stop once no more than this is left, as in 10GB
     #[arg(long, value_name = "SIZE")]
-    pub keep: Option<ByteSize>,
+    pub down_to: Option<ByteSize>,
     /// Only those that have been unused for this long, as in 30d
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub unused_for: Option<Duration>,

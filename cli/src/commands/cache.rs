@@ -62,9 +62,9 @@ async fn list(cache: &Cache, as_json: bool) -> Ending {
     Ok(Exit::Fine)
 }
 
-async fn prune(cache: &Cache, Prune { keep, unused_for }: Prune, as_json: bool) -> Ending {
+async fn prune(cache: &Cache, Prune { down_to, unused_for }: Prune, as_json: bool) -> Ending {
     let Removed { titles, bytes, in_use } =
-        cache.prune(keep.map(|size| size.0), unused_for.unwrap_or_default()).await?;
+        cache.prune(down_to.map(|size| size.0), unused_for.unwrap_or_default()).await?;
     if as_json {
         terminal::print_json(&json!({ "removed": titles, "bytes": bytes, "in_use": in_use }))?;
         return Ok(Exit::Fine);

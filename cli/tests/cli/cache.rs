@@ -22,7 +22,9 @@ fn a_filled_cache_serves_without_a_network_and_gives_up_what_is_unused() {
         .env("CONDA_CHANNEL_ALIAS", nowhere);
     offline.run("run --where cmake=3.5 --where wait=no", 0);
     assert_eq!(titles(&yard), ["cmake-3.5.0", "cmake-3.10.2"]);
-    assert_eq!(yard.run("cache prune --unused-for 1h", 0).stdout, "Freed 0 B.\n");
+    for limit in ["--unused-for 1h", "--down-to 10GB"] {
+        assert_eq!(yard.run(&format!("cache prune {limit}"), 0).stdout, "Freed 0 B.\n");
+    }
 
     // Past the limit, only what is in use stays.
     let busy = offline.spawn("run --where cmake=3.10 --where wait=yes");

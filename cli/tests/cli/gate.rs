@@ -97,6 +97,19 @@ fn existing_needs_the_same_first_error_in_the_same_check() {
 }
 
 #[test]
+fn no_result_of_the_base_counts_from_before_a_fresh_run() {
+    let yard = Yard::with_base(FILE, [&error("a.cpp:7:2", "no x"), "true"]);
+    let builds = |line: u32, run: &str| {
+        yard.version(FILE, [&error(&format!("a.cpp:{line}:2"), "no x"), "true"]);
+        yard.gate(0);
+        yard.builds_of(run)
+    };
+    assert_eq!([builds(8, "1"), builds(9, "2")], [3, 2]);
+    yard.run("run --fresh --where n=1", 0);
+    assert_eq!(builds(10, "4"), 3);
+}
+
+#[test]
 fn existing_needs_the_same_failing_tests() {
     let yard = Yard::with_base(FILE, ["true", A_FAILS]);
     yard.version(FILE, ["true # touched", A_FAILS]);
