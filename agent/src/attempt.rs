@@ -3,7 +3,7 @@
 use std::{
     io,
     sync::Arc,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use itertools::Itertools;
@@ -15,7 +15,7 @@ use crate::{
     gpus::Lease,
     mask::Mask,
     outbox::Outbox,
-    reuse::{self, CompilerCache},
+    reuse::{self, CompilerCache, Outset},
     shipping,
     steps::{Side, Steps},
     workbench::Workbench,
@@ -40,7 +40,7 @@ pub(crate) async fn run(agent: Arc<Agent>, assignment: Assignment, tree: Result<
             mask: Mask::new(assignment.secrets.values()),
             facts: Facts { node: Some(agent.node.name.clone()), ..Facts::default() },
             start: Instant::now(),
-            remembered_since: None,
+            outset: None,
         };
         let ending = match &tree {
             Ok(tree) => attempt.work_in(tree).await,
@@ -60,8 +60,8 @@ struct Attempt<'a> {
     mask: Mask,
     facts: Facts,
     start: Instant,
-    /// When the build began, if it may become a precedent.
-    remembered_since: Option<SystemTime>,
+    /// Of a build that may become a precedent.
+    outset: Option<Outset>,
 }
 
 impl Attempt<'_> {
@@ -98,14 +98,17 @@ impl Attempt<'_> {
             workbench.secrets = secrets.clone();
             workbench.secrets.retain(|name, _| spec.secrets.contains(name));
             if let Some(memory) = &memory {
-                if reuse::take_over(agent, &outbox.ticket, memory, &workbench).await {
-                    return Ok(());
+                match reuse::unless_taken_over(agent, &outbox.ticket, memory, workbench).await {
+                    Some(needed) => workbench = needed,
+                    None => return Ok(()),
                 }
                 CompilerCache::add_to(&mut workbench, agent, (spec, memory), &progress).await;
             }
             sides.push(Side { spec, workbench: Arc::new(workbench) });
         }
-        self.remembered_since = memory.map(|_| SystemTime::now());
+        if memory.is_some() {
+            self.outset = Some(Outset::now(sides[0].workbench.clone()).await);
+        }
         let Workbench { environment, seen, .. } = &*sides[0].workbench;
         facts.tools.clone_from(&environment.tools);
         facts.packages = environment.packages();
@@ -169,10 +172,9 @@ impl Attempt<'_> {
                 (Some(it), _) => vec![(position, check.ended(Outcome::NotRun, it.as_obstacle()))],
                 (None, None) => vec![(position, self.without_gpus(step))],
                 (None, Some(gpus)) => {
-                    let Self {
-                        agent, ref outbox, ref mask, ref mut facts, remembered_since, ..
-                    } = *self;
-                    let steps = Steps { agent, outbox, mask, sides, gpus, remembered_since };
+                    let Self { agent, ref outbox, ref mask, ref mut facts, ref outset, .. } = *self;
+                    let outset = outset.as_ref();
+                    let steps = Steps { agent, outbox, mask, sides, gpus, outset };
                     let results = steps.run(position, facts).await;
                     // Whatever it did on a GPU that is sick now says nothing of the project.
                     if !self.are_sound(gpus, tree, true).await {

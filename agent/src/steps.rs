@@ -1,9 +1,6 @@
 //! One of a job's steps from its start to its result: its processes, its kernels and its audit.
 
-use std::{
-    sync::Arc,
-    time::{Instant, SystemTime},
-};
+use std::{sync::Arc, time::Instant};
 
 use kernelyard_matrix::{Check, CheckResult, Facts, Gpu, JobKind, JobSpec, Outcome, Vendor};
 
@@ -15,7 +12,7 @@ use crate::{
     log::Log,
     mask::Mask,
     outbox::Outbox,
-    reuse::{self, CompilerCache},
+    reuse::{self, CompilerCache, Outset},
     sampling::Sampler,
     workbench::Workbench,
 };
@@ -33,8 +30,8 @@ pub(crate) struct Steps<'a> {
     /// The head first.
     pub sides: &'a [Side<'a>],
     pub gpus: &'a [Gpu],
-    /// When the build began, if it may become a precedent.
-    pub remembered_since: Option<SystemTime>,
+    /// Of a build that may become a precedent.
+    pub outset: Option<&'a Outset>,
 }
 
 impl<'a> Steps<'a> {
@@ -147,9 +144,9 @@ impl<'a> Steps<'a> {
     }
 
     async fn offer_as_precedent(&self, log: &mut Log<'_>) {
-        let (Some(start), [side]) = (self.remembered_since, self.sides) else { return };
+        let (Some(outset), [side]) = (self.outset.cloned(), self.sides) else { return };
         let (spec, workbench) = (side.spec.clone(), side.workbench.clone());
-        match blocking(move || reuse::imprint(&spec, &workbench, start)).await {
+        match blocking(move || reuse::imprint(&spec, &workbench, &outset)).await {
             Ok(imprint) => self.outbox.offer_as_precedent(imprint),
             Err(why) => log.write(format!("[this build will not be reused: {why}]\n").as_bytes()),
         }

@@ -66,11 +66,11 @@ pub fn moved(it: &Difference) -> Option<String> {
 /// Such as `runs 3 and 5: toolkit 12.8 → 12.9`. `steps` are those of the finding.
 pub fn runs_around(finding: &ChangeFinding, steps: &[&SeriesChange]) -> String {
     let runs = format!("runs {} and {}", finding.last_before, finding.first_after);
-    match &finding.causes[..] {
+    match &finding.moved[..] {
         // A table does not say what its runs were made on.
         [] if steps.iter().all(|it| it.cell.is_none()) => runs,
         [] => format!("{runs}, on the same source, toolchain, driver and node"),
-        causes => format!("{runs}: {}", causes.iter().join("; ")),
+        moved => format!("{runs}: {}", moved.iter().join("; ")),
     }
 }
 

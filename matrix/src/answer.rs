@@ -20,7 +20,7 @@ pub struct Culprit {
     pub confirmed: bool,
     pub summary: String,
     /// How many cells of the matrix meet the condition, and how many of them were seen to fail.
-    pub cells: u32,
+    pub cell_count: u32,
     pub seen: u32,
     /// One of the latter, and the run that has its logs if that is another.
     pub example: CellId,

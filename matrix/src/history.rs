@@ -14,8 +14,8 @@ pub struct Changes {
     #[serde(rename = "ref")]
     pub git_ref: Option<String>,
     /// How many were looked at.
-    pub series: u32,
-    pub runs: u32,
+    pub series_count: u32,
+    pub run_count: u32,
     /// One for each series and step, the oldest first.
     pub changes: Vec<SeriesChange>,
     pub findings: Vec<ChangeFinding>,
@@ -65,7 +65,7 @@ pub struct ChangeFinding {
     pub last_before: RunLabel,
     pub first_after: RunLabel,
     /// All that differs between those two.
-    pub causes: Vec<Movement>,
+    pub moved: Vec<Movement>,
     /// The reason, which may be empty; absent unless it has been accepted.
     pub accepted: Option<String>,
 }

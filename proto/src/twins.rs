@@ -107,7 +107,7 @@ twin_structs! {
         laggards: Vec<Twin>, comparison: Option<Twin>, gate: Option<Twin>, note,
     }
     Culprit {
-        when: Vec<Special>, cause: Text, confirmed, summary, cells, seen, example: Special,
+        when: Vec<Special>, cause: Text, confirmed, summary, cell_count, seen, example: Special,
         example_run: Option<Text>,
     }
     Boundary { before, after, breaks, cause: Text, summary, between }
@@ -147,7 +147,8 @@ twin_structs! {
         moved: Vec<Twin>,
     }
     Changes {
-        project, git_ref, series, runs, changes: Vec<Twin>, findings: Vec<Twin>, tracks: Vec<Twin>,
+        project, git_ref, series_count, run_count, changes: Vec<Twin>, findings: Vec<Twin>,
+        tracks: Vec<Twin>,
     }
     Track {
         series, figure, cell: Required<Twin>, hardware, unit, better: Option<Text>,
@@ -158,7 +159,7 @@ twin_structs! {
         outcome: Option<Number>,
     }
     ChangeFinding {
-        run: Special, series, last_before: Special, first_after: Special, causes: Vec<Twin>, accepted,
+        run: Special, series, last_before: Special, first_after: Special, moved: Vec<Twin>, accepted,
     }
     Movement { what, from, to }
     Acceptance { run: Text, series, reason, accepted_at: Required<Special> }

@@ -99,7 +99,7 @@ impl Blame {
                             &sightings,
                         )
                     });
-                    let findings = found.sorted_by_key(|it| Reverse(it.cells)).collect_vec();
+                    let findings = found.sorted_by_key(|it| Reverse(it.cell_count)).collect_vec();
                     let is_clean = seen.iter().all(|it| *it == Seen::Passed);
                     let note = findings.is_empty().then(|| match is_clean {
                         true => "No cell failed, so there is nothing to blame.".to_owned(),
@@ -153,7 +153,7 @@ impl Blame {
             cause: *cause,
             confirmed: condition.confirmed,
             summary: summary.clone(),
-            cells: within.len() as u32,
+            cell_count: within.len() as u32,
             seen: failed.count() as u32,
             example: cell.id.clone(),
             example_run: earlier.as_ref().map(|(run, _)| *run),

@@ -164,7 +164,9 @@ impl Answer {
         let tally = count_each(results.iter().filter_map(|trial| trial.result.outcome));
         // Most of what a cancelled run had asked for never began.
         let unbegun = tally.get(&CellOutcome::Cancelled).filter(|_| room == Room::Closed);
-        let builds = results.len() as u32 - unbegun.unwrap_or(&0);
+        let taken_over = taken_over(results);
+        let builds = (results.len() as u32 - taken_over).saturating_sub(*unbegun.unwrap_or(&0));
+        let reused = conclusions.reused + taken_over;
         Box::new(Self {
             verdict: if is_answered && room != Room::Closed {
                 Verdict::Pass
@@ -172,10 +174,15 @@ impl Answer {
                 Verdict::Inconclusive
             },
             tally,
-            conclusions: Conclusions { builds, ..conclusions },
+            conclusions: Conclusions { builds, reused, ..conclusions },
             diagnoses: Vec::new(),
         })
     }
+}
+
+/// How many trials have the build of an earlier run.
+fn taken_over(results: &[TrialResult]) -> u32 {
+    results.iter().filter(|trial| trial.result.reused_from().is_some()).count() as u32
 }
 
 #[derive(Debug)]

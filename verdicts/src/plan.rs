@@ -9,6 +9,7 @@ use crate::{
     Answer, Next, Purpose, Trial, TrialResult,
     cure::{Course, Pharmacy},
     siblings::laggards,
+    taken_over,
 };
 
 pub(crate) fn next<'a>(
@@ -42,8 +43,10 @@ pub(crate) fn next<'a>(
     if !wanted.is_empty() {
         return Next::Try(wanted);
     }
+    let reused = taken_over(results);
     let conclusions = Conclusions {
-        builds: results.len() as u32,
+        builds: results.len() as u32 - reused,
+        reused,
         laggards: laggards(&cells),
         ..Conclusions::default()
     };

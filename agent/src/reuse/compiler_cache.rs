@@ -115,7 +115,9 @@ fn headers(tree: &Places) -> BTreeMap<String, String> {
         let extension = file.path().extension().unwrap_or_default();
         // Makefiles and Ninja's logs differ from one CMake to the next.
         let is_generators = extension.is_empty() && file.path().starts_with(&build);
-        file.file_type().is_file() && !is_generators && HEADERS.iter().any(|it| extension == *it)
+        let is_header = !is_generators && HEADERS.iter().any(|it| extension == *it);
+        // A link to a folder counts by its name.
+        (is_header && file.path().is_file()) || (file.path_is_symlink() && file.path().is_dir())
     });
     let entry = |path: &Path| {
         let name = path.strip_prefix(top).unwrap_or(path).display().to_string();

@@ -44,7 +44,9 @@ fn has_extension(path: &Path, extensions: &[&str]) -> bool {
 fn fetches(script: &str) -> bool {
     static FETCH: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = r#"(?xi) \bfile\s*\(\s*download\b | \burl(open|retrieve)\b
-            | (\bcommand\s+\S*|(?m:^)\s*|[;&|]\s*|-c\s+"?)(curl|wget)(_executable\})?"?\s+\S
+            | ( \bcommand\s+\S*
+              | ((?m:^) | [;&|`] | \$\( | -c\s+"? | \b(if|then|do|else|exec|sudo)\s) \s* (\S*/)?
+              ) (curl|wget)(_executable\})?"?\s+\S
             | \bgit(_executable\})?"?\s+(clone|fetch|pull)\b
             | \b(pip3?|conan|vcpkg)(_[a-z]+\})?"?\s+install\b"#;
         Regex::new(pattern).expect("a valid pattern")
@@ -63,6 +65,8 @@ mod tests {
             "execute_process(COMMAND curl -fsSL ${url})",
             "add_custom_command(OUTPUT a COMMAND curl ${DEP} -o a)",
             "cd /tmp && wget $1",
+            "V=$(curl -s $URL)",
+            "if /usr/bin/curl -O $URL; then make; fi",
             "curl\n-O\n${url}",
             "COMMAND ${WGET_EXECUTABLE} https://example.org/a.tar",
             "COMMAND \"${GIT_EXECUTABLE}\" clone --depth 1 x",

@@ -4,9 +4,9 @@ use std::{
     collections::BTreeSet,
     ffi::OsStr,
     fs,
-    os::unix::ffi::OsStrExt,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Component, Path, PathBuf},
-    time::SystemTime,
+    time::{Duration, SystemTime},
 };
 
 use itertools::Itertools;
@@ -108,9 +108,13 @@ impl Inputs {
 
     /// A file that the build may have read in another state than it has now.
     pub(super) fn changed_since(&self, start: SystemTime, workbench: &Workbench) -> Option<&Path> {
-        let time = |path| workbench.environment.on_node(path)?.metadata().ok()?.modified().ok();
-        let own = self.read.iter().map(PathBuf::as_path).filter(|it| is_nodes(it, workbench));
-        own.into_iter().find(|path| time(path).is_some_and(|time| time >= start))
+        // Installers give a file an old time of modification, but cannot do so to this one.
+        let time = |path| {
+            let file = workbench.environment.on_node(path)?.metadata().ok()?;
+            let since_epoch = Duration::new(file.ctime() as u64, file.ctime_nsec() as u32);
+            file.is_file().then(|| SystemTime::UNIX_EPOCH + since_epoch)
+        };
+        self.on_node(workbench).find(|path| time(path).is_some_and(|time| time >= start))
     }
 }
 

@@ -155,7 +155,7 @@ pub(crate) struct Run {
     /// Run each failed cell again with the cures for its failure, until one is confirmed
     #[arg(long)]
     pub cure: bool,
-    /// Take over no result of an earlier run
+    /// Take over no result of an earlier run, and let no later run of the project do so
     #[arg(long)]
     pub fresh: bool,
     #[command(flatten)]
@@ -169,7 +169,7 @@ pub(crate) struct Gate {
     /// The branch that the change is for, as in origin/main. It is judged against where it left that
     #[arg(long, value_name = "REF")]
     pub base: String,
-    /// Take over no result of an earlier run
+    /// Take over no result of an earlier run, and let no later run of the project do so
     #[arg(long)]
     pub fresh: bool,
     /// Run the change as a stranger's: in a sandbox, without secrets or network, and with a cache of its own
@@ -245,7 +245,7 @@ pub(crate) struct Bisect {
     /// Try all that lies between the ends, to find every flip
     #[arg(long)]
     pub all: bool,
-    /// Take over no result of an earlier run
+    /// Take over no result of an earlier run, and let no later run of the project do so
     #[arg(long)]
     pub fresh: bool,
     #[command(flatten)]

@@ -42,7 +42,7 @@ async fn list(cache: &Cache, as_json: bool) -> Ending {
         let toolchains = toolchains.iter().map(|toolchain| {
             let Listed { name, title, bytes, packages, .. } = toolchain;
             let last_used = last_used(toolchain);
-            json!({ "name": name, "title": title, "bytes": bytes, "last_used": last_used, "packages": packages })
+            json!({ "name": name, "title": title, "bytes": bytes, "used_at": last_used, "packages": packages })
         });
         let toolchains = toolchains.collect_vec();
         terminal::print_json(&json!({ "toolchains": toolchains, "bytes": bytes, "limit": limit }))?;

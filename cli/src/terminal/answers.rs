@@ -13,7 +13,8 @@ const MOST_VALUES: usize = 8;
 pub(crate) fn blame(report: &Report) -> String {
     let findings = &report.run.conclusions.findings;
     let finding = |culprit: &Culprit| {
-        let Culprit { cause, confirmed, summary, cells, seen, example, example_run, .. } = culprit;
+        let Culprit { cause, confirmed, summary, cell_count, seen, example, example_run, .. } =
+            culprit;
         let standing =
             if *confirmed { style("confirmed").green() } else { style("not confirmed").yellow() };
         let logs = report.command("logs", example_run.unwrap_or(report.run.summary.id), example);
@@ -21,7 +22,7 @@ pub(crate) fn blame(report: &Report) -> String {
             "{} ({standing})\n  {cause}: {}\n  {}, {seen} seen to fail  {logs}\n",
             style(plain(&fails_when(culprit))).bold(),
             plain(summary),
-            count(*cells as usize, "cell"),
+            count(*cell_count as usize, "cell"),
         )
     };
     let run = report.run.summary.id;

@@ -22,8 +22,8 @@ pub(crate) fn page(changes: &Changes, all: bool, fleet: Option<&str>) -> String 
     };
     let mut end = plain(&format!(
         "{found} in {} series over {}{of}.",
-        changes.series,
-        count(changes.runs as usize, "run")
+        changes.series_count,
+        count(changes.run_count as usize, "run")
     ));
     if changes.findings.iter().any(|it| it.accepted.is_none()) {
         let advice = match changes.project {

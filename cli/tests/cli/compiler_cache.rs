@@ -108,6 +108,16 @@ fn a_header_counts_that_is_left_out_of_the_list_or_is_new_on_the_node() {
 }
 
 #[test]
+fn a_new_link_can_hide_a_header_too() {
+    let yard = c_project("include_directories(first second)");
+    yard.write("project/first/notes.md", "#error it is hidden");
+    yard.write("project/second/x.h", "");
+    yard.run("run", 0);
+    std::os::unix::fs::symlink("notes.md", yard.path("project/first/x.h")).unwrap();
+    assert_holds(&yard.run("run", 1).stdout, "it is hidden");
+}
+
+#[test]
 fn the_files_that_a_compiler_is_to_keep_are_there() {
     let yard = c_project(
         "include_directories(.)\ntarget_compile_options(one PRIVATE -save-temps=obj)\n\

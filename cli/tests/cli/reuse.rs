@@ -56,6 +56,8 @@ fn a_reused_build_says_so_and_keeps_its_log_and_facts() {
     let third = yard.run("run --json", 0).cells().remove(0);
     assert_eq!([&third["outcome"], &third["facts"]], [&first["outcome"], &first["facts"]]);
     assert_holds(&yard.run("show 3", 0).stdout, "build reused from run 1");
+    let run = yard.run("show 3 --json", 0).json();
+    assert_eq!([&run["builds"], &run["reused"]], [0, 1]);
     assert_holds(&yard.latest_log(), "[reused from run 1, whose log this is]");
     assert_holds(&yard.latest_log(), "Built target one");
     let mut query = yard.command("query --json");
@@ -240,4 +242,23 @@ fn a_pass_is_not_reused_once_the_same_build_has_failed() {
     assert!(yard.reused_from("run").is_some());
     yard.run(&format!("retry 1 {}", text(&cell["id"])), 1);
     yard.run("run", 1);
+}
+
+#[test]
+fn a_build_under_which_a_file_was_replaced_is_not() {
+    let yard = project(FILE);
+    yard.write("own/library", "");
+    let replace =
+        "add_custom_command(TARGET one POST_BUILD COMMAND touch -d 2001-01-01 ${OWN}/library)";
+    yard.write("project/CMakeLists.txt", &format!("{LISTS}{replace}"));
+    assert_eq!([yard.reused_from("run"), yard.reused_from("run")], [None, None]);
+    assert_holds(&yard.latest_log(), "own/library changed meanwhile");
+}
+
+#[test]
+fn a_build_whose_log_is_gone_is_done_again() {
+    let yard = project(FILE);
+    yard.assert_builds_once("nothing");
+    yard.run("prune --older-than 0s", 0);
+    yard.assert_builds_once("pruning");
 }

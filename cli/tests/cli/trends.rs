@@ -74,7 +74,7 @@ fn a_step_is_found_with_its_commits_and_stays_quiet_once_accepted() {
     let found = yard.run("perf changes --ref main --json", 0).json();
     assert_eq!([&found["changes"][1]["run"], &found["changes"][1]["outcome"]], ["8", "slower"]);
     assert_eq!(
-        found["findings"][0]["causes"],
+        found["findings"][0]["moved"],
         json!([{"what": "commit", "from": commits[6], "to": commits[7]}])
     );
     let page = yard.run("perf changes --ref main", 0).stdout;

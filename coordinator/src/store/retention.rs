@@ -30,6 +30,10 @@ impl Tx {
     /// Removes its short logs, and returns how many bytes they had.
     pub(crate) async fn mark_pruned(&mut self, run: RunId) -> Result<u64> {
         self.execute("UPDATE runs SET is_pruned = 1 WHERE id = $1", values![run]).await?;
+        // A build that is taken over has the log of the first.
+        let forget =
+            "DELETE FROM precedents WHERE job_id IN (SELECT id FROM jobs WHERE run_id = $1)";
+        self.execute(forget, values![run]).await?;
         let remove =
             "DELETE FROM short_logs WHERE job_id IN (SELECT id FROM jobs WHERE run_id = $1)
                       RETURNING CAST(octet_length(text) AS BIGINT) AS bytes";

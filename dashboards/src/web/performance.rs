@@ -58,7 +58,7 @@ pub(super) async fn show(visit: Visit, Path(project): Path<String>) -> Response 
         let axes = changes.tracks.iter().flat_map(|it| it.cell.axes.keys()).map(String::as_str);
         let across = visit.one("across").unwrap_or(axis::TOOLKIT.to_owned());
         let body = html! {
-            h1 { "Performance " small { (changes.series) " series over " (count(changes.runs as usize, "run")) @if let Some(name) = &changes.git_ref { " on " (ref_name(name)) } } }
+            h1 { "Performance " small { (changes.series_count) " series over " (count(changes.run_count as usize, "run")) @if let Some(name) = &changes.git_ref { " on " (ref_name(name)) } } }
             form.controls {
                 @if let Some(name) = visit.one("ref") { input type="hidden" name="ref" value=(name); }
                 label { span { "Figure" } input name="figure" value=[visit.one("figure")] placeholder="any"; }
@@ -66,7 +66,7 @@ pub(super) async fn show(visit: Visit, Path(project): Path<String>) -> Response 
                 (parts::filter(&visit.all("where").join(" and ")))
                 button { "Show" }
             }
-            @if changes.tracks.is_empty() && changes.series > 0 {
+            @if changes.tracks.is_empty() && changes.series_count > 0 {
                 .empty { p { "No figure has that in its name." } }
             } @else if changes.tracks.is_empty() {
                 (empty("Nothing has been measured in these cells. Give kernelyard.toml a [[bench]], and run it:", &visit.command("run")))

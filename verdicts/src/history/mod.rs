@@ -57,8 +57,8 @@ impl History {
             .map(|(run, steps)| (run, self.accepted.get(&run).map(|it| &it.reason), steps));
         let new = together(&new).map(|(run, steps)| (run, None, steps));
 
-        let (series, runs) = (self.series.len() as u32, self.runs.len() as u32);
-        let mut changes = Changes { series, runs, ..Changes::default() };
+        let (series_count, run_count) = (self.series.len() as u32, self.runs.len() as u32);
+        let mut changes = Changes { series_count, run_count, ..Changes::default() };
         for (run, reason, steps) in new.chain(known).sorted_by_key(|(run, ..)| *run) {
             changes.changes.extend(steps.iter().map(|step| self.change(step, run)));
             changes.findings.push(self.finding(run, &steps, reason));
@@ -96,7 +96,7 @@ impl History {
             series: steps.iter().map(|step| step.series.name.clone()).collect(),
             last_before: self.runs[first.saturating_sub(1)].clone(),
             first_after: self.runs[last].clone(),
-            causes: causes::between(around),
+            moved: causes::between(around),
             accepted: accepted.cloned(),
         }
     }

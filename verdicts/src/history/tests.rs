@@ -32,7 +32,7 @@ fn changes(runs: &[Run], accepted: &[i64], all: bool) -> Changes {
 
 fn findings(changes: &Changes) -> Vec<String> {
     let line = |it: &ChangeFinding| {
-        let causes = it.causes.iter().map(|it| format!("{} {}..{}", it.what, it.from, it.to));
+        let causes = it.moved.iter().map(|it| format!("{} {}..{}", it.what, it.from, it.to));
         format!("{}: {} by {}", it.run, it.series.len(), causes.format(", "))
     };
     changes.findings.iter().map(line).collect()
@@ -78,7 +78,7 @@ fn other_hardware_is_another_series_and_no_step() {
     let figures = runs[20..].iter_mut().flat_map(|run| &mut run.cells[0].checks[1].measurements);
     figures.for_each(|it| it.conditions.hardware = Some("A100".into()));
     let found = changes(&runs, &[], false);
-    assert_eq!((found.series, found.findings), (6, Vec::new()));
+    assert_eq!((found.series_count, found.findings), (6, Vec::new()));
 }
 
 #[test]

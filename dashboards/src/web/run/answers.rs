@@ -112,7 +112,7 @@ fn culprit(run: &Run, it: &Culprit) -> Markup {
         }
         p.reason { (it.cause) ": " (it.summary) }
         p {
-            (count(it.cells as usize, "cell")) ", of which " (it.seen) " seen to fail. "
+            (count(it.cell_count as usize, "cell")) ", of which " (it.seen) " seen to fail. "
             a href=(cell_path(it.example_run.unwrap_or(run.summary.id), &it.example)) { "See one" }
         }
     } }
