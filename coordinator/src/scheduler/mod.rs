@@ -33,7 +33,7 @@ use crate::{
 };
 
 const LARGEST_BATCH: usize = 1024;
-/// How long heartbeats wait for something more to share their commit with.
+/// How long a fleet's heartbeats wait for something more to share their commit with.
 const LINGER: Duration = Duration::from_millis(10);
 /// With no batch for so long, it is waiting for a database that does not answer.
 const STALL: Duration = Duration::from_secs(10);
@@ -117,8 +117,9 @@ impl Scheduler {
         let (events, mut inbox) = mpsc::channel::<(Event, Receipt)>(LARGEST_BATCH);
         let decisions = watch::Sender::new(Some(Instant::now()));
         let decided = decisions.clone();
+        let linger = if decider.owner.is_fleet() { LINGER } else { Duration::ZERO };
         tokio::spawn(async move {
-            while let Some(arrived) = gather(&mut inbox, store.tick()).await {
+            while let Some(arrived) = gather(&mut inbox, store.tick(), linger).await {
                 let (events, receipts): (Vec<_>, Vec<_>) = arrived.into_iter().unzip();
                 let whole = commit(&store, &mut decider, &events).await;
                 for (event, receipt) in events.chunks(1).zip(receipts) {
@@ -173,6 +174,7 @@ impl Scheduler {
 async fn gather(
     inbox: &mut mpsc::Receiver<(Event, Receipt)>,
     tick: Duration,
+    linger: Duration,
 ) -> Option<Vec<(Event, Receipt)>> {
     let (mut arrived, mut deadline) = (Vec::new(), Instant::now() + tick);
     while arrived.len() < LARGEST_BATCH
@@ -181,7 +183,7 @@ async fn gather(
         let room = LARGEST_BATCH - arrived.len();
         match timeout_at(deadline, inbox.recv_many(&mut arrived, room)).await {
             Ok(0) => return None,
-            Ok(_) => deadline = deadline.min(Instant::now() + LINGER),
+            Ok(_) => deadline = deadline.min(Instant::now() + linger),
             Err(_) => break,
         }
     }
