@@ -10,7 +10,7 @@ use tonic::{Code, Request, Status, client::Grpc};
 
 use crate::{
     engines::succeed,
-    yard::{Yard, assert_holds, has_program, scripted, skip, wait_until},
+    yard::{Yard, assert_holds, scripted, wait_until},
 };
 
 const ROLES: [&str; 4] = ["admin", "submit", "read", "agent"];
@@ -107,9 +107,6 @@ fn the_table_here_has_every_call() {
 
 #[tokio::test]
 async fn every_call_and_route_is_tried_with_no_token_a_revoked_one_and_each_role() {
-    if !has_program("curl") {
-        return skip("it takes curl");
-    }
     let yard = Yard::offline("");
     let revoked = yard.token("admin");
     yard.run(&format!("token revoke {revoked}"), 0);
@@ -280,8 +277,8 @@ fn an_agent_whose_token_is_revoked_stops_and_says_why() {
 #[test]
 fn over_tls_a_run_passes_and_is_counted_and_an_unknown_certificate_is_refused() {
     let yard = Yard::offline(&scripted("name = 'a \"b\" c'", "true"));
-    if !has_program("curl") || !yard.certify("127.0.0.1") {
-        return skip("it takes curl and openssl");
+    if !yard.certify("127.0.0.1") {
+        return;
     }
     yard.write("serve.toml", "tls_cert = 'cert.pem'\ntls_key = 'key.pem'");
     let certificate = yard.path("cert.pem").display().to_string();

@@ -99,8 +99,8 @@ fn reason_for(yard: &Yard, state: &str, part: &str) {
 
 #[test]
 fn the_manifests_and_the_jobs_are_accepted_and_placed() {
-    if !has_program("openssl") || !has_program("curl") {
-        return skip("it takes openssl and curl");
+    if !has_program("openssl") {
+        return skip("it takes openssl");
     }
     let file = "axes.vendor = ['nvidia', 'amd']\ndiscover.command = []\n\
                 compile.command = ['sh', '-c', 'touch $YARD/begun; until [ -e $YARD/go ]; do sleep 0.1; done']\n[[test]]\ncommand = ['true']";
