@@ -12,11 +12,13 @@ use kernelyard_toolchains::{Container, Entrance};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     net::unix::pipe,
+    task,
     time::{self, Instant},
 };
 
 use crate::{blocking, family::Family, invocation::Invocation, log::Log};
 
+const READ_BYTES: usize = 1 << 16;
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
 const WATCH_DISK_EVERY: Duration = Duration::from_millis(500);
 /// How long to wait for the end of the output, which a process that got away could hold open.
@@ -104,7 +106,7 @@ async fn fill_the_disk(invocation: &Invocation) {
 }
 
 async fn copy(output: &mut (impl AsyncRead + Unpin), log: &mut Log<'_>) -> io::Result<()> {
-    let mut buffer = vec![0; 1 << 16];
+    let mut buffer = vec![0; READ_BYTES];
     let mut flushes = time::interval_at(Instant::now() + FLUSH_EVERY, FLUSH_EVERY);
     loop {
         tokio::select! {
@@ -114,5 +116,27 @@ async fn copy(output: &mut (impl AsyncRead + Unpin), log: &mut Log<'_>) -> io::R
                 length => log.write(&buffer[..length]),
             },
         }
+        // A flood is always ready to be read. While this thread sifts it, tokio may have no other
+        // watching sockets and timers, and the agent would miss its heartbeats.
+        task::yield_now().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kernelyard_proto::{Connection, Credentials, v1};
+
+    use super::*;
+    use crate::{mask::Mask, outbox::Outbox};
+
+    #[tokio::test]
+    async fn a_flood_gives_way_after_each_read() {
+        let unused = Connection::new("http://127.0.0.1:9", Credentials::default()).unwrap();
+        let ((outbox, _courier), mask) =
+            (Outbox::new(unused, v1::Ticket::default()), Mask::default());
+        let mut flood = tokio::io::repeat(b'\n').take(3 * READ_BYTES as u64);
+        let ending = copy(&mut flood, &mut Log::new(&outbox, &mask, 0)).now_or_never();
+        assert!(ending.is_none());
+        assert_eq!(flood.limit(), 2 * READ_BYTES as u64);
     }
 }

@@ -23,16 +23,16 @@ impl Ptxas {
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             self.held.extend(piece);
             self.is_passing |= self.held.len() > LONGEST_LINE || !Remark::may_begin(&self.held);
+            let ends_line = piece.ends_with(b"\n");
             if self.is_passing {
                 log.append(&mut self.held);
-            }
-            if piece.ends_with(b"\n") {
+                self.is_passing = !ends_line;
+            } else if ends_line {
                 match str::from_utf8(&self.held).ok().and_then(Remark::parse) {
                     Some(remark) => self.transcript.hear(remark),
                     None => log.extend(&self.held),
                 }
                 self.held.clear();
-                self.is_passing = false;
             }
         }
         log

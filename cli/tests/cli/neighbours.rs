@@ -2,6 +2,8 @@
 
 use std::{fs, process::Command};
 
+use itertools::Itertools;
+
 use crate::{
     engines::succeed,
     operator::within,
@@ -43,18 +45,21 @@ fn a_node_that_short_of_disk_takes_no_job() {
 
 #[test]
 fn an_endless_flood_costs_the_agent_neither_its_lease_nor_its_other_job() {
-    let script = "case ${role} in flood) yes;; quiet) sleep 5; echo done;; esac";
+    // Long lines overfill the log on any machine. Short ones are the most work for the agent.
+    let script = "case ${role} in
+        flood) yes $(seq 100) | head -c 10000000; yes;;
+        quiet) sleep 5; echo done;;
+    esac";
     let file = scripted("axes.role = ['flood', 'quiet']", script) + "timeout = '10s'";
     let (yard, _server) = Yard::offline(&file).in_a_fleet("--lease 6s");
     let _agent = yard.agent("node", "--slots 2");
     let run = yard.run("run --json", 1);
     assert_eq!(run.outcomes(), ["flood failed: timed out after 10s", "quiet passed"]);
     let log = yard.run(&format!("logs 1 {}", text(&run.cells()[0]["id"])), 0).stdout;
-    assert!(
-        log.len() < 10 << 20
-            && log.contains("[kernelyard left out")
-            && !log.contains("does not count")
-    );
+    assert!(log.len() < 10 << 20, "{} bytes", log.len());
+    let remarks = log.lines().filter(|line| line.starts_with('[')).join("\n");
+    assert_holds(&remarks, "[kernelyard left out");
+    assert!(!remarks.contains("does not count"), "{remarks}");
 }
 
 #[test]
