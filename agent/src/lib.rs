@@ -34,7 +34,7 @@ use std::{fs, io, num::NonZeroU32, path::PathBuf, sync::Arc};
 
 use kernelyard_matrix::{AttemptId, Node};
 use kernelyard_proto::{Connection, v1};
-use kernelyard_toolchains::{Cache, Toolbox};
+use kernelyard_toolchains::{Cache, Toolbox, blocking};
 
 pub use folders::Folders;
 pub use link::Link;
@@ -163,10 +163,6 @@ impl Agent {
     fn ticket(&self, attempt: AttemptId) -> v1::Ticket {
         v1::Ticket { agent: self.id.clone(), attempt: Some(attempt.into()) }
     }
-}
-
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    tokio::task::spawn_blocking(work).await.expect("blocking work does not panic")
 }
 
 /// The folder of other programs' real output, which is no part of the repository.

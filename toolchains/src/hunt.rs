@@ -11,7 +11,7 @@ use kernelyard_matrix::{
     recipes::{BOOK, Part},
 };
 
-use crate::{Environment, Error, Sandbox, system::SYSTEM_PATH, text};
+use crate::{Environment, Error, Sandbox, system::bare_variables, text};
 
 /// A file that was found: its folder within a root, and its name there.
 type Find<'a> = (&'a str, &'a str);
@@ -54,7 +54,7 @@ impl Sandbox {
             folders.chain(["bin"]).join("\n"),
             Part::all().flat_map(signs).unique().join("\n"),
         ];
-        let env = BTreeMap::from([("PATH".to_owned(), SYSTEM_PATH.join(":"))]);
+        let env = bare_variables();
         let (script, arguments) =
             (include_str!("scripts/hunt.sh"), patterns.into_iter().chain(roots));
         let answer = self.ask("look for toolkits", script, arguments, &env).await?;

@@ -18,6 +18,11 @@ use crate::{Error, Sandbox, Sight};
 pub(crate) const SYSTEM_PATH: [&str; 6] =
     ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 
+/// All that such a person's environment holds.
+pub(crate) fn bare_variables() -> BTreeMap<String, String> {
+    BTreeMap::from([("PATH".to_owned(), SYSTEM_PATH.join(":"))])
+}
+
 const PROGRAMS: [&str; 9] =
     ["cmake", "c++", "make", "ninja", "bwrap", "mmdebstrap", "docker", "podman", "apptainer"];
 /// AMD's packages state their release here. A distribution's have only HIP's version.

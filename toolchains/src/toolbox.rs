@@ -3,7 +3,8 @@
 use std::{
     collections::{BTreeMap, HashMap},
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, atomic::AtomicBool},
+    sync::{Arc, Mutex},
+    time::Instant,
 };
 
 use itertools::Itertools;
@@ -16,7 +17,7 @@ use crate::{
     recipe::Content,
     sandbox::{Engine, Root, Way},
     setting,
-    system::{SYSTEM_PATH, System, is_system},
+    system::{SYSTEM_PATH, System, bare_variables, is_system},
     text,
 };
 
@@ -31,8 +32,8 @@ pub struct Toolbox {
     /// The one to prefer first.
     backends: Vec<Backend>,
     surveys: Mutex<HashMap<String, Arc<OnceCell<Arc<System>>>>>,
-    /// Whether installing it has failed, so that no other build need wait for that.
-    pub(crate) lacks_ccache: AtomicBool,
+    /// When it last could not be installed.
+    pub(crate) ccache_failed_at: Mutex<Option<Instant>>,
 }
 
 /// An OS, ready to be entered, with nothing of the cell's in it yet.
@@ -64,7 +65,7 @@ impl Toolbox {
             search_path,
             backends,
             surveys: Mutex::default(),
-            lacks_ccache: false.into(),
+            ccache_failed_at: Mutex::default(),
         })
     }
 
@@ -94,7 +95,7 @@ impl Toolbox {
         own_programs: &[&str],
         progress: &Progress,
     ) -> Result<Ground, Error> {
-        let mut variables = BTreeMap::from([("PATH".to_owned(), SYSTEM_PATH.join(":"))]);
+        let mut variables = bare_variables();
         if !setup.is_sandboxed() {
             variables.insert("PATH".to_owned(), self.path_for(own_programs));
             let sandbox = Sandbox::default();

@@ -11,6 +11,7 @@ use std::{
 use bytesize::ByteSize;
 use itertools::Itertools;
 use kernelyard_matrix::Trust;
+use tokio::task::block_in_place;
 use walkdir::WalkDir;
 
 use super::{Cache, Manifest, names_in, toolchain::MANIFEST};
@@ -63,7 +64,7 @@ impl Cache {
             entries.extend(inner.entries().await);
         }
         entries.sort_by_key(|entry| entry.last_used);
-        let total = total(&entries);
+        let total = Footprint::of(&entries).bytes;
         let listed = entries.into_iter().rev().map(|entry| Listed {
             bytes: entry.files.values().sum(),
             name: entry.name,
@@ -81,10 +82,10 @@ impl Cache {
         for cache in self.inner().chain([self.clone()]) {
             caches.push((cache.entries().await, cache));
         }
-        let mut others: u64 = caches.iter().map(|(entries, _)| total(entries)).sum();
+        let mut others: u64 = caches.iter().map(|(entries, _)| Footprint::of(entries).bytes).sum();
         let mut removed = Removed::default();
         for (entries, cache) in caches {
-            let before = total(&entries);
+            let before = Footprint::of(&entries).bytes;
             others -= before;
             let room = keep.map(|keep| keep.saturating_sub(others));
             let own = cache.thin_out(entries, room, idle).await?;
@@ -103,30 +104,31 @@ impl Cache {
 
     async fn thin_out(
         &self,
-        mut entries: Vec<Entry>,
+        entries: Vec<Entry>,
         keep: Option<u64>,
         idle: Duration,
     ) -> Result<Removed, Error> {
-        let (before, mut removed) = (total(&entries), Removed::default());
-        let mut next = 0;
-        while let Some(entry) = entries.get(next)
-            && keep.is_none_or(|keep| total(&entries) > keep)
-            && entry.last_used.elapsed().unwrap_or_default() >= idle
-        {
+        let (mut footprint, mut removed) = (Footprint::of(&entries), Removed::default());
+        for entry in entries {
+            if keep.is_some_and(|keep| footprint.bytes <= keep)
+                || entry.last_used.elapsed().unwrap_or_default() < idle
+            {
+                break;
+            }
             if self.evict(&entry.name).await? {
-                removed.titles.push(entries.remove(next).manifest.title);
+                removed.bytes += footprint.release(&entry.files);
+                removed.titles.push(entry.manifest.title);
             } else {
-                removed.in_use.push(entry.manifest.title.clone());
-                next += 1;
+                removed.in_use.push(entry.manifest.title);
             }
         }
         self.sweep_packages().await?;
-        Ok(Removed { bytes: before - total(&entries), ..removed })
+        Ok(removed)
     }
 
     pub(super) async fn trim(&self, limit: u64) -> Result<(), Error> {
         let entries = self.entries().await;
-        if total(&entries) > limit {
+        if Footprint::of(&entries).bytes > limit {
             let removed = self.thin_out(entries, Some(limit), Duration::ZERO).await?;
             removed.titles.iter().for_each(|title| tracing::info!("evicted {title}"));
         }
@@ -148,7 +150,7 @@ impl Cache {
         }
         let bin = self.stage(name)?;
         fs::rename(&path, bin.path()).map_err(Error::at(&path))?;
-        blocking(|| bin.close()).await.map_err(Error::at(&path))?;
+        bin.remove().map_err(Error::at(&path))?;
         Ok(true)
     }
 
@@ -207,7 +209,33 @@ fn files_in(folder: impl AsRef<Path>) -> impl Iterator<Item = (u64, u64)> {
     files.map(|file| (file.ino(), file.blocks() * 512))
 }
 
-fn total(entries: &[Entry]) -> u64 {
-    let files = entries.iter().flat_map(|entry| &entry.files);
-    files.unique_by(|(inode, _)| **inode).map(|(_, bytes)| bytes).sum()
+/// The room that some toolchains take together.
+struct Footprint {
+    bytes: u64,
+    /// By inode: how many of them have the file, and its size.
+    files: HashMap<u64, (usize, u64)>,
+}
+
+impl Footprint {
+    fn of(entries: &[Entry]) -> Self {
+        block_in_place(|| {
+            let mut files = HashMap::new();
+            for (&inode, &bytes) in entries.iter().flat_map(|entry| &entry.files) {
+                files.entry(inode).or_insert((0, bytes)).0 += 1;
+            }
+            Self { bytes: files.values().map(|(_, bytes)| bytes).sum(), files }
+        })
+    }
+
+    /// Takes one toolchain out. Returns the size of the files that no other has.
+    fn release(&mut self, files: &Files) -> u64 {
+        let last_held = files.keys().filter_map(|inode| {
+            let (holders, bytes) = self.files.get_mut(inode)?;
+            *holders -= 1;
+            (*holders == 0).then_some(*bytes)
+        });
+        let freed = last_held.sum();
+        self.bytes -= freed;
+        freed
+    }
 }

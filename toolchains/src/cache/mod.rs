@@ -4,6 +4,7 @@
 //! it holds `root/`, which cells see, whatever stands behind that, and a manifest.
 
 mod eviction;
+mod staging;
 mod toolchain;
 
 use std::{
@@ -25,8 +26,6 @@ use crate::{
     sandbox,
     sources::{self, Site, conda},
 };
-
-const UNFINISHED: &str = ".kernelyard-unfinished.";
 
 #[derive(Clone, Debug)]
 pub struct Cache {
@@ -151,25 +150,6 @@ impl Cache {
             }),
             None => Ok(()),
         }
-    }
-
-    /// A folder that is removed unless it is renamed. The caller holds the lock on `name`.
-    fn stage(&self, name: &str) -> Result<tempfile::TempDir, Error> {
-        let staging = self.root.join("staging");
-        fs::create_dir_all(&staging).map_err(Error::at(&staging))?;
-        // Killed installers leave theirs behind.
-        for leftover in names_in(&staging) {
-            // Whatever is not named as we name things may be somebody's own.
-            let Some((owner, _)) = leftover.split_once(UNFINISHED) else { continue };
-            let unowned = Lock::try_take(&self.lock_path(owner)).ok().flatten();
-            if (owner == name || unowned.is_some())
-                && let Err(error) = fs::remove_dir_all(staging.join(&leftover))
-            {
-                tracing::warn!(%error, leftover, "cannot remove an unfinished toolchain");
-            }
-        }
-        tempfile::TempDir::with_prefix_in(format!("{name}{UNFINISHED}"), &staging)
-            .map_err(Error::at(staging))
     }
 }
 

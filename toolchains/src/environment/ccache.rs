@@ -2,13 +2,16 @@
 
 use std::{
     path::{Path, PathBuf},
-    sync::atomic::Ordering,
+    time::{Duration, Instant},
 };
 
 use kernelyard_matrix::Setup;
 
 use super::Environment;
 use crate::{Error, Progress, Recipe, Toolbox, cache::Toolchain, recipe::Content};
+
+/// After it could not be installed, so that not every build waits for that.
+const PAUSE: Duration = Duration::from_secs(10 * 60);
 
 /// Both paths are as the cell sees them. Neither is evicted for as long as this is kept.
 #[derive(Debug)]
@@ -27,7 +30,9 @@ impl Environment {
         progress: &Progress,
     ) -> Option<Ccache> {
         let content = Content::of_ccache(setup)?;
-        if toolbox.lacks_ccache.load(Ordering::Relaxed) {
+        let failed_at = || toolbox.ccache_failed_at.lock().expect("nothing panics under this lock");
+        let is_recent = |failure: Instant| failure.elapsed() < PAUSE;
+        if failed_at().is_some_and(is_recent) {
             return None;
         }
         let install = async {
@@ -41,7 +46,7 @@ impl Environment {
             Ok::<_, Error>(Ccache { program, folder, _held: [tool, objects] })
         };
         let do_without = |error: &Error| {
-            if !toolbox.lacks_ccache.swap(true, Ordering::Relaxed) {
+            if !failed_at().replace(Instant::now()).is_some_and(is_recent) {
                 tracing::warn!("{error}; building without a compiler cache");
             }
         };

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use kernelyard_matrix::{Backend, Gpu, Vendor};
 use rustix::process::{getgid, getgroups, getuid};
 use serde::{Deserialize, Serialize};
-use tokio::process::Command;
+use tokio::{process::Command, task::block_in_place};
 
 use super::{Entrance, Guard, JOB, Launch, Mount, carrier, device_files};
 use crate::{
@@ -155,8 +155,8 @@ impl Drop for Container {
         if !self.is_gone {
             let mut command = self.engine.command(["rm", "--force", &self.name]).into_std();
             command.args((self.engine.0 == Backend::Podman).then_some("--time=0"));
-            // It fails if the container never started.
-            let _ = command.output();
+            // It fails if the container never started. An engine can take seconds over it.
+            let _ = block_in_place(|| command.output());
         }
     }
 }

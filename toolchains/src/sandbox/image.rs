@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fs, path::Path};
 use itertools::Itertools;
 use kernelyard_matrix::{Backend, Os, recipes::Manager};
 use serde::{Deserialize, Serialize};
+use tokio::task::block_in_place;
 
 use super::{Engine, Entrance, Guard, Launch, Mount, carrier::quoted, variables};
 use crate::{
@@ -127,8 +128,8 @@ impl Image {
                 );
                 fs::write(&definition, steps).map_err(Error::at(&definition))?;
                 build(&root, text(&definition)).await?;
-                let cleared = fs::remove_dir_all(&base).and_then(|()| fs::remove_file(&definition));
-                cleared.map_err(Error::at(&base))?;
+                let cleared = block_in_place(|| fs::remove_dir_all(&base));
+                cleared.and_then(|()| fs::remove_file(&definition)).map_err(Error::at(&base))?;
             }
         }
         self.name = text(root);

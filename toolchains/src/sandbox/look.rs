@@ -1,15 +1,11 @@
 //! Looking at files as a cell sees them, which in an image only a command can do.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    fs,
-    path::PathBuf,
-};
+use std::{collections::HashMap, fs, path::PathBuf};
 
 use itertools::Itertools;
 
 use super::Sandbox;
-use crate::{Error, blocking, system::SYSTEM_PATH, text};
+use crate::{Error, blocking, system::bare_variables, text};
 
 /// As many as safely fit on one command line.
 const PATHS_AT_ONCE: usize = 2000;
@@ -62,7 +58,7 @@ impl Sandbox {
             };
             return Ok(blocking(look).await);
         }
-        let env = BTreeMap::from([("PATH".to_owned(), SYSTEM_PATH.join(":"))]);
+        let env = bare_variables();
         let mut sights = HashMap::new();
         for paths in paths.chunks(PATHS_AT_ONCE) {
             let script = include_str!("../scripts/look.sh");

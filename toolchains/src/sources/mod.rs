@@ -11,6 +11,7 @@ use std::{fs, path::Path};
 
 use itertools::Itertools;
 use kernelyard_matrix::{Backend, Trust};
+use tokio::task::block_in_place;
 
 pub use self::catalogue::CachedCatalogue;
 use self::conda::Conda;
@@ -94,7 +95,7 @@ async fn install_tool(site: Site<'_>, tool: &Tool) -> Result<Manifest, Error> {
         unwanted.filter(|path| path.exists()).try_for_each(fs::remove_dir_all)?;
         layout::arrange(tool, site.folder)
     };
-    arrange().map_err(Error::at(site.folder))?;
+    block_in_place(arrange).map_err(Error::at(site.folder))?;
 
     let listed = manifest.packages.iter().find_map(|package| {
         let (name, version) = package.split('=').next_tuple()?;

@@ -4,7 +4,7 @@ use std::{fs, io, os::unix::fs::symlink, path::Path};
 
 use itertools::Itertools;
 use kernelyard_matrix::{Setup, Version, recipes::Wheel};
-use tokio::process::Command;
+use tokio::{process::Command, task::block_in_place};
 
 use super::{Site, mirrors};
 use crate::{
@@ -62,7 +62,7 @@ pub(super) async fn add_to_prefix(site: Site<'_>, specs: &[String]) -> Result<Ve
         command.args(["--only-binary", ":all:", "--no-compile-bytecode"]);
     }
     program::output(&site.action(), command.arg("--").args(specs), AT_LENGTH).await?;
-    readdress(&prefix.join("bin"), site).map_err(Error::at(&prefix))?;
+    block_in_place(|| readdress(&prefix.join("bin"), site)).map_err(Error::at(&prefix))?;
     let pythons = names_in(&prefix.join("lib")).filter(|name| name.starts_with("python"));
     let folders = pythons.map(|python| prefix.join("lib").join(python).join("site-packages"));
     Ok(folders.flat_map(|folder| installed_in(&folder)).sorted().dedup().collect())
