@@ -98,9 +98,8 @@ impl Attempt<'_> {
             workbench.secrets = secrets.clone();
             workbench.secrets.retain(|name, _| spec.secrets.contains(name));
             if let Some(memory) = &memory {
-                match reuse::unless_taken_over(agent, &outbox.ticket, memory, workbench).await {
-                    Some(needed) => workbench = needed,
-                    None => return Ok(()),
+                if reuse::take_over(agent, &outbox.ticket, memory, &workbench).await {
+                    return Ok(());
                 }
                 CompilerCache::add_to(&mut workbench, agent, (spec, memory), &progress).await;
             }

@@ -36,11 +36,17 @@ pub struct Timing {
     pub patience: Duration,
     /// How long an agent may stay silent before its work goes to another.
     pub lease: Duration,
+    /// How long heartbeats wait for something more to share their commit with.
+    pub linger: Duration,
 }
 
 impl Timing {
-    pub const USUAL: Self =
-        Self { patience: Duration::from_secs(120), lease: Duration::from_secs(30) };
+    pub const USUAL: Self = Self {
+        patience: Duration::from_secs(120),
+        lease: Duration::from_secs(30),
+        linger: Duration::from_millis(10),
+    };
     /// No other agent will come.
-    pub(crate) const LOCAL: Self = Self { patience: Duration::ZERO, ..Self::USUAL };
+    pub(crate) const LOCAL: Self =
+        Self { patience: Duration::ZERO, linger: Duration::ZERO, ..Self::USUAL };
 }

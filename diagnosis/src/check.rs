@@ -20,14 +20,7 @@ pub fn diagnose(
     }
     let scene = Scene { cell: Some(cell), facts: facts.clone() };
     let reason = check.reason.clone().unwrap_or_default();
-    let plain = |cause: Cause, evidence| Diagnosis {
-        cause,
-        rule: cause.to_string(),
-        summary: reason.clone(),
-        evidence,
-        remedy: None,
-        cures: Vec::new(),
-    };
+    let plain = |cause, evidence| Diagnosis::plain(cause, &reason, evidence);
 
     let mut objections = facts.mismatches.iter().filter(|it| it.fatal && it.check == check.name);
     if let Some(first) = objections.next() {

@@ -76,14 +76,7 @@ pub(crate) fn diagnose(
         |it: &Match| reach.is_some_and(|(best, end)| it.strength() == best && it.line <= end);
     match matches.into_iter().find(is_first) {
         Some(found) => found.into_diagnosis(text),
-        None => Diagnosis {
-            cause: Cause::None,
-            rule: Cause::None.to_string(),
-            summary: "nothing in this log is an error".to_owned(),
-            evidence: Vec::new(),
-            remedy: None,
-            cures: Vec::new(),
-        },
+        None => Diagnosis::plain(Cause::None, "nothing in this log is an error", Vec::new()),
     }
 }
 

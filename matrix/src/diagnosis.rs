@@ -19,6 +19,14 @@ pub struct Diagnosis {
     pub cures: Vec<Cure>,
 }
 
+impl Diagnosis {
+    /// One that knows no finer kind, and no remedy.
+    pub fn plain(cause: Cause, summary: &str, evidence: Vec<String>) -> Self {
+        let (rule, summary) = (cause.to_string(), summary.to_owned());
+        Self { cause, rule, summary, evidence, remedy: None, cures: Vec::new() }
+    }
+}
+
 words! {
     pub enum Cause {
         ToolkitNotFound, ToolkitLayout, ComponentMissing, CmakeTooOld, CmakeTooNew,

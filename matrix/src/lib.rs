@@ -101,3 +101,6 @@ pub use template::{Template, Variable};
 pub use toolkit::{Family, Toolkit};
 pub use trust::{Confinement, Precedents, Trust};
 pub use version::Version;
+
+/// The environment variable that holds a token. No program that an agent starts is to see it.
+pub const TOKEN_VARIABLE: &str = "KERNELYARD_TOKEN";

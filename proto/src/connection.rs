@@ -1,31 +1,24 @@
 //! Clients of the services, all with the same credentials and limits.
 
-use std::{error::Error, fs, path::PathBuf, time::Duration};
+use std::{fs, path::PathBuf, time::Duration};
 
-use kernelyard_matrix::{Run, RunSummary};
+use kernelyard_matrix::{Run, RunSummary, TOKEN_VARIABLE};
 use tonic::{
-    Code, Request, Status,
+    Request, Status,
     metadata::AsciiMetadataValue,
     service::{Interceptor, interceptor::InterceptedService},
     transport::{Certificate, Channel, ClientTlsConfig, Endpoint, Uri},
 };
 
-use crate::rota::Rota;
 use crate::v1::{
     GetRunRequest, ListRunsRequest, blobs_client::BlobsClient, link_client::LinkClient,
     nodes_client::NodesClient, reports_client::ReportsClient, runs_client::RunsClient,
     schedules_client::SchedulesClient, tokens_client::TokensClient,
 };
+use crate::{rota::Rota, trouble::root_cause};
 
 /// Room for the largest run in one message.
 const MAX_ANSWER_BYTES: usize = 256 << 20;
-
-/// What rustls and h2 say of the usual slips, and what to do about each.
-const HINTS: [(&str, &str); 3] = [
-    ("UnknownIssuer", "; name its certificate in KERNELYARD_CA"),
-    ("InvalidContentType", "; if it has no TLS, use http://"),
-    ("frame with invalid size", "; if it has TLS, use https://"),
-];
 
 #[derive(Default)]
 pub struct Credentials {
@@ -39,7 +32,7 @@ impl Credentials {
     pub fn from_env() -> Self {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
         Self {
-            token: variable("KERNELYARD_TOKEN").map(|token| token.to_string_lossy().into_owned()),
+            token: variable(TOKEN_VARIABLE).map(|token| token.to_string_lossy().into_owned()),
             authority: variable("KERNELYARD_CA").map(PathBuf::from),
         }
     }
@@ -181,43 +174,4 @@ fn trust(authority: Option<PathBuf>) -> Result<ClientTlsConfig, BadAddress> {
         Err(error) => error.to_string(),
     };
     Err(BadAddress::Authority { path, cause })
-}
-
-pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
-    error.source().map_or(error, root_cause)
-}
-
-/// A failed call in words: the server's own, or else the root of the transport's trouble.
-pub fn describe(status: &Status) -> String {
-    match status.source().map(root_cause) {
-        Some(cause) => {
-            let cause = cause.to_string();
-            let hint = HINTS.iter().filter(|(sign, _)| cause.contains(sign)).map(|(_, hint)| *hint);
-            format!("cannot reach the coordinator: {cause}{}", hint.collect::<String>())
-        }
-        None if status.message().is_empty() => {
-            format!("the coordinator answered: {}", status.code())
-        }
-        None => status.message().to_owned(),
-    }
-}
-
-/// Whether the same call may go through later: the coordinator is away, or could not write.
-pub fn is_transient(status: &Status) -> bool {
-    status.code() == Code::Unavailable || status.source().is_some()
-}
-
-/// Repeats a call for as long as its trouble may pass.
-pub async fn persist<T, F>(mut call: impl FnMut() -> F) -> Result<T, Status>
-where
-    F: Future<Output = Result<T, Status>>,
-{
-    loop {
-        match call().await {
-            Err(status) if is_transient(&status) => {
-                tokio::time::sleep(Duration::from_secs(1)).await
-            }
-            answer => return answer,
-        }
-    }
 }

@@ -4,13 +4,13 @@ mod blobs;
 mod codec;
 mod connection;
 mod rota;
+mod trouble;
 mod twins;
 
 pub use blobs::{PIECE_BYTES, join_pieces, split_into_pieces};
 pub use codec::{Malformed, Numbered, decode_all, encode_all, required};
-pub use connection::{
-    BadAddress, Connection, Credentials, describe, is_transient, persist, root_cause,
-};
+pub use connection::{BadAddress, Connection, Credentials};
+pub use trouble::{describe, is_transient, persist, root_cause};
 
 /// The version of the link that this build speaks.
 pub const PROTOCOL: u32 = 4;

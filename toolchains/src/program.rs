@@ -3,13 +3,11 @@
 use std::{process::Stdio, time::Duration};
 
 use itertools::Itertools;
+use kernelyard_matrix::TOKEN_VARIABLE;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{process::Command, time::timeout};
 
 use crate::Error;
-
-/// The agent's. No program that it starts has any use for it.
-pub(crate) const TOKEN: &str = "KERNELYARD_TOKEN";
 
 /// For a program that only looks something up.
 pub(crate) const BRIEFLY: Duration = Duration::from_secs(120);
@@ -25,7 +23,7 @@ pub(crate) async fn output(
     let program = command.as_std().get_program().display().to_string();
     let failed = |cause| Error::Failed { action: action.to_owned(), cause };
     let streams = command
-        .env_remove(TOKEN)
+        .env_remove(TOKEN_VARIABLE)
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());

@@ -164,9 +164,8 @@ impl Answer {
         let tally = count_each(results.iter().filter_map(|trial| trial.result.outcome));
         // Most of what a cancelled run had asked for never began.
         let unbegun = tally.get(&CellOutcome::Cancelled).filter(|_| room == Room::Closed);
-        let taken_over = taken_over(results);
-        let builds = (results.len() as u32 - taken_over).saturating_sub(*unbegun.unwrap_or(&0));
-        let reused = conclusions.reused + taken_over;
+        let mut conclusions = count_work(conclusions, results);
+        conclusions.builds = conclusions.builds.saturating_sub(*unbegun.unwrap_or(&0));
         Box::new(Self {
             verdict: if is_answered && room != Room::Closed {
                 Verdict::Pass
@@ -174,15 +173,17 @@ impl Answer {
                 Verdict::Inconclusive
             },
             tally,
-            conclusions: Conclusions { builds, reused, ..conclusions },
+            conclusions,
             diagnoses: Vec::new(),
         })
     }
 }
 
-/// How many trials have the build of an earlier run.
-fn taken_over(results: &[TrialResult]) -> u32 {
-    results.iter().filter(|trial| trial.result.reused_from().is_some()).count() as u32
+/// Counts each trial among the `builds`; or, if it has the build of an earlier run, among the `reused`.
+fn count_work(conclusions: Conclusions, results: &[TrialResult]) -> Conclusions {
+    let reused = results.iter().filter(|trial| trial.result.reused_from().is_some()).count() as u32;
+    let builds = results.len() as u32 - reused;
+    Conclusions { builds, reused: conclusions.reused + reused, ..conclusions }
 }
 
 #[derive(Debug)]

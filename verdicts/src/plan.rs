@@ -6,10 +6,9 @@ use kernelyard_diagnosis::compare;
 use kernelyard_matrix::{CellOutcome, CellResult, Conclusions, Plan, Require, Tally, Verdict};
 
 use crate::{
-    Answer, Next, Purpose, Trial, TrialResult,
+    Answer, Next, Purpose, Trial, TrialResult, count_work,
     cure::{Course, Pharmacy},
     siblings::laggards,
-    taken_over,
 };
 
 pub(crate) fn next<'a>(
@@ -43,13 +42,8 @@ pub(crate) fn next<'a>(
     if !wanted.is_empty() {
         return Next::Try(wanted);
     }
-    let reused = taken_over(results);
-    let conclusions = Conclusions {
-        builds: results.len() as u32 - reused,
-        reused,
-        laggards: laggards(&cells),
-        ..Conclusions::default()
-    };
+    let conclusions = Conclusions { laggards: laggards(&cells), ..Conclusions::default() };
+    let conclusions = count_work(conclusions, results);
     Next::Answer(Answer { verdict, tally, conclusions, diagnoses }.into())
 }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures::future::join_all;
-use kernelyard_matrix::{Gpu, Sickness, Vendor};
+use kernelyard_matrix::{Gpu, Sickness, TOKEN_VARIABLE, Vendor};
 use tokio::{process::Command, time::timeout};
 
 use super::{PROBE_LIMIT, bounded, kfd, nvml, visibility};
@@ -48,7 +48,7 @@ impl Probe {
 
         let (program, mark) = (&words[0], tree.join(gpu.key()));
         let mut command = Command::new(program);
-        command.args(&words[1..]).env_remove("KERNELYARD_TOKEN").env(MARK, &mark);
+        command.args(&words[1..]).env_remove(TOKEN_VARIABLE).env(MARK, &mark);
         for (name, value) in visibility(std::slice::from_ref(gpu), false) {
             command.env_remove(name).envs(value.map(|value| (name, value)));
         }

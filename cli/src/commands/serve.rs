@@ -46,6 +46,7 @@ pub(super) async fn serve(arguments: Serve) -> Ending {
             &PATIENCES,
         )?,
         lease: within("lease", config.lease.unwrap_or(Timing::USUAL.lease), &LEASES)?,
+        ..Timing::USUAL
     };
     let keep = Some(within("time to keep logs", config.keep.unwrap_or(USUAL_KEEP), &KEEPS)?);
     let (secrets, fleet) = (config.secrets()?, Some(timing));

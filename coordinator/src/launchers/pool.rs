@@ -5,7 +5,7 @@ use std::{
 };
 
 use humantime::format_duration;
-use kernelyard_matrix::{Arch, Vendor, is_secret_name, time_with_unit};
+use kernelyard_matrix::{Arch, TOKEN_VARIABLE, Vendor, is_secret_name, time_with_unit};
 use serde::{Deserialize, Serialize};
 
 use super::{kubernetes, slurm};
@@ -81,7 +81,7 @@ impl Pool {
             url::Url::parse(url.trim()).is_ok_and(|it| matches!(it.scheme(), "http" | "https"))
         };
         let is_ours =
-            |name: &String| ["KERNELYARD_TOKEN", "KERNELYARD_COORDINATOR"].contains(&name.as_str());
+            |name: &String| [TOKEN_VARIABLE, "KERNELYARD_COORDINATOR"].contains(&name.as_str());
         let flaws = [
             (!is_label, "its name must be up to 30 small letters, digits and inner hyphens"),
             (

@@ -3,7 +3,7 @@
 use std::{env, process::Stdio};
 
 use itertools::Itertools;
-use kernelyard_matrix::LaunchState;
+use kernelyard_matrix::{LaunchState, TOKEN_VARIABLE};
 use serde::{Deserialize, Serialize};
 use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
@@ -89,7 +89,7 @@ impl Engine for Slurm {
         sbatch.args([format!("--job-name={}", self.job_name), format!("--comment={mark}")]);
         sbatch.arg(format!("--time={}", time_limit.as_secs().div_ceil(60)));
         let script = self.script().map_err(|error| error.to_string())?;
-        let answer = run(sbatch.env("KERNELYARD_TOKEN", token), &script).await?;
+        let answer = run(sbatch.env(TOKEN_VARIABLE, token), &script).await?;
         Ok(answer.trim().split(';').next().unwrap_or_default().to_owned())
     }
 

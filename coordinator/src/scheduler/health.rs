@@ -51,12 +51,9 @@ impl Batch<'_> {
         };
         let summary = "it has left two GPUs sick, and is not tried on a third";
         let diagnosis = Some(Diagnosis {
-            cause: Cause::TestFailure,
             rule: "sickens-gpus".to_owned(),
-            summary: summary.to_owned(),
-            evidence,
             remedy: Some("Look for a kernel that hangs or writes out of bounds.".to_owned()),
-            cures: Vec::new(),
+            ..Diagnosis::plain(Cause::TestFailure, summary, evidence)
         });
         let check = CheckResult { diagnosis, ..check.ended(Outcome::Failed, summary) };
         self.tx.record_checks(&[((job.id, step), &check, None)]).await?;

@@ -8,6 +8,7 @@ mod batch;
 mod endings;
 mod health;
 mod leases;
+mod partings;
 mod placement;
 mod questions;
 mod room;
@@ -33,8 +34,6 @@ use crate::{
 };
 
 const LARGEST_BATCH: usize = 1024;
-/// How long a fleet's heartbeats wait for something more to share their commit with.
-const LINGER: Duration = Duration::from_millis(10);
 /// With no batch for so long, it is waiting for a database that does not answer.
 const STALL: Duration = Duration::from_secs(10);
 
@@ -117,9 +116,9 @@ impl Scheduler {
         let (events, mut inbox) = mpsc::channel::<(Event, Receipt)>(LARGEST_BATCH);
         let decisions = watch::Sender::new(Some(Instant::now()));
         let decided = decisions.clone();
-        let linger = if decider.owner.is_fleet() { LINGER } else { Duration::ZERO };
         tokio::spawn(async move {
-            while let Some(arrived) = gather(&mut inbox, store.tick(), linger).await {
+            while let Some(arrived) = gather(&mut inbox, store.tick(), decider.timing.linger).await
+            {
                 let (events, receipts): (Vec<_>, Vec<_>) = arrived.into_iter().unzip();
                 let whole = commit(&store, &mut decider, &events).await;
                 for (event, receipt) in events.chunks(1).zip(receipts) {

@@ -1,14 +1,13 @@
 //! Attempts that do not count: whether their jobs are tried again, and on what terms.
 
 use itertools::Itertools;
-use jiff::SignedDuration;
 use kernelyard_matrix::{AttemptId, JobKind, Outcome};
 use sqlx::Result;
 
 use super::batch::Batch;
 use crate::{
     class::Class,
-    store::{Attempt, Job, JobState, Setback},
+    store::{Attempt, Job, Setback},
 };
 
 /// For whatever reasons. It is what makes every job end.
@@ -18,8 +17,6 @@ const MOST_LOSSES: usize = 5;
 const MOST_LOSSES_IN_COMPANY: usize = 2;
 const MOST_ERRORS: usize = 3;
 const MOST_SICKENED: usize = 2;
-/// How long a node without an agent is still listed.
-const NODES_KEEP: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 /// The class for the job's next attempt, if it is to have one.
 fn terms(job: &Job, setback: Setback, earlier: &[Attempt], node: &str) -> Option<Class> {
@@ -112,37 +109,5 @@ impl Batch<'_> {
         };
         let build = self.tx.job(build).await?;
         self.rebuild(&build, &build.class, "its build tree was lost").await
-    }
-
-    /// For an agent that has died or fallen silent.
-    pub(super) async fn lose_agent(&mut self, id: &str) -> Result<()> {
-        if let Some(agent) = self.tx.agent(id).await? {
-            tracing::warn!(node = agent.node.name, "an agent has been lost");
-        }
-        self.part_with(id, Setback::Lost, "its agent was lost").await
-    }
-
-    /// For one that has taken its leave.
-    pub(super) async fn dismiss_agent(&mut self, id: &str) -> Result<()> {
-        self.part_with(id, Setback::Interrupted, "its agent was stopped").await
-    }
-
-    async fn part_with(&mut self, agent: &str, setback: Setback, reason: &str) -> Result<()> {
-        for job in self.tx.jobs_on(agent).await? {
-            let setback = if job.has_begun { setback } else { Setback::Interrupted };
-            self.retry_or_give_up(&job, setback, reason).await?;
-        }
-        // Its trees are gone with it.
-        for build in self.tx.builds_held_by(agent).await? {
-            debug_assert_eq!(build.state, JobState::Ended);
-            self.rebuild(&build, &build.class, reason).await?;
-        }
-        self.has_lost_agents = true;
-        self.tx.note_parting(agent, setback).await?;
-        self.tx.forget_agent(agent).await
-    }
-
-    pub(super) async fn forget_old_nodes(&mut self) -> Result<()> {
-        self.tx.forget_nodes(self.owner.name(), self.now - NODES_KEEP).await
     }
 }

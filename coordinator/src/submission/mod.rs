@@ -113,10 +113,11 @@ impl Pinned {
     }
 }
 
+/// With the error named, so that `work` can use `?`.
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Status> + Send + 'static,
 ) -> Result<T, Status> {
-    tokio::task::spawn_blocking(work).await.expect("planning does not panic")
+    kernelyard_toolchains::blocking(work).await
 }
 
 pub(crate) fn invalid(error: impl std::fmt::Display) -> Status {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use itertools::Itertools;
-use kernelyard_matrix::{Backend, Gpu, Vendor};
+use kernelyard_matrix::{Backend, Gpu, TOKEN_VARIABLE, Vendor};
 use rustix::process::{getgid, getgroups, getuid};
 use serde::{Deserialize, Serialize};
 use tokio::{process::Command, task::block_in_place};
@@ -30,7 +30,7 @@ impl Engine {
             .args(arguments)
             .env_remove("APPTAINER_BIND")
             .env_remove("APPTAINER_BINDPATH")
-            .env_remove(program::TOKEN);
+            .env_remove(TOKEN_VARIABLE);
         command
     }
 

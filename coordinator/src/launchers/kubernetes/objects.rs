@@ -1,7 +1,7 @@
 //! The Job and the Secret of a launch, and what a Job's status says of it.
 
 use itertools::Itertools;
-use kernelyard_matrix::{LaunchState, Vendor};
+use kernelyard_matrix::{LaunchState, TOKEN_VARIABLE, Vendor};
 use serde_json::{Value, json};
 
 use super::Settings;
@@ -85,7 +85,7 @@ impl Plan {
             .chain(hidden)
             .map(|(name, value)| json!({ "name": name, "value": literal(value) }));
         let env = plain.chain([
-            json!({ "name": "KERNELYARD_TOKEN", "valueFrom": { "secretKeyRef": { "name": secret, "key": "token" } } }),
+            json!({ "name": TOKEN_VARIABLE, "valueFrom": { "secretKeyRef": { "name": secret, "key": "token" } } }),
             json!({ "name": "KERNELYARD_NODE", "valueFrom": { "fieldRef": { "fieldPath": "spec.nodeName" } } }),
         ]);
         let mut container = json!({ "name": "agent", "image": settings.image, "args": arguments, "env": env.collect_vec() });

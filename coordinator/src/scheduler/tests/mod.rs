@@ -24,7 +24,7 @@ use crate::{
 
 const LEASE: Duration = Duration::from_secs(30);
 const PATIENCE: Duration = Duration::from_secs(60);
-const TIMING: Timing = Timing { patience: PATIENCE, lease: LEASE };
+const TIMING: Timing = Timing { patience: PATIENCE, lease: LEASE, ..Timing::USUAL };
 
 /// One cell with a test that wants a GPU: on the host, and in a sandbox.
 const ON_HOST: &str = "axes.toolkit = 'cuda-12.9'\n[[test]]";
