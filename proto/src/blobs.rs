@@ -37,7 +37,8 @@ pub fn join_pieces(
                 return Ok(Some(((piece.digest, blob), pieces)));
             }
         }
-        Ok(None)
+        let cut_short = || Status::invalid_argument("the stream ends within a blob");
+        blob.is_empty().then_some(None).ok_or_else(cut_short)
     })
 }
 

@@ -165,6 +165,15 @@ async fn every_call_and_route_is_tried_with_no_token_a_revoked_one_and_each_role
 }
 
 #[tokio::test]
+async fn an_upload_that_ends_within_a_blob_is_refused() {
+    let (yard, server) = Yard::offline("").in_a_fleet("");
+    let piece = v1::BlobPiece { digest: "0".repeat(64), data: "the start".into(), last: false };
+    let mut blobs = connect(&server.url, Some(&yard.token("submit"))).blobs();
+    let refusal = blobs.put(stream::iter([piece])).await.unwrap_err();
+    assert_holds(refusal.message(), "ends within a blob");
+}
+
+#[tokio::test]
 async fn an_agent_can_touch_only_its_own_attempts_and_their_blobs() {
     let (yard, server) = Yard::offline(&scripted("", "true")).in_a_fleet("");
     let tokens = [yard.token("agent"), yard.token("agent")];
