@@ -97,7 +97,8 @@ impl<'a> Log<'a> {
             if self.unread.len() >= BLOCK_BYTES {
                 // The last byte may be half of a CRLF.
                 let settled = &self.unread[..self.unread.len() - 1];
-                let line_end = memchr::memrchr2(b'\n', b'\r', settled);
+                let line_end = memchr::memrchr(b'\n', &self.unread)
+                    .or_else(|| memchr::memrchr(b'\r', settled));
                 let end = line_end.or_else(|| memchr::memrchr(b' ', settled));
                 let rest = self.unread.split_off(end.map_or(settled.len(), |end| end + 1));
                 let mut block = tidy::without_controls(&mem::replace(&mut self.unread, rest));

@@ -259,6 +259,17 @@ fn an_error_is_found_in_the_middle_of_a_log_far_larger_than_what_is_kept() {
 }
 
 #[test]
+fn a_crlf_is_one_line_end_wherever_the_log_is_cut() {
+    let (book, log) = (Book::new([]), "a line\n".repeat(5000));
+    let [with_crlf, clean] = [log.replace('\n', "\r\n"), log].map(|log| {
+        let mut reader = Log::new(&book);
+        log.bytes().for_each(|byte| reader.feed(&[byte]));
+        reader.into_text().lines
+    });
+    assert!(with_crlf == clean);
+}
+
+#[test]
 fn a_log_cut_short_is_never_blamed_on_its_noise() {
     let log = [NOISE, ERROR, CASCADE].concat();
     for end in 1..log.len() {
