@@ -59,7 +59,10 @@ impl Engine {
             ("DOCKER_HOST", format!("unix://{}", at("sock"))),
             ("DOCKER_CONFIG", at("client")),
         ];
-        let mut daemon = Command::new("dockerd");
+        // containerd makes a folder in /opt, which other tests' builds would take for a new package.
+        let hide = r#"mount -t tmpfs own /opt && exec "$@""#;
+        let mut daemon = Command::new("unshare");
+        daemon.args(["--mount", "sh", "-c", hide, "sh", "dockerd"]);
         daemon.args(["--config-file", &at("daemon.json"), "--host", &engine.settings[0].1]);
         daemon.args(["--data-root", &at("data"), "--exec-root", &at("x"), "--pidfile", &at("pid")]);
         daemon.args([

@@ -256,6 +256,20 @@ fn a_build_under_which_a_file_was_replaced_is_not() {
 }
 
 #[test]
+fn a_build_during_which_a_program_was_installed_is_not() {
+    let yard = project(&format!("{FILE}axes.kit = 'own'\ndefine.kit.own.path = '$YARD/kit'"));
+    yard.write("kit/bin/old", "");
+    let install = format!(
+        "add_custom_command(TARGET one POST_BUILD COMMAND cmake -E make_directory {})",
+        yard.path("kit/bin/new").display()
+    );
+    yard.write("project/CMakeLists.txt", &format!("{LISTS}{install}"));
+    assert_eq!(yard.reused_from("run"), None);
+    assert_holds(&yard.latest_log(), "something was installed on the node meanwhile");
+    yard.assert_builds_once("it has been installed");
+}
+
+#[test]
 fn a_build_whose_log_is_gone_is_done_again() {
     let yard = project(FILE);
     yard.assert_builds_once("nothing");
