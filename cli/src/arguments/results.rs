@@ -60,13 +60,21 @@ pub(crate) struct Query {
     /// The most time [default, and at most: 30s]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub timeout: Option<Duration>,
-    /// Print the rows as JSON
+    /// How to print the rows
+    #[arg(long, value_enum, default_value_t, ignore_case = true, group = "output")]
+    pub format: RowFormat,
+    /// Short for --format json
     #[arg(long, group = "output")]
     pub json: bool,
-    /// Print them as CSV
-    #[arg(long, group = "output")]
-    pub csv: bool,
     /// Write them into a Parquet file
     #[arg(long, value_name = "FILE", group = "output")]
     pub parquet: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+pub(crate) enum RowFormat {
+    #[default]
+    Terminal,
+    Csv,
+    Json,
 }

@@ -13,24 +13,25 @@ use kernelyard_proto::v1::{self, field::Value};
 
 use super::Ending;
 use crate::{
-    arguments::results::Query,
+    arguments::results::{Query, RowFormat},
     failure::{Exit, Failure},
     session::Session,
     terminal::{self, count, plain, size},
 };
 
 pub(super) async fn query(session: &Session, arguments: Query) -> Ending {
-    let Query { sql, limit, timeout, json, csv, parquet } = arguments;
+    let Query { sql, limit, timeout, format, json, parquet } = arguments;
     let timeout = timeout.map(TryInto::try_into).transpose().map_err(Failure::bad_input)?;
     let request = v1::QueryRequest { sql, limit, timeout, parquet: parquet.is_some() };
     let answer = session.connection.reports().query(request).await?.into_inner();
     let values =
         |row: &v1::Row| row.fields.iter().map(|it| as_json(it.value.clone())).collect::<Vec<_>>();
+    let format = if json { RowFormat::Json } else { format };
     if let Some(path) = parquet {
         fs::write(&path, &answer.parquet).map_err(unwritable(&path))?;
-    } else if csv {
+    } else if format == RowFormat::Csv {
         terminal::print(rows_as_csv(&answer))?;
-    } else if json {
+    } else if format == RowFormat::Json {
         let rows = answer.rows.iter().map(|row| answer.columns.iter().zip(values(row)).collect());
         terminal::print_json(&rows.collect::<Vec<IndexMap<_, _>>>())?;
     } else {

@@ -135,7 +135,7 @@ fn text_stays_text_in_a_spreadsheet_and_in_markdown() {
         &yard.run("table --format markdown", 0).stdout,
         "| `@all` | ✕ failed: unknown |\n| `` a\\|b`<i> `` | ✕",
     );
-    let mut query = yard.command("query --csv");
+    let mut query = yard.command("query --format csv");
     let answer =
         query.arg("SELECT value AS \"=x\", -1 AS n FROM axes LIMIT 1").output().unwrap().stdout;
     assert_eq!(String::from_utf8(answer).unwrap(), "\"'=x\",\"n\"\n\"'=1+1\",-1\n");
