@@ -174,7 +174,7 @@ async fn audit(
         objection = audited.mismatches.iter().find(|it| it.fatal).map(ToString::to_string);
         facts.mismatches.extend(audited.mismatches);
     }
-    facts.findings.extend(audited.findings);
+    facts.audit.extend(audited.entries);
     facts.unfound.extend(audited.unfound);
     objection.map(|reason| (Outcome::Failed, reason))
 }

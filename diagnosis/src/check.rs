@@ -25,7 +25,7 @@ pub fn diagnose(
     let mut objections = facts.mismatches.iter().filter(|it| it.fatal && it.check == check.name);
     if let Some(first) = objections.next() {
         let evidence = objections.map(ToString::to_string);
-        let evidence = evidence.chain(facts.findings.iter().map(ToString::to_string)).collect();
+        let evidence = evidence.chain(facts.audit.iter().map(ToString::to_string)).collect();
         let objection = Text::new(&format!("audit error: {first}"));
         let ruled = matching::diagnose(book, &objection, &scene, |_| true);
         let waiver = "If that is as it should be, set `audit = \"warn\"` under [discover].";

@@ -125,7 +125,7 @@ pub struct Difference {
     pub against: RunId,
     pub kind: DifferenceKind,
     /// Such as `compile` or `bench saxpy`.
-    pub check: String,
+    pub check_title: String,
     /// With neither, it is about the cell.
     pub test: Option<String>,
     pub figure: Option<String>,
@@ -140,7 +140,7 @@ pub struct Difference {
 impl Difference {
     /// Its check, and its test or its figure.
     pub fn title(&self) -> String {
-        [&self.check].into_iter().chain(&self.test).chain(&self.figure).join(": ")
+        [&self.check_title].into_iter().chain(&self.test).chain(&self.figure).join(": ")
     }
 }
 

@@ -54,7 +54,7 @@ pub struct GatedCell {
     /// Why it is judged so.
     pub reason: Option<String>,
     /// The title of the check that decided it, and the cause of its failure.
-    pub check: Option<String>,
+    pub check_title: Option<String>,
     pub diagnosis: Option<Diagnosis>,
     /// The trials that were made to judge it, whose logs the run has.
     pub trials: Vec<CellId>,

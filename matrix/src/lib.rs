@@ -88,7 +88,7 @@ pub use policy::Amendments;
 pub use reuse::{Imprint, Memory, Precedent, Reuse};
 pub use rule::{CureForm, LogPattern, Rank, Rule};
 pub use run::{
-    Activity, CellResult, CheckResult, Facts, Finding, Mismatch, Origin, Priority, Run, RunId,
+    Activity, AuditEntry, CellResult, CheckResult, Facts, Mismatch, Origin, Priority, Run, RunId,
     RunState, RunSummary, Tally, TestResult,
 };
 pub use schedule::{Schedule, ScheduledPlan, Timetable};

@@ -220,7 +220,7 @@ pub struct Facts {
     /// Where the copy of the source was, as it shows in the logs.
     pub source_folder: Option<String>,
     /// What the project resolved, as the audit saw it.
-    pub findings: Vec<Finding>,
+    pub audit: Vec<AuditEntry>,
     pub mismatches: Vec<Mismatch>,
     /// After a failure: what lay on the disk, the cell's own first.
     pub on_disk: Vec<Installation>,
@@ -235,21 +235,21 @@ impl Facts {
         if device.source_folder.is_none() {
             return Self { node: device.node, ..self };
         }
-        let Self { findings, mismatches, unfound, mut on_disk, .. } = self;
+        let Self { audit, mismatches, unfound, mut on_disk, .. } = self;
         on_disk.extend(device.on_disk.iter().cloned());
-        Self { findings, mismatches, unfound, on_disk, ..device }
+        Self { audit, mismatches, unfound, on_disk, ..device }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Finding {
+pub struct AuditEntry {
     /// Such as `CXX compiler`, `cuda headers`, `cublas library` or `architectures`.
     pub subject: String,
     pub path: Option<String>,
     pub version: Option<String>,
 }
 
-impl fmt::Display for Finding {
+impl fmt::Display for AuditEntry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.subject)?;
         self.version.iter().try_for_each(|version| write!(f, " {version}"))?;

@@ -89,11 +89,11 @@ twin_structs! {
     Cure { change: Required<Twin>, confirmed, trial: Option<Special>, reason }
     Change { axes: Vec<Special>, components, options: Vec<Text>, env: Vec<Special> }
     Facts {
-        node, tools, packages, gpus: Vec<Twin>, source_folder, findings: Vec<Twin>,
+        node, tools, packages, gpus: Vec<Twin>, source_folder, audit: Vec<Twin>,
         mismatches: Vec<Twin>, on_disk: Vec<Twin>, unfound,
     }
     Installation { part, version: Option<Text>, root, compiler, include, libraries, package }
-    Finding { subject, path, version }
+    AuditEntry { subject, path, version }
     Mismatch { check: Number, cause: Text, asked, found, fatal }
     Activity { text, waiting, stranded, done_bytes, total_bytes }
     Gpu { vendor: Text, id, model, arch: Option<Text>, memory_bytes, driver, minor, card }
@@ -136,15 +136,15 @@ twin_structs! {
         regressions: Vec<Twin>, undecided: Vec<Twin>, kernels: Vec<Twin>,
     }
     GatedCell {
-        cell: Required<Twin>, change: Number, reason, check, diagnosis: Option<Twin>,
+        cell: Required<Twin>, change: Number, reason, check_title, diagnosis: Option<Twin>,
         trials: Vec<Special>, removed_checks, altered_checks,
     }
     Interval { low, high }
     KernelChange { cell: Special, worse, before: Option<Twin>, after: Required<Twin> }
     SinceLast { run: Option<Text>, differences: Vec<Twin>, kernels: Vec<Twin> }
     Difference {
-        cell: Special, against: Text, kind: Number, check, test, figure, before, after, unit,
-        moved: Vec<Twin>,
+        cell: Special, against: Text, kind: Number, check_title, test, figure, before, after,
+        unit, moved: Vec<Twin>,
     }
     Changes {
         project, git_ref, series_count, run_count, changes: Vec<Twin>, findings: Vec<Twin>,

@@ -4,7 +4,8 @@ use std::{cmp::Reverse, fmt::Display, path::Path};
 
 use itertools::Itertools;
 use kernelyard_matrix::{
-    Cause, Check, Family, Finding, Mismatch, Setup, Toolkit, Vendor, Version, axis, recipes::Part,
+    AuditEntry, Cause, Check, Family, Mismatch, Setup, Toolkit, Vendor, Version, axis,
+    recipes::Part,
 };
 use kernelyard_toolchains::{Environment, Supplied};
 
@@ -41,7 +42,7 @@ pub(super) fn judge(
             && Part::meant_by(name).is_some()
     });
     Audited {
-        findings: case.findings(),
+        entries: case.entries(),
         mismatches,
         unfound: unfound.map(|(name, _)| name.clone()).collect(),
     }
@@ -53,14 +54,14 @@ fn mismatch(cause: Cause, asked: impl Display, found: String) -> Mismatch {
 
 impl Case<'_> {
     /// One for each kind of piece in each folder: a toolkit has a dozen libraries side by side.
-    fn findings(&self) -> Vec<Finding> {
+    fn entries(&self) -> Vec<AuditEntry> {
         let telling = self.resolved.pieces.iter().filter(|piece| {
             piece.path.is_some() || self.pieces_of(piece.part).all(|other| other.path.is_none())
         });
         let pieces = telling
             .sorted_by_key(|it| (it.part, it.kind as u8, Reverse((it.is_used, &it.version))))
             .unique_by(|it| (it.part, it.kind, it.path.as_deref().and_then(Path::parent)));
-        self.record.compilers.iter().map(finding).chain(pieces.map(Piece::finding)).collect()
+        self.record.compilers.iter().map(entry).chain(pieces.map(Piece::entry)).collect()
     }
 
     fn pieces_of(&self, part: &str) -> impl Iterator<Item = &Piece> + Clone {
@@ -92,7 +93,7 @@ impl Case<'_> {
         Some(mismatch(
             Cause::Unknown,
             &self.setup.compiler,
-            format!("resolved the {}", finding(other)),
+            format!("resolved the {}", entry(other)),
         ))
     }
 
@@ -106,7 +107,7 @@ impl Case<'_> {
             let theirs = family.kit().vendor.filter(|&it| it != ours && it != Vendor::Cpu)?;
             let piece =
                 self.pieces_of(family.name()).find(|it| it.is_used && it.kind == Kind::Library)?;
-            let found = format!("links {}'s runtime: the {}", theirs.title(), piece.finding());
+            let found = format!("links {}'s runtime: the {}", theirs.title(), piece.entry());
             Some(mismatch(Cause::WrongPlatform, format!("vendor {ours}"), found))
         })
     }
@@ -121,7 +122,7 @@ impl Case<'_> {
         };
         let strays = pieces.filter(|it| is_of_another(it) || self.is_elsewhere(it, supplied));
         if let Some(stray) = strays.max_by_key(|piece| piece.version.is_some()) {
-            let found = format!("resolved the {}", stray.finding());
+            let found = format!("resolved the {}", stray.entry());
             return Some(mismatch(Cause::MixedToolkits, place(supplied), found));
         }
 
@@ -155,7 +156,7 @@ impl Case<'_> {
     fn component(&self, name: &str, supplied: &Supplied) -> Option<Mismatch> {
         let (part, pieces) = (Part::all().find(|part| part.name == name)?, self.pieces_of(name));
         if let Some(stray) = pieces.clone().find(|piece| self.is_elsewhere(piece, supplied)) {
-            let found = format!("resolved the {}", stray.finding());
+            let found = format!("resolved the {}", stray.entry());
             let asked = format!("the {name} of {}", place(supplied));
             return Some(mismatch(Cause::MixedToolkits, asked, found));
         }
@@ -207,9 +208,9 @@ fn place(Supplied { toolkit, root }: &Supplied) -> String {
     format!("{toolkit}{}", root.iter().map(|root| format!(" at {}", root.display())).format(""))
 }
 
-fn finding(compiler: &Compiler) -> Finding {
+fn entry(compiler: &Compiler) -> AuditEntry {
     let version = compiler.version.as_ref().map(Version::to_string);
-    Finding {
+    AuditEntry {
         subject: format!("{} compiler", compiler.role),
         path: Some(compiler.path.display().to_string()),
         version: version.map(|version| format!("{} {version}", compiler.id)),

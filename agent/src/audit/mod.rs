@@ -11,7 +11,7 @@ mod vanity;
 use std::fmt;
 
 use itertools::Itertools;
-use kernelyard_matrix::{Audit, Cause, Check, Compiler, Finding, Mismatch, Setup, Step};
+use kernelyard_matrix::{Audit, AuditEntry, Cause, Check, Compiler, Mismatch, Setup, Step};
 use kernelyard_toolchains::Error;
 
 pub(crate) use self::{
@@ -22,7 +22,7 @@ use crate::{blocking, workbench::Workbench};
 
 #[derive(Default)]
 pub(crate) struct Audited {
-    pub findings: Vec<Finding>,
+    pub entries: Vec<AuditEntry>,
     pub mismatches: Vec<Mismatch>,
     pub unfound: Vec<String>,
 }
@@ -30,7 +30,7 @@ pub(crate) struct Audited {
 /// Lines for a log.
 impl fmt::Display for Audited {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.findings.iter().try_for_each(|finding| writeln!(f, "audit: {finding}"))?;
+        self.entries.iter().try_for_each(|entry| writeln!(f, "audit: {entry}"))?;
         let kind = |mismatch: &Mismatch| if mismatch.fatal { "error" } else { "warning" };
         self.mismatches.iter().try_for_each(|it| writeln!(f, "audit {}: {it}", kind(it)))
     }
@@ -90,10 +90,10 @@ fn architectures(setup: &Setup, held: &binaries::Held) -> Audited {
         found: found.clone(),
         fatal: !held.has_compressed,
     });
-    let finding =
-        |arch| Finding { subject: "GPU code".to_owned(), path: None, version: Some(arch) };
+    let entry =
+        |arch| AuditEntry { subject: "GPU code".to_owned(), path: None, version: Some(arch) };
     Audited {
-        findings: held.archs.iter().map(ToString::to_string).map(finding).collect(),
+        entries: held.archs.iter().map(ToString::to_string).map(entry).collect(),
         mismatches: mismatches.collect(),
         unfound: Vec::new(),
     }

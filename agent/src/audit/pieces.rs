@@ -6,7 +6,7 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_matrix::{Family, Finding, Version, recipes::Part};
+use kernelyard_matrix::{AuditEntry, Family, Version, recipes::Part};
 use kernelyard_toolchains::{Error, Sight};
 
 use super::record::{Record, library_name};
@@ -33,8 +33,8 @@ pub(super) struct Piece {
 }
 
 impl Piece {
-    pub(super) fn finding(&self) -> Finding {
-        Finding {
+    pub(super) fn entry(&self) -> AuditEntry {
+        AuditEntry {
             subject: format!("{} {:?}", self.part, self.kind).to_lowercase(),
             path: self.path.as_ref().map(|path| path.display().to_string()),
             version: self.version.as_ref().map(Version::to_string),

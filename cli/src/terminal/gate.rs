@@ -56,7 +56,7 @@ fn group(report: &Report, cells: &[&GatedCell]) -> String {
     let rows = cells.iter().map(|it| {
         let commands =
             ["logs", "shell"].map(|name| report.command(name, report.run.summary.id, &it.cell.id));
-        let commands = commands.into_iter().filter(|_| it.check.is_some());
+        let commands = commands.into_iter().filter(|_| it.check_title.is_some());
         [format!("  {}", it.cell)].into_iter().chain(commands).collect()
     });
     format!(

@@ -11,11 +11,11 @@ fn project(file: &str, lists: &str) -> Yard {
     yard
 }
 
-fn findings(cell: &Value) -> String {
+fn entries(cell: &Value) -> String {
     let line = |it: &Value| {
         format!("{} {}\n", text(&it["subject"]), it["version"].as_str().unwrap_or("-"))
     };
-    list(&cell["facts"]["findings"]).iter().map(line).collect()
+    list(&cell["facts"]["audit"]).iter().map(line).collect()
 }
 
 #[test]
@@ -45,8 +45,8 @@ fn another_toolkit_than_the_cells_fails_discover_and_both_are_shown() {
         [right, wrong, known].map(|it| text(&it["outcome"])),
         ["passed", "failed", "passed"]
     );
-    for finding in ["CXX compiler GNU ", "cuda headers 13.2\n", "cuda library 13.2."] {
-        assert_holds(&findings(right), finding);
+    for entry in ["CXX compiler GNU ", "cuda headers 13.2\n", "cuda library 13.2."] {
+        assert_holds(&entries(right), entry);
     }
     assert_eq!(wrong["diagnosis"]["cause"], "mixed-toolkits");
     assert_holds(text(&wrong["reason"]), "the cell asks for cuda-13.2 at /");
@@ -84,7 +84,7 @@ fn an_arch_that_old_cmake_ignores_is_missed_in_the_binaries() {
     );
     assert_eq!(old["diagnosis"]["cause"], "arch-mismatch");
     assert_eq!(new["outcome"], "passed");
-    assert_holds(&findings(new), "GPU code sm_90");
+    assert_holds(&entries(new), "GPU code sm_90");
 }
 
 /// Each case is a CMake file, and ends with the reason given, or passes with no warning.

@@ -85,7 +85,7 @@ fn clang_is_installed_and_drives_nvcc() {
     yard.add_cuda_project();
     let facts = &yard.run("run --json", 0).cells()[0]["facts"];
     assert_holds(text(&facts["tools"]["compiler"]), "clang-18.");
-    assert_holds(&facts["findings"].to_string(), "Clang 18.");
+    assert_holds(&facts["audit"].to_string(), "Clang 18.");
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn a_defined_compiler_comes_from_its_path_and_is_held_to_its_base() {
     yard.write("project/CMakeLists.txt", "project(p CXX)");
     let run = yard.run("run --json", 1);
     assert_eq!(
-        run.cells()[0]["facts"]["findings"][0]["path"],
+        run.cells()[0]["facts"]["audit"][0]["path"],
         yard.path("opt/bin/g++").to_str().unwrap()
     );
     assert_holds(

@@ -128,7 +128,7 @@ fn figures(result: &CellResult) -> Markup {
 }
 
 fn resolved(CellResult { cell, facts, .. }: &CellResult) -> Markup {
-    let Facts { tools, packages, gpus, findings, mismatches, unfound, .. } = facts;
+    let Facts { tools, packages, gpus, audit, mismatches, unfound, .. } = facts;
     html! {
         h2 { "What was resolved" }
         @for it in mismatches { p.alert { (it) } }
@@ -139,8 +139,8 @@ fn resolved(CellResult { cell, facts, .. }: &CellResult) -> Markup {
                 }
                 @for gpu in gpus { dt { "held" } dd { (gpu) } }
             }
-            @if !findings.is_empty() || !unfound.is_empty() { dl {
-                @for it in findings {
+            @if !audit.is_empty() || !unfound.is_empty() { dl {
+                @for it in audit {
                     dt { (it.subject) }
                     dd { (it.version.as_deref().unwrap_or_default()) " " @if let Some(path) = &it.path { code { (path) } } }
                 }

@@ -299,7 +299,7 @@ fn of_check(
 ) -> GatedCell {
     let (title, diagnosis) =
         (check.map(CheckResult::title), check.and_then(|it| it.diagnosis.clone()));
-    GatedCell { check: title, diagnosis, ..judged(&result.cell, effect, Some(why)) }
+    GatedCell { check_title: title, diagnosis, ..judged(&result.cell, effect, Some(why)) }
 }
 
 /// A check that should have told something and did not, through no failure of an earlier one.

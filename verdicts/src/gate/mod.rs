@@ -231,12 +231,12 @@ fn own(results: &[TrialResult]) -> impl Iterator<Item = &CellResult> {
 }
 
 fn judged(cell: &Cell, change: Effect, reason: Option<String>) -> GatedCell {
-    let (check, diagnosis, trials, removed_checks, altered_checks) = Default::default();
+    let (check_title, diagnosis, trials, removed_checks, altered_checks) = Default::default();
     GatedCell {
         cell: cell.clone(),
         change,
         reason,
-        check,
+        check_title,
         diagnosis,
         trials,
         removed_checks,

@@ -67,16 +67,19 @@ impl<'a> Seen<'a> {
         Some(&passed.find(|check| check.name == Check::Compile)?.kernels)
     }
 
-    fn differs(self, kind: DifferenceKind, check: String, against: Self) -> Difference {
+    fn differs(self, kind: DifferenceKind, check_title: String, against: Self) -> Difference {
         let (cell, against) = (self.result.cell.id.clone(), against.id());
         let (test, figure, before, after, unit, moved) = Default::default();
-        Difference { cell, against, kind, check, test, figure, before, after, unit, moved }
+        Difference { cell, against, kind, check_title, test, figure, before, after, unit, moved }
     }
 
     /// For a cell that has begun or ceased to fail.
-    fn turns(self, kind: DifferenceKind, check: String, against: Self) -> Difference {
+    fn turns(self, kind: DifferenceKind, check_title: String, against: Self) -> Difference {
         let [before, after] =
             [against, self].map(|it| Setting::new(&it.run.summary.origin, &it.result.facts, &[]));
-        Difference { moved: before.inputs_moved_to(&after), ..self.differs(kind, check, against) }
+        Difference {
+            moved: before.inputs_moved_to(&after),
+            ..self.differs(kind, check_title, against)
+        }
     }
 }

@@ -44,9 +44,10 @@ pub(super) fn differences(now: Seen, past: &[Seen]) -> Vec<Difference> {
     }
     let (flaky, real): (Vec<_>, Vec<_>) =
         found.iter().partition(|it| it.kind == DifferenceKind::Flaky);
-    chance.extend(flaky.into_iter().map(|it| it.check.clone()));
+    chance.extend(flaky.into_iter().map(|it| it.check_title.clone()));
     let is_real = |cell: &Difference| {
-        !chance.contains(&cell.check) || real.iter().any(|it| it.check == cell.check)
+        !chance.contains(&cell.check_title)
+            || real.iter().any(|it| it.check_title == cell.check_title)
     };
     let of_cell = of_cell(now, past).filter(is_real);
     of_cell.into_iter().chain(found).collect()
