@@ -98,8 +98,9 @@ impl Attempt<'_> {
             workbench.secrets = secrets.clone();
             workbench.secrets.retain(|name, _| spec.secrets.contains(name));
             if let Some(memory) = &memory {
-                if reuse::take_over(agent, &outbox.ticket, memory, &workbench).await {
-                    return Ok(());
+                match reuse::unless_taken_over(agent, &outbox.ticket, memory, workbench).await {
+                    Some(needed) => workbench = needed,
+                    None => return Ok(()),
                 }
                 CompilerCache::add_to(&mut workbench, agent, (spec, memory), &progress).await;
             }

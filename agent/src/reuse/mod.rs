@@ -9,7 +9,6 @@ use std::{sync::Arc, time::SystemTime};
 use itertools::Itertools;
 use kernelyard_matrix::{Imprint, JobKind, JobSpec, Memory};
 use kernelyard_proto::{persist, v1};
-use tokio::task::block_in_place;
 
 pub(crate) use self::compiler_cache::CompilerCache;
 use self::inputs::Inputs;
@@ -25,19 +24,25 @@ pub(crate) async fn recall(agent: &Agent, ticket: &v1::Ticket, spec: &JobSpec) -
 }
 
 /// Ends the job with the results of a precedent, if nothing that it depended on has changed.
-/// Returns whether it did.
-pub(crate) async fn take_over(
+/// Otherwise there is work to do, and the workbench is given back.
+pub(crate) async fn unless_taken_over(
     agent: &Agent,
     ticket: &v1::Ticket,
     memory: &Memory,
-    workbench: &Workbench,
-) -> bool {
-    let holds = |it: &Imprint| workbench.environment.digest(&it.paths) == it.digest;
-    let precedent = block_in_place(|| memory.precedents.iter().find(|it| holds(&it.imprint)));
-    let Some(precedent) = precedent else { return false };
-    let request = v1::TakeOverRequest { ticket: Some(ticket.clone()), job: precedent.job.0 };
+    workbench: Workbench,
+) -> Option<Workbench> {
+    let precedents = memory.precedents.clone();
+    let find = move || {
+        let holds = |it: &Imprint| workbench.environment.digest(&it.paths) == it.digest;
+        (precedents.iter().find(|it| holds(&it.imprint)).map(|it| it.job), workbench)
+    };
+    // Not in place: a mount that hangs would then keep the agent from stopping.
+    let (precedent, workbench) = blocking(find).await;
+    let Some(job) = precedent else { return Some(workbench) };
+    let request = v1::TakeOverRequest { ticket: Some(ticket.clone()), job: job.0 };
     let ask = || async { agent.coordinator.link().take_over(request.clone()).await };
-    persist(ask).await.is_ok_and(|answer| answer.get_ref().is_taken)
+    let is_taken = persist(ask).await.is_ok_and(|answer| answer.get_ref().is_taken);
+    (!is_taken).then_some(workbench)
 }
 
 /// When a build began, and what was installed then.

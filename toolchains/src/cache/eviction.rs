@@ -150,7 +150,7 @@ impl Cache {
         }
         let bin = self.stage(name)?;
         fs::rename(&path, bin.path()).map_err(Error::at(&path))?;
-        bin.remove().map_err(Error::at(&path))?;
+        blocking(move || fs::remove_dir_all(bin.path())).await.map_err(Error::at(&path))?;
         Ok(true)
     }
 

@@ -39,16 +39,12 @@ impl Staging {
     pub(super) fn path(&self) -> &Path {
         &self.0
     }
-
-    /// It may hold gigabytes, and the thread's other tasks must go on meanwhile.
-    pub(super) fn remove(&self) -> io::Result<()> {
-        block_in_place(|| fs::remove_dir_all(&self.0))
-    }
 }
 
 impl Drop for Staging {
     fn drop(&mut self) {
-        if let Err(error) = self.remove()
+        // It may hold gigabytes, and the thread's other tasks must go on meanwhile.
+        if let Err(error) = block_in_place(|| fs::remove_dir_all(&self.0))
             && error.kind() != io::ErrorKind::NotFound
         {
             tracing::warn!(%error, "cannot remove {}", self.0.display());
