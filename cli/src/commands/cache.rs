@@ -66,7 +66,9 @@ async fn prune(cache: &Cache, Prune { down_to, unused_for }: Prune, as_json: boo
     let Removed { titles, bytes, in_use } =
         cache.prune(down_to.map(|size| size.0), unused_for.unwrap_or_default()).await?;
     if as_json {
-        terminal::print_json(&json!({ "removed": titles, "bytes": bytes, "in_use": in_use }))?;
+        terminal::print_json(
+            &json!({ "removed": titles, "freed_bytes": bytes, "in_use": in_use }),
+        )?;
         return Ok(Exit::Fine);
     }
     let removed = titles.iter().map(|title| format!("removed {}\n", plain(title)));

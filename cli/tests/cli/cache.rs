@@ -43,6 +43,25 @@ fn a_filled_cache_serves_without_a_network_and_gives_up_what_is_unused() {
 }
 
 #[test]
+fn what_an_interrupted_installation_has_left_is_pruned() {
+    let (yard, megabyte) = (Yard::offline(""), "x".repeat(1_000_000));
+    yard.write("cache/packages/cmake-3.28.4-0.lock", "");
+    for folder in [
+        "packages/.cmake-3.28.4-0Ab3xYz",
+        "staging/cmake.kernelyard-unfinished.Ab3xYz",
+        "packages/.somebodys-own",
+        "staging/somebodys-own",
+    ] {
+        yard.write(&format!("cache/{folder}/file"), &megabyte);
+    }
+    let freed = yard.run("cache prune --json", 0).json()["freed_bytes"].as_u64().unwrap();
+    assert_eq!(freed / 1_000_000, 2);
+    let mut left = [yard.list("cache/packages"), yard.list("cache/staging")].concat();
+    left.sort();
+    assert_eq!(left, [".somebodys-own", "cmake-3.28.4-0.lock", "somebodys-own"]);
+}
+
+#[test]
 fn a_limit_that_is_no_size_is_refused() {
     let yard = Yard::offline(&scripted("", "true")).env("KERNELYARD_CACHE_LIMIT", "lots");
     for command in ["cache", "run"] {

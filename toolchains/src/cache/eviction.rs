@@ -1,7 +1,7 @@
 //! What the cache holds, and making it hold less.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     fs::{self, File},
     os::unix::fs::MetadataExt,
     path::Path,
@@ -14,7 +14,7 @@ use kernelyard_matrix::Trust;
 use tokio::task::block_in_place;
 use walkdir::WalkDir;
 
-use super::{Cache, Manifest, names_in, toolchain::MANIFEST};
+use super::{Cache, Manifest, toolchain::MANIFEST};
 use crate::{Error, Lock, blocking, setting};
 
 const LIMIT: &str = "KERNELYARD_CACHE_LIMIT";
@@ -76,14 +76,15 @@ impl Cache {
     }
 
     /// Removes toolchains that have been unused for `idle`, the longest unused first, until at most
-    /// `keep` bytes are left; and the downloads that none of the rest needs.
+    /// `keep` bytes are left; the downloads that none of the rest needs; and what interrupted
+    /// installations have left.
     pub async fn prune(&self, keep: Option<u64>, idle: Duration) -> Result<Removed, Error> {
-        let mut caches = Vec::new();
+        let (mut caches, mut removed) = (Vec::new(), Removed::default());
         for cache in self.inner().chain([self.clone()]) {
+            removed.bytes += cache.sweep_staging(None) + cache.sweep_packages().await?;
             caches.push((cache.entries().await, cache));
         }
         let mut others: u64 = caches.iter().map(|(entries, _)| Footprint::of(entries).bytes).sum();
-        let mut removed = Removed::default();
         for (entries, cache) in caches {
             let before = Footprint::of(&entries).bytes;
             others -= before;
@@ -154,34 +155,6 @@ impl Cache {
         Ok(true)
     }
 
-    /// Keeps downloads from being swept while an installation needs them.
-    pub(super) async fn hold_packages(&self) -> Result<File, Error> {
-        let file = self.packages_lock()?;
-        blocking(|| file.lock_shared().map(|()| file)).await.map_err(Error::at(self.packages()))
-    }
-
-    fn packages_lock(&self) -> Result<File, Error> {
-        let path = self.root.join("packages.lock");
-        let open = |()| File::options().read(true).append(true).create(true).open(&path);
-        fs::create_dir_all(&self.root).and_then(open).map_err(Error::at(&path))
-    }
-
-    async fn sweep_packages(&self) -> Result<(), Error> {
-        let (cache, lock) = (self.clone(), self.packages_lock()?);
-        let sweep = move || {
-            // The installation that is under way will sweep if it must.
-            let Ok(()) = lock.try_lock() else { return Ok(()) };
-            let needed: HashSet<_> =
-                cache.manifests().flat_map(|(_, it, _)| it.downloads).collect();
-            let unneeded = names_in(&cache.packages()).filter(|name| !needed.contains(name));
-            unneeded
-                .map(|name| cache.packages().join(name))
-                .filter(|folder| folder.join("info/index.json").exists())
-                .try_for_each(fs::remove_dir_all)
-        };
-        blocking(sweep).await.map_err(Error::at(self.packages()))
-    }
-
     /// The longest unused first.
     async fn entries(&self) -> Vec<Entry> {
         let cache = self.clone();
@@ -196,7 +169,7 @@ impl Cache {
         blocking(measure).await
     }
 
-    fn manifests(&self) -> impl Iterator<Item = (String, Manifest, SystemTime)> {
+    pub(super) fn manifests(&self) -> impl Iterator<Item = (String, Manifest, SystemTime)> {
         self.installed().into_iter().filter_map(|name| {
             let file = File::open(self.path_of(&name).join(MANIFEST)).ok()?;
             Some((name, Manifest::read(&file).ok()?, file.metadata().ok()?.modified().ok()?))
@@ -204,9 +177,18 @@ impl Cache {
     }
 }
 
+/// What removing it would free: a file with another link stays.
+pub(super) fn bytes_in(folder: &Path) -> u64 {
+    let files = metadata_in(folder).filter(|file| file.is_dir() || file.nlink() == 1);
+    files.map(|file| file.blocks() * 512).sum()
+}
+
+fn metadata_in(folder: impl AsRef<Path>) -> impl Iterator<Item = fs::Metadata> {
+    WalkDir::new(folder).into_iter().flatten().filter_map(|file| file.metadata().ok())
+}
+
 fn files_in(folder: impl AsRef<Path>) -> impl Iterator<Item = (u64, u64)> {
-    let files = WalkDir::new(folder).into_iter().flatten().filter_map(|file| file.metadata().ok());
-    files.map(|file| (file.ino(), file.blocks() * 512))
+    metadata_in(folder).map(|file| (file.ino(), file.blocks() * 512))
 }
 
 /// The room that some toolchains take together.

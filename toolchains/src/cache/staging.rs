@@ -8,7 +8,7 @@ use std::{
 use tempfile::TempDir;
 use tokio::task::block_in_place;
 
-use super::{Cache, names_in};
+use super::{Cache, eviction::bytes_in, names_in};
 use crate::{Error, Lock};
 
 const UNFINISHED: &str = ".kernelyard-unfinished.";
@@ -21,17 +21,24 @@ impl Cache {
     pub(super) fn stage(&self, name: &str) -> Result<Staging, Error> {
         let staging = self.root.join("staging");
         fs::create_dir_all(&staging).map_err(Error::at(&staging))?;
-        // Killed installers leave theirs behind.
+        self.sweep_staging(Some(name));
+        let folder = TempDir::with_prefix_in(format!("{name}{UNFINISHED}"), &staging);
+        Ok(Staging(folder.map_err(Error::at(staging))?.keep()))
+    }
+
+    /// Removes what killed installers have left, and returns its size. The caller may hold one lock.
+    pub(super) fn sweep_staging(&self, held: Option<&str>) -> u64 {
+        let (staging, mut bytes) = (self.root.join("staging"), 0);
         for leftover in names_in(&staging) {
             // Whatever is not named as we name things may be somebody's own.
             let Some((owner, _)) = leftover.split_once(UNFINISHED) else { continue };
             let unowned = Lock::try_take(&self.lock_path(owner)).ok().flatten();
-            if owner == name || unowned.is_some() {
-                drop(Staging(staging.join(&leftover)));
+            if Some(owner) == held || unowned.is_some() {
+                let leftover = Staging(staging.join(&leftover));
+                bytes += block_in_place(|| bytes_in(leftover.path()));
             }
         }
-        let folder = TempDir::with_prefix_in(format!("{name}{UNFINISHED}"), &staging);
-        Ok(Staging(folder.map_err(Error::at(staging))?.keep()))
+        bytes
     }
 }
 

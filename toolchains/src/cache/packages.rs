@@ -1,0 +1,56 @@
+//! The downloaded packages that toolchains share, and removing those that none needs.
+
+use std::{
+    collections::HashSet,
+    fs::{self, File},
+    path::Path,
+};
+
+use super::{Cache, eviction::bytes_in, names_in};
+use crate::{Error, blocking};
+
+/// rattler unpacks `NAME` into `.NAME` and so many random characters, and then renames that.
+const RANDOM_CHARACTERS: usize = 6;
+
+impl Cache {
+    /// Keeps downloads from being swept while an installation needs them.
+    pub(super) async fn hold_packages(&self) -> Result<File, Error> {
+        let file = self.packages_lock()?;
+        blocking(|| file.lock_shared().map(|()| file)).await.map_err(Error::at(self.packages()))
+    }
+
+    fn packages_lock(&self) -> Result<File, Error> {
+        let path = self.root.join("packages.lock");
+        let open = |()| File::options().read(true).append(true).create(true).open(&path);
+        fs::create_dir_all(&self.root).and_then(open).map_err(Error::at(&path))
+    }
+
+    /// Returns how many bytes that has freed.
+    pub(super) async fn sweep_packages(&self) -> Result<u64, Error> {
+        let (cache, lock) = (self.clone(), self.packages_lock()?);
+        let sweep = move || {
+            // The installation that is under way will sweep if it must.
+            let Ok(()) = lock.try_lock() else { return Ok(0) };
+            let needed: HashSet<_> =
+                cache.manifests().flat_map(|(_, it, _)| it.downloads).collect();
+            let packages = cache.packages();
+            let unneeded = names_in(&packages)
+                .filter(|name| !needed.contains(name) && is_ours(&packages, name));
+            let remove = |name| {
+                let folder = packages.join(name);
+                let bytes = bytes_in(&folder);
+                fs::remove_dir_all(folder).map(|()| bytes)
+            };
+            unneeded.map(remove).sum()
+        };
+        blocking(sweep).await.map_err(Error::at(self.packages()))
+    }
+}
+
+/// Whether it is a package or the start of one. Anything else may be somebody's own.
+fn is_ours(packages: &Path, name: &str) -> bool {
+    let begun =
+        name.strip_prefix('.').and_then(|it| it.get(..it.len().checked_sub(RANDOM_CHARACTERS)?));
+    packages.join(name).join("info/index.json").exists()
+        || begun.is_some_and(|package| packages.join(format!("{package}.lock")).exists())
+}
