@@ -263,7 +263,7 @@ pub(crate) struct Asking {
     /// Leave the run to the fleet, and print its number
     #[arg(long)]
     pub detach: bool,
-    /// Print the run as JSON
+    /// Print the result as JSON; with --detach, the run as it was submitted
     #[arg(long)]
     pub json: bool,
 }
