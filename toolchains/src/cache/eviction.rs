@@ -1,20 +1,19 @@
 //! What the cache holds, and making it hold less.
 
 use std::{
-    collections::HashMap,
     fs::{self, File},
-    os::unix::fs::MetadataExt,
-    path::Path,
     time::{Duration, SystemTime},
 };
 
 use bytesize::ByteSize;
 use itertools::Itertools;
 use kernelyard_matrix::Trust;
-use tokio::task::block_in_place;
-use walkdir::WalkDir;
 
-use super::{Cache, Manifest, toolchain::MANIFEST};
+use super::{
+    Cache, Manifest,
+    footprint::{Files, Footprint, files_in},
+    toolchain::MANIFEST,
+};
 use crate::{Error, Lock, blocking, setting};
 
 const LIMIT: &str = "KERNELYARD_CACHE_LIMIT";
@@ -38,14 +37,23 @@ pub struct Removed {
     pub in_use: Vec<String>,
 }
 
-/// A file's size by its inode, so that hard links count once.
-type Files = HashMap<u64, u64>;
-
 struct Entry {
     name: String,
     manifest: Manifest,
     last_used: SystemTime,
     files: Files,
+}
+
+/// Toolchains, the longest unused first.
+struct Stock {
+    entries: Vec<Entry>,
+    footprint: Footprint,
+}
+
+impl From<Vec<Entry>> for Stock {
+    fn from(entries: Vec<Entry>) -> Self {
+        Self { footprint: Footprint::of(entries.iter().map(|entry| &entry.files)), entries }
+    }
 }
 
 impl Cache {
@@ -64,7 +72,7 @@ impl Cache {
             entries.extend(inner.entries().await);
         }
         entries.sort_by_key(|entry| entry.last_used);
-        let total = Footprint::of(&entries).bytes;
+        let Stock { entries, footprint } = entries.into();
         let listed = entries.into_iter().rev().map(|entry| Listed {
             bytes: entry.files.values().sum(),
             name: entry.name,
@@ -72,7 +80,7 @@ impl Cache {
             last_used: entry.last_used,
             packages: entry.manifest.packages,
         });
-        (listed.collect(), total)
+        (listed.collect(), footprint.bytes)
     }
 
     /// Removes toolchains that have been unused for `idle`, the longest unused first, until at most
@@ -82,14 +90,14 @@ impl Cache {
         let (mut caches, mut removed) = (Vec::new(), Removed::default());
         for cache in self.inner().chain([self.clone()]) {
             removed.bytes += cache.sweep_staging(None) + cache.sweep_packages().await?;
-            caches.push((cache.entries().await, cache));
+            caches.push((Stock::from(cache.entries().await), cache));
         }
-        let mut others: u64 = caches.iter().map(|(entries, _)| Footprint::of(entries).bytes).sum();
-        for (entries, cache) in caches {
-            let before = Footprint::of(&entries).bytes;
+        let mut others: u64 = caches.iter().map(|(stock, _)| stock.footprint.bytes).sum();
+        for (stock, cache) in caches {
+            let before = stock.footprint.bytes;
             others -= before;
             let room = keep.map(|keep| keep.saturating_sub(others));
-            let own = cache.thin_out(entries, room, idle).await?;
+            let own = cache.thin_out(stock, room, idle).await?;
             others += before - own.bytes;
             removed.titles.extend(own.titles);
             removed.in_use.extend(own.in_use);
@@ -105,11 +113,11 @@ impl Cache {
 
     async fn thin_out(
         &self,
-        entries: Vec<Entry>,
+        Stock { entries, mut footprint }: Stock,
         keep: Option<u64>,
         idle: Duration,
     ) -> Result<Removed, Error> {
-        let (mut footprint, mut removed) = (Footprint::of(&entries), Removed::default());
+        let mut removed = Removed::default();
         for entry in entries {
             if keep.is_some_and(|keep| footprint.bytes <= keep)
                 || entry.last_used.elapsed().unwrap_or_default() < idle
@@ -128,9 +136,9 @@ impl Cache {
     }
 
     pub(super) async fn trim(&self, limit: u64) -> Result<(), Error> {
-        let entries = self.entries().await;
-        if Footprint::of(&entries).bytes > limit {
-            let removed = self.thin_out(entries, Some(limit), Duration::ZERO).await?;
+        let stock = Stock::from(self.entries().await);
+        if stock.footprint.bytes > limit {
+            let removed = self.thin_out(stock, Some(limit), Duration::ZERO).await?;
             removed.titles.iter().for_each(|title| tracing::info!("evicted {title}"));
         }
         Ok(())
@@ -174,50 +182,5 @@ impl Cache {
             let file = File::open(self.path_of(&name).join(MANIFEST)).ok()?;
             Some((name, Manifest::read(&file).ok()?, file.metadata().ok()?.modified().ok()?))
         })
-    }
-}
-
-/// What removing it would free: a file with another link stays.
-pub(super) fn bytes_in(folder: &Path) -> u64 {
-    let files = metadata_in(folder).filter(|file| file.is_dir() || file.nlink() == 1);
-    files.map(|file| file.blocks() * 512).sum()
-}
-
-fn metadata_in(folder: impl AsRef<Path>) -> impl Iterator<Item = fs::Metadata> {
-    WalkDir::new(folder).into_iter().flatten().filter_map(|file| file.metadata().ok())
-}
-
-fn files_in(folder: impl AsRef<Path>) -> impl Iterator<Item = (u64, u64)> {
-    metadata_in(folder).map(|file| (file.ino(), file.blocks() * 512))
-}
-
-/// The room that some toolchains take together.
-struct Footprint {
-    bytes: u64,
-    /// By inode: how many of them have the file, and its size.
-    files: HashMap<u64, (usize, u64)>,
-}
-
-impl Footprint {
-    fn of(entries: &[Entry]) -> Self {
-        block_in_place(|| {
-            let mut files = HashMap::new();
-            for (&inode, &bytes) in entries.iter().flat_map(|entry| &entry.files) {
-                files.entry(inode).or_insert((0, bytes)).0 += 1;
-            }
-            Self { bytes: files.values().map(|(_, bytes)| bytes).sum(), files }
-        })
-    }
-
-    /// Takes one toolchain out. Returns the size of the files that no other has.
-    fn release(&mut self, files: &Files) -> u64 {
-        let last_held = files.keys().filter_map(|inode| {
-            let (holders, bytes) = self.files.get_mut(inode)?;
-            *holders -= 1;
-            (*holders == 0).then_some(*bytes)
-        });
-        let freed = last_held.sum();
-        self.bytes -= freed;
-        freed
     }
 }

@@ -4,6 +4,7 @@
 //! it holds `root/`, which cells see, whatever stands behind that, and a manifest.
 
 mod eviction;
+mod footprint;
 mod packages;
 mod staging;
 mod toolchain;

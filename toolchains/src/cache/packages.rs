@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use super::{Cache, eviction::bytes_in, names_in};
+use super::{Cache, footprint::bytes_in, names_in};
 use crate::{Error, blocking};
 
 /// rattler unpacks `NAME` into `.NAME` and so many random characters, and then renames that.

@@ -8,7 +8,7 @@ use std::{
 use tempfile::TempDir;
 use tokio::task::block_in_place;
 
-use super::{Cache, eviction::bytes_in, names_in};
+use super::{Cache, footprint::bytes_in, names_in};
 use crate::{Error, Lock};
 
 const UNFINISHED: &str = ".kernelyard-unfinished.";
