@@ -71,7 +71,7 @@ pub(crate) struct Query {
     pub parquet: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Default, ValueEnum)]
 pub(crate) enum RowFormat {
     #[default]
     Terminal,

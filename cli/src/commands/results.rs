@@ -26,19 +26,20 @@ pub(super) async fn query(session: &Session, arguments: Query) -> Ending {
     let answer = session.connection.reports().query(request).await?.into_inner();
     let values =
         |row: &v1::Row| row.fields.iter().map(|it| as_json(it.value.clone())).collect::<Vec<_>>();
-    let format = if json { RowFormat::Json } else { format };
-    if let Some(path) = parquet {
-        fs::write(&path, &answer.parquet).map_err(unwritable(&path))?;
-    } else if format == RowFormat::Csv {
-        terminal::print(rows_as_csv(&answer))?;
-    } else if format == RowFormat::Json {
-        let rows = answer.rows.iter().map(|row| answer.columns.iter().zip(values(row)).collect());
-        terminal::print_json(&rows.collect::<Vec<IndexMap<_, _>>>())?;
-    } else {
-        let word = |it: serde_json::Value| it.as_str().map_or_else(|| it.to_string(), plain);
-        let rows = answer.rows.iter().map(|row| values(row).into_iter().map(word).collect());
-        let header = terminal::header(answer.columns.iter().map(String::as_str));
-        terminal::print(terminal::columns([header].into_iter().chain(rows)))?;
+    match (parquet, if json { RowFormat::Json } else { format }) {
+        (Some(path), _) => fs::write(&path, &answer.parquet).map_err(unwritable(&path))?,
+        (None, RowFormat::Csv) => terminal::print(rows_as_csv(&answer))?,
+        (None, RowFormat::Json) => {
+            let rows =
+                answer.rows.iter().map(|row| answer.columns.iter().zip(values(row)).collect());
+            terminal::print_json(&rows.collect::<Vec<IndexMap<_, _>>>())?;
+        }
+        (None, RowFormat::Terminal) => {
+            let word = |it: serde_json::Value| it.as_str().map_or_else(|| it.to_string(), plain);
+            let rows = answer.rows.iter().map(|row| values(row).into_iter().map(word).collect());
+            let header = terminal::header(answer.columns.iter().map(String::as_str));
+            terminal::print(terminal::columns([header].into_iter().chain(rows)))?;
+        }
     }
     if answer.is_cut {
         terminal::warn("there are more rows than these; raise --limit, or use `kernelyard export`");
