@@ -92,11 +92,7 @@ async fn run(
         && status.code().is_none_or(|code| (129..160).contains(&code))
         && tests.iter().any(|test| test.outcome == TestOutcome::Failed)
     {
-        tests.push(TestResult {
-            name: CRASH.to_owned(),
-            outcome: TestOutcome::Failed,
-            seconds: 0.0,
-        });
+        tests.push(TestResult::new(CRASH, TestOutcome::Failed));
     }
     let report = report.map_err(|why| match invocation.stdout {
         Some(_) => format!(
@@ -157,8 +153,7 @@ fn judge(
         Err(reason) => Some((Outcome::Failed, reason)),
         Ok(Some(Report::Figures(report))) => {
             // Older versions of Google Benchmark have no other way to skip, so the check may pass.
-            let failed =
-                |(name, _)| TestResult { name, outcome: TestOutcome::Failed, seconds: 0.0 };
+            let failed = |(name, _): (String, _)| TestResult::new(name, TestOutcome::Failed);
             result.tests = report.errors.into_iter().map(failed).collect();
             result.measurements = report.figures;
             result

@@ -103,6 +103,7 @@ impl Project {
             git_ref: head.and_then(|head| head.git_ref.clone()),
             commit: head.map(|head| head.commit.clone()),
             dirty: head.is_some_and(|head| head.dirty),
+            committed_at: None,
         })
     }
 }

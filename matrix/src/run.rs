@@ -74,6 +74,8 @@ pub struct Origin {
     pub commit: Option<String>,
     /// Whether the snapshot differs from that commit.
     pub dirty: bool,
+    /// The committer's date of that commit, by which the runs of a branch are put in order.
+    pub committed_at: Option<Timestamp>,
 }
 
 words! {
@@ -205,6 +207,15 @@ pub struct TestResult {
     pub name: String,
     pub outcome: TestOutcome,
     pub seconds: f64,
+    /// What a failed test said: its report's failure text, or else the end of its output.
+    pub message: Option<String>,
+}
+
+impl TestResult {
+    /// A test with no time and no message.
+    pub fn new(name: impl Into<String>, outcome: TestOutcome) -> Self {
+        Self { name: name.into(), outcome, seconds: 0.0, message: None }
+    }
 }
 
 /// What a cell really ran on.

@@ -13,7 +13,7 @@ pub use connection::{BadAddress, Connection, Credentials};
 pub use trouble::{describe, is_transient, persist, root_cause};
 
 /// The version of the link that this build speaks.
-pub const PROTOCOL: u32 = 4;
+pub const PROTOCOL: u32 = 5;
 
 /// Where a browser keeps its token, and where it is sent to give one.
 pub const TOKEN_COOKIE: &str = "kernelyard_token";

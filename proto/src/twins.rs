@@ -81,7 +81,7 @@ twin_structs! {
         diagnosis: Option<Twin>, tests: Vec<Twin>, measurements: Vec<Twin>, kernels: Vec<Twin>,
         on_base, threshold: Option<Text>, reused_from: Option<Text>,
     }
-    TestResult { name, outcome: Number, seconds }
+    TestResult { name, outcome: Number, seconds, message }
     Measurement { name, value, unit, better: Option<Text>, process, conditions: Required<Twin> }
     Conditions { hardware, gpu, driver, clock_mhz, memory_clock_mhz, throttling: Vec<Text> }
     Kernel { name, arch, registers, spill_bytes, stack_bytes, shared_bytes, occupancy }
@@ -117,7 +117,7 @@ twin_structs! {
         tally: Vec<Special>, submitted_at: Required<Special>, ended_at: Option<Special>,
         question: Number, priority: Number, trust: Number,
     }
-    Origin { source, git_ref, commit, dirty }
+    Origin { source, git_ref, commit, dirty, committed_at: Option<Special> }
     CellResult {
         cell: Required<Twin>, work, outcome: Option<Number>, reason, diagnosis: Option<Twin>,
         allow_failure, checks: Vec<Twin>, facts: Required<Twin>, activity: Option<Twin>,

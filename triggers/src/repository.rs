@@ -46,7 +46,7 @@ impl Tip {
 
     pub(crate) fn origin(&self, source: String) -> v1::Origin {
         let Self { name, commit } = self.clone();
-        Origin { source, git_ref: Some(name), commit: Some(commit), dirty: false }.into()
+        Origin { source, git_ref: Some(name), commit: Some(commit), ..Origin::default() }.into()
     }
 }
 

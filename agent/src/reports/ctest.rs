@@ -75,7 +75,7 @@ fn result(test: Test) -> TestResult {
         _ => TestOutcome::Failed,
     };
     let seconds = super::seconds(measurement("Execution Time"));
-    TestResult { name: test.name, outcome, seconds }
+    TestResult { name: test.name, outcome, seconds, message: None }
 }
 
 #[cfg(test)]

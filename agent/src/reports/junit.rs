@@ -39,8 +39,7 @@ pub(super) fn read(xml: impl BufRead) -> Result<Vec<TestResult>, String> {
 }
 
 fn cases(suite: Element) -> Vec<TestResult> {
-    let mut failure =
-        Some(TestResult { name: suite.name, outcome: TestOutcome::Failed, seconds: 0.0 });
+    let mut failure = Some(TestResult::new(suite.name, TestOutcome::Failed));
     let of_child = |child| match child {
         // A suite that could not even be set up is one failure, however many errors tell of it.
         Child::Failure | Child::Error => failure.take().into_iter().collect(),
@@ -66,7 +65,7 @@ fn result(case: Element) -> TestResult {
     };
     let is_bare = case.class.is_empty() || case.class == case.name;
     let name = if is_bare { case.name } else { format!("{}.{}", case.class, case.name) };
-    TestResult { name, outcome, seconds: super::seconds(case.time.as_deref()) }
+    TestResult { name, outcome, seconds: super::seconds(case.time.as_deref()), message: None }
 }
 
 #[cfg(test)]

@@ -35,9 +35,17 @@ impl Tx {
         check: &CheckResult,
     ) -> Result<()> {
         let tests = check.tests.iter().zip(0_u32..).map(|(test, position)| {
-            values![job, step, position, &test.name, word(test.outcome), test.seconds]
+            values![
+                job,
+                step,
+                position,
+                &test.name,
+                word(test.outcome),
+                test.seconds,
+                &test.message
+            ]
         });
-        let insert = "INSERT INTO tests (job_id, step, position, name, outcome, seconds)";
+        let insert = "INSERT INTO tests (job_id, step, position, name, outcome, seconds, message)";
         self.insert_all(insert, tests).await?;
 
         let figures = check.measurements.iter().zip(0_u32..).map(|(it, position)| {
@@ -139,6 +147,7 @@ fn test(row: &Row) -> Result<TestResult> {
         name: row.get("name")?,
         outcome: row.word("outcome")?,
         seconds: row.get("seconds")?,
+        message: row.maybe("message")?,
     })
 }
 

@@ -9,11 +9,12 @@ use super::{tests::Database, *};
 use crate::{Storage, Timing, back_up, restore, roster::Roster};
 
 /// The rows that are added under each schema. They never change, and a new migration adds a file.
-const SAMPLES: [&str; 4] = [
+const SAMPLES: [&str; 5] = [
     include_str!("samples/1.sql"),
     include_str!("samples/2.sql"),
     include_str!("samples/3.sql"),
     include_str!("samples/4.sql"),
+    include_str!("samples/5.sql"),
 ];
 
 impl Database {
@@ -65,6 +66,9 @@ impl Database {
         let precedents = tx.precedents(("key", ""), Timestamp::UNIX_EPOCH).await.unwrap();
         let generation = tx.generation(RunId(2)).await.unwrap().unwrap();
         assert_eq!([!precedents.is_empty(), !generation.is_empty()], [schema >= 4; 2]);
+        let committed_at = tx.run(RunId(1)).await.unwrap().unwrap().origin.committed_at;
+        let message = passed.checks[0].tests.first().and_then(|test| test.message.as_ref());
+        assert_eq!([committed_at.is_some(), message.is_some()], [schema >= 5; 2]);
     }
 }
 

@@ -37,11 +37,11 @@ impl Tx {
     ) -> Result<RunId> {
         let insert =
             "INSERT INTO runs (id, submission_key, owner, project, plan, priority, question,
-                               source, git_ref, git_commit, dirty, state, submitted_at, trust, reuse)
-             VALUES ((SELECT coalesce(max(id), 0) + 1 FROM runs), $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 'running', $11, $12, $13)
+                               source, git_ref, git_commit, dirty, state, submitted_at, trust, reuse, committed_at)
+             VALUES ((SELECT coalesce(max(id), 0) + 1 FROM runs), $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 'running', $11, $12, $13, $14)
              RETURNING id";
         let NewRun { key, project, plan, priority, reuse, origin, question, rules, excluded } = run;
-        let Origin { source, git_ref, commit, dirty } = origin;
+        let Origin { source, git_ref, commit, dirty, committed_at } = origin;
         let (priority, kind, trust) =
             (word(*priority), word(question.kind()), word(question.trust()));
         let values = values![
@@ -57,7 +57,8 @@ impl Tx {
             *dirty,
             now,
             trust,
-            word(*reuse)
+            word(*reuse),
+            *committed_at
         ];
         let id: RunId = self.one(insert, values, |row| row.get("id")).await?;
         self.execute(
@@ -251,6 +252,7 @@ fn summary(row: &Row) -> Result<RunSummary> {
             git_ref: row.maybe("git_ref")?,
             commit: row.maybe("git_commit")?,
             dirty: row.get("dirty")?,
+            committed_at: row.maybe("committed_at")?,
         },
         state: row.word("state")?,
         verdict,

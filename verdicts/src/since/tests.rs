@@ -15,6 +15,7 @@ fn tests(names: &str) -> CheckResult {
             TestOutcome::Failed
         },
         seconds: 1.0,
+        message: None,
     };
     let outcome = if names == names.to_lowercase() { Outcome::Passed } else { Outcome::Failed };
     CheckResult { tests: names.split(' ').map(test).collect(), ..check(Check::Test, outcome) }

@@ -193,6 +193,7 @@ async fn a_result_is_stored_whole_whatever_its_text_holds() {
             name: name.into(),
             outcome: TestOutcome::Passed,
             seconds: 0.1,
+            message: Some(name.into()),
         });
         results.checks[1].measurements = vec![measurement.clone(); 150];
         fleet.send([Event::Results(results.into())]).await;

@@ -41,7 +41,7 @@ impl Message {
             Self::Sick { job, after_use } => sickens(&job, after_use),
             Self::Result { job, step, outcome, disk_full } => {
                 let name = job.attempt.to_string();
-                let tests = vec![TestResult { name, outcome: TestOutcome::Passed, seconds: 0.0 }];
+                let tests = vec![TestResult::new(name, TestOutcome::Passed)];
                 let check =
                     CheckResult::pending(job.spec.steps[step].check, None).ended(outcome, "");
                 let (checks, first_step) = (vec![CheckResult { tests, ..check }], step as u32);

@@ -1,0 +1,1 @@
+//! Sources as git checks them out, and what happens when git has a complaint.

@@ -1,0 +1,1 @@
+//! The reports of real test frameworks and benchmarks.
