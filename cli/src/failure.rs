@@ -112,6 +112,12 @@ impl From<kernelyard_toolchains::Error> for Failure {
     }
 }
 
+impl From<kernelyard_sources::Error> for Failure {
+    fn from(error: kernelyard_sources::Error) -> Self {
+        if error.is_from_git() { Self::trouble(error) } else { Self::bad_input(error) }
+    }
+}
+
 impl From<Malformed> for Failure {
     fn from(error: Malformed) -> Self {
         Self::trouble(error)

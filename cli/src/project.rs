@@ -8,7 +8,7 @@ use std::{
 use kernelyard_agent::Folders;
 use kernelyard_matrix::{MatrixFile, Origin, Rule};
 use kernelyard_proto::{Connection, v1};
-use kernelyard_sources::{Export, History, Snapshot};
+use kernelyard_sources::{Author, Export, History, Snapshot};
 
 use crate::{arguments::Cells, failure::Failure, input, terminal};
 
@@ -81,43 +81,56 @@ impl Project {
         coordinator: &Connection,
         folders: Folders,
     ) -> Result<Origin, Failure> {
+        self.upload_from(Author::Trusted, coordinator, folders).await
+    }
+
+    /// Like [`Self::upload`], for a working tree that may be a stranger's.
+    pub(crate) async fn upload_from(
+        &self,
+        author: Author,
+        coordinator: &Connection,
+        folders: Folders,
+    ) -> Result<Origin, Failure> {
         let source = self.source.clone();
         let snapshot = tokio::task::spawn_blocking(move || {
             // CMake would take a source with a cache in it for a build tree.
-            Snapshot::take(
-                &source,
-                &[&folders.home, &folders.cache, &source.join("CMakeCache.txt")],
-            )
+            let leave_out = [&*folders.home, &folders.cache, &source.join("CMakeCache.txt")];
+            Snapshot::take_from(&author, &source, &leave_out)
         });
-        let snapshot = snapshot.await.map_err(Failure::trouble)?.map_err(Failure::bad_input)?;
+        let snapshot = snapshot.await.map_err(Failure::trouble)??;
+        if snapshot.lacks_git {
+            terminal::warn(
+                "git is not installed, so the run has no commit, and lacks any tracked file that .gitignore matches",
+            );
+        }
         for (link, target) in snapshot.links_that_leave() {
             terminal::warn(format!(
                 "{link} links to {target}, outside the source; cells may not find it"
             ));
         }
 
-        let source = coordinator.put_source(&snapshot.manifest, snapshot.blobs()).await?;
+        let (source, snapshot) = coordinator.put_snapshot(snapshot).await?;
         let head = snapshot.head.as_ref();
         Ok(Origin {
             source,
             git_ref: head.and_then(|head| head.git_ref.clone()),
             commit: head.map(|head| head.commit.clone()),
             dirty: head.is_some_and(|head| head.dirty),
-            committed_at: None,
+            committed_at: head.and_then(|head| head.committed_at),
         })
     }
 }
 
-/// Sends the source as a commit has it.
+/// Sends the source as a checkout of the commit has it.
 pub(crate) async fn send_commit(
     coordinator: &Connection,
     history: &mut History,
     commit: String,
 ) -> Result<Origin, Failure> {
     let snapshot = tokio::task::block_in_place(|| history.snapshot(&commit));
-    let Export { manifest, files, .. } = snapshot.map_err(Failure::bad_input)?;
+    let Export { manifest, files, committed_at, .. } = snapshot?;
     let source = coordinator.put_source(&manifest, files).await?;
-    Ok(Origin { source, commit: Some(commit), ..Origin::default() })
+    Ok(Origin { source, commit: Some(commit), committed_at, ..Origin::default() })
 }
 
 fn file_at(path: &Path) -> PathBuf {

@@ -1,10 +1,14 @@
 //! Blobs on the wire, in pieces.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use bytes::Bytes;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
-use kernelyard_sources::{Digest, Manifest};
+use kernelyard_sources::{Digest, Manifest, Snapshot};
+use tokio::sync::mpsc;
 use tonic::{Status, Streaming};
 
 use crate::{
@@ -49,22 +53,46 @@ impl Connection {
         manifest: &Manifest,
         mut files: BTreeMap<Digest, PathBuf>,
     ) -> Result<String, Status> {
-        let digests = files.keys().map(ToString::to_string).collect();
-        let missing = self.blobs().find_missing(Digests { digests }).await?.into_inner().digests;
-        let missing: Vec<_> = missing
-            .into_iter()
-            .filter_map(|digest| Some((files.remove(&digest.parse::<Digest>().ok()?)?, digest)))
-            .collect();
+        let missing = self.missing_among(files.keys().map(Digest::to_string).collect()).await?;
+        files.retain(|digest, _| missing.contains(digest));
         // A file that has gone is sent empty, and refused like any other that has changed.
-        let blobs = stream::iter(missing).then(|(path, digest): (PathBuf, String)| async move {
+        let blobs = stream::iter(files).then(|(digest, path): (Digest, PathBuf)| async move {
             (digest, tokio::fs::read(path).await.unwrap_or_default())
         });
         let manifest = manifest.encode();
-        let source = Digest::of(&manifest).to_string();
-        let blobs = blobs.chain(stream::iter([(source.clone(), manifest)]));
-        let pieces =
-            blobs.flat_map(|(digest, blob)| stream::iter(split_into_pieces(digest, blob.into())));
-        self.blobs().put(pieces.boxed()).await?;
-        Ok(source)
+        let source = Digest::of(&manifest);
+        self.put_blobs(blobs.chain(stream::iter([(source.clone(), manifest)]))).await?;
+        Ok(source.to_string())
+    }
+
+    /// Sends a snapshot of a folder whose files may still change, each as it is when it is read.
+    /// Returns the manifest's digest, and the snapshot as it was sent.
+    pub async fn put_snapshot(&self, mut snapshot: Snapshot) -> Result<(String, Snapshot), Status> {
+        let digests = snapshot.manifest.blobs().into_iter().map(Digest::to_string).collect();
+        let missing = self.missing_among(digests).await?;
+        let (sender, mut receiver) = mpsc::channel(1);
+        let reader = tokio::task::spawn_blocking(move || {
+            let send = |digest, blob| sender.blocking_send((digest, blob)).is_ok();
+            snapshot.read_blobs(missing, send).map(|()| snapshot)
+        });
+        self.put_blobs(stream::poll_fn(move |context| receiver.poll_recv(context))).await?;
+        let snapshot = reader.await.map_err(|panic| Status::internal(panic.to_string()))?;
+        let snapshot = snapshot.map_err(|error| Status::invalid_argument(error.to_string()))?;
+        Ok((self.put_source(&snapshot.manifest, BTreeMap::new()).await?, snapshot))
+    }
+
+    async fn missing_among(&self, digests: Vec<String>) -> Result<BTreeSet<Digest>, Status> {
+        let missing = self.blobs().find_missing(Digests { digests }).await?.into_inner().digests;
+        Ok(missing.into_iter().filter_map(|digest| digest.try_into().ok()).collect())
+    }
+
+    async fn put_blobs(
+        &self,
+        blobs: impl Stream<Item = (Digest, Vec<u8>)> + Send + 'static,
+    ) -> Result<(), Status> {
+        let pieces = blobs.flat_map(|(digest, blob)| {
+            stream::iter(split_into_pieces(digest.to_string(), blob.into()))
+        });
+        self.blobs().put(pieces.boxed()).await.map(drop)
     }
 }

@@ -1,70 +1,170 @@
-//! What git knows of a folder. Without git, or outside a repository, that is nothing.
+//! Running git. A command that fails gives an error with git's own words.
 
 use std::{
-    ffi::OsStr,
-    io::{Read, Write},
-    os::unix::ffi::OsStrExt,
+    collections::HashMap,
+    ffi::{OsStr, OsString},
+    io::{self, Read, Write},
     path::{Path, PathBuf},
     process::{Command, Stdio},
+    thread,
 };
 
-/// The commit that a working tree started from.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Head {
-    pub commit: String,
-    /// Such as `refs/heads/main`; when detached, a tag if there is one.
-    pub git_ref: Option<String>,
-    /// Whether the folder has changes that the commit lacks.
-    pub dirty: bool,
+use crate::Error;
+
+/// Hooks and `git rebase --exec` export these for their own repository, which need not be the one
+/// that holds the folder. Variables that carry settings, such as `safe.directory`, are kept.
+const INHERITED_VARIABLES: [&str; 18] = [
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_ATTR_SOURCE",
+    "GIT_COMMON_DIR",
+    "GIT_CONFIG",
+    "GIT_DIR",
+    "GIT_GLOB_PATHSPECS",
+    "GIT_GRAFT_FILE",
+    "GIT_ICASE_PATHSPECS",
+    "GIT_IMPLICIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_LITERAL_PATHSPECS",
+    "GIT_NAMESPACE",
+    "GIT_NOGLOB_PATHSPECS",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+    "GIT_QUARANTINE_PATH",
+    "GIT_SHALLOW_FILE",
+    "GIT_WORK_TREE",
+];
+
+const MAX_COMPLAINT_BYTES: u64 = 4 << 10;
+/// The exit status of `timeout`.
+const TIMED_OUT: i32 = 124;
+
+/// Values by key, as `git config --list` gives them. The last value of a key counts.
+pub(crate) type Settings = HashMap<String, String>;
+
+/// Where git runs, and with which settings and variables.
+#[derive(Clone)]
+pub(crate) struct Git {
+    folder: PathBuf,
+    settings: Vec<String>,
+    variables: Vec<(&'static str, OsString)>,
+    time_limit: Option<&'static str>,
 }
 
-pub(crate) fn head(folder: &Path) -> Option<Head> {
-    Some(Head {
-        commit: line(folder, &["rev-parse", "--verify", "HEAD"])?,
-        git_ref: line(folder, &["symbolic-ref", "--quiet", "HEAD"]).or_else(|| {
-            let tag = line(folder, &["describe", "--tags", "--exact-match"])?;
-            Some(format!("refs/tags/{tag}"))
-        }),
-        dirty: !output(folder, &["status", "--porcelain", "--untracked-files=normal", "."])?
-            .is_empty(),
-    })
+impl Git {
+    pub(crate) fn at(folder: &Path) -> Self {
+        let (settings, variables) = Default::default();
+        Self { folder: folder.to_owned(), settings, variables, time_limit: None }
+    }
+
+    pub(crate) fn moved_to(self, folder: &Path) -> Self {
+        Self { folder: folder.to_owned(), ..self }
+    }
+
+    /// Overrides the configuration files. `key` must not come from a commit, as `=` would end it.
+    pub(crate) fn set(mut self, key: &str, value: &str) -> Self {
+        self.settings.push(format!("{key}={value}"));
+        self
+    }
+
+    pub(crate) fn env(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
+        self.variables.push((name, value.into()));
+        self
+    }
+
+    /// The limit, as `timeout` spells it, also ends a command that outlives this process.
+    pub(crate) fn within(self, time_limit: &'static str) -> Self {
+        Self { time_limit: Some(time_limit), ..self }
+    }
+
+    pub(crate) fn output(&self, arguments: &[impl AsRef<OsStr>]) -> Result<Vec<u8>, Error> {
+        self.exchange(arguments, &[], usize::MAX)
+    }
+
+    pub(crate) fn text(&self, arguments: &[impl AsRef<OsStr>]) -> Result<String, Error> {
+        Ok(String::from_utf8_lossy(&self.output(arguments)?).trim().to_owned())
+    }
+
+    /// Returns None if git says that there is no such thing, which it does by a silent status 1.
+    pub(crate) fn lookup(&self, arguments: &[&str]) -> Result<Option<String>, Error> {
+        match self.text(arguments) {
+            Err(Error::Git { status: Some(1), complaint, .. }) if complaint.is_empty() => Ok(None),
+            text => text.map(Some),
+        }
+    }
+
+    /// The settings of the repository, the user and the machine.
+    pub(crate) fn settings(&self) -> Result<Settings, Error> {
+        Ok(parse_settings(&self.text(&["config", "--null", "--list"])?))
+    }
+
+    /// The settings in a file of a commit, such as `.gitmodules`. An absent file has none.
+    pub(crate) fn settings_in(&self, commit: &str, file: &str) -> Result<Settings, Error> {
+        let Some(blob) =
+            self.lookup(&["rev-parse", "--verify", "--quiet", &format!("{commit}:{file}")])?
+        else {
+            return Ok(Settings::new());
+        };
+        let list = ["config", "--null", "--list", "--no-includes", "--blob", &blob];
+        Ok(parse_settings(&self.text(&list)?))
+    }
+
+    /// Gives git `input`, and returns its output. Reading stops one byte past `limit`.
+    pub(crate) fn exchange(
+        &self,
+        arguments: &[impl AsRef<OsStr>],
+        input: &[u8],
+        limit: usize,
+    ) -> Result<Vec<u8>, Error> {
+        let mut child = self.command(arguments).spawn().map_err(Error::NoGit)?;
+        let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+        let ((mut stdin, stdout), mut stderr) = pipes.expect("all three streams are piped");
+        let (mut output, mut complaint) = (Vec::new(), Vec::new());
+        let read = thread::scope(|scope| {
+            // If git has not read its input, its exit status says why.
+            scope.spawn(move || stdin.write_all(input));
+            scope.spawn(|| {
+                (&mut stderr).take(MAX_COMPLAINT_BYTES).read_to_end(&mut complaint)?;
+                io::copy(&mut stderr, &mut io::sink())
+            });
+            stdout.take((limit as u64).saturating_add(1)).read_to_end(&mut output)
+        });
+        let status = child.wait().and_then(|status| read.map(|_| status)).map_err(Error::NoGit)?;
+        if status.success() || output.len() > limit {
+            return Ok(output);
+        }
+        let complaint = match self.time_limit.filter(|_| status.code() == Some(TIMED_OUT)) {
+            Some(time_limit) => format!("git was stopped after {time_limit}"),
+            None => String::from_utf8_lossy(&complaint).trim().to_owned(),
+        };
+        let command = arguments[0].as_ref().to_string_lossy().into_owned();
+        Err(Error::Git { command, status: status.code(), complaint })
+    }
+
+    fn command(&self, arguments: &[impl AsRef<OsStr>]) -> Command {
+        let mut command = Command::new(if self.time_limit.is_some() { "timeout" } else { "git" });
+        command.args(self.time_limit.iter().flat_map(|time_limit| [time_limit, "git"]));
+        for name in INHERITED_VARIABLES {
+            command.env_remove(name);
+        }
+        command
+            .args(["--no-optional-locks", "--literal-pathspecs"])
+            .args(self.settings.iter().flat_map(|setting| ["-c", setting]))
+            .args(arguments)
+            .envs(self.variables.iter().cloned())
+            .current_dir(&self.folder)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        command
+    }
 }
 
-/// The tracked files, those of submodules too. They count even where an ignore rule matches them.
-pub(crate) fn tracked(folder: &Path) -> Vec<PathBuf> {
-    let listing = output(folder, &["ls-files", "-z", "--recurse-submodules"]).unwrap_or_default();
-    let names = listing.split(|&byte| byte == 0).filter(|name| !name.is_empty());
-    names.map(|name| folder.join(OsStr::from_bytes(name))).collect()
+/// The records of a listing that git has written with `-z`.
+pub(crate) fn records(listing: &[u8]) -> impl Iterator<Item = &[u8]> {
+    listing.split_inclusive(|&byte| byte == 0).filter_map(|record| record.strip_suffix(&[0]))
 }
 
-pub(crate) fn line(folder: &Path, arguments: &[&str]) -> Option<String> {
-    Some(String::from_utf8(output(folder, arguments)?).ok()?.trim().to_owned())
-}
-
-fn output(folder: &Path, arguments: &[&str]) -> Option<Vec<u8>> {
-    at_most(folder, arguments, "", usize::MAX)
-}
-
-/// Stops reading one byte past `limit`. `input` must be short, as it is written before any is read.
-pub(crate) fn at_most(
-    folder: &Path,
-    arguments: &[&str],
-    input: &str,
-    limit: usize,
-) -> Option<Vec<u8>> {
-    let mut git = command(folder, arguments);
-    let mut git =
-        git.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
-    // If it has not listened, its exit status says so.
-    let _ = git.stdin.take()?.write_all(input.as_bytes());
-    let mut bytes = Vec::new();
-    let read = git.stdout.take()?.take((limit as u64).saturating_add(1)).read_to_end(&mut bytes);
-    let is_whole = git.wait().ok()?.success() && read.is_ok();
-    (is_whole || bytes.len() > limit).then_some(bytes)
-}
-
-pub(crate) fn command(folder: &Path, arguments: &[&str]) -> Command {
-    let mut command = Command::new("git");
-    command.arg("--no-optional-locks").args(arguments).current_dir(folder);
-    command
+fn parse_settings(listing: &str) -> Settings {
+    let pairs = listing.split('\0').filter_map(|setting| setting.split_once('\n'));
+    pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }

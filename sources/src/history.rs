@@ -1,40 +1,68 @@
-//! Snapshots of a working tree's past commits, read from git's objects. The tree is never touched.
+//! Snapshots of a working tree's past commits, as a checkout has them. The tree is never touched.
 
 use std::path::{Path, PathBuf};
 
 use crate::{
-    Error, Export,
-    trees::{Submodule, Trees},
+    Commits, Error, Export,
+    checkout::Filters,
+    lfs,
+    repository::{self, Repository},
+    trees::{Part, Trees},
 };
 
 /// The past of one folder of a repository.
 pub struct History {
     folder: PathBuf,
     trees: Trees,
+    filters: Filters,
     /// The submodules that a snapshot went without, since the working tree has done away with them.
     pub lost_modules: Vec<String>,
 }
 
 impl History {
     pub fn new(folder: &Path, scratch: &Path) -> Self {
-        Self { folder: folder.to_owned(), trees: Trees::new(scratch), lost_modules: Vec::new() }
+        let (folder, trees) = (folder.to_owned(), Trees::new(scratch));
+        Self { folder, trees, filters: Filters::InWorkingTree, lost_modules: Vec::new() }
+    }
+
+    /// Keeps git's filters from running the scripts of a working tree that is a stranger's.
+    pub fn distrust_working_tree(&mut self) {
+        self.filters = Filters::InEmptyFolder;
     }
 
     /// The folder as `commit` has it.
     pub fn snapshot(&mut self, commit: &str) -> Result<Export, Error> {
         let mut export = Export::default();
-        self.add(&mut export, "", commit)?;
+        self.add(&mut export, commit.to_owned(), PathBuf::new())
+            .map_err(Error::in_checkout_of(commit))?;
+        export.committed_at = Commits(&self.folder).date(commit)?;
         Ok(export)
     }
 
-    fn add(&mut self, export: &mut Export, prefix: &str, commit: &str) -> Result<(), Error> {
-        let modules = self.trees.add(export, (&self.folder.join(prefix), commit), prefix)?;
-        // One that is not checked out is empty in the working tree too.
-        for Submodule { path, commit } in modules {
-            if self.folder.join(&path).join(".git").exists() {
-                self.add(export, &format!("{path}/"), &commit)?;
-            } else if !self.folder.join(&path).read_dir().is_ok_and(|mut it| it.next().is_none()) {
-                self.lost_modules.push(path);
+    fn add(
+        &mut self,
+        export: &mut Export,
+        commit: String,
+        destination: PathBuf,
+    ) -> Result<(), Error> {
+        let (repository, folder) = Repository::open(&self.folder.join(&destination))?;
+        let lfsconfig = repository.git.settings_in(&commit, lfs::CONFIG_FILE)?;
+        let part = Part { commit, folder, destination };
+        for entry in
+            self.trees.add_commit(export, (&repository, &part), self.filters, &lfsconfig)?
+        {
+            let path = entry.path.clone();
+            let is_sparse = || {
+                let index = repository.index(path.parent().unwrap_or(&path))?;
+                Ok(index.iter().any(|entry| entry.path == path && entry.is_sparse))
+            };
+            let Part { commit, destination, .. } = part.submodule(entry);
+            let place = self.folder.join(&destination);
+            // A submodule that is not checked out is empty in the working tree's snapshot too.
+            if repository::is_top(&place) {
+                self.add(export, commit, destination)?;
+            } else if !repository::is_empty_folder(&place) && !is_sparse()? {
+                self.lost_modules.push(destination.display().to_string());
             }
         }
         Ok(())

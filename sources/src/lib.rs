@@ -2,11 +2,17 @@
 //! And the archives in which build trees travel.
 
 pub mod archive;
+mod checkout;
 mod commits;
 mod git;
+mod head;
 mod history;
+mod ignored;
+mod index;
+mod lfs;
 mod manifest;
 mod mirror;
+mod repository;
 mod snapshot;
 mod submodules;
 #[cfg(test)]
@@ -16,7 +22,9 @@ mod trees;
 use std::{io, path::PathBuf};
 
 pub use commits::Commits;
+pub use head::Head;
 pub use history::History;
+pub use index::Author;
 pub use manifest::{Digest, Manifest};
 pub use mirror::{Login, Mirror, Refs};
 pub use snapshot::Snapshot;
@@ -35,8 +43,16 @@ const IGNORE_ADVICE: &str = "list what the build does not need in .gitignore";
 pub enum Error {
     #[error("cannot access {}: {cause}", path.display())]
     Io { path: PathBuf, cause: io::Error },
-    #[error("cannot list the source: {0}")]
-    Walk(ignore::Error),
+    #[error("cannot read the patterns of files to leave out: {0}")]
+    Patterns(ignore::Error),
+    #[error("cannot run git: {0}")]
+    NoGit(io::Error),
+    #[error("`git {command}` failed: {complaint}")]
+    Git { command: String, status: Option<i32>, complaint: String },
+    #[error("cannot check out {subject}: {cause}")]
+    Checkout { subject: String, cause: String },
+    #[error("{} asks for a filter of this machine's, which an untrusted change cannot run", .0.display())]
+    UntrustedFilter(PathBuf),
     #[error("{} is not a folder", .0.display())]
     NotAFolder(PathBuf),
     #[error("{} holds no file that is not ignored; check the .gitignore files in and above it", .0.display())]
@@ -64,5 +80,27 @@ pub enum Error {
 impl Error {
     fn at(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
         |cause| Self::Io { path: path.into(), cause }
+    }
+
+    /// Adds to a complaint of git's what was being checked out.
+    fn in_checkout(self, subject: &str) -> Self {
+        match self {
+            Self::Git { complaint, .. } => {
+                Self::Checkout { subject: subject.to_owned(), cause: complaint }
+            }
+            error => error,
+        }
+    }
+
+    fn in_checkout_of(commit: &str) -> impl FnOnce(Self) -> Self {
+        move |error| error.in_checkout(&format!("the commit {commit:.10}"))
+    }
+
+    /// Whether git could not do its work, as opposed to a fault in the source or in a commit's name.
+    pub fn is_from_git(&self) -> bool {
+        matches!(
+            self,
+            Self::NoGit(_) | Self::Git { .. } | Self::Checkout { .. } | Self::UntrustedFilter(_)
+        )
     }
 }

@@ -12,7 +12,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
-use crate::{Error, MAX_FILES, MAX_TOTAL_BYTES};
+use crate::{Error, MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES};
 
 /// The SHA-256 of a blob, in lower-case hex, and so safe as a file name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -25,7 +25,9 @@ impl Digest {
     }
 
     pub(crate) fn of_file(path: &Path) -> io::Result<Self> {
-        let (mut file, mut hash, mut buffer) = (fs::File::open(path)?, Sha256::new(), [0; 1 << 16]);
+        // A file may grow faster than it is read.
+        let mut file = fs::File::open(path)?.take(MAX_FILE_BYTES + 1);
+        let (mut hash, mut buffer) = (Sha256::new(), [0; 1 << 16]);
         while let length @ 1.. = file.read(&mut buffer)? {
             hash.update(&buffer[..length]);
         }
@@ -138,4 +140,9 @@ impl Manifest {
         }
         Ok(())
     }
+}
+
+/// A path as a manifest spells it.
+pub(crate) fn utf8(path: &Path) -> Result<String, Error> {
+    path.to_str().map(str::to_owned).ok_or_else(|| Error::NotUtf8(path.to_owned()))
 }

@@ -4,20 +4,18 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     path::{Path, PathBuf},
-    process::{Command, Stdio},
 };
 
 use url::Url;
 
-use crate::{Commits, Digest, Error, git};
+use crate::{Commits, Digest, Error, git::Git, repository::Repository};
 
 /// The password never shows on a command line, and git asks for it only for the repository's own host.
 const HELPER: &str = r#"!f() { printf 'username=%s\npassword=%s\n' "$KERNELYARD_GIT_USER" "$KERNELYARD_GIT_PASSWORD"; }; f"#;
 
 const USUAL_LIMIT: &str = "2m";
 const FETCH_LIMIT: &str = "60m";
-/// The exit status of `timeout`.
-const TIMED_OUT: i32 = 124;
+const SHA256_DIGITS: usize = 64;
 
 const SETTINGS: [(&str, &str); 4] = [
     // A server that falls silent is given up.
@@ -33,7 +31,9 @@ pub struct Login {
 }
 
 pub struct Mirror {
-    pub(crate) path: PathBuf,
+    path: PathBuf,
+    /// A repository holds objects of one hash function, so those of SHA-256 have their own.
+    sha256_path: PathBuf,
     pub(crate) url: Url,
     login: Option<Login>,
 }
@@ -50,23 +50,38 @@ pub struct Refs {
 impl Mirror {
     /// Makes `path` if need be, and reaches out for nothing yet.
     pub fn open(path: &Path, url: Url, login: Option<Login>) -> Result<Self, Error> {
-        fs::create_dir_all(path).map_err(Error::at(path))?;
-        let mirror = Self { path: path.to_owned(), url, login };
-        mirror.git(&mirror.url, &["init", "--quiet", "--bare"], USUAL_LIMIT)?;
+        let path = std::path::absolute(path).map_err(Error::at(path))?;
+        let mirror = Self { sha256_path: path.join("sha256"), path, url, login };
+        for (path, hash) in [(&mirror.path, "sha1"), (&mirror.sha256_path, "sha256")] {
+            fs::create_dir_all(path).map_err(Error::at(path))?;
+            Git::at(path).output(&["init", "--quiet", "--bare", "--object-format", hash])?;
+        }
         Ok(mirror)
     }
 
-    pub fn commits(&self) -> Commits<'_> {
-        Commits(&self.path)
+    /// The commits that share a history with `commit`, which is a full id.
+    pub fn commits_around(&self, commit: &str) -> Commits<'_> {
+        Commits(self.path_for(commit))
+    }
+
+    fn path_for(&self, commit: &str) -> &Path {
+        if commit.len() == SHA256_DIGITS { &self.sha256_path } else { &self.path }
+    }
+
+    /// The repository that holds `commit`, set up to fetch LFS content from beside `url`.
+    pub(crate) fn repository(&self, url: &Url, commit: &str) -> Repository {
+        let path = self.path_for(commit);
+        let git = self.git(path).within(FETCH_LIMIT).set("remote.origin.url", url.as_str());
+        Repository { git, git_dir: path.to_owned(), working_tree: None }
     }
 
     pub fn list(&self) -> Result<Refs, Error> {
         let wanted =
             ["ls-remote", "--symref", self.url.as_str(), "HEAD", "refs/heads/*", "refs/tags/*"];
         let mut refs = Refs::default();
-        for (target, name) in
-            self.git(&self.url, &wanted, USUAL_LIMIT)?.lines().flat_map(|it| it.split_once('\t'))
-        {
+        let listing = self.git(&self.path).within(USUAL_LIMIT).text(&wanted);
+        let listing = listing.map_err(|error| fetch_error(&self.url, error))?;
+        for (target, name) in listing.lines().flat_map(|line| line.split_once('\t')) {
             match target.strip_prefix("ref: ") {
                 Some(branch) if name == "HEAD" => refs.head = Some(branch.to_owned()),
                 // An annotated tag is followed by its commit.
@@ -103,7 +118,8 @@ impl Mirror {
             url.as_str(),
             &refspec,
         ];
-        self.git(url, &fetch, FETCH_LIMIT)?;
+        let git = self.git(self.path_for(commit)).within(FETCH_LIMIT);
+        git.output(&fetch).map_err(|error| fetch_error(url, error))?;
         let moved = || failure(url, &format!("{name} does not lead to the commit {commit}"));
         self.has(commit).then_some(()).ok_or_else(moved)
     }
@@ -112,44 +128,38 @@ impl Mirror {
     fn has(&self, commit: &str) -> bool {
         let check =
             ["rev-list", "--objects", "--quiet", &format!("{commit}^{{commit}}"), "--not", "--all"];
-        commit.bytes().all(|it| it.is_ascii_hexdigit()) && git::line(&self.path, &check).is_some()
+        commit.bytes().all(|it| it.is_ascii_hexdigit())
+            && Git::at(self.path_for(commit)).output(&check).is_ok()
     }
 
-    /// `url` is what it is about.
-    fn git(&self, url: &Url, arguments: &[&str], limit: &str) -> Result<String, Error> {
-        // That also ends one which outlives this process.
-        let mut git = Command::new("timeout");
-        git.args([limit, "git"]).args(arguments).current_dir(&self.path);
-        let mut settings = SETTINGS.map(|(key, value)| (key.to_owned(), value)).to_vec();
+    /// Git as it may reach the network.
+    fn git(&self, path: &Path) -> Git {
+        let mut git = SETTINGS.iter().fold(Git::at(path), |git, (key, value)| git.set(key, value));
         if let Some(Login { user, password }) = &self.login {
             // The empty one drops the machine's own helpers, which might store the password.
             let key = format!("credential.{}.helper", self.url.origin().ascii_serialization());
-            settings.extend([(key.clone(), ""), (key, HELPER)]);
-            git.env("KERNELYARD_GIT_USER", user).env("KERNELYARD_GIT_PASSWORD", password);
+            git = git.set(&key, "").set(&key, HELPER);
+            git = git.env("KERNELYARD_GIT_USER", user).env("KERNELYARD_GIT_PASSWORD", password);
         }
-        git.env("GIT_CONFIG_COUNT", settings.len().to_string());
-        for (at, (key, value)) in settings.into_iter().enumerate() {
-            git.env(format!("GIT_CONFIG_KEY_{at}"), key)
-                .env(format!("GIT_CONFIG_VALUE_{at}"), value);
+        git.env("GIT_ALLOW_PROTOCOL", self.protocols().join(":")).env("GIT_TERMINAL_PROMPT", "0")
+    }
+
+    /// No submodule and no LFS server is to reach this machine's files or keys, unless the
+    /// repository itself does.
+    pub(crate) fn protocols(&self) -> [&str; 2] {
+        ["https", self.url.scheme()]
+    }
+}
+
+fn fetch_error(url: &Url, error: Error) -> Error {
+    const WANTS_LOGIN: [&str; 2] = ["Authentication failed", "could not read Username"];
+    match error {
+        Error::Git { complaint, .. } if WANTS_LOGIN.iter().any(|text| complaint.contains(text)) => {
+            let advice = "check the URL, and that the project's `token` is good for it";
+            failure(url, &format!("it takes a login; {advice}"))
         }
-        // No submodule is to reach this machine's files or keys, unless the repository itself does.
-        git.env("GIT_ALLOW_PROTOCOL", format!("https:{}", self.url.scheme()));
-        let output = git.env("GIT_TERMINAL_PROMPT", "0").stdin(Stdio::null()).output();
-        let output = output.map_err(|error| failure(url, &format!("cannot run git: {error}")))?;
-        let [said, complaint] =
-            [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
-        let wants_login = ["Authentication failed", "could not read Username"]
-            .iter()
-            .any(|it| complaint.contains(it));
-        match output.status.code() {
-            Some(0) => Ok(said.into_owned()),
-            Some(TIMED_OUT) => Err(failure(url, &format!("git was stopped after {limit}"))),
-            _ if wants_login => Err(failure(
-                url,
-                "it takes a login; check the URL, and that the project's `token` is good for it",
-            )),
-            _ => Err(failure(url, &complaint)),
-        }
+        Error::Git { complaint, .. } => failure(url, &complaint),
+        error => failure(url, &error.to_string()),
     }
 }
 

@@ -1,57 +1,112 @@
 //! Taking a snapshot of a folder as it is now: uncommitted edits in, ignored files out.
 
 use std::{
-    collections::BTreeMap,
-    fs::{self, Metadata},
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, File, Metadata},
+    io::{self, Read},
     os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
 };
 
-use ignore::WalkBuilder;
+use tempfile::TempDir;
 
 use crate::{
-    Digest, Error, MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES, Manifest,
-    git::{self, Head},
-    manifest::Entry,
+    Author, Digest, Error, MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES, Manifest,
+    head::Head,
+    ignored::{self, unless_gone},
+    index::Index,
+    manifest::{Entry, utf8},
+    repository::Repository,
 };
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Snapshot {
     root: PathBuf,
     pub manifest: Manifest,
     pub head: Option<Head>,
+    /// Whether the folder is in a repository and git is not installed. Nothing then says which of
+    /// the ignored files are tracked.
+    pub lacks_git: bool,
+    /// The blobs that git has written, which lie in `_scratch`.
+    checked_out: BTreeMap<Digest, PathBuf>,
+    _scratch: TempDir,
 }
 
 impl Snapshot {
     /// `leave_out` names what is no source though it may lie inside, unless git tracks it.
     pub fn take(folder: &Path, leave_out: &[&Path]) -> Result<Self, Error> {
+        Self::take_from(&Author::Trusted, folder, leave_out)
+    }
+
+    /// Like [`Self::take`], for a folder that may be a stranger's.
+    pub fn take_from(author: &Author, folder: &Path, leave_out: &[&Path]) -> Result<Self, Error> {
         let root = folder.canonicalize().map_err(Error::at(folder))?;
         if !root.is_dir() {
             return Err(Error::NotAFolder(root));
         }
-        let mut manifest = Manifest::default();
-        for (path, metadata) in list(&root, leave_out)? {
-            let entry = if metadata.is_symlink() {
-                Entry::Link(utf8(&fs::read_link(&path).map_err(Error::at(&path))?)?)
-            } else {
-                let digest = Digest::of_file(&path).map_err(Error::at(&path))?;
-                let executable = metadata.permissions().mode() & 0o100 != 0;
-                if executable { Entry::Executable(digest) } else { Entry::File(digest) }
-            };
-            manifest.entries.insert(utf8(path.strip_prefix(&root).unwrap_or(&path))?, entry);
+        let (is_tracked, lacks_git) = match Repository::holds(&root) {
+            Err(Error::NoGit(error)) if error.kind() == io::ErrorKind::NotFound => (false, true),
+            holds => (holds?, false),
+        };
+        let scratch = TempDir::new().map_err(Error::at(std::env::temp_dir()))?;
+        let index = is_tracked.then(|| Index::read(&root, author, scratch.path())).transpose()?;
+        let (tracked, written) =
+            index.map(|index| (index.present, index.checked_out)).unwrap_or_default();
+
+        let mut manifest = written.manifest;
+        for (path, metadata) in list(&root, &[leave_out, &[scratch.path()]].concat(), tracked)? {
+            let name = utf8(path.strip_prefix(&root).unwrap_or(&path))?;
+            if !manifest.entries.contains_key(&name) {
+                manifest.entries.extend(entry(&path, &metadata)?.map(|entry| (name, entry)));
+            }
         }
         if manifest.entries.is_empty() {
             return Err(Error::Empty(root));
         }
-        Ok(Self { head: git::head(&root), root, manifest })
+        let head = if is_tracked { Head::of(&root, author)? } else { None };
+        Ok(Self { root, manifest, head, lacks_git, checked_out: written.files, _scratch: scratch })
     }
 
     /// Each blob, and a file that held it when the snapshot was taken.
     pub fn blobs(&self) -> BTreeMap<Digest, PathBuf> {
         let entries = self.manifest.entries.iter();
-        entries
-            .filter_map(|(name, entry)| Some((entry.blob()?.clone(), self.root.join(name))))
-            .collect()
+        let blobs = entries.filter_map(|(name, entry)| Some((name, entry.blob()?)));
+        blobs.map(|(name, digest)| (digest.clone(), self.file_with(digest, name))).collect()
+    }
+
+    fn file_with(&self, digest: &Digest, name: &str) -> PathBuf {
+        self.checked_out.get(digest).cloned().unwrap_or_else(|| self.root.join(name))
+    }
+
+    /// Gives `send` the `wanted` blobs, for as long as it returns true.
+    ///
+    /// A file that has changed since the snapshot is sent as it is now, and one that is gone is left
+    /// out. The manifest is corrected to match, so a file that never rests cannot block a run.
+    pub fn read_blobs(
+        &mut self,
+        mut wanted: BTreeSet<Digest>,
+        mut send: impl FnMut(Digest, Vec<u8>) -> bool,
+    ) -> Result<(), Error> {
+        for (name, mut entry) in std::mem::take(&mut self.manifest.entries) {
+            if let Entry::File(digest) | Entry::Executable(digest) = &mut entry
+                && wanted.contains(digest)
+            {
+                let blob = read(&self.file_with(digest, &name))?;
+                let now = blob.as_deref().map(Digest::of);
+                if let Some(head) = &mut self.head {
+                    head.dirty |= now.as_ref() != Some(digest);
+                }
+                let Some((now, blob)) = now.zip(blob) else { continue };
+                // If this file has changed, another may still need its old blob.
+                wanted.remove(&now);
+                digest.clone_from(&now);
+                if !send(now, blob) {
+                    wanted.clear();
+                }
+            }
+            self.manifest.entries.insert(name, entry);
+        }
+        Ok(())
     }
 
     /// Links, with their targets, that lead elsewhere or nowhere in a copy of the tree.
@@ -71,35 +126,17 @@ impl Snapshot {
 }
 
 /// The files and links of the tree. Limits are checked here, before anything is read.
-fn list(root: &Path, leave_out: &[&Path]) -> Result<BTreeMap<PathBuf, Metadata>, Error> {
+fn list(
+    root: &Path,
+    leave_out: &[&Path],
+    tracked: Vec<PathBuf>,
+) -> Result<BTreeMap<PathBuf, Metadata>, Error> {
     let leave_out: Vec<_> = leave_out.iter().filter_map(|path| path.canonicalize().ok()).collect();
-    let in_repository = root.ancestors().any(|folder| folder.join(".git").exists());
-    let walk = WalkBuilder::new(root)
-        .hidden(false)
-        .ignore(false)
-        .current_dir(root)
-        .parents(in_repository)
-        .require_git(in_repository)
-        .filter_entry(move |entry| {
-            entry.file_name() != ".git" && !leave_out.iter().any(|path| path == entry.path())
-        })
-        .build();
-    let walked = walk.map(|entry| entry.map(ignore::DirEntry::into_path).map_err(Error::Walk));
-    // The index may be behind: a tracked file can be gone, or lie behind what is now a link.
-    let is_in_place = |path: &PathBuf| {
-        path.symlink_metadata().is_ok()
-            && path
-                .parent()
-                .is_some_and(|parent| parent.canonicalize().is_ok_and(|real| real == parent))
-    };
-    let tracked = git::tracked(root).into_iter().filter(is_in_place);
-
     let (mut files, mut bytes) = (BTreeMap::new(), 0);
-    for path in walked.chain(tracked.map(Ok)) {
-        let path = path?;
-        let metadata = path.symlink_metadata().map_err(Error::at(&path))?;
+    let mut add = |path: PathBuf| {
+        let Some(metadata) = unless_gone(path.symlink_metadata(), &path)? else { return Ok(()) };
         if files.contains_key(&path) || !(metadata.is_file() || metadata.is_symlink()) {
-            continue;
+            return Ok(());
         }
         if metadata.len() > MAX_FILE_BYTES {
             return Err(Error::FileTooLarge(path));
@@ -107,12 +144,34 @@ fn list(root: &Path, leave_out: &[&Path]) -> Result<BTreeMap<PathBuf, Metadata>,
         bytes += metadata.len();
         files.insert(path, metadata);
         if files.len() > MAX_FILES || bytes > MAX_TOTAL_BYTES {
-            return Err(Error::TooLarge);
+            Err(Error::TooLarge)
+        } else {
+            Ok(())
         }
-    }
+    };
+    ignored::walk(root, &leave_out, &mut add)?;
+    tracked.into_iter().try_for_each(add)?;
     Ok(files)
 }
 
-fn utf8(path: &Path) -> Result<String, Error> {
-    path.to_str().map(str::to_owned).ok_or_else(|| Error::NotUtf8(path.to_owned()))
+/// Returns None if the file is gone.
+fn entry(path: &Path, metadata: &Metadata) -> Result<Option<Entry>, Error> {
+    if metadata.is_symlink() {
+        let target = unless_gone(fs::read_link(path), path)?;
+        return target.map(|target| utf8(&target).map(Entry::Link)).transpose();
+    }
+    let is_executable = metadata.permissions().mode() & 0o100 != 0;
+    let digest = unless_gone(Digest::of_file(path), path)?;
+    Ok(digest.map(if is_executable { Entry::Executable } else { Entry::File }))
+}
+
+/// Returns None if the file is gone.
+fn read(path: &Path) -> Result<Option<Vec<u8>>, Error> {
+    let mut blob = Vec::new();
+    let length =
+        File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut blob));
+    match unless_gone(length, path)? {
+        Some(length) if length as u64 > MAX_FILE_BYTES => Err(Error::FileTooLarge(path.to_owned())),
+        length => Ok(length.map(|_| blob)),
+    }
 }

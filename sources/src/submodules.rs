@@ -2,14 +2,18 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use url::Url;
 
 use crate::{
-    Error, Export, Mirror, git,
-    trees::{Submodule, Trees},
+    Error, Export, Mirror,
+    checkout::Filters,
+    git::Settings,
+    lfs,
+    repository::Repository,
+    trees::{Part, Trees},
 };
 
 const MAX_SUBMODULES: usize = 500;
@@ -19,64 +23,91 @@ pub struct Exporter<'a> {
     trees: Trees,
     /// Where the submodules so far have come from.
     places: HashSet<Url>,
+    /// The `.lfsconfig` of the last trusted commit from each repository.
+    lfsconfigs: HashMap<Url, Settings>,
     is_confined: bool,
-}
-
-/// A commit, and where it goes in a snapshot.
-struct Part {
-    url: Url,
-    commit: String,
-    /// The folder of it to take: empty, or ending in a slash, like `prefix`.
-    folder: String,
-    prefix: String,
 }
 
 impl<'a> Exporter<'a> {
     pub fn new(mirror: &'a Mirror, scratch: &Path) -> Self {
-        Self { mirror, trees: Trees::new(scratch), places: HashSet::new(), is_confined: false }
+        let (places, lfsconfigs) = Default::default();
+        Self { mirror, trees: Trees::new(scratch), places, lfsconfigs, is_confined: false }
     }
 
-    /// From now on, submodules may only come from where earlier ones did. A stranger must not
-    /// steer this machine to other hosts, nor to other repositories that its login opens.
+    /// From now on, submodules and LFS content may only come from where earlier ones did, and no
+    /// other filter runs. A stranger must not steer this machine to other hosts or programs, nor to
+    /// other repositories that its login opens.
     pub fn confine(&mut self) {
         self.is_confined = true;
     }
 
-    /// `folder` as `commit` has it. It is empty for the top, and else ends in a slash.
+    /// `folder` as a checkout of `commit` has it. It is empty for the top, and else ends in a slash.
     pub fn snapshot(&mut self, commit: &str, folder: &str) -> Result<Export, Error> {
-        if git::line(&self.mirror.path, &["cat-file", "-e", &format!("{commit}:{folder}")])
+        let git = self.mirror.repository(&self.mirror.url, commit).git;
+        if git
+            .lookup(&["rev-parse", "--verify", "--quiet", &format!("{commit}:{folder}")])?
             .is_none()
         {
             return Err(Error::History(format!(
                 "the commit {commit:.10} has no folder `{folder}`"
             )));
         }
-        let (url, commit, folder) = (self.mirror.url.clone(), commit.to_owned(), folder.to_owned());
-        let mut parts = vec![Part { url, commit, folder, prefix: String::new() }];
+        let top =
+            Part { commit: commit.into(), folder: folder.into(), destination: PathBuf::new() };
+        let mut export = self.export(top).map_err(Error::in_checkout_of(commit))?;
+        export.committed_at = self.mirror.commits_around(commit).date(commit)?;
+        Ok(export)
+    }
+
+    fn export(&mut self, top: Part) -> Result<Export, Error> {
+        let filters = if self.is_confined { Filters::Refused } else { Filters::InEmptyFolder };
+        let mut parts = vec![(self.mirror.url.clone(), top)];
         let (mut export, mut count) = (Export::default(), 0);
-        while let Some(part) = parts.pop() {
-            let tree = format!("{}:{}", part.commit, part.folder);
-            let modules = self.trees.add(&mut export, (&self.mirror.path, &tree), &part.prefix)?;
-            let addresses = if modules.is_empty() { HashMap::new() } else { self.addresses(&part) };
-            for module in modules {
+        while let Some((url, part)) = parts.pop() {
+            let repository = self.mirror.repository(&url, &part.commit);
+            let lfsconfig = self.lfsconfig(&repository, &url, &part.commit)?;
+            let entries =
+                self.trees.add_commit(&mut export, (&repository, &part), filters, &lfsconfig)?;
+            if entries.is_empty() {
+                continue;
+            }
+            let addresses = addresses(&repository.git.settings_in(&part.commit, ".gitmodules")?);
+            for entry in entries {
                 count += 1;
-                let own_path = format!("{}{}", part.folder, &module.path[part.prefix.len()..]);
                 // As in git, one that is not listed stays empty.
-                let Some(address) = addresses.get(&own_path) else { continue };
-                let url = match count {
-                    ..=MAX_SUBMODULES => self.fetch(&module, &part.url, address),
+                let Some(address) = addresses.get(&entry.path) else { continue };
+                let module = part.submodule(entry);
+                let fetched = match count {
+                    ..=MAX_SUBMODULES => self.fetch(&module, &url, address),
                     _ => Err(format!("is past the limit of {MAX_SUBMODULES}")),
                 };
-                let Submodule { path, commit } = module;
-                let prefix = format!("{path}/");
-                let url = url.map_err(|trouble| Error::Submodule { path, trouble })?;
-                parts.push(Part { url, commit, folder: String::new(), prefix });
+                let path = module.destination.display().to_string();
+                parts
+                    .push((fetched.map_err(|trouble| Error::Submodule { path, trouble })?, module));
             }
         }
         Ok(export)
     }
 
-    fn fetch(&mut self, module: &Submodule, parent: &Url, address: &str) -> Result<Url, String> {
+    /// The commit's `.lfsconfig`; or for a stranger's commit, that of the trusted one before it.
+    fn lfsconfig(
+        &mut self,
+        repository: &Repository,
+        url: &Url,
+        commit: &str,
+    ) -> Result<Settings, Error> {
+        if !self.is_confined {
+            let is_allowed = |server: &str| {
+                Url::parse(server).is_ok_and(|url| self.mirror.protocols().contains(&url.scheme()))
+            };
+            let mut settings = repository.git.settings_in(commit, lfs::CONFIG_FILE)?;
+            settings.retain(|key, value| !lfs::URL_KEYS.contains(&&**key) || is_allowed(value));
+            self.lfsconfigs.insert(url.clone(), settings);
+        }
+        Ok(self.lfsconfigs.get(url).cloned().unwrap_or_default())
+    }
+
+    fn fetch(&mut self, module: &Part, parent: &Url, address: &str) -> Result<Url, String> {
         let url = resolve(parent, address).ok_or_else(|| format!("has no URL: `{address}`"))?;
         if self.is_confined && !self.places.contains(&url) {
             return Err(format!(
@@ -87,20 +118,16 @@ impl<'a> Exporter<'a> {
         let fetched = self.mirror.fetch_from(&url, &module.commit, &module.commit);
         fetched.map(|()| url).map_err(|error| format!("cannot be had: {error}"))
     }
+}
 
-    /// What `.gitmodules` says, by path, without those that are never to be checked out.
-    fn addresses(&self, part: &Part) -> HashMap<String, String> {
-        let list =
-            ["config", "--null", "--list", "--blob", &format!("{}:.gitmodules", part.commit)];
-        let listing = git::line(&self.mirror.path, &list).unwrap_or_default();
-        let keys: HashMap<_, _> = listing.split('\0').flat_map(|it| it.split_once('\n')).collect();
-        let address = |(key, path): (&&str, &&str)| {
-            let other = |name| keys.get(format!("{}.{name}", key.strip_suffix(".path")?).as_str());
-            let url = other("url").filter(|_| other("update") != Some(&"none"))?;
-            Some((path.trim_end_matches('/').to_owned(), (*url).to_owned()))
-        };
-        keys.iter().filter_map(address).collect()
-    }
+/// What `.gitmodules` says, by path, without those that are never to be checked out.
+fn addresses(gitmodules: &Settings) -> HashMap<PathBuf, String> {
+    let address = |(key, path): (&String, &String)| {
+        let other = |name| gitmodules.get(&format!("{}.{name}", key.strip_suffix(".path")?));
+        let url = other("url").filter(|_| other("update").is_none_or(|update| update != "none"))?;
+        Some((PathBuf::from(path), url.clone()))
+    };
+    gitmodules.iter().filter_map(address).collect()
 }
 
 /// An address for SSH becomes one for the web, since a server has a token and no key.

@@ -1,19 +1,20 @@
-//! Reading git's trees into manifests, and their files into a scratch folder.
+//! Turning files that git has checked out into a manifest, and into blobs in a scratch folder.
 
 use std::{
     collections::{BTreeMap, HashMap},
-    fs::{self, File},
-    io::{self, BufRead, BufReader, Read},
+    fs,
     path::{Path, PathBuf},
-    process::Stdio,
 };
+
+use jiff::Timestamp;
 
 use crate::{
-    Digest, Error, MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES, Manifest, git, manifest::Entry,
+    Digest, Error, MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES, Manifest,
+    checkout::{Checkout, Conversion, Filters},
+    git::Settings,
+    manifest::{Entry, utf8},
+    repository::{Kind, Repository, Tracked},
 };
-
-/// A few trees that hold each other many times over make an endless list.
-const MAX_LISTING_BYTES: usize = MAX_FILES * 512;
 
 /// A commit's snapshot.
 #[derive(Default)]
@@ -21,20 +22,43 @@ pub struct Export {
     pub manifest: Manifest,
     /// Its blobs that no earlier one had.
     pub files: BTreeMap<Digest, PathBuf>,
+    /// The committer's date.
+    pub committed_at: Option<Timestamp>,
     bytes: u64,
 }
 
-pub(crate) struct Submodule {
-    /// In the snapshot.
-    pub path: String,
+impl Export {
+    /// Where the content of the file `name` lies, unless an earlier export had it.
+    pub fn file(&self, name: &str) -> Option<&PathBuf> {
+        self.files.get(self.manifest.entries.get(name)?.blob()?)
+    }
+}
+
+/// A folder of a commit, and where it goes in a snapshot.
+pub(crate) struct Part {
     pub commit: String,
+    /// From the top of the commit's repository.
+    pub folder: PathBuf,
+    pub destination: PathBuf,
+}
+
+impl Part {
+    /// Where an entry of this part goes in the snapshot.
+    pub(crate) fn place_of(&self, entry: &Tracked) -> Option<PathBuf> {
+        Some(self.destination.join(entry.path.strip_prefix(&self.folder).ok()?))
+    }
+
+    pub(crate) fn submodule(&self, entry: Tracked) -> Self {
+        let destination = self.place_of(&entry).unwrap_or_default();
+        Self { commit: entry.id, folder: PathBuf::new(), destination }
+    }
 }
 
 pub(crate) struct Trees {
     /// Where the files that it reads are put, named by their digests.
-    scratch: PathBuf,
-    /// By git's name for them.
-    known: HashMap<String, Digest>,
+    pub scratch: PathBuf,
+    /// By repository, then by blob id and conversion. Most files are the same from commit to commit.
+    known: HashMap<PathBuf, HashMap<(String, Conversion), Digest>>,
 }
 
 impl Trees {
@@ -42,101 +66,73 @@ impl Trees {
         Self { scratch: scratch.to_owned(), known: HashMap::new() }
     }
 
-    /// Adds `tree`, as git sees it from `folder`, under `prefix`. Its submodules are left to the caller.
-    pub(crate) fn add(
+    /// Adds the files of `part`. Returns its submodules, which are left to the caller.
+    pub(crate) fn add_commit(
         &mut self,
         export: &mut Export,
-        (folder, tree): (&Path, &str),
-        prefix: &str,
-    ) -> Result<Vec<Submodule>, Error> {
-        let lacking =
-            || Error::History(format!("git finds no {tree} in {}; fetch it", folder.display()));
-        let listing = git::at_most(folder, &["ls-tree", "-r", "-z", tree], "", MAX_LISTING_BYTES);
-        let listing = listing.ok_or_else(lacking)?;
-        if listing.len() > MAX_LISTING_BYTES {
-            return Err(Error::TooLarge);
-        }
-        let listing =
-            String::from_utf8(listing).map_err(|_| Error::NotUtf8(format!("{prefix}*").into()))?;
-        let entries = listing.split_terminator('\0').filter_map(|line| {
-            let (about, name) = line.split_once('\t')?;
-            Some((about.split(' ').next()?, about.rsplit(' ').next()?, format!("{prefix}{name}")))
-        });
-        let (modules, files): (Vec<_>, Vec<_>) = entries.partition(|(mode, ..)| *mode == "160000");
+        (repository, part): (&Repository, &Part),
+        filters: Filters,
+        lfsconfig: &Settings,
+    ) -> Result<Vec<Tracked>, Error> {
+        let entries = repository.tree(&part.commit, &part.folder)?;
+        let files = entries.iter().filter(|entry| entry.kind != Kind::Submodule);
+        let files: Vec<_> = files.filter_map(|file| Some((part.place_of(file)?, file))).collect();
         if export.manifest.entries.len() + files.len() > MAX_FILES {
             return Err(Error::TooLarge);
         }
-        let unknown = files.iter().filter(|(_, id, _)| !self.known.contains_key(*id));
-        let unknown: BTreeMap<_, _> = unknown.map(|(_, id, name)| (*id, name.as_str())).collect();
-        self.read(export, folder, &unknown)?;
-
-        for (mode, id, name) in files {
-            let digest = self.known[id].clone();
-            let path = self.scratch.join(digest.as_str());
-            let entry = match mode {
-                "120000" => {
-                    let target = String::from_utf8(fs::read(&path).map_err(Error::at(&path))?);
-                    Entry::Link(target.map_err(|_| Error::NotUtf8(name.clone().into()))?)
-                }
-                "100755" => Entry::Executable(digest),
-                _ => Entry::File(digest),
-            };
-            export.manifest.entries.insert(name, entry);
-        }
-        let module =
-            |(_, commit, path): (_, &str, _)| Submodule { path, commit: commit.to_owned() };
-        Ok(modules.into_iter().map(module).collect())
+        let checkout = Checkout::new(repository, &entries, filters, lfsconfig, &self.scratch)?;
+        self.add_files(export, &checkout, &files)?;
+        let is_submodule =
+            |entry: &Tracked| entry.kind == Kind::Submodule && entry.path.starts_with(&part.folder);
+        Ok(entries.into_iter().filter(is_submodule).collect())
     }
 
-    /// Copies these objects, each with the name of a file that it is, into the scratch folder.
-    fn read(
+    /// Each file comes with its path in the snapshot.
+    pub(crate) fn add_files(
         &mut self,
         export: &mut Export,
-        folder: &Path,
-        objects: &BTreeMap<&str, &str>,
+        checkout: &Checkout,
+        files: &[(PathBuf, &Tracked)],
     ) -> Result<(), Error> {
-        let list = self.scratch.join("wanted");
-        let start = || {
-            fs::write(&list, objects.keys().flat_map(|id| [id, "\n"]).collect::<String>())?;
-            git::command(folder, &["cat-file", "--batch"])
-                .stdin(File::open(&list)?)
-                .stdout(Stdio::piped())
-                .spawn()
-        };
-        let mut git = start().map_err(Error::at(folder))?;
-        let mut answers = BufReader::new(git.stdout.take().expect("it is piped"));
-        let copy = |(id, name): (&&str, &&str)| {
-            let blob = next_blob(&mut answers).map_err(Error::at(name))?;
-            let blob = blob.ok_or_else(|| Error::FileTooLarge(name.into()))?;
-            export.bytes += blob.len() as u64;
-            if export.bytes > MAX_TOTAL_BYTES {
+        let known = self.known.entry(checkout.repository.git_dir.clone()).or_default();
+        let key = |file: &Tracked| (file.id.clone(), checkout.conversion(file));
+        let mut unknown = HashMap::new();
+        for &(_, file) in files.iter().filter(|(_, file)| !known.contains_key(&key(file))) {
+            unknown.entry(key(file)).or_insert(file);
+        }
+        let mut unknown: Vec<_> = unknown.into_values().collect();
+        unknown.sort_by_key(|file| &file.path);
+        checkout.write(&unknown, MAX_TOTAL_BYTES - export.bytes)?;
+
+        for file in unknown {
+            // Only now is it known how much a filter has made of the file.
+            let written = checkout.place_of(file);
+            let size = written.metadata().map_err(Error::at(&written))?.len();
+            export.bytes += size;
+            if size > MAX_FILE_BYTES {
+                return Err(Error::FileTooLarge(file.path.clone()));
+            } else if export.bytes > MAX_TOTAL_BYTES {
                 return Err(Error::TooLarge);
             }
-            let digest = Digest::of(&blob);
-            let path = self.scratch.join(digest.as_str());
-            fs::write(&path, blob).map_err(Error::at(&path))?;
-            self.known.insert((*id).to_owned(), digest.clone());
-            export.files.insert(digest, path);
-            Ok(())
-        };
-        let copied = objects.iter().try_for_each(copy);
-        drop(answers);
-        git.wait().map_err(Error::at(folder))?;
-        copied
+            let digest = Digest::of_file(&written).map_err(Error::at(&written))?;
+            let blob = self.scratch.join(digest.as_str());
+            fs::rename(&written, &blob).map_err(Error::at(&blob))?;
+            known.insert(key(file), digest.clone());
+            export.files.insert(digest, blob);
+        }
+        for (name, file) in files {
+            let digest = known[&key(file)].clone();
+            let entry = match file.kind {
+                Kind::Link => {
+                    let blob = self.scratch.join(digest.as_str());
+                    let target = String::from_utf8(fs::read(&blob).map_err(Error::at(&blob))?);
+                    Entry::Link(target.map_err(|_| Error::NotUtf8(name.clone()))?)
+                }
+                Kind::Executable => Entry::Executable(digest),
+                _ => Entry::File(digest),
+            };
+            export.manifest.entries.insert(utf8(name)?, entry);
+        }
+        Ok(())
     }
-}
-
-/// Reads `ID blob SIZE`, a line break, the bytes and another line break; unless it is too large.
-fn next_blob(answers: &mut impl BufRead) -> io::Result<Option<Vec<u8>>> {
-    let mut header = String::new();
-    answers.read_line(&mut header)?;
-    let size = header.trim().rsplit(' ').next().and_then(|size| size.parse::<u64>().ok());
-    let size = size.ok_or_else(|| io::Error::other(format!("git says: {}", header.trim())))?;
-    if size > MAX_FILE_BYTES {
-        return Ok(None);
-    }
-    let mut blob = vec![0; size as usize];
-    answers.read_exact(&mut blob)?;
-    io::copy(&mut answers.take(1), &mut io::sink())?;
-    Ok(Some(blob))
 }

@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use jiff::Timestamp;
 use kernelyard_matrix::{MatrixFile, Origin, Trust};
 use kernelyard_proto::{Connection, v1};
 use kernelyard_sources::{Error, Exporter, Mirror, Refs};
@@ -44,10 +45,18 @@ impl Tip {
         Self { name: self.name.clone(), commit: commit.to_owned() }
     }
 
-    pub(crate) fn origin(&self, source: String) -> v1::Origin {
+    pub(crate) fn origin(&self, Uploaded { source, committed_at }: Uploaded) -> v1::Origin {
         let Self { name, commit } = self.clone();
-        Origin { source, git_ref: Some(name), commit: Some(commit), ..Origin::default() }.into()
+        Origin { source, git_ref: Some(name), commit: Some(commit), dirty: false, committed_at }
+            .into()
     }
+}
+
+/// A commit's source, which the coordinator now has.
+pub(crate) struct Uploaded {
+    /// The digest of its manifest.
+    pub source: String,
+    committed_at: Option<Timestamp>,
 }
 
 /// A folder of a commit. An untrusted one may have only the submodules of those that are sent before it.
@@ -121,12 +130,14 @@ impl Repository {
         let (Tip { name, commit }, path) = (tip.clone(), self.path.clone());
         self.with_mirror(move |mirror| {
             mirror.fetch(&name, &commit)?;
-            Ok(match mirror.commits().file(&commit, &path, MatrixFile::MAX_BYTES) {
-                Some(bytes) => {
-                    read(&path, bytes).map_err(|why| Flaw::Broken(format!("{path}: {why}")))
-                }
-                None => Err(Flaw::Absent(path)),
-            })
+            Ok(
+                match mirror.commits_around(&commit).file(&commit, &path, MatrixFile::MAX_BYTES)? {
+                    Some(bytes) => {
+                        read(&path, bytes).map_err(|why| Flaw::Broken(format!("{path}: {why}")))
+                    }
+                    None => Err(Flaw::Absent(path)),
+                },
+            )
         })
         .await
     }
@@ -136,9 +147,12 @@ impl Repository {
         let (head, target) = (head.commit.clone(), target.clone());
         self.with_mirror(move |mirror| {
             mirror.fetch(&target.name, &target.commit)?;
-            let unrelated =
-                |_| Trouble::Lasting(format!("it shares no commit with {}", target.name));
-            mirror.commits().base_and_ancestors(&head, &target.commit).map_err(unrelated)
+            match mirror.commits_around(&head).base_and_ancestors(&head, &target.commit) {
+                Err(Error::History(_)) => {
+                    Err(Trouble::Lasting(format!("it shares no commit with {}", target.name)))
+                }
+                commits => Ok(commits?),
+            }
         })
         .await
     }
@@ -146,15 +160,15 @@ impl Repository {
     /// The commits from the older of two that have been fetched to the newer.
     pub(crate) async fn span(&self, ends: [&str; 2]) -> Result<(Vec<String>, bool)> {
         let [from, to] = ends.map(str::to_owned);
-        self.with_mirror(move |mirror| Ok(mirror.commits().span(&from, &to)?)).await
+        self.with_mirror(move |mirror| Ok(mirror.commits_around(&to).span(&from, &to)?)).await
     }
 
-    /// Sends them in order, and returns their digests.
+    /// Sends them in order.
     pub(crate) async fn upload(
         &self,
         coordinator: &Connection,
         trees: Vec<Tree>,
-    ) -> Result<Vec<String>> {
+    ) -> Result<Vec<Uploaded>> {
         let (coordinator, runtime) = (coordinator.clone(), Handle::current());
         self.with_mirror(move |mirror| {
             let scratch =
@@ -167,12 +181,14 @@ impl Repository {
                 }
                 let export = exporter.snapshot(&commit, &folder).map_err(|error| match error {
                     // It is not to blame while the forge itself is away.
-                    Error::Submodule { .. } => mirror.list().err().unwrap_or(error),
+                    Error::Submodule { .. } | Error::Checkout { .. } => {
+                        mirror.list().err().unwrap_or(error)
+                    }
                     error => error,
                 })?;
-                sources.push(
-                    runtime.block_on(coordinator.put_source(&export.manifest, export.files))?,
-                );
+                let source =
+                    runtime.block_on(coordinator.put_source(&export.manifest, export.files))?;
+                sources.push(Uploaded { source, committed_at: export.committed_at });
             }
             Ok(sources)
         })

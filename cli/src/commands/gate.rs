@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use kernelyard_dashboards::{junit, markdown};
 use kernelyard_matrix::{Gating, MatrixFile, Priority, RunId, Trust};
 use kernelyard_proto::{Numbered, v1};
-use kernelyard_sources::{Commits, History};
+use kernelyard_sources::{Author, Commits, History};
 use serde::Serialize;
 
 use super::{
@@ -15,6 +15,7 @@ use super::{
 use crate::{
     arguments,
     failure::Failure,
+    input,
     project::{self, Project},
     session::Session,
     terminal::{self, progress::spinner, report::Detail},
@@ -49,7 +50,7 @@ pub(super) async fn gate(url: Option<String>, arguments: arguments::Gate) -> End
             trust: untrusted.then(|| Trust::Untrusted.number()),
             discover_online,
             priority: asking.priority.map(Priority::number),
-            ..upload(&session, project, &base).await?
+            ..upload(&session, project, &base, untrusted).await?
         };
         Ok(session.connection.runs().gate(request).await?.into_inner().run)
     };
@@ -86,21 +87,32 @@ async fn upload(
     session: &Session,
     project: Project,
     base: &str,
+    is_untrusted: bool,
 ) -> Result<v1::GateRequest, Failure> {
     let scratch = tempfile::tempdir()?;
     let commits = Commits(&project.folder);
-    let ancestors = commits.base_and_ancestors("HEAD", base).map_err(Failure::bad_input)?;
-    let name = format!("./{}", project.file.file_name().unwrap_or_default().display());
-    let base_file = commits.file(&ancestors[0], &name, MatrixFile::MAX_BYTES);
-    let base_file = base_file.and_then(|bytes| String::from_utf8(bytes).ok());
+    let ancestors = commits.base_and_ancestors("HEAD", base)?;
+    let history_of = |folder: &Path| {
+        let mut history = History::new(folder, scratch.path());
+        if is_untrusted {
+            history.distrust_working_tree();
+        }
+        history
+    };
+    let base_file = base_file(&project, &ancestors[0], history_of(&project.folder))?;
 
     let own_source = base_file.as_ref().and_then(|text| MatrixFile::parse(text).ok());
     let own_source =
         own_source.map(|file| project.folder.join(file.source)).filter(|it| it.is_dir());
-    let mut history = History::new(own_source.as_ref().unwrap_or(&project.source), scratch.path());
+    let mut history = history_of(own_source.as_ref().unwrap_or(&project.source));
+    let author = if is_untrusted {
+        Author::Untrusted { base: Some(ancestors[0].clone()) }
+    } else {
+        Author::Trusted
+    };
     let base =
         project::send_commit(&session.connection, &mut history, ancestors[0].clone()).await?;
-    let origin = project.upload(&session.connection, session.folders.clone()).await?;
+    let origin = project.upload_from(author, &session.connection, session.folders.clone()).await?;
     Ok(v1::GateRequest {
         key: asking::new_key(),
         project: project.name,
@@ -112,4 +124,24 @@ async fn upload(
         lost_modules: history.lost_modules,
         ..Default::default()
     })
+}
+
+/// The base's `kernelyard.toml`, if it has one. `history` is that of the project's folder.
+fn base_file(
+    project: &Project,
+    base: &str,
+    mut history: History,
+) -> Result<Option<String>, Failure> {
+    let name = project.file.file_name().unwrap_or_default().to_string_lossy();
+    let stored =
+        Commits(&project.folder).file(base, &format!("./{name}"), MatrixFile::MAX_BYTES)?;
+    let Some(stored) = stored else { return Ok(None) };
+    match String::from_utf8(stored) {
+        Ok(text) if MatrixFile::parse(&text).is_ok() => Ok(Some(text)),
+        // Git may store it encrypted, or as an LFS pointer.
+        _ => {
+            let export = tokio::task::block_in_place(|| history.snapshot(base))?;
+            Ok(export.file(&name).and_then(|path| input::text(path, MatrixFile::MAX_BYTES).ok()))
+        }
+    }
 }

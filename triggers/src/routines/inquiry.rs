@@ -123,8 +123,9 @@ impl Project {
                 let trees = commits.iter().map(|it| Tree::trusted(it, &file.folder)).collect();
                 let sources = self.repository.upload(&self.coordinator, trees).await?;
                 let commits = commits.into_iter().zip(sources);
-                let commits =
-                    commits.map(|(commit, source)| v1::Commit { commit, source }).collect();
+                let commits = commits
+                    .map(|(commit, sent)| v1::Commit { commit, source: sent.source })
+                    .collect();
                 Span::Commits(v1::Commits { commits, backwards })
             }
             _ => Span::Releases(v1::Releases { axis: along, from, to }),

@@ -4,6 +4,7 @@ mod door;
 mod github;
 mod gitlab;
 mod hooks;
+mod lfs;
 mod model;
 mod paging;
 mod smart_http;

@@ -210,7 +210,8 @@ impl Model {
             git::run(self.folder.path(), &["clone", "--bare", &self.remote(REPOSITORY), &remote]);
         }
         let before = git::refs(&remote);
-        git::run(work_tree, &["push", "--force", &remote, refspec]);
+        // git-lfs takes a URL, and no bare path.
+        git::run(work_tree, &["push", "--force", &format!("file://{remote}"), refspec]);
         let after = git::refs(&remote);
         let names = before.keys().chain(after.keys()).unique().filter(|it| !it.ends_with("^{}"));
         for name in names.filter(|name| before.get(*name) != after.get(*name)) {

@@ -7,7 +7,7 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use super::{Answer, Dialect, Outcome, Request, TOKEN};
+use super::{Answer, Dialect, Outcome, Request, TOKEN, lfs};
 use crate::sites::git;
 
 pub(super) fn answer(
@@ -21,8 +21,10 @@ pub(super) fn answer(
             (owner, name, "info/refs")
         }
         ("POST", [owner, name, "git-upload-pack"]) => (owner, name, "git-upload-pack"),
+        (_, [owner, name, "info", "lfs", "objects", object]) => (owner, name, *object),
         _ => return Err(Answer::text(404, "Not Found").blame("there is no such route")),
     };
+    let is_lfs = path.get(3) == Some(&"lfs");
     let bare_name = name.trim_end_matches(".git");
     let path = format!("/{owner}/{bare_name}.git/{service}");
     let query = request.uri.query().unwrap_or_default();
@@ -32,6 +34,9 @@ pub(super) fn answer(
     // Git asks without credentials first, so this is nobody's fault.
     if password(request).is_none_or(|it| it != TOKEN) {
         return Err(Answer::text(401, "").header("www-authenticate", &"Basic realm=\"git\""));
+    }
+    if is_lfs {
+        return Ok(lfs::answer(&root.join(owner).join(name), request, service));
     }
 
     let mut input = tempfile::tempfile().unwrap();

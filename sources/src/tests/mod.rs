@@ -1,6 +1,9 @@
 //! Snapshots of real folders and real git repositories.
 
+mod commits;
+
 use std::{
+    collections::BTreeMap,
     fs,
     os::unix::fs::{PermissionsExt, symlink},
     path::Path,
@@ -23,7 +26,7 @@ fn write(root: &TempDir, name: &str, text: &str) {
     fs::write(path, text).unwrap();
 }
 
-fn git(root: &Path, arguments: &str) {
+fn git(root: &Path, arguments: &str) -> String {
     let output = Command::new("git")
         .args(
             "-c user.name=test -c user.email=test@invalid -c protocol.file.allow=always".split(' '),
@@ -34,6 +37,7 @@ fn git(root: &Path, arguments: &str) {
         .output()
         .unwrap();
     assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
 }
 
 fn commit_all(root: &TempDir) {
@@ -139,4 +143,40 @@ fn a_file_past_the_limit_is_named() {
     fs::File::create(root.path().join("weights.bin")).unwrap().set_len(MAX_FILE_BYTES + 1).unwrap();
     let error = Snapshot::take(root.path(), &[]).unwrap_err().to_string();
     assert!(error.contains("weights.bin is larger than 256 MiB"), "{error}");
+}
+
+#[test]
+fn ignore_patterns_mean_what_they_mean_to_git() {
+    let patterns =
+        "\u{feff}*.{cu,h}\r\n{open\nlog[[:digit:]]\n[{]x\n\\{y\\}\nodd[\n/top\nbuild/\n*.o\n";
+    let files =
+        "a.cu a.h a.{cu,h} {open log1 logs {x {y} odd[ top sub/top build/a sub/build a.o sub/b.o";
+    let mut files: Vec<_> = files.split(' ').map(|name| (name, "")).collect();
+    files.extend([(".gitignore", patterns), ("sub/.gitignore", "!b.o")]);
+    let root = tree(&files);
+    let loose = names(root.path());
+    assert!(loose.contains(&"a.cu".to_owned()) && !loose.contains(&"a.{cu,h}".to_owned()));
+    git(root.path(), "init");
+    let gits = || git(root.path(), "ls-files --others --exclude-standard");
+    assert_eq!(loose, gits().lines().collect::<Vec<_>>());
+    write(&root, ".git/info/exclude", "logs\n*.{h}");
+    assert_eq!(names(root.path()), gits().lines().collect::<Vec<_>>());
+}
+
+#[test]
+fn a_file_that_changes_after_the_snapshot_is_sent_as_it_is_then() {
+    let root = tree(&[("a.log", "same"), ("b.cu", "same"), ("gone", "brief")]);
+    commit_all(&root);
+    let mut snapshot = Snapshot::take(root.path(), &[]).unwrap();
+    write(&root, "a.log", "longer");
+    fs::remove_file(root.path().join("gone")).unwrap();
+    let mut sent = BTreeMap::new();
+    let wanted = snapshot.blobs().into_keys().collect();
+    snapshot.read_blobs(wanted, |digest, blob| sent.insert(digest, blob).is_none()).unwrap();
+    assert_eq!(snapshot.manifest, Snapshot::take(root.path(), &[]).unwrap().manifest);
+    assert_eq!(
+        sent,
+        [&b"longer"[..], b"same"].map(|blob| (Digest::of(blob), blob.to_vec())).into()
+    );
+    assert!(snapshot.head.unwrap().dirty);
 }
