@@ -9,7 +9,7 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 /// A title or a banner may stand above the header.
 const HEADER_WITHIN: usize = 50;
 
-/// Its `N` columns are the three that it must have, one of which is `value`, and any that it may.
+/// Its `N` columns are those that it must have, the last of which is `value`, and any that it may.
 pub(crate) struct Sheet<'a, const N: usize> {
     /// From the header on.
     text: &'a str,
@@ -49,7 +49,7 @@ impl<'a, const N: usize> Sheet<'a, N> {
             for delimiter in DELIMITERS {
                 let header = records(line, delimiter).flatten().next().unwrap_or_default();
                 let places = |name| header.iter().positions(move |it| is_called(it, name));
-                if names[..3].iter().any(|name| places(name).next().is_none()) {
+                if required(&names).iter().any(|name| places(name).next().is_none()) {
                     continue;
                 }
                 let lines_above = above.matches('\n').count() as u64;
@@ -68,12 +68,14 @@ impl<'a, const N: usize> Sheet<'a, N> {
 
     /// The columns are then in the order of their `names`.
     pub(crate) fn without_header(text: &'a str, names: [&'static str; N]) -> Self {
-        let fits = |&delimiter: &u8| {
-            let first = records(text, delimiter).flatten().find(|it| !is_blank(it));
-            first.is_some_and(|first| (3..=N).contains(&first.len()))
+        let fitting = |least: usize| {
+            b";\t,".iter().copied().find(|&delimiter| {
+                let first = records(text, delimiter).flatten().find(|record| !is_blank(record));
+                first.is_some_and(|first| (least..=N).contains(&first.len()))
+            })
         };
         // A name may hold commas, and a number one, without quotes around them.
-        let delimiter = b";\t,".iter().copied().find(fits).unwrap_or(b',');
+        let delimiter = fitting(3).or_else(|| fitting(required(&names).len())).unwrap_or(b',');
         let places = std::array::from_fn(Some);
         Self { text, lines_above: 0, delimiter, names, places, width: N }
     }
@@ -87,7 +89,7 @@ impl<'a, const N: usize> Sheet<'a, N> {
                 Err(error) => return Some(Err(error.to_string())),
             };
             let row = Row { line: self.line_of(&record), record, places: self.places };
-            if row.fields().iter().zip(&self.names[..3]).all(|(field, name)| is_called(field, name)) {
+            if row.fields().iter().zip(required(&self.names)).all(|(field, name)| is_called(field, name)) {
                 return None;
             }
             let is_long = row.record.iter().skip(self.width).any(|it| !it.trim().is_empty());
@@ -97,7 +99,7 @@ impl<'a, const N: usize> Sheet<'a, N> {
             }
             let value = self.places[self.value_column()];
             if value.is_some_and(|at| at >= row.record.len()) {
-                let (names, delimiter) = (self.names[..3].join(", "), char::from(self.delimiter));
+                let (names, delimiter) = (required(&self.names).join(", "), char::from(self.delimiter));
                 return Some(Err(row.blame(format!("it is not {names} with {delimiter:?} between"))));
             }
             Some(Ok(row))
@@ -112,7 +114,7 @@ impl<'a, const N: usize> Sheet<'a, N> {
     }
 
     fn value_column(&self) -> usize {
-        self.names.iter().position(|&name| name == "value").expect("it has that column")
+        required(&self.names).len() - 1
     }
 
     /// The reader puts a record at the first of any empty lines before it.
@@ -121,6 +123,40 @@ impl<'a, const N: usize> Sheet<'a, N> {
         let breaks = self.text.as_bytes()[byte..].iter().take_while(|it| b"\r\n".contains(it));
         self.lines_above + line + breaks.filter(|&&it| it == b'\n').count() as u64
     }
+}
+
+/// Whether the rows of one figure or series have a unit. All must, or none: nothing says what a
+/// bare number among milliseconds is.
+#[derive(Default)]
+pub(crate) struct UnitUse {
+    first_bare_line: Option<u64>,
+    unit: Option<String>,
+}
+
+impl UnitUse {
+    pub(crate) fn see<const N: usize>(
+        &mut self,
+        row: &Row<N>,
+        name: &str,
+        unit: &str,
+    ) -> Result<(), String> {
+        if unit.is_empty() {
+            self.first_bare_line.get_or_insert(row.line);
+        } else {
+            self.unit.get_or_insert_with(|| unit.to_owned());
+        }
+        match (self.first_bare_line, &self.unit) {
+            (Some(line), Some(unit)) => Err(format!(
+                "line {line}: it has no unit, and other rows of `{name}` are in {unit}; give each row its unit"
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The columns that a table must have.
+fn required<'a>(names: &'a [&'static str]) -> &'a [&'static str] {
+    &names[..=names.iter().position(|&name| name == "value").expect("it has that column")]
 }
 
 fn records(text: &str, delimiter: u8) -> impl Iterator<Item = csv::Result<StringRecord>> {
@@ -134,5 +170,7 @@ fn is_blank(record: &StringRecord) -> bool {
 }
 
 fn is_called(field: &str, name: &str) -> bool {
-    field.trim().trim_matches('"').eq_ignore_ascii_case(name)
+    let field = field.trim().trim_matches('"');
+    // The column is optional, so nothing would tell that its plural had been passed over.
+    field.eq_ignore_ascii_case(name) || name == "unit" && field.eq_ignore_ascii_case("units")
 }

@@ -9,7 +9,13 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use kernelyard_matrix::{Better, RunLabel};
 
-use crate::{median, order::Order, sheet::Sheet, text, units::normalise};
+use crate::{
+    median,
+    order::Order,
+    sheet::{Sheet, UnitUse},
+    text,
+    units::normalise,
+};
 
 const MAX_TABLE_BYTES: u64 = 256 << 20;
 /// What spreadsheets, R and pandas write where a run gave no figure.
@@ -41,7 +47,7 @@ impl HistoryTable {
             )?;
         let notation = sheet.notation().standing_alone();
         let (mut runs, mut series, mut units) = (IndexMap::new(), Series::new(), HashMap::new());
-        let (mut accepted, mut gaps) = (Vec::new(), Vec::new());
+        let (mut accepted, mut gaps, mut unit_uses) = (Vec::new(), Vec::new(), HashMap::new());
         for row in sheet.rows() {
             let row = row?;
             let [name, run, value, unit, reason] = row.fields();
@@ -60,6 +66,10 @@ impl HistoryTable {
                 continue;
             }
             let mut value = notation.read(value).map_err(|why| row.blame(why))?;
+            unit_uses
+                .entry(name.to_owned())
+                .or_insert_with(UnitUse::default)
+                .see(&row, name, unit)?;
             if !unit.is_empty() {
                 let normal = normalise(value, unit);
                 let (usual, _) =
@@ -78,7 +88,7 @@ impl HistoryTable {
         }
 
         let listed = series.values().map(|points| points.iter().map(|(run, _)| *run).collect());
-        let Order { runs, places, is_of_rows } = Order::of(&runs, listed)?;
+        let Order { runs, places, assumption } = Order::of(&runs, listed)?;
         series.values_mut().flatten().for_each(|(run, _)| *run = places[*run]);
         accepted.iter_mut().for_each(|(run, _)| *run = places[*run]);
         let mut series = merge_spellings(series, &mut units);
@@ -87,7 +97,7 @@ impl HistoryTable {
         let warnings = [
             stray.map(|(name, _)| format!("`{name}` is in one run alone, and is taken for a series of its own")),
             gaps.first().map(|line| format!("line {line} has no value; {} such are left out", gaps.len())),
-            is_of_rows.then(|| format!("the runs are taken in the order of the rows, with `{}` as the oldest", runs[0])),
+            assumption,
             repeated.map(|(name, run)| format!(
                 "`{name}` has several rows for run {}; such rows count as their median, whatever other columns say", runs[run]
             )),
@@ -120,7 +130,7 @@ fn merge_spellings(series: Series, units: &mut Units) -> Series {
         let runs = |points: &[(usize, f64)]| points.iter().map(|it| it.0).collect::<HashSet<_>>();
         if spellings.len() == 1
             || !spellings.iter().flat_map(|it| runs(&it.1)).all_unique()
-            || !spellings.iter().filter_map(|it| Some(&units.get(&it.0)?.0)).all_equal()
+            || !spellings.iter().map(|(name, _)| units.get(name).map(|(unit, _)| unit)).all_equal()
         {
             return spellings;
         }
@@ -171,6 +181,12 @@ mod tests {
             ("series,run,value\na,x,1\na,y,1\nb,y,1\nb,x,1", "the series do not agree"),
             ("series,run,value\na,1,1\na,2,1\na,Average,1", "line 4: `Average` is no whole number"),
             ("series,run,value,unit\na,1,1,s\na,2,1,B", "line 3: 1 B cannot be put in s"),
+            ("series,run,value,unit\na,1,1,ms\na,2,1,\na,3,1,ms", "line 3: it has no unit"),
+            ("series,run,value,unit\na,1,1\nb,1,1\na,2,1,ms", "line 2: it has no unit"),
+            (
+                "series,run,value\na,2026-01-01T10:00Z,1\na,2026-01-01T11:00,1",
+                "line 3: `2026-01-01T11:00` has no UTC offset",
+            ),
             ("series,run,value\na,1,fast\n", "line 2: `fast` is not a finite number"),
         ];
         for (text, start) in cases {
@@ -201,10 +217,38 @@ mod tests {
     }
 
     #[test]
+    fn runs_are_sorted_by_instant_or_by_version() {
+        let order_of = |runs: Vec<&str>| {
+            let rows = runs.iter().map(|run| format!("a,{run},1\n")).join("");
+            let table = read(&format!("series,run,value\n{rows}")).unwrap();
+            (table.runs.iter().join("|"), table.warnings.len())
+        };
+        for sorted in [
+            "2026-03-01T12:00:00+09:00|2026-03-01T05:00:00Z|2026-02-28T23:00:00-08:00",
+            "2026-02-01|2026-03-01 12:00:00 +0900|2026-03-01 05:00:00 UTC",
+            "2026-03-01T09:00|2026-03-01 10:00",
+            "2026-03-01-ffe|2026-03-02-0a1",
+            "535.54|535.104|550.54",
+            "535.104|535.129|550.127",
+            "535.104|550",
+            "535.54.03|535.104.05|550.54",
+            "11.8|12.0|12.9|12.10|13.0",
+            "v1.9|v1.9.1|v1.10",
+            "cuda-9.2|cuda-12.9",
+        ] {
+            assert_eq!(order_of(sorted.rsplit('|').collect()), (sorted.to_owned(), 0));
+        }
+        assert_eq!(order_of(vec!["1.000", "999"]), ("999|1000".to_owned(), 0));
+        assert_eq!(order_of(vec!["31.01.2026", "01.02.2026"]), ("31.01.2026|01.02.2026".into(), 1));
+        assert_eq!(order_of(vec!["0.25", "0.5"]), ("0.5|0.25".to_owned(), 1));
+    }
+
+    #[test]
     fn spellings_become_one_series_only_in_one_unit() {
         let table = |rows| read(&format!("series,run,value,unit\n{rows}")).unwrap();
         assert_eq!(table("copy,1,2,ms\nCopy,2,3,GB/s").series.len(), 2);
-        let merged = table("copy,1,2,\ncopy,2,2,\nCopy,3,2,s");
+        assert_eq!(table("copy,1,2,ms\nCopy,2,3,").series.len(), 2);
+        let merged = table("copy,1,2,ms\ncopy,2,2,ms\nCopy,3,2,s");
         assert_eq!(merged.series.keys().join(" "), "copy");
         assert_eq!(merged.units, [("copy".into(), ("s".into(), Some(Better::Lower)))].into());
     }

@@ -1,46 +1,86 @@
 //! What Google Benchmark writes as JSON: the real time of each repetition that had no error.
 
-use std::{collections::HashSet, sync::LazyLock};
+use std::{collections::HashSet, fmt, sync::LazyLock};
 
 use itertools::Itertools;
 use regex::{Captures, Regex};
-use serde::Deserialize;
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, MapAccess, Visitor},
+};
+use serde_json::Value;
 
 use super::Report;
 
 #[derive(Deserialize)]
 #[serde(expecting = "the JSON of Google Benchmark")]
 struct Rows {
+    #[serde(default)]
+    context: Value,
     benchmarks: Vec<Row>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default)]
 struct Row {
-    name: String,
+    name: Option<String>,
     /// The name without an aggregate's ending.
     run_name: Option<String>,
     run_type: Option<String>,
     aggregate_name: Option<String>,
-    #[serde(default)]
     error_occurred: bool,
-    #[serde(default)]
     error_message: String,
-    #[serde(default)]
     skipped: bool,
     /// With `UseManualTime`, it is the GPU's.
     real_time: Option<f64>,
     time_unit: Option<String>,
 }
 
+impl<'de> Deserialize<'de> for Row {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+/// A user's counters follow the library's own fields in the same object, and may repeat their keys.
+/// A counter is always a number.
+impl<'de> Visitor<'de> for Row {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a benchmark's results")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
+        let mut real_time = None;
+        while let Some((key, value)) = fields.next_entry::<String, Value>()? {
+            match (key.as_str(), value) {
+                ("name", Value::String(text)) => self.name = Some(text),
+                ("run_name", Value::String(text)) => self.run_name = Some(text),
+                ("run_type", Value::String(text)) => self.run_type = Some(text),
+                ("aggregate_name", Value::String(text)) => self.aggregate_name = Some(text),
+                ("error_message", Value::String(text)) => self.error_message = text,
+                ("time_unit", Value::String(text)) => self.time_unit = Some(text),
+                ("error_occurred", Value::Bool(flag)) => self.error_occurred = flag,
+                ("skipped", Value::Bool(flag)) => self.skipped = flag,
+                ("real_time", value) => real_time = real_time.or(Some(value)),
+                _ => {}
+            }
+        }
+        let real_time = Option::deserialize(real_time.unwrap_or_default());
+        self.real_time = real_time.map_err(de::Error::custom)?;
+        if self.name.is_none() { Err(de::Error::missing_field("name")) } else { Ok(self) }
+    }
+}
+
 pub(super) fn read(text: &str) -> Result<Report, String> {
     static TEXT_OR_NO_NUMBER: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"("(?:[^"\\]|\\.)*")|-?(?:NaN|Infinity|nan|inf)"#).expect("a valid pattern")
     });
-    // It writes these bare, which JSON does not allow.
+    // It writes these numbers bare, and most control characters too, which JSON does not allow.
     let json = TEXT_OR_NO_NUMBER.replace_all(text, |found: &Captures| {
-        found.get(1).map_or("null", |text| text.as_str()).to_owned()
+        found.get(1).map_or("null", |text| text.as_str()).replace(char::is_control, "")
     });
-    let Rows { benchmarks } = serde_json::from_str(&json).map_err(|it| it.to_string())?;
+    let Rows { context, benchmarks } = serde_json::from_str(&json).map_err(|it| it.to_string())?;
 
     let sound = benchmarks.iter().filter(|row| !row.error_occurred && !row.skipped);
     let is_sample = |row: &Row| row.run_type.as_deref() != Some("aggregate");
@@ -54,11 +94,14 @@ pub(super) fn read(text: &str) -> Result<Report, String> {
     });
     let errors = benchmarks.iter().filter(|row| row.error_occurred);
     let errors = errors.map(|row| (row.name().to_owned(), row.error_message.clone())).unique();
-    Ok(Report { figures: figures.collect(), errors: errors.collect() })
+    let errors = errors.collect_vec();
+    // Before `SkipWithMessage`, an error was the only way to skip. Every version that names itself has it.
+    let has_failed = !errors.is_empty() && context.get("library_version").is_some();
+    Ok(Report { figures: figures.collect(), errors, has_failed })
 }
 
 impl Row {
     fn name(&self) -> &str {
-        self.run_name.as_ref().unwrap_or(&self.name)
+        self.run_name.as_deref().or(self.name.as_deref()).unwrap_or_default()
     }
 }

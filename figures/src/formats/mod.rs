@@ -5,13 +5,14 @@ mod nvbench;
 #[cfg(test)]
 mod tests;
 
-use std::io::Read;
+use std::{collections::HashMap, io::Read, sync::LazyLock};
 
 use kernelyard_matrix::{Bench, Better, FigurePattern, Format, Measurement};
+use regex::bytes::Regex;
 
 use crate::{
     numbers::Notation,
-    sheet::Sheet,
+    sheet::{Sheet, UnitUse},
     text,
     units::{Normal, normalise},
 };
@@ -25,27 +26,29 @@ pub struct Report {
     pub figures: Vec<Measurement>,
     /// The benchmarks that have had an error instead, each with its message.
     pub errors: Vec<(String, String)>,
+    /// Whether those errors are failures. In old versions of Google Benchmark they may be skips.
+    pub has_failed: bool,
 }
 
 /// Without a `format`, that is told from the file.
 pub fn read(file: impl Read, format: Option<Format>, bench: &Bench) -> Result<Report, String> {
     let bytes = text::bytes(file, MAX_REPORT_BYTES)?;
+    let format = format.unwrap_or_else(|| guess(&bytes));
     let text = match format {
-        // What the pattern does not match may be anything.
-        Some(Format::Regex) => String::from_utf8_lossy(&bytes).into_owned(),
-        _ => text::strictly(bytes)?,
+        Format::Csv => text::strictly(bytes)?,
+        // A program's messages, and what a pattern does not match, may be anything.
+        _ => String::from_utf8_lossy(&bytes).into_owned(),
     };
-    let only = |figures| Report { figures, errors: Vec::new() };
-    let Report { figures, errors } = match (format.unwrap_or_else(|| guess(&text)), &bench.pattern)
-    {
-        (Format::Nvbench, _) => only(nvbench::read(&text)?),
+    let only = |figures| Report { figures, ..Report::default() };
+    let report = match (format, &bench.pattern) {
+        (Format::Nvbench, _) => nvbench::read(&text)?,
         (Format::GoogleBenchmark, _) => google::read(&text)?,
-        (Format::Csv, _) => only(table(&text)?),
+        (Format::Csv, _) => only(table(&text, bench)?),
         (Format::Regex, Some(pattern)) => only(matches(&text, pattern)?),
         (Format::Regex, None) => return Err("there is no pattern to read it by".to_owned()),
         (Format::Junit, _) => return Err("JUnit has no figures".to_owned()),
     };
-    Ok(Report { figures: in_base_units(figures, bench)?, errors })
+    Ok(Report { figures: in_base_units(report.figures, bench)?, ..report })
 }
 
 fn in_base_units(figures: Vec<Measurement>, bench: &Bench) -> Result<Vec<Measurement>, String> {
@@ -67,9 +70,12 @@ fn in_base_units(figures: Vec<Measurement>, bench: &Bench) -> Result<Vec<Measure
     figures.collect()
 }
 
-fn guess(text: &str) -> Format {
-    match text.trim_start().starts_with('{') {
-        true if text.contains("\"states\"") => Format::Nvbench,
+fn guess(bytes: &[u8]) -> Format {
+    // In Google Benchmark's report, `states` can only be a name or a counter, which is a number.
+    static STATES: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#""states"\s*:\s*(?:\[|null)"#).expect("a valid pattern"));
+    match bytes.trim_ascii_start().starts_with(b"{") {
+        true if STATES.is_match(bytes) => Format::Nvbench,
         true => Format::GoogleBenchmark,
         false => Format::Csv,
     }
@@ -79,11 +85,12 @@ fn figure(name: &str, value: f64, unit: &str) -> Measurement {
     Measurement { name: name.to_owned(), value, unit: unit.to_owned(), ..Measurement::default() }
 }
 
-fn table(text: &str) -> Result<Vec<Measurement>, String> {
+fn table(text: &str, bench: &Bench) -> Result<Vec<Measurement>, String> {
     const COLUMNS: [&str; 4] = ["name", "value", "unit", "better"];
     let sheet = Sheet::with_header(text, COLUMNS)?;
     let sheet = sheet.unwrap_or_else(|| Sheet::without_header(text, COLUMNS));
     let notation = sheet.notation();
+    let mut unit_uses = HashMap::new();
     let figures = sheet.rows().map(|row| {
         let row = row?;
         let [name, value, unit, better] = row.fields();
@@ -93,6 +100,9 @@ fn table(text: &str) -> Result<Vec<Measurement>, String> {
         let value = notation.read(value).map_err(|why| row.blame(why))?;
         if unit.parse::<f64>().is_ok_and(f64::is_finite) {
             return Err(row.blame(format!("`{unit}` is a number, where the unit should be; write a decimal point, and quotes around a name with a comma")));
+        }
+        if bench.unit.is_none() {
+            unit_uses.entry(name.to_owned()).or_insert_with(UnitUse::default).see(&row, name, unit)?;
         }
         let direction = (!better.is_empty()).then(|| better.to_lowercase().parse()).transpose();
         let better = direction.map_err(|_| {

@@ -1,15 +1,16 @@
-//! What NVBench writes with `--json`: the mean time of each state that was not skipped.
+//! What NVBench writes with `--json`: the mean time of each state that was not skipped, and its errors.
 
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use kernelyard_matrix::Measurement;
 use serde::Deserialize;
 use serde_json::Value;
 
 /// In seconds. A state has the others if it has been told to leave out the first.
 const TIMES: [&str; 3] =
     ["nv/cold/time/gpu/mean", "nv/batch/time/gpu/mean", "nv/cpu_only/time/cpu/mean"];
+/// NVBench catches an exception, skips the state for this reason, and exits with 0.
+const EXCEPTION: &str = "Unexpected error";
 /// Each state's figure has a copy of the names of its benchmark and its device.
 const LONGEST_NAME: usize = 1024;
 
@@ -41,6 +42,7 @@ struct State {
     device: Option<i64>,
     #[serde(default)]
     is_skipped: bool,
+    skip_reason: Option<String>,
     summaries: Option<Vec<Summary>>,
 }
 
@@ -56,7 +58,7 @@ struct Datum {
     value: Value,
 }
 
-pub(super) fn read(text: &str) -> Result<Vec<Measurement>, String> {
+pub(super) fn read(text: &str) -> Result<super::Report, String> {
     let Report { devices, benchmarks } = serde_json::from_str(text).map_err(|it| it.to_string())?;
     let devices: HashMap<_, _> = devices.iter().flatten().map(|it| (it.id, &it.name)).collect();
     let mut names = benchmarks.iter().flatten().map(|it| &it.name).chain(devices.values().copied());
@@ -68,14 +70,21 @@ pub(super) fn read(text: &str) -> Result<Vec<Measurement>, String> {
     });
     // On one GPU, a figure keeps its name whatever that GPU's number is.
     let has_several = !states.clone().filter_map(|(_, state)| state.device).all_equal();
-    let figures = states.filter_map(|(benchmark, state)| {
-        let axes = state.name.split(' ').filter(|it| has_several || !it.starts_with("Device="));
+    let mut report = super::Report::default();
+    for (benchmark, state) in states {
+        let axes = state.name.split(' ').filter(|axis| has_several || !axis.starts_with("Device="));
         let name = [benchmark.as_str()].into_iter().chain(axes).join(" ");
-        let mut figure = super::figure(name.trim(), state.seconds()?, "s");
-        figure.conditions.hardware = state.device.and_then(|id| devices.get(&id).copied().cloned());
-        Some(figure)
-    });
-    Ok(figures.collect())
+        if let Some(error) = state.skip_reason.as_ref().filter(|why| why.starts_with(EXCEPTION)) {
+            report.errors.push((name.trim().to_owned(), error.clone()));
+            report.has_failed = true;
+        } else if let Some(seconds) = state.seconds() {
+            let mut figure = super::figure(name.trim(), seconds, "s");
+            figure.conditions.hardware =
+                state.device.and_then(|id| devices.get(&id).copied().cloned());
+            report.figures.push(figure);
+        }
+    }
+    Ok(report)
 }
 
 impl State {

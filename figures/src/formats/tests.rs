@@ -41,6 +41,20 @@ fn a_table_may_have_a_header_a_banner_and_any_delimiter() {
 }
 
 #[test]
+fn a_table_needs_no_column_of_units() {
+    let bench = Bench { unit: Some("ms".into()), ..Bench::default() };
+    for text in [
+        "name,value\ngemm,1.5",
+        "Value;Name\n1,5;gemm",
+        "gemm\t1.5",
+        "name,value,units\ngemm,1500,us",
+    ] {
+        assert_eq!(lines(text, None, &bench).unwrap(), ["gemm: 0.0015 s lower"], "{text}");
+    }
+    assert!(guessed("a,1,ms\nb,1,\na,2,").unwrap_err().starts_with("line 3: it has no unit"));
+}
+
+#[test]
 fn a_column_beats_the_unit_and_the_unit_the_file() {
     let bench = Bench { better: Some(Better::Higher), ..Bench::default() };
     let found = lines("uptime,2,s,Higher\ntime,2,s\nscore,2,\nroom,2,B", Some(Format::Csv), &bench)
@@ -56,7 +70,7 @@ fn a_column_beats_the_unit_and_the_unit_the_file() {
 fn a_bad_row_is_named() {
     assert!(guessed("a,1,s\nb,NaN,s").unwrap_err().starts_with("line 2: `NaN`"));
     assert!(guessed("a,1,s,fast").unwrap_err().starts_with("line 1: `fast` stands after the unit"));
-    assert!(guessed("a,1,s\ndone").unwrap_err().starts_with("line 2: it is not name, value, unit"));
+    assert!(guessed("a,1,s\ndone").unwrap_err().starts_with("line 2: it is not name, value with"));
     assert!(guessed("a,1,5,s").unwrap_err().contains("where the unit should be"));
     assert!(guessed("a,1e308,TB").unwrap_err().contains("too large"));
     assert!(guessed("a,\"1,234\",s").unwrap_err().contains("could be 1234 or 1.234"));
@@ -101,6 +115,31 @@ fn google_benchmark_gives_its_samples_and_not_its_aggregates_or_errors() {
         [("d".into(), "no".into())]
     );
     assert!(guessed(&GOOGLE[..200]).unwrap_err().contains("line 3"));
+}
+
+#[test]
+fn a_counter_may_have_the_name_of_any_field() {
+    let report = r#"{"benchmarks": [{"name": "states", "real_time": 2, "time_unit": "ms",
+        "error_occurred": 1.0, "name": 1.0, "real_time": 7.0, "skipped": 3.0, "states": NaN}]}"#;
+    assert_eq!(guessed(report).unwrap(), ["states: 0.002 s lower"]);
+}
+
+#[test]
+fn an_error_is_a_failure_where_the_library_has_another_way_to_skip() {
+    let has_failed =
+        |report: &str| read(report.as_bytes(), None, &Bench::default()).unwrap().has_failed;
+    assert!(!has_failed(GOOGLE));
+    assert!(has_failed(&GOOGLE.replacen('{', r#"{"context": {"library_version": "v1.9.1"},"#, 1)));
+    let skipped = |why| NVBENCH.replace("true}", &format!(r#"true, "skip_reason": "{why}"}}"#));
+    assert!(!has_failed(&skipped("Not for I8")));
+    assert!(has_failed(&skipped("Unexpected error: cudaErrorIllegalAddress")));
+}
+
+#[test]
+fn an_error_message_may_hold_any_byte() {
+    let (before, after) = GOOGLE.split_once(r#""no""#).unwrap();
+    let report = [before.as_bytes(), b"\"\x07caf\xe9\"", after.as_bytes()].concat();
+    assert_eq!(read(&report[..], None, &Bench::default()).unwrap().errors[0].1, "caf\u{fffd}");
 }
 
 const NVBENCH: &str = r#"{"devices": [{"id": 3, "name": "H100"}], "benchmarks": [{"name": "copy", "states": [

@@ -1,6 +1,7 @@
 //! `perf compare` on result files, each of which is one process.
 
 use std::{
+    collections::HashSet,
     fs::{self, File},
     io,
     path::{Path, PathBuf},
@@ -31,7 +32,7 @@ pub(super) fn compare(
     };
     let [base, head] = sides.map(|path| read_side(path, format, bench));
     let (base, head) = (base?, head?);
-    let duel = Duel { bench, base: Samples::new(&base), head: Samples::new(&head) };
+    let duel = Duel { bench, base: Samples::new(&base.figures), head: Samples::new(&head.figures) };
     let comparison = Comparison::of(duel.contrasts_at_one_look());
     if comparison.benchmarks.iter().all(|it| it.base.is_none() || it.head.is_none()) {
         return Err(Failure::bad_input("the two have no figure of the same name and unit"));
@@ -41,20 +42,28 @@ pub(super) fn compare(
     } else {
         terminal::print(terminal::comparison::of_files(&comparison))?;
     }
-    Ok(if comparison.has_regressed() { Exit::Failed } else { Exit::Fine })
+    let has_failed = head.has_failed || has_new_error(&base, &head);
+    Ok(if has_failed || comparison.has_regressed() { Exit::Failed } else { Exit::Fine })
 }
 
-fn read_side(
-    path: &Path,
-    format: Option<Format>,
-    bench: &Bench,
-) -> Result<Vec<Measurement>, Failure> {
+/// Whether a benchmark has an error in the head alone, where the base gives a figure.
+fn has_new_error(base: &Report, head: &Report) -> bool {
+    let mut sound: HashSet<_> = base.figures.iter().map(|figure| &figure.name).collect();
+    base.errors.iter().for_each(|(name, _)| _ = sound.remove(name));
+    head.errors.iter().any(|(name, _)| sound.contains(name))
+}
+
+/// The reports of all of a side's processes, as one.
+fn read_side(path: &Path, format: Option<Format>, bench: &Bench) -> Result<Report, Failure> {
     let files = files_of(path).map_err(|why| Failure::unreadable(path.display(), why))?;
-    let mut all = Vec::new();
+    let mut all = Report::default();
     for (file, process) in files.iter().zip(0..) {
         let found =
             read(file, format, bench).map_err(|why| Failure::unreadable(file.display(), why))?;
-        all.extend(found.into_iter().map(|it| Measurement { process, ..it }));
+        all.figures
+            .extend(found.figures.into_iter().map(|figure| Measurement { process, ..figure }));
+        all.errors.extend(found.errors);
+        all.has_failed |= found.has_failed;
     }
     Ok(all)
 }
@@ -77,11 +86,11 @@ fn files_of(path: &Path) -> io::Result<Vec<PathBuf>> {
     }
 }
 
-fn read(path: &Path, format: Option<Format>, bench: &Bench) -> Result<Vec<Measurement>, String> {
+fn read(path: &Path, format: Option<Format>, bench: &Bench) -> Result<Report, String> {
     let file = File::open(path).map_err(|error| error.to_string())?;
-    let Report { figures, errors } = kernelyard_figures::read(file, format, bench)?;
-    for (name, message) in errors {
+    let report = kernelyard_figures::read(file, format, bench)?;
+    for (name, message) in &report.errors {
         terminal::warn(format!("in {}, {name} has had an error: {message}", path.display()));
     }
-    if figures.is_empty() { Err("it has no figure".to_owned()) } else { Ok(figures) }
+    if report.figures.is_empty() { Err("it has no figure".to_owned()) } else { Ok(report) }
 }
