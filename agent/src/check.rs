@@ -14,7 +14,7 @@ use crate::{
     invocation::Invocation,
     log::Log,
     process::{self, Ending},
-    reports::Report,
+    reports::{Report, messages},
 };
 
 /// For a check's results. The rest of the message holds the facts.
@@ -39,7 +39,10 @@ impl Checking<'_> {
         let Self { step, invocation, log, .. } = self;
         log.write(format!("$ {}\n", invocation.line(log.mask)).as_bytes());
         let pending = CheckResult { on_base: self.result.on_base, ..step.pending() };
-        run(pending, step, invocation, log).await
+        let mut result = run(pending, step, invocation, log).await;
+        log.mask.result(&mut result);
+        messages::tidy(&mut result.tests, &invocation.tree);
+        result
     }
 }
 
@@ -84,7 +87,9 @@ async fn run(
     };
 
     let mut report = match (invocation.report.clone(), invocation.fence()) {
-        (Some(report), fence) => blocking(move || report.read(fence.as_ref())).await.map(Some),
+        (Some(report), fence) => {
+            blocking(move || report.read(fence.as_ref(), status.success())).await.map(Some)
+        }
         (None, _) => Ok(None),
     };
     // Beside tests that have failed it would go unnoticed, and so would those that it never got to.
@@ -92,7 +97,8 @@ async fn run(
         && status.code().is_none_or(|code| (129..160).contains(&code))
         && tests.iter().any(|test| test.outcome == TestOutcome::Failed)
     {
-        tests.push(TestResult::new(CRASH, TestOutcome::Failed));
+        let crash = TestResult::new(CRASH, TestOutcome::Failed);
+        tests.push(TestResult { message: complaint.clone(), ..crash });
     }
     let report = report.map_err(|why| match invocation.stdout {
         Some(_) => format!(
@@ -119,6 +125,11 @@ pub(crate) fn bulk(result: &CheckResult) -> f64 {
 pub(crate) fn within_limits(mut result: CheckResult, log: &mut Log) -> CheckResult {
     if bulk(&result) <= 1.0 {
         return result;
+    }
+    if result.tests.iter().any(|test| test.message.is_some()) {
+        log.write(b"[no test's message is recorded: the results leave no room for them]\n");
+        result.tests.iter_mut().for_each(|test| test.message = None);
+        return within_limits(result, log);
     }
     let limit = |what| format!("over {MAX_ENTRIES} {what}, or over {} MiB of them", ROOM >> 20);
     if !result.kernels.is_empty() {
@@ -149,18 +160,27 @@ fn judge(
             result.tests = tests;
             judge_tests(&result.tests, complaint)
         }
+        Ok(Some(Report::Figures(report))) => {
+            let failed = |(name, message): (String, String)| TestResult {
+                message: Some(message).filter(|message| !message.is_empty()),
+                ..TestResult::new(name, TestOutcome::Failed)
+            };
+            result.tests = report.errors.into_iter().map(failed).collect();
+            if complaint.is_none() {
+                result.measurements = report.figures;
+            }
+            let errors = result.tests.iter().collect_vec();
+            let reason = if report.has_failed {
+                let plural = if errors.len() == 1 { "" } else { "s" };
+                let names = first_names(&errors);
+                Some(format!("{} benchmark{plural} had an error: {names}", errors.len()))
+            } else {
+                result.measurements.is_empty().then(|| "it gave no figure".to_owned())
+            };
+            complaint.or(reason).map(|reason| (Outcome::Failed, reason))
+        }
         _ if complaint.is_some() => complaint.map(|reason| (Outcome::Failed, reason)),
         Err(reason) => Some((Outcome::Failed, reason)),
-        Ok(Some(Report::Figures(report))) => {
-            // Older versions of Google Benchmark have no other way to skip, so the check may pass.
-            let failed = |(name, _): (String, _)| TestResult::new(name, TestOutcome::Failed);
-            result.tests = report.errors.into_iter().map(failed).collect();
-            result.measurements = report.figures;
-            result
-                .measurements
-                .is_empty()
-                .then(|| (Outcome::Failed, "it gave no figure".to_owned()))
-        }
         Ok(None) => {
             if result.name == Check::Bench {
                 result.measurements.push(Measurement {
@@ -184,11 +204,10 @@ fn judge(
 fn judge_tests(tests: &[TestResult], complaint: Option<String>) -> Option<(Outcome, String)> {
     let failed = tests.iter().filter(|test| test.outcome == TestOutcome::Failed).collect_vec();
     if !failed.is_empty() {
-        let names = failed.iter().take(3).map(|test| &test.name).join(", ");
-        let more = if failed.len() > 3 { ", …" } else { "" };
+        let names = first_names(&failed);
         Some((
             Outcome::Failed,
-            format!("{} of {} tests failed: {names}{more}", failed.len(), tests.len()),
+            format!("{} of {} tests failed: {names}", failed.len(), tests.len()),
         ))
     } else if tests.is_empty() {
         Some((Outcome::Failed, "no tests were found".to_owned()))
@@ -198,4 +217,9 @@ fn judge_tests(tests: &[TestResult], complaint: Option<String>) -> Option<(Outco
         let all_skipped = tests.iter().all(|test| test.outcome == TestOutcome::Skipped);
         all_skipped.then(|| (Outcome::NotRun, "every test was skipped".to_owned()))
     }
+}
+
+fn first_names(tests: &[&TestResult]) -> String {
+    let names = tests.iter().take(3).map(|test| test.name.as_str());
+    names.chain((tests.len() > 3).then_some("…")).join(", ")
 }

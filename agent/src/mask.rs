@@ -37,9 +37,10 @@ impl Mask {
         String::from_utf8_lossy(&self.finish(text.as_bytes())).into_owned()
     }
 
-    /// What a check's command has named.
+    /// What a check's command has named or said.
     pub(crate) fn result(&self, result: &mut CheckResult) {
-        let tests = result.tests.iter_mut().map(|test| &mut test.name);
+        let tests = result.tests.iter_mut();
+        let tests = tests.flat_map(|test| [&mut test.name].into_iter().chain(&mut test.message));
         let figures = result.measurements.iter_mut().flat_map(|it| [&mut it.name, &mut it.unit]);
         let kernels = result.kernels.iter_mut().map(|kernel| &mut kernel.name);
         for text in tests.chain(figures).chain(kernels).chain(&mut result.reason) {

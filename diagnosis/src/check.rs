@@ -55,9 +55,12 @@ pub fn diagnose(
     if ruled.cause != Cause::None {
         return ruled;
     }
-    let failed_test = check.tests.iter().find(|test| test.outcome == TestOutcome::Failed);
-    let output = failed_test.and_then(|test| evidence::test_output(&text.lines, &test.name));
-    let cause = if check.name == Check::Test { Cause::TestFailure } else { Cause::Unknown };
+    let failed =
+        check.tests.iter().filter(|test| test.outcome == TestOutcome::Failed).collect_vec();
+    let output = failed.first().and_then(|test| evidence::test_output(&text.lines, &test.name));
+    let output = output.or_else(|| evidence::test_messages(&failed));
+    let is_test = check.name == Check::Test || !failed.is_empty();
+    let cause = if is_test { Cause::TestFailure } else { Cause::Unknown };
     plain(cause, output.unwrap_or_else(|| evidence::tail(&text.lines)))
 }
 

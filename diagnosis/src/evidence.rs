@@ -3,11 +3,14 @@
 use std::{ops::Range, sync::LazyLock};
 
 use itertools::Itertools;
+use kernelyard_matrix::TestResult;
 use regex::Regex;
 
 use crate::tidy::pattern;
 
 const MAX_LINES: usize = 12;
+/// As many as the reason of a check names.
+const MAX_TESTS: usize = 3;
 const MAX_WIDTH: usize = 300;
 /// How many lines before a match its CMake error may have begun.
 const LONGEST_MESSAGE: usize = 60;
@@ -125,4 +128,18 @@ pub(crate) fn test_output(log: &str, name: &str) -> Option<Vec<String>> {
     let verdict = readable(lines.next()?)?;
     let output = lines.take_while(|line| !PROGRESS.is_match(line)).join("\n");
     Some([vec![verdict], tail(&output)].concat())
+}
+
+/// The first failed tests that have a message, each under its name. Returns None if none has one.
+pub(crate) fn test_messages(failed: &[&TestResult]) -> Option<Vec<String>> {
+    let messages = failed.iter().filter_map(|test| Some((&test.name, test.message.as_ref()?)));
+    let excerpts = messages.take(MAX_TESTS).flat_map(|(name, message)| {
+        let mut lines =
+            message.lines().filter_map(|line| readable(&format!("  {line}"))).collect_vec();
+        if lines.len() > MAX_LINES {
+            lines.splice(MAX_LINES / 3..=lines.len() - MAX_LINES * 2 / 3, ["  …".to_owned()]);
+        }
+        readable(&format!("{name}:")).into_iter().chain(lines)
+    });
+    Some(excerpts.collect_vec()).filter(|lines| !lines.is_empty())
 }

@@ -2,12 +2,25 @@
 
 use std::{
     fs,
-    io::BufRead,
     path::{Path, PathBuf},
+    sync::LazyLock,
 };
 
 use kernelyard_matrix::{TestOutcome, TestResult};
+use regex::Regex;
 use serde::Deserialize;
+
+/// The completion statuses of a test that was not run, though nobody chose to skip it.
+const START_FAILURES: [&str; 8] = [
+    "Failed to change working directory",
+    "Failed to start",
+    "Fixture dependency failed",
+    "Insufficient resources",
+    "Invalid resource spec file",
+    "Missing Configuration",
+    "Required Files Missing",
+    "Unable to find executable",
+];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -27,6 +40,8 @@ struct Test {
     #[serde(rename = "@Status")]
     status: String,
     name: String,
+    #[serde(default)]
+    full_command_line: String,
     results: Results,
 }
 
@@ -36,7 +51,7 @@ struct Results {
     entries: Vec<Entry>,
 }
 
-/// Named measurements stand on both sides of the test's output, which is not read.
+/// Named measurements stand on both sides of the test's output.
 #[derive(Deserialize)]
 enum Entry {
     NamedMeasurement {
@@ -45,8 +60,22 @@ enum Entry {
         #[serde(rename = "Value", default)]
         value: String,
     },
+    Measurement {
+        #[serde(rename = "Value", default)]
+        output: Output,
+    },
     #[serde(other)]
     Other,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Output {
+    /// Set if the output is compressed, which kernelyard tells CTest not to do.
+    #[serde(rename = "@encoding")]
+    encoding: Option<String>,
+    #[serde(rename = "$text")]
+    text: String,
 }
 
 /// The report that CTest's `TAG` file points to.
@@ -55,8 +84,8 @@ pub(super) fn report_by(tag: &Path) -> PathBuf {
     tag.with_file_name(text.lines().next().unwrap_or_default()).join("Test.xml")
 }
 
-pub(super) fn read(xml: impl BufRead) -> Result<Vec<TestResult>, String> {
-    let site: Site = quick_xml::de::from_reader(xml).map_err(|error| error.to_string())?;
+pub(super) fn read(xml: &str) -> Result<Vec<TestResult>, String> {
+    let site: Site = quick_xml::de::from_str(xml).map_err(|error| error.to_string())?;
     Ok(site.testing.tests.into_iter().map(result).collect())
 }
 
@@ -67,15 +96,45 @@ fn result(test: Test) -> TestResult {
             _ => None,
         })
     };
-    // "notrun" also covers a program that was never built, which is no skip.
-    let by_choice = |status: &str| status.starts_with("SKIP_") || status == "Disabled";
+    // "notrun" also covers a program that was never built, which is no skip. A test can replace
+    // its status by printing `<CTestDetails>`; but only one that was started has a command line.
+    // CTest 3.5 gives a skipped test no status, and itself counts it as failed.
+    let is_skipped = measurement("Completion Status").is_some_and(|status| {
+        let has_started = !test.full_command_line.trim().is_empty() && !could_not_start(status);
+        has_started || status.starts_with("SKIP_") || status == "Disabled"
+    });
     let outcome = match test.status.as_str() {
         "passed" => TestOutcome::Passed,
-        "notrun" if measurement("Completion Status").is_some_and(by_choice) => TestOutcome::Skipped,
+        "notrun" if is_skipped => TestOutcome::Skipped,
         _ => TestOutcome::Failed,
     };
+    let message = || {
+        let output = test.results.entries.iter().find_map(|entry| match entry {
+            Entry::Measurement { output: Output { encoding: None, text } } => Some(text.as_str()),
+            _ => None,
+        });
+        // Such as `Timeout` or `SEGFAULT`.
+        let ending = measurement("Exit Code").filter(|code| *code != "Failed");
+        let parts = [ending, measurement("Fail Reason"), output];
+        super::message(parts.into_iter().flatten().map(without_colours)).or_else(|| {
+            measurement("Exit Value").map(|code| format!("it exited with status {code}"))
+        })
+    };
+    let message = (outcome == TestOutcome::Failed).then(message).flatten();
     let seconds = super::seconds(measurement("Execution Time"));
-    TestResult { name: test.name, outcome, seconds, message: None }
+    TestResult { name: test.name, outcome, seconds, message }
+}
+
+pub(super) fn could_not_start(completion_status: &str) -> bool {
+    START_FAILURES.contains(&completion_status)
+}
+
+/// Removes a terminal's colour codes, as CTest spells them in XML.
+pub(super) fn without_colours(output: &str) -> String {
+    static COLOUR: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\[NON-XML-CHAR-0x1B\]\[[0-9;]*[mK]").expect("a valid pattern")
+    });
+    COLOUR.replace_all(output, "").into_owned()
 }
 
 #[cfg(test)]
@@ -88,7 +147,7 @@ mod tests {
     fn reads_real_reports() {
         let Some(samples) = crate::samples() else { return };
         let tests = ["colour", "compressed", "subprojects"].iter().flat_map(|name| {
-            read(&fs::read(samples.join(format!("ctest/{name}.xml"))).unwrap()[..]).unwrap()
+            read(&fs::read_to_string(samples.join(format!("ctest/{name}.xml"))).unwrap()).unwrap()
         });
         let outcomes = tests.counts_by(|test| test.outcome);
         assert_eq!(outcomes, [(TestOutcome::Passed, 23), (TestOutcome::Failed, 6)].into());

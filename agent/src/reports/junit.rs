@@ -1,9 +1,15 @@
-//! JUnit XML, in which test cases stand at any depth.
+//! JUnit XML, in which test cases stand at any depth, and each framework has its own marks.
 
-use std::io::BufRead;
-
+use itertools::Itertools;
 use kernelyard_matrix::{TestOutcome, TestResult};
 use serde::Deserialize;
+
+use super::ctest;
+
+/// The message of the `<skipped>` that Catch2 puts beside the failures of a test that may or should fail.
+const CATCH2_MAY_FAIL: &str = "TEST_CASE tagged with !mayfail";
+/// What Catch2 always writes for the host's name.
+const CATCH2_HOST: &str = "tbd";
 
 /// Any element: the root, a suite or a case.
 #[derive(Default, Deserialize)]
@@ -17,55 +23,171 @@ struct Element {
     time: Option<String>,
     #[serde(rename = "@status")]
     status: String,
+    #[serde(rename = "@result")]
+    result: String,
+    #[serde(rename = "@hostname")]
+    host: String,
+    #[serde(rename = "@failures")]
+    failures: String,
+    #[serde(rename = "@errors")]
+    errors: String,
+    #[serde(rename = "@doctest_version")]
+    doctest_version: Option<String>,
     #[serde(rename = "$value")]
     children: Vec<Child>,
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 enum Child {
-    Testsuite(Element),
-    Testcase(Element),
-    Failure,
-    Error,
-    Skipped,
+    Testsuite(Box<Element>),
+    Testcase(Box<Element>),
+    Failure(Note),
+    Error(Note),
+    Skipped(Note),
+    SystemOut(Note),
+    SystemErr(Note),
     #[serde(other)]
     Other,
 }
 
-pub(super) fn read(xml: impl BufRead) -> Result<Vec<TestResult>, String> {
-    let root: Element = quick_xml::de::from_reader(xml).map_err(|error| error.to_string())?;
-    Ok(cases(root))
+/// An element that says something about a test.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Note {
+    #[serde(rename = "@message")]
+    message: String,
+    #[serde(rename = "@type")]
+    kind: String,
+    #[serde(rename = "$value")]
+    content: Vec<Content>,
 }
 
-fn cases(suite: Element) -> Vec<TestResult> {
-    let mut failure = Some(TestResult::new(suite.name, TestOutcome::Failed));
-    let of_child = |child| match child {
+#[derive(Deserialize)]
+enum Content {
+    #[serde(rename = "$text")]
+    Text(String),
+    #[serde(other)]
+    Other,
+}
+
+/// Which of a suite's `<failure>` and `<error>` elements its own framework counts.
+#[derive(Clone, Copy)]
+enum Counted {
+    All,
+    AllButWarnings,
+    None,
+}
+
+/// `has_succeeded` is whether the command that wrote the report exited with 0.
+pub(super) fn read(xml: &str, has_succeeded: bool) -> Result<Vec<TestResult>, String> {
+    let root: Element = quick_xml::de::from_str(xml).map_err(|error| error.to_string())?;
+    Ok(root.cases(has_succeeded))
+}
+
+impl Element {
+    fn cases(&self, has_succeeded: bool) -> Vec<TestResult> {
+        let counted = self.counted(has_succeeded);
+        let mut tests = Vec::new();
+        for child in &self.children {
+            match child {
+                Child::Testsuite(suite) => tests.extend(suite.cases(has_succeeded)),
+                Child::Testcase(case) => tests.push(case.result(counted)),
+                _ => {}
+            }
+        }
         // A suite that could not even be set up is one failure, however many errors tell of it.
-        Child::Failure | Child::Error => failure.take().into_iter().collect(),
-        Child::Testsuite(inner) => cases(inner),
-        Child::Testcase(case) => vec![result(case)],
-        _ => Vec::new(),
-    };
-    suite.children.into_iter().flat_map(of_child).collect()
+        let failures = self.failures(Counted::All);
+        if !failures.is_empty() {
+            let message = self.message(&failures);
+            tests.push(TestResult { message, ..TestResult::new(&self.name, TestOutcome::Failed) });
+        }
+        tests
+    }
+
+    fn counted(&self, has_succeeded: bool) -> Counted {
+        match self.doctest_version {
+            // doctest reports a failure that is allowed just like any other. Only its exit status
+            // tells them apart.
+            Some(_) if has_succeeded => Counted::None,
+            Some(_) => Counted::AllButWarnings,
+            // Older versions of Catch2 do not mark an allowed failure, but leave it out of the totals.
+            None if self.host == CATCH2_HOST && self.failures == "0" && self.errors == "0" => {
+                Counted::None
+            }
+            None => Counted::All,
+        }
+    }
+
+    fn failures(&self, counted: Counted) -> Vec<&Note> {
+        let notes = self.children.iter().filter_map(|child| match child {
+            Child::Failure(note) | Child::Error(note) => Some(note),
+            _ => None,
+        });
+        let counts = |note: &&Note| match counted {
+            Counted::All => true,
+            Counted::AllButWarnings => !note.kind.starts_with("WARN"),
+            Counted::None => false,
+        };
+        notes.filter(counts).collect()
+    }
+
+    fn result(&self, counted: Counted) -> TestResult {
+        let skip = self.children.iter().find_map(|child| match child {
+            Child::Skipped(note) => Some(note),
+            _ => None,
+        });
+        let mut failures = self.failures(counted);
+        // CTest also writes `<skipped>` for a test that it could not start.
+        failures.extend(
+            skip.filter(|note| self.status == "notrun" && ctest::could_not_start(&note.message)),
+        );
+        let outcome = if skip.is_some_and(|note| note.message == CATCH2_MAY_FAIL) {
+            TestOutcome::Passed
+        } else if !failures.is_empty() || self.status.starts_with("fail") {
+            TestOutcome::Failed
+        } else if skip.is_some()
+            || ["notrun", "disabled", "skipped"].contains(&&*self.status)
+            || ["skipped", "suppressed"].contains(&&*self.result)
+        {
+            TestOutcome::Skipped
+        } else {
+            TestOutcome::Passed
+        };
+        let is_bare = self.class.is_empty() || self.class == self.name;
+        TestResult {
+            name: if is_bare { self.name.clone() } else { format!("{}.{}", self.class, self.name) },
+            outcome,
+            seconds: super::seconds(self.time.as_deref()),
+            message: (outcome == TestOutcome::Failed).then(|| self.message(&failures)).flatten(),
+        }
+    }
+
+    /// What the failures say. If they have no text, as in CTest's report, the output stands for it.
+    fn message(&self, failures: &[&Note]) -> Option<String> {
+        let has_text = failures.iter().any(|failure| !failure.text().is_empty());
+        let output = self.children.iter().filter_map(|child| match child {
+            Child::SystemOut(note) | Child::SystemErr(note) if !has_text => Some(note.text()),
+            _ => None,
+        });
+        let output = ctest::without_colours(&output.collect_vec().join("\n"));
+        let parts = failures.iter().flat_map(|failure| {
+            let (summary, text) = (failure.message.trim(), failure.text());
+            let is_repeated = text.contains(summary) || output.contains(summary);
+            [if is_repeated { String::new() } else { summary.to_owned() }, text]
+        });
+        super::message(parts.collect_vec().into_iter().chain([output]))
+    }
 }
 
-fn result(case: Element) -> TestResult {
-    let has = |is: fn(&Child) -> bool| case.children.iter().any(is);
-    let outcome = if has(|child| matches!(child, Child::Failure | Child::Error))
-        || case.status.starts_with("fail")
-    {
-        TestOutcome::Failed
-    } else if has(|child| matches!(child, Child::Skipped))
-        || ["notrun", "disabled"].contains(&&*case.status)
-    {
-        TestOutcome::Skipped
-    } else {
-        TestOutcome::Passed
-    };
-    let is_bare = case.class.is_empty() || case.class == case.name;
-    let name = if is_bare { case.name } else { format!("{}.{}", case.class, case.name) };
-    TestResult { name, outcome, seconds: super::seconds(case.time.as_deref()), message: None }
+impl Note {
+    fn text(&self) -> String {
+        let mut pieces = self.content.iter().filter_map(|content| match content {
+            Content::Text(text) => Some(text.trim()),
+            Content::Other => None,
+        });
+        pieces.join("\n")
+    }
 }
 
 #[cfg(test)]
@@ -85,7 +207,7 @@ mod tests {
               <testcase name="marked" status="fail"/>
               <error message="no device"/>
             </testsuite></testsuites>"#;
-        let tests = read(xml.as_bytes()).unwrap();
+        let tests = read(xml, true).unwrap();
         let tests: Vec<_> =
             tests.iter().map(|t| format!("{} {} {}", t.name, t.outcome, t.seconds)).collect();
         assert_eq!(
@@ -101,15 +223,53 @@ mod tests {
         );
     }
 
+    fn only_case(suite: &str, case: &str, has_succeeded: bool) -> TestResult {
+        let xml = format!("<testsuite {suite}><testcase name='a' {case}</testcase></testsuite>");
+        read(&xml, has_succeeded).unwrap().remove(0)
+    }
+
+    #[test]
+    fn each_framework_has_its_own_marks() {
+        use TestOutcome::{Failed, Passed, Skipped};
+        let (doctest, failure) = ("doctest_version='2.4.9'", "><failure type='CHECK'/>");
+        for (suite, case, has_succeeded, outcome) in [
+            ("", "status='run' result='skipped'>", true, Skipped),
+            ("", "status='notrun'><skipped message='no GPU'/>", true, Skipped),
+            ("", "status='notrun'><skipped message='Required Files Missing'/>", true, Failed),
+            ("", "><skipped/><failure/>", true, Failed),
+            ("failures='0' errors='0'", failure, true, Failed),
+            ("hostname='tbd' failures='0' errors='0'", failure, true, Passed),
+            ("hostname='tbd' failures='1' errors='0'", failure, true, Failed),
+            (doctest, failure, true, Passed),
+            (doctest, failure, false, Failed),
+            (doctest, "><failure type='WARN_EQ'/>", false, Passed),
+        ] {
+            assert_eq!(only_case(suite, case, has_succeeded).outcome, outcome, "{suite} {case}");
+        }
+    }
+
+    #[test]
+    fn a_failure_keeps_its_message_and_its_text() {
+        for (case, message) in [
+            ("><failure message='no'>1 &lt; 2</failure><system-out>x</system-out>", "no\n1 < 2"),
+            ("><failure message='a&#x0A;b'><![CDATA[a\nb]]>!</failure>", "a\nb!"),
+            ("><error message='one'/><error>t<b>x</b>wo</error>", "one\nt\nwo"),
+            ("><failure message='Timeout'/><system-out>step 3\n</system-out>", "Timeout\nstep 3"),
+        ] {
+            assert_eq!(only_case("", case, false).message.unwrap(), message);
+        }
+        assert_eq!(only_case("", "><system-out>fine</system-out>", true).message, None);
+    }
+
     #[test]
     fn a_suite_fails_once() {
         let xml = r#"<testsuite name="a"><error/><failure/><error/></testsuite>"#;
-        assert_eq!(read(xml.as_bytes()).unwrap().len(), 1);
+        assert_eq!(read(xml, true).unwrap().len(), 1);
     }
 
     #[test]
     fn endless_depth_is_refused_before_the_stack_runs_out() {
         let xml = "<testsuite>".repeat(50_000) + &"</testsuite>".repeat(50_000);
-        assert!(read(xml.as_bytes()).is_err());
+        assert!(read(&xml, true).is_err());
     }
 }

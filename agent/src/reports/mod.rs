@@ -2,13 +2,15 @@
 
 mod ctest;
 mod junit;
+pub(crate) mod messages;
 
 use std::{
     fs::{self, File},
-    io::{self, BufReader},
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
+use itertools::Itertools;
 use kernelyard_matrix::{Bench, Format, TestResult};
 
 use crate::workspace::Places;
@@ -46,15 +48,22 @@ impl ReportFile {
         Some(path).filter(is_there)
     }
 
-    /// An error is the project's fault, and says what is wrong.
-    pub(crate) fn read(&self, fence: Option<&Places>) -> Result<Report, String> {
+    /// An error is the project's fault, and says what is wrong. `has_succeeded` is whether the
+    /// command exited with 0.
+    pub(crate) fn read(
+        &self,
+        fence: Option<&Places>,
+        has_succeeded: bool,
+    ) -> Result<Report, String> {
         let path = self.find(fence);
         let file = || open(path.as_ref().ok_or("the command wrote no file at ${output}")?);
         let (report, kind) = match self {
             // CTest writes no report when there is no test.
             Self::Ctest(_) if path.is_none() => return Ok(Report::Tests(Vec::new())),
-            Self::Ctest(_) => (file().and_then(ctest::read).map(Report::Tests), "CTest's report"),
-            Self::Junit(_) => (file().and_then(junit::read).map(Report::Tests), "its JUnit report"),
+            Self::Ctest(_) => (tests_in(file(), ctest::read), "CTest's report"),
+            Self::Junit(_) => {
+                (tests_in(file(), |xml| junit::read(xml, has_succeeded)), "its JUnit report")
+            }
             Self::Figures(_, format, bench) => {
                 let read = |file| kernelyard_figures::read(file, Some(*format), bench);
                 (file().and_then(read).map(Report::Figures), "its figures")
@@ -64,11 +73,27 @@ impl ReportFile {
     }
 }
 
-fn open(path: &Path) -> Result<BufReader<File>, String> {
+fn open(path: &Path) -> Result<File, String> {
     if path.metadata().is_ok_and(|file| file.len() > MAX_BYTES) {
         return Err(format!("it is over {} MiB", MAX_BYTES >> 20));
     }
-    File::open(path).map(BufReader::new).map_err(|error| error.to_string())
+    File::open(path).map_err(|error| error.to_string())
+}
+
+/// Frameworks copy a test's output into their reports byte for byte, so it need not be UTF-8.
+fn tests_in(
+    file: Result<File, String>,
+    parse: impl FnOnce(&str) -> Result<Vec<TestResult>, String>,
+) -> Result<Report, String> {
+    let mut bytes = Vec::new();
+    file?.take(MAX_BYTES).read_to_end(&mut bytes).map_err(|error| error.to_string())?;
+    parse(&encoding_rs::UTF_8.decode(&bytes).0).map(Report::Tests)
+}
+
+/// Joins the parts of a test's message. Returns None if all are blank.
+fn message(parts: impl Iterator<Item = String>) -> Option<String> {
+    let text = parts.map(|part| part.trim().to_owned()).filter(|part| !part.is_empty()).join("\n");
+    (!text.is_empty()).then_some(text)
 }
 
 /// The seconds in a test report; 0 if they are absent, no number, or from a clock that went back.
@@ -96,7 +121,8 @@ mod tests {
         <Test Status="passed"><Name>b</Name><Results/></Test></Testing></Site>"#;
 
     fn read(is_ctest: bool, xml: &[u8]) -> Result<Vec<TestResult>, String> {
-        if is_ctest { ctest::read(xml) } else { junit::read(xml) }
+        let xml = &String::from_utf8_lossy(xml);
+        if is_ctest { ctest::read(xml) } else { junit::read(xml, true) }
     }
 
     #[test]

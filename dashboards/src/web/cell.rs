@@ -99,14 +99,16 @@ fn cures(run: RunId, all: &[Cure]) -> Markup {
     }
 }
 
-/// Those that have failed first.
+/// Those that have failed come first, with their messages.
 fn tests(result: &CellResult) -> Markup {
     let all = result.checks.iter().flat_map(|it| &it.tests);
     let tally = count_each(all.clone().map(|it| it.outcome));
     let first = all.clone().sorted_by_key(|it| it.outcome != TestOutcome::Failed).take(MOST_ROWS);
-    let rows = first.map(
-        |it| html! { td { (chip(it.outcome)) } td.wrap { (it.name) } td { (seconds(it.seconds)) } },
-    );
+    let rows = first.map(|test| html! {
+        td { (chip(test.outcome)) }
+        td.wrap { (test.name) @if let Some(message) = &test.message { pre.evidence { (message) } } }
+        td { (seconds(test.seconds)) }
+    });
     html! { @if all.count() > 0 {
         h2 { "Tests " small { (outcomes(&tally)) } }
         (listing("Tests", &["Outcome", "Test", "Time"], rows))
