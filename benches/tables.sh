@@ -39,7 +39,7 @@ CREATE TEMP TABLE first_checks AS SELECT * FROM checks;
 -- Every tenth is on a branch.
 INSERT INTO runs SELECT id + n, n, owner, project, question, plan, source,
   iif(n % 10 = 5, 'refs/heads/other', 'refs/heads/main'), lower(hex(randomblob(20))), 0, priority, trust,
-  state, answer, submitted_at + n, ended_at + n, 0 FROM copies CROSS JOIN (SELECT * FROM runs LIMIT 1);
+  state, answer, submitted_at + n, ended_at + n, 0, 'allowed', NULL FROM copies CROSS JOIN (SELECT * FROM runs LIMIT 1);
 INSERT INTO questions SELECT 1250, question, rules FROM questions;
 INSERT INTO jobs (id, run_id, key, owner, project, priority, spec, class, lane, state, queued_at)
   SELECT id + shift, n + 1, id, '', project, priority, '', class, '', state, 0 FROM copies CROSS JOIN first_jobs;

@@ -1,10 +1,10 @@
 //! Gathering the results of a run, a branch or a project, for a table or an overview.
 
-use std::cmp::Reverse;
+use std::collections::HashSet;
 
 use itertools::Itertools;
 use kernelyard_matrix::{
-    Breakage, Entry, Mark, MatrixFile, Overview, QuestionKind, RunId, Selector, Table, count_each,
+    Entry, Mark, MatrixFile, Overview, QuestionKind, RunId, Selector, Stamp, Table, count_each,
 };
 use kernelyard_proto::v1::{self, get_table_request::Scope};
 use kernelyard_verdicts::{Pivot, Reach, standing};
@@ -12,9 +12,12 @@ use tonic::Status;
 
 use crate::{
     Analysis,
-    archive::{Stamps, View},
-    blocking, invalid,
-    scope::{HEAD, full_ref},
+    archive::View,
+    blocking,
+    breakage::breakage,
+    invalid,
+    order::{Submission, Timeline, sort_newest_first},
+    scope::{HEAD, filter, full_ref},
 };
 
 /// What the runs of plans have found. A bisection's cells are not the file's, and a gate's source is not the branch's.
@@ -22,8 +25,8 @@ struct Gathered {
     view: View,
     git_ref: Option<String>,
     refs: Vec<String>,
-    stamps: Stamps,
-    /// That of the latest of those runs.
+    timeline: Timeline,
+    /// The file of the timeline's newest run.
     file: Option<MatrixFile>,
     /// The newest first.
     entries: Vec<Entry>,
@@ -32,7 +35,8 @@ struct Gathered {
 impl Analysis {
     pub(crate) async fn table(&self, request: v1::GetTableRequest) -> Result<Table, Status> {
         let v1::GetTableRequest { scope, rows, columns, r#where, git_ref } = request;
-        let pivot = Pivot { rows, columns, only: Selector::all_of(&r#where).map_err(invalid)? };
+        let (only, filter) = filter(&r#where)?;
+        let pivot = Pivot { rows, columns, only };
         let project = match scope {
             Some(Scope::Run(run)) => {
                 let run = self.coordinator.brief_run(&run).await?;
@@ -40,43 +44,41 @@ impl Analysis {
                 return Ok(Table {
                     project: run.summary.project,
                     git_ref: run.summary.origin.git_ref,
+                    run: Some(run.summary.id),
+                    filter,
                     ..table
                 });
             }
             Some(Scope::Project(name)) => self.project(Some(name)).await?,
             None => self.project(None).await?,
         };
-        let Gathered { git_ref, refs, entries, .. } = self.gather(&project, git_ref, false).await?;
+        let Gathered { git_ref, refs, entries, .. } = self.gather(&project, git_ref).await?;
         let table = blocking(move || pivot.table(&entries)).await?.map_err(invalid)?;
-        Ok(Table { project, git_ref, refs, ..table })
+        Ok(Table { project, git_ref, filter, refs, ..table })
     }
 
     pub(crate) async fn overview(
         &self,
         request: v1::GetOverviewRequest,
     ) -> Result<Overview, Status> {
-        let only = Selector::all_of(&request.r#where).map_err(invalid)?;
+        let (only, filter) = filter(&request.r#where)?;
         let project = self.project(Some(request.project)).await?;
         let git_ref = request.git_ref.or(Some(HEAD.to_owned()));
-        let gathered = self.gather(&project, git_ref, request.committed_only).await?;
-        blocking(move || Ok(Overview { project, ..gathered.overview(&only, request.tally_only)? }))
-            .await?
+        let gathered = self.gather(&project, git_ref).await?;
+        blocking(move || {
+            Ok(Overview { project, filter, ..gathered.overview(&only, request.tally_only)? })
+        })
+        .await?
     }
 
-    async fn gather(
-        &self,
-        project: &str,
-        name: Option<String>,
-        committed_only: bool,
-    ) -> Result<Gathered, Status> {
+    async fn gather(&self, project: &str, name: Option<String>) -> Result<Gathered, Status> {
         let (view, own) = (self.archive.view().await?, project.to_owned());
         let mut gathered =
-            blocking(move || Gathered::choose(view, &own, name.as_deref(), committed_only))
-                .await??;
-        if let Some(&latest) = gathered.stamps.keys().max() {
-            gathered.file = MatrixFile::parse(&self.file_of(project, latest).await?).ok();
+            blocking(move || Gathered::choose(view, &own, name.as_deref())).await??;
+        if let Some(newest) = gathered.timeline.stamps().first().map(|stamp| stamp.run) {
+            gathered.file = MatrixFile::parse(&self.file_of(project, newest).await?).ok();
         }
-        for run in gathered.view.running.iter().filter(|it| gathered.stamps.contains_key(&it.id)) {
+        for run in gathered.view.running.iter().filter(|run| gathered.timeline.contains(run.id)) {
             let run = self.coordinator.brief_run(&run.id.to_string()).await?;
             gathered.entries.extend(Entry::all_of(&run));
         }
@@ -96,72 +98,89 @@ impl Analysis {
 }
 
 impl Gathered {
-    /// With its runs, and no entry yet.
-    fn choose(
-        view: View,
-        project: &str,
-        name: Option<&str>,
-        committed_only: bool,
-    ) -> Result<Self, Status> {
+    /// Chooses the runs, and reads no entry yet. Uncommitted changes count only if no ref is named.
+    fn choose(view: View, project: &str, name: Option<&str>) -> Result<Self, Status> {
         let running = view
             .running
             .iter()
             .filter(|it| it.project == project && it.question == QuestionKind::Plan);
         let mut runs = view.plan_runs(project)?;
-        runs.extend(running.map(|it| (it.origin.git_ref.clone(), it.into())));
-        runs.sort_by_key(|(_, stamp)| Reverse(stamp.run));
+        runs.extend(running.map(|run| (run.id, run.origin.clone(), run.submitted_at)));
+        sort_newest_first(&mut runs, |(run, origin, at)| Submission { run: *run, origin, at: *at });
 
-        let refs = runs.iter().filter_map(|it| it.0.clone()).unique().collect();
-        let wanted = name.map(|name| full_ref(name, runs.iter().map(|it| &it.0))).transpose()?;
-        runs.retain(|(own, stamp)| {
-            wanted.as_ref().is_none_or(|it| it == own) && !(committed_only && stamp.dirty)
+        let origins = runs.iter().map(|(_, origin, _)| origin);
+        let refs = origins.clone().filter_map(|origin| origin.git_ref.clone()).unique().collect();
+        let wanted = name.map(|name| full_ref(name, origins)).transpose()?;
+        runs.retain(|(_, origin, _)| {
+            wanted.as_ref().is_none_or(|wanted| *wanted == origin.git_ref && !origin.dirty)
         });
-        let stamps = runs.into_iter().map(|(_, stamp)| (stamp.run, stamp)).collect();
-        Ok(Self { view, git_ref: wanted.flatten(), refs, stamps, file: None, entries: Vec::new() })
+        let stamps = runs.iter().map(|(run, origin, at)| Stamp::new(*run, origin, *at));
+        let timeline = Timeline::new(stamps.collect());
+        Ok(Self {
+            view,
+            git_ref: wanted.flatten(),
+            refs,
+            timeline,
+            file: None,
+            entries: Vec::new(),
+        })
     }
 
     /// No run could mend a check that the file has dropped, nor a cell from before it had other axes.
     fn read(mut self) -> Result<Self, Status> {
         let file = self.file.as_ref();
         let counts = |reach| !matches!(reach, Reach::Fails(check) if file.is_some_and(|it| !it.has_check(check)));
-        self.entries.extend(self.view.standing_entries(&self.stamps, counts)?);
+        self.entries.extend(self.view.standing_entries(&self.timeline, counts)?);
         self.entries.retain(|it| {
             counts(Reach::of(it)) && file.is_none_or(|file| file.has_axes_of(&it.cell))
         });
-        self.entries.sort_by_key(|it| Reverse(it.stamp.run));
+        self.entries.sort_by_key(|entry| self.timeline.age(entry.stamp.run));
         Ok(self)
     }
 
     fn overview(self, only: &Selector, tally_only: bool) -> Result<Overview, Status> {
-        let Self { view, git_ref, refs, stamps, file, mut entries } = self;
+        let Self { view, git_ref, refs, timeline, file, mut entries } = self;
         only.check_axes(entries.iter().map(|it| &it.cell)).map_err(invalid)?;
         entries.retain(|it| file.as_ref().is_none_or(|file| file.has_values_of(&it.cell)));
-        let mut results = standing(&entries, only);
-        results.retain(|it| it.outcome != Mark::Excluded);
-        let latest = results.iter().map(|it| &it.stamp).max_by_key(|it| it.run).cloned();
-        let tally = count_each(results.iter().map(|it| it.outcome));
-
-        results.retain(|it| matches!(it.outcome, Mark::Failed | Mark::Error) && !tally_only);
-        let mut pasts = view.pasts(&stamps, &results)?;
-        let broken = results.into_iter().map(|entry| {
-            breakage(&pasts.remove(&entry.cell.id.0).unwrap_or_default(), entry, &stamps)
-        });
-        Ok(Overview {
-            project: String::new(),
+        let (excluded, mut results): (Vec<_>, Vec<_>) =
+            standing(&entries, only).into_iter().partition(|entry| entry.outcome == Mark::Excluded);
+        let age = |stamp: &Stamp| timeline.age(stamp.run);
+        let mut overview = Overview {
             git_ref,
             refs,
-            tally,
-            broken: broken.collect(),
-            latest,
-        })
+            tally: count_each(results.iter().map(|entry| entry.outcome)),
+            excluded: excluded.len() as u32,
+            latest: results
+                .iter()
+                .map(|entry| &entry.stamp)
+                .min_by_key(|stamp| age(stamp))
+                .cloned(),
+            ..Overview::default()
+        };
+        for (axis, value) in values_not_run(&results) {
+            overview.not_run.entry(axis.clone()).or_default().push(value.clone());
+        }
+
+        results.retain(|entry| matches!(entry.outcome, Mark::Failed | Mark::Error) && !tally_only);
+        let pasts = view.pasts(&timeline, &results)?;
+        let mut pasts = pasts.by_cell()?;
+        overview.broken.extend(results.into_iter().map(|entry| {
+            let past = pasts.remove(entry.cell.id.0.as_str()).unwrap_or_default();
+            breakage(entry, past, &timeline)
+        }));
+        overview.broken.sort_by_key(|broken| {
+            (age(&broken.since), broken.last_good.as_ref().map_or(usize::MAX, age))
+        });
+        Ok(overview)
     }
 }
 
-fn breakage(past: &[(RunId, Reach)], entry: Entry, stamps: &Stamps) -> Breakage {
-    let past = past.iter().filter(|(run, _)| *run <= entry.stamp.run);
-    let is_good = |reach| matches!(reach, Reach::Works(check) if Some(check) >= entry.check);
-    let good = past.clone().filter(|it| is_good(it.1)).map(|it| it.0).max();
-    let bad = past.filter(|&&(run, reach)| reach == Reach::of(&entry) && Some(run) > good);
-    let since = stamps[&bad.map(|it| it.0).min().unwrap_or(entry.stamp.run)].clone();
-    Breakage { since, last_good: good.map(|run| stamps[&run].clone()), entry }
+/// Returns each axis value all of whose cells are `not-run`.
+fn values_not_run(results: &[Entry]) -> impl Iterator<Item = (&String, &String)> {
+    let values = |is_run: bool| {
+        let cells = results.iter().filter(move |entry| (entry.outcome != Mark::NotRun) == is_run);
+        cells.flat_map(|entry| &entry.cell.axes)
+    };
+    let run: HashSet<_> = values(true).collect();
+    values(false).unique().filter(move |value| !run.contains(value))
 }

@@ -2,14 +2,16 @@
 
 use std::collections::HashMap;
 
-use kernelyard_matrix::{
-    Changes, QuestionKind, RunState, RunSummary, Selector, SinceLast, Threshold,
-};
+use kernelyard_matrix::{Changes, QuestionKind, RunState, RunSummary, SinceLast, Threshold};
 use kernelyard_proto::{decode_all, v1};
 use kernelyard_verdicts::{Chronicle, LOOK_BACK, since_last, wants_kernels};
 use tonic::Status;
 
-use crate::{Analysis, blocking, invalid, scope::full_ref};
+use crate::{
+    Analysis, blocking, invalid,
+    order::{Submission, sort_newest_first},
+    scope::{filter, full_ref},
+};
 
 const USUAL_RUNS: u32 = 200;
 
@@ -21,16 +23,7 @@ impl Analysis {
         if own.question != QuestionKind::Plan || own.state == RunState::Running {
             return Ok(SinceLast::default());
         }
-        let (_, mut others) = self.runs_of(Some(own.project.clone())).await?;
-        others.retain(|it| {
-            (&it.plan, it.state) == (&own.plan, RunState::Finished)
-                && it.id < own.id
-                && it.ended_at <= own.ended_at
-        });
-        // Another branch is only for the first run of this one to go by.
-        if others.iter().any(|it| it.origin.git_ref == own.origin.git_ref) {
-            others.retain(|it| it.origin.git_ref == own.origin.git_ref);
-        }
+        let others = predecessors(own, self.runs_of(Some(own.project.clone())).await?.1);
         let mut earlier = Vec::new();
         for id in others.iter().take(LOOK_BACK).map(|it| it.id.to_string()) {
             earlier.push(match wants_kernels(&run, &earlier) {
@@ -42,18 +35,28 @@ impl Analysis {
     }
 
     pub(crate) async fn changes(&self, request: v1::GetChangesRequest) -> Result<Changes, Status> {
-        let v1::GetChangesRequest { project, git_ref, r#where, runs: most, threshold, all, tracks } =
-            request;
-        let only = Selector::all_of(&r#where).map_err(invalid)?;
+        let v1::GetChangesRequest {
+            project,
+            git_ref,
+            r#where,
+            runs: most,
+            threshold,
+            all,
+            tracks,
+            uncommitted,
+        } = request;
+        let (only, filter) = filter(&r#where)?;
         let threshold = threshold.map(|it| it.parse::<Threshold>()).transpose().map_err(invalid)?;
         let (project, mut runs) = self.runs_of(project).await?;
+        sort_newest_first(&mut runs, Submission::of);
 
         // Runs of two branches in turns would look like one noisy series.
         let git_ref = match git_ref {
-            Some(name) => full_ref(&name, runs.iter().map(|run| &run.origin.git_ref))?,
+            Some(name) => full_ref(&name, runs.iter().map(|run| &run.origin))?,
             None => runs.first().and_then(|run| run.origin.git_ref.clone()),
         };
         runs.retain(|run| run.origin.git_ref == git_ref && run.state != RunState::Running);
+        runs.retain(|run| uncommitted || !run.origin.dirty);
         runs.truncate(most.unwrap_or(USUAL_RUNS) as usize);
 
         let (mut chronicle, mut cells) = (Chronicle::default(), HashMap::new());
@@ -69,13 +72,14 @@ impl Analysis {
         blocking(move || Changes {
             project: Some(project),
             git_ref,
+            filter,
             tracks: if tracks { history.tracks() } else { Vec::new() },
             ..history.changes(threshold, all)
         })
         .await
     }
 
-    /// The project, and the runs of its plans, the newest first.
+    /// The project, and the runs of its plans.
     async fn runs_of(&self, project: Option<String>) -> Result<(String, Vec<RunSummary>), Status> {
         let project = self.project(project).await?;
         let all = v1::ListRunsRequest { project: Some(project.clone()), ..Default::default() };
@@ -83,4 +87,23 @@ impl Analysis {
         runs.retain(|run| run.question == QuestionKind::Plan);
         Ok((project, runs))
     }
+}
+
+/// The runs that `own` is set against, the newest first. A run of a newer commit is not among them.
+fn predecessors(own: &RunSummary, mut runs: Vec<RunSummary>) -> Vec<RunSummary> {
+    runs.retain(|run| run.id <= own.id);
+    sort_newest_first(&mut runs, Submission::of);
+    runs.retain(|run| {
+        let is_comparable = (&run.plan, run.state) == (&own.plan, RunState::Finished);
+        run.id == own.id || is_comparable && run.ended_at <= own.ended_at
+    });
+    let mut prefer = |is_preferred: &dyn Fn(&RunSummary) -> bool| {
+        if runs.iter().any(|run| run.id != own.id && is_preferred(run)) {
+            runs.retain(is_preferred);
+        }
+    };
+    // Another branch, or somebody's uncommitted changes, only stand in until the branch has a run.
+    prefer(&|run| run.origin.git_ref == own.origin.git_ref);
+    prefer(&|run| own.origin.dirty || !run.origin.dirty);
+    runs.into_iter().skip_while(|run| run.id != own.id).skip(1).collect()
 }

@@ -1,8 +1,10 @@
 //! The `Reports` service: tables, queries and histories, made from what the API gives.
 
 mod archive;
+mod breakage;
 mod compatibility;
 mod history;
+mod order;
 mod query;
 mod scope;
 

@@ -1,7 +1,7 @@
 //! Which project and which branch or tag a request means.
 
 use itertools::Itertools;
-use kernelyard_matrix::BadValue;
+use kernelyard_matrix::{BadValue, Origin, Selector};
 use kernelyard_proto::v1;
 use tonic::Status;
 
@@ -26,12 +26,20 @@ impl Analysis {
     }
 }
 
-/// `of_runs` has the ref of each run, the latest first. Runs outside git have none, and so may `HEAD`.
+/// Reads a request's conditions, and spells them for the answer to name them.
+pub(crate) fn filter(conditions: &[String]) -> Result<(Selector, Option<String>), Status> {
+    let selector = Selector::all_of(conditions).map_err(invalid)?;
+    let text = Some(selector.to_string()).filter(|text| !text.is_empty());
+    Ok((selector, text))
+}
+
+/// `origins` are those of the runs, the latest first. Runs outside git have no ref, and so may `HEAD`.
 pub(crate) fn full_ref<'a>(
     name: &str,
-    of_runs: impl Iterator<Item = &'a Option<String>>,
+    origins: impl Iterator<Item = &'a Origin>,
 ) -> Result<Option<String>, Status> {
-    let known = of_runs.map(Option::as_deref).unique().collect_vec();
+    let committed_first = origins.sorted_by_key(|origin| origin.dirty);
+    let known = committed_first.map(|origin| origin.git_ref.as_deref()).unique().collect_vec();
     let first_of = |names: &[&str]| {
         names.iter().find(|it| known.contains(&Some(it))).map(|it| (*it).to_owned())
     };

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use kernelyard_figures::Quantity;
 use kernelyard_matrix::{
     Boundary, CellId, CellOutcome, CellResult, ChangeFinding, Contrast, Culprit, Difference,
-    Effect, GateVerdict, Gating, Interval, Node, QuestionKind, Run, RunState, RunSummary,
+    Effect, GateVerdict, Gating, Interval, Node, Overview, QuestionKind, Run, RunState, RunSummary,
     SeriesChange, Stamp, Verdict,
 };
 
@@ -190,6 +190,31 @@ pub(crate) fn age(at: Timestamp, now: Timestamp) -> String {
 /// Such as `1a2b3c4d5e+changes`; nothing outside git.
 pub(crate) fn commit(stamp: &Stamp) -> Option<String> {
     Some(format!("{}{}", short(stamp.commit.as_ref()?), if stamp.dirty { "+changes" } else { "" }))
+}
+
+/// Names the filter of a table or a page, as in `where toolkit=cuda`.
+pub fn filtered(conditions: &str) -> String {
+    format!("where {conditions}")
+}
+
+/// Such as `2 cells are excluded.`, or nothing if none is.
+pub(crate) fn exclusions(cells: u32) -> Option<String> {
+    let verb = if cells == 1 { "is" } else { "are" };
+    (cells > 0).then(|| format!("{} {verb} excluded.", count(cells as usize, "cell")))
+}
+
+/// Such as `cuda-11.0, cmake 3.5 not run`, or nothing if every value has been run.
+pub(crate) fn values_not_run(overview: &Overview, most: usize) -> Option<String> {
+    let mut names = overview.not_run.iter().flat_map(|(axis, values)| {
+        // A bare number does not say what it is a version of.
+        values.iter().map(move |value| match value.starts_with(char::is_alphabetic) {
+            true => value.clone(),
+            false => format!("{axis} {value}"),
+        })
+    });
+    let first = names.by_ref().take(most).join(", ");
+    let more = Some(names.count()).filter(|&more| more > 0).map(|more| format!(" and {more} more"));
+    (!first.is_empty()).then(|| format!("{first}{} not run", more.unwrap_or_default()))
 }
 
 /// A branch or a tag as people write it.

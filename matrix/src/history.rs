@@ -1,6 +1,6 @@
 //! The steps in the history of figures. Serialised, these types are the output of `--json`.
 
-use std::fmt;
+use std::{cmp::Ordering, fmt};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -13,6 +13,9 @@ pub struct Changes {
     pub project: Option<String>,
     #[serde(rename = "ref")]
     pub git_ref: Option<String>,
+    /// The conditions that its cells were chosen by, if any.
+    #[serde(rename = "where")]
+    pub filter: Option<String>,
     /// How many were looked at.
     pub series_count: u32,
     pub run_count: u32,
@@ -54,6 +57,16 @@ pub struct SeriesChange {
     pub unit: Option<String>,
     /// Slower or faster; absent if it is not known which is better.
     pub outcome: Option<Pace>,
+}
+
+impl SeriesChange {
+    /// Puts slowdowns first and speed-ups last, and among either the largest first.
+    pub fn worst_first(&self, other: &Self) -> Ordering {
+        let pace = |step: &Self| step.outcome.unwrap_or(Pace::Undecided);
+        // As a factor, half the throughput weighs as much as twice the time.
+        let size = |step: &Self| (step.after / step.before).abs().ln().abs();
+        pace(other).cmp(&pace(self)).then(size(other).total_cmp(&size(self)))
+    }
 }
 
 /// The series that have moved together.

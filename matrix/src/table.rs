@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::{
-    Axes, Cause, Cell, CellOutcome, CellResult, Check, Exclusion, Outcome, Run, RunId, RunSummary,
-    spelling::words,
+    Axes, Cause, Cell, CellOutcome, CellResult, Check, Exclusion, Origin, Outcome, Run, RunId,
+    RunSummary, spelling::words,
 };
 
 words! {
@@ -45,14 +45,28 @@ pub struct Stamp {
     pub run: RunId,
     pub commit: Option<String>,
     pub dirty: bool,
+    /// The digest of the run's snapshot.
+    #[serde(skip)]
+    pub source: String,
     /// When that run was submitted.
     pub at: Timestamp,
 }
 
+impl Stamp {
+    pub fn new(run: RunId, origin: &Origin, at: Timestamp) -> Self {
+        let (commit, source) = (origin.commit.clone(), origin.source.clone());
+        Self { run, commit, dirty: origin.dirty, source, at }
+    }
+
+    /// Whether both runs were made on the same commit and the same files.
+    pub fn has_source_of(&self, other: &Self) -> bool {
+        (&self.commit, &self.source) == (&other.commit, &other.source)
+    }
+}
+
 impl From<&RunSummary> for Stamp {
     fn from(run: &RunSummary) -> Self {
-        let (commit, dirty) = (run.origin.commit.clone(), run.origin.dirty);
-        Self { run: run.id, commit, dirty, at: run.submitted_at }
+        Self::new(run.id, &run.origin, run.submitted_at)
     }
 }
 
@@ -61,7 +75,7 @@ impl From<&RunSummary> for Stamp {
 pub struct Entry {
     pub cell: Cell,
     pub outcome: Mark,
-    /// Where it failed, or how far it has passed.
+    /// The check in which the cell failed or was stopped, or how far it has passed.
     pub check: Option<Check>,
     pub cause: Option<Cause>,
     pub reason: Option<String>,
@@ -98,7 +112,16 @@ impl Entry {
                             .max()
                     }
                     Some(CellOutcome::Failed) => it.failure().map(|check| check.name),
-                    _ => None,
+                    // A cell that was stopped has still passed the checks before that one.
+                    Some(_) => {
+                        let passed = it
+                            .checks
+                            .iter()
+                            .take_while(|check| check.outcome == Some(Outcome::Passed))
+                            .count();
+                        it.checks.get(passed).filter(|_| passed > 0).map(|check| check.name)
+                    }
+                    None => None,
                 },
                 cause: diagnosis.map(|it| it.cause),
                 remedy: diagnosis.and_then(|it| it.remedy.clone()),
@@ -120,6 +143,10 @@ pub struct Table {
     pub project: String,
     /// Absent unless it is of one branch or tag.
     pub git_ref: Option<String>,
+    /// Absent unless it is of one run.
+    pub run: Option<RunId>,
+    /// The conditions that its cells were chosen by, if any.
+    pub filter: Option<String>,
     /// All on which a plan has been run, the latest first.
     pub refs: Vec<String>,
     pub row_axes: Vec<String>,
@@ -129,6 +156,8 @@ pub struct Table {
     pub columns: Vec<Vec<String>>,
     /// Row by row. One that is not listed is untested.
     pub squares: Vec<Square>,
+    /// How many cells are excluded, including those that have no square.
+    pub excluded: u32,
     pub ranges: Vec<VersionRange>,
     /// Of its oldest result and of its newest, or the one of all.
     pub span: Vec<Stamp>,
@@ -144,6 +173,8 @@ pub struct Square {
     pub column: u32,
     pub outcome: Mark,
     pub tally: Marks,
+    /// Whether any of its results is of uncommitted changes.
+    pub uncommitted: bool,
     /// The cell that weighs most; among equals, that which was taken least far, and longest ago.
     pub example: Entry,
 }
@@ -154,13 +185,15 @@ pub struct VersionRange {
     pub axis: String,
     /// The row that it is about; empty for the whole table.
     pub when: Axes,
-    /// The check up to which all that work have passed.
+    /// The check up to which the versions are compared: the least far that a working cell was taken.
     pub through: Option<Check>,
     /// Of those that work.
     pub oldest: Option<String>,
     pub newest: Option<String>,
     /// Those between the two that are not known to.
     pub holes: Vec<String>,
+    /// The versions that work up to `through`, and have failed in a later check.
+    pub failing_later: Vec<String>,
     /// All of them, the oldest first.
     pub versions: IndexMap<String, Mark>,
 }
@@ -171,10 +204,17 @@ pub struct Overview {
     pub project: String,
     #[serde(rename = "ref")]
     pub git_ref: Option<String>,
+    /// The conditions that its cells were chosen by, if any.
+    #[serde(rename = "where")]
+    pub filter: Option<String>,
     /// All on which a plan has been run, the latest first.
     pub refs: Vec<String>,
+    /// Counts the cells that are not excluded.
     pub tally: Marks,
-    /// The cells that have failed, or had an error.
+    pub excluded: u32,
+    /// For each axis, the values that the file names and that no cell has run with.
+    pub not_run: IndexMap<String, Vec<String>>,
+    /// The cells that have failed or had an error, those that broke last first.
     pub broken: Vec<Breakage>,
     pub latest: Option<Stamp>,
 }
@@ -183,7 +223,7 @@ pub struct Overview {
 pub struct Breakage {
     #[serde(flatten)]
     pub entry: Entry,
-    /// The first run in which it was so, after the last in which it was not.
+    /// The oldest run from which the cell has been broken in this way without a pause.
     pub since: Stamp,
     pub last_good: Option<Stamp>,
 }

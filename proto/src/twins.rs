@@ -148,7 +148,7 @@ twin_structs! {
     }
     Changes {
         project, git_ref, series_count, run_count, changes: Vec<Twin>, findings: Vec<Twin>,
-        tracks: Vec<Twin>,
+        tracks: Vec<Twin>, filter,
     }
     Track {
         series, figure, cell: Required<Twin>, hardware, unit, better: Option<Text>,
@@ -164,7 +164,7 @@ twin_structs! {
     Movement { what, from, to }
     Acceptance { run: Text, series, reason, accepted_at: Required<Special> }
 
-    Stamp { run: Text, commit, dirty, at: Required<Special> }
+    Stamp { run: Text, commit, dirty, source, at: Required<Special> }
     Entry {
         cell: Required<Twin>, outcome: Text, check: Option<Number>, cause: Option<Text>, reason,
         remedy, allow_failure, stamp: Required<Twin>,
@@ -172,13 +172,16 @@ twin_structs! {
     Table {
         project, git_ref, refs, row_axes, column_axes, rows: Vec<Special>, columns: Vec<Special>,
         squares: Vec<Twin>, ranges: Vec<Twin>, nearest: Vec<Twin>, span: Vec<Twin>, axes: Vec<Special>,
+        run: Option<Text>, filter, excluded,
     }
-    Square { row, column, outcome: Text, tally: Vec<Special>, example: Required<Twin> }
+    Square { row, column, outcome: Text, tally: Vec<Special>, uncommitted, example: Required<Twin> }
     VersionRange {
         axis, when: Vec<Special>, through: Option<Number>, oldest, newest, holes, versions: Vec<Special>,
+        failing_later,
     }
     Overview {
         project, git_ref, refs, tally: Vec<Special>, broken: Vec<Twin>, latest: Option<Twin>,
+        filter, excluded, not_run: Vec<Special>,
     }
     Breakage { entry: Required<Twin>, since: Required<Twin>, last_good: Option<Twin> }
 

@@ -22,7 +22,7 @@ use super::{
 use crate::Error;
 
 /// A new set of columns takes a new name, and so a new copy.
-const INDEX: &str = "index-2.json";
+const INDEX: &str = "index-3.json";
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Index {

@@ -17,7 +17,7 @@ use kernelyard_proto::{Connection, v1};
 use tokio::sync::Mutex;
 use tonic::Status;
 
-pub(crate) use self::view::{Stamps, View, scan};
+pub(crate) use self::view::{PastResult, View, scan};
 use self::{index::Writer, rows::Rows};
 use crate::{Error, blocking};
 

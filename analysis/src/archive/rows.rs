@@ -115,6 +115,7 @@ fn summaries(runs: &[Run]) -> PolarsResult<DataFrame> {
         "plan" => it.plan.as_deref(),
         "git_ref" => it.origin.git_ref.as_deref(),
         "git_commit" => it.origin.commit.as_deref(),
+        "committed_at" => it.origin.committed_at.map(|date| date.as_millisecond()),
         "dirty" => it.origin.dirty,
         "source" => it.origin.source.as_str(),
         "trust" => it.trust.to_string(),
@@ -123,7 +124,7 @@ fn summaries(runs: &[Run]) -> PolarsResult<DataFrame> {
         "submitted_at" => it.submitted_at.as_millisecond(),
         "ended_at" => it.ended_at.map(|it| it.as_millisecond()),
     })?;
-    for name in ["submitted_at", "ended_at"] {
+    for name in ["committed_at", "submitted_at", "ended_at"] {
         frame.with_column(frame[name].cast(&DataType::Datetime(TimeUnit::Milliseconds, None))?)?;
     }
     Ok(frame)

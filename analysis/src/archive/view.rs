@@ -1,8 +1,7 @@
 //! The copy as it is at one moment, and what tables and overviews ask of it.
 
 use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     fs::File,
     path::PathBuf,
     str::FromStr,
@@ -11,7 +10,7 @@ use std::{
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream, stream::BoxStream};
 use itertools::{Itertools, izip};
 use jiff::Timestamp;
-use kernelyard_matrix::{Cell, CellId, Entry, QuestionKind, RunId, RunSummary, Stamp};
+use kernelyard_matrix::{Cell, CellId, Entry, Mark, Origin, QuestionKind, RunId, RunSummary};
 use kernelyard_proto::{PIECE_BYTES, v1};
 use kernelyard_verdicts::Reach;
 use polars::prelude::*;
@@ -19,10 +18,7 @@ use tokio_util::io::ReaderStream;
 use tonic::Status;
 
 use super::rows::{Rows, TABLES};
-use crate::Error;
-
-/// The runs to go by.
-pub(crate) type Stamps = HashMap<RunId, Stamp>;
+use crate::{Error, order::Timeline};
 
 /// Its files stay for as long as it does.
 pub(crate) struct View {
@@ -30,6 +26,39 @@ pub(crate) struct View {
     /// The runs that it lacks, since they have not ended.
     pub running: Vec<RunSummary>,
     pub(super) _lock: File,
+}
+
+/// Every result that some cells have had.
+pub(crate) struct Pasts(DataFrame);
+
+pub(crate) struct PastResult<'a> {
+    /// The age of its run in the timeline.
+    pub age: usize,
+    pub reach: Reach,
+    pub cause: Option<&'a str>,
+    pub reason: Option<&'a str>,
+}
+
+impl Pasts {
+    pub(crate) fn by_cell(&self) -> Result<HashMap<&str, Vec<PastResult<'_>>>, Error> {
+        let Self(rows) = self;
+        if rows.height() == 0 {
+            return Ok(HashMap::new());
+        }
+        let results = izip!(
+            rows["age"].i64()?.into_no_null_iter(),
+            reaches(rows)?,
+            rows["cause"].str()?.iter(),
+            rows["reason"].str()?.iter(),
+        );
+        let results = results.map(|(age, reach, cause, reason)| PastResult {
+            age: age as usize,
+            reach,
+            cause,
+            reason,
+        });
+        Ok(rows["cell"].str()?.iter().flatten().zip(results).into_group_map())
+    }
 }
 
 pub(crate) fn scan(table: &str, files: &[PathBuf]) -> PolarsResult<LazyFrame> {
@@ -58,66 +87,75 @@ impl View {
         Ok(all.sorted().dedup().map(str::to_owned).collect())
     }
 
-    /// Each with its ref.
-    pub(crate) fn plan_runs(&self, project: &str) -> Result<Vec<(Option<String>, Stamp)>, Error> {
+    /// The runs of a project's plans, each with what it was made on and when it was submitted.
+    pub(crate) fn plan_runs(
+        &self,
+        project: &str,
+    ) -> Result<Vec<(RunId, Origin, Timestamp)>, Error> {
         let is_plan = col("question").eq(lit(QuestionKind::Plan.to_string()));
-        let at = col("submitted_at").cast(DataType::Int64);
+        let times = cols(["committed_at", "submitted_at"]).as_expr().cast(DataType::Int64);
         let runs = self.scan("runs")?.filter(col("project").eq(lit(project)).and(is_plan));
         let runs = runs
-            .select([cols(["run", "git_ref", "git_commit", "dirty"]).as_expr(), at])
+            .select([cols(["run", "source", "git_ref", "git_commit", "dirty"]).as_expr(), times])
             .collect()?;
         let rows = izip!(
             runs["run"].i64()?.into_no_null_iter(),
+            runs["source"].str()?.iter(),
             runs["git_ref"].str()?.iter(),
             runs["git_commit"].str()?.iter(),
             runs["dirty"].bool()?.iter(),
+            runs["committed_at"].i64()?.iter(),
             runs["submitted_at"].i64()?.into_no_null_iter(),
         );
-        let run = |(run, git_ref, commit, dirty, at): (_, Option<&str>, Option<&str>, _, _)| {
-            let (commit, at) =
-                (commit.map(Into::into), Timestamp::from_millisecond(at).unwrap_or_default());
-            (
-                git_ref.map(Into::into),
-                Stamp { run: RunId(run), commit, dirty: dirty == Some(true), at },
-            )
-        };
-        Ok(rows.map(run).collect())
+        let time = |millisecond| Timestamp::from_millisecond(millisecond).unwrap_or_default();
+        let runs = rows.map(|(run, source, git_ref, commit, dirty, committed_at, submitted_at)| {
+            let origin = Origin {
+                source: source.unwrap_or_default().into(),
+                git_ref: git_ref.map(Into::into),
+                commit: commit.map(Into::into),
+                dirty: dirty == Some(true),
+                committed_at: committed_at.map(time),
+            };
+            (RunId(run), origin, time(submitted_at))
+        });
+        Ok(runs.collect())
     }
 
     /// For each set-up, the run whose result stands. Only three columns of numbers are read.
     fn standing_runs(
         &self,
-        stamps: &Stamps,
+        timeline: &Timeline,
         counts: impl Fn(Reach) -> bool,
-    ) -> Result<Vec<(i64, i64)>, Error> {
+    ) -> Result<HashSet<(i64, i64)>, Error> {
         // Grouping by one number is much the quicker. A set-up is a long hash, so its sum with a reach
-        // tells the pair; and the reach rides along in the run's last digit.
+        // tells the pair; and the reach rides along in the age's last digit.
         let (reach, base) = (col("reach").cast(DataType::Int64), Reach::ALL.len() as i64);
-        let packed = [(col("setup") + reach.clone()).alias("key"), col("run") * lit(base) + reach];
-        let lasts =
-            self.cells_in(stamps)?.select(packed).group_by([col("key")]).agg([col("run").max()]);
-        let lasts = collect(lasts)?;
-        let [keys, runs] =
-            [lasts["key"].i64()?, lasts["run"].i64()?].map(|it| it.into_no_null_iter());
-        let unpack = |(key, run): (i64, i64)| {
-            (key - run % base, Reach::ALL[(run % base) as usize], run / base)
+        let packed = [(col("setup") + reach.clone()).alias("key"), col("age") * lit(base) + reach];
+        let cells = with_ages(self.scan("cells")?, timeline)?;
+        let lasts = collect(cells.select(packed).group_by([col("key")]).agg([col("age").min()]))?;
+        let [keys, ages] =
+            [lasts["key"].i64()?, lasts["age"].i64()?].map(|column| column.into_no_null_iter());
+        let unpack = |(key, age): (i64, i64)| {
+            let stamp = &timeline.stamps()[(age / base) as usize];
+            (key - age % base, (Reach::ALL[(age % base) as usize], stamp))
         };
-        let results =
-            keys.zip(runs).map(unpack).filter(|it| counts(it.1)).sorted_by_key(|it| Reverse(it.2));
-        let results = results.map(|(setup, reach, run)| (setup, (reach, run))).into_group_map();
+        let results = keys.zip(ages).sorted_by_key(|(_, age)| *age).map(unpack);
+        let results = results.filter(|(_, (reach, _))| counts(*reach)).into_group_map();
         Ok(results
             .into_iter()
-            .filter_map(|(setup, own)| Some((setup, Reach::standing(&own)?)))
+            .filter_map(|(setup, own)| Some((setup, Reach::standing(&own, |stamp| stamp)?.run.0)))
             .collect())
     }
 
-    /// Those results, and all of the run that has most of them, which shows the order of the file.
+    /// Returns the results that stand.
+    ///
+    /// The run that has most of them shows the order of the file, so its other cells come too, as untested.
     pub(crate) fn standing_entries(
         &self,
-        stamps: &Stamps,
+        timeline: &Timeline,
         counts: impl Fn(Reach) -> bool,
     ) -> Result<Vec<Entry>, Error> {
-        let wanted = self.standing_runs(stamps, counts)?;
+        let wanted = self.standing_runs(timeline, &counts)?;
         let runs = wanted.iter().counts_by(|it| it.1);
         let widest = runs.iter().max_by_key(|&(run, count)| (count, run)).map_or(0, |it| *it.0);
         // A set-up is a long hash, so its sum with a run tells the pair.
@@ -137,20 +175,20 @@ impl View {
             "allow_failure",
         ];
         let cells = self.scan("cells")?.filter(is_recent.and(is_wanted));
-        let cells = collect(cells.select([cols(names).as_expr(), col("run")]))?;
+        let cells = collect(cells.select([cols(names).as_expr(), col("setup"), col("run")]))?;
 
         let columns: Vec<_> = names
             .iter()
             .map(|&it| cells[it].str().map(|it| it.iter().collect_vec()))
             .try_collect()?;
-        let entry = |(at, run): (usize, i64)| {
+        let entry = |at: usize, run: i64| {
             let [id, axes, resolved, outcome, check, cause, reason, remedy, allow_failure] =
                 std::array::from_fn(|column| columns[column][at]);
             let [axes, resolved] = [axes, resolved].map(|it| {
                 let json = it.unwrap_or_default();
                 serde_json::from_str(json).map_err(|_| Error::Unreadable(json.to_owned()))
             });
-            Ok(Entry {
+            Ok::<_, Error>(Entry {
                 cell: Cell {
                     id: CellId(id.unwrap_or_default().into()),
                     axes: axes?,
@@ -162,37 +200,32 @@ impl View {
                 reason: reason.map(Into::into),
                 remedy: remedy.map(Into::into),
                 allow_failure: allow_failure.map(Into::into),
-                stamp: stamps[&RunId(run)].clone(),
+                stamp: timeline.stamps()[timeline.age(RunId(run))].clone(),
             })
         };
-        cells["run"].i64()?.into_no_null_iter().enumerate().map(entry).collect()
+        let [setups, runs] =
+            [cells["setup"].i64()?, cells["run"].i64()?].map(|column| column.into_no_null_iter());
+        let mut entries = Vec::new();
+        for (at, (setup, run)) in setups.zip(runs).enumerate() {
+            let entry = entry(at, run)?;
+            if wanted.contains(&(setup, run)) {
+                entries.push(entry);
+            } else if counts(Reach::of(&entry)) {
+                entries.push(Entry { outcome: Mark::Untested, ..entry });
+            }
+        }
+        Ok(entries)
     }
 
-    /// Every result that these cells have had, by their ids.
-    pub(crate) fn pasts(
-        &self,
-        stamps: &Stamps,
-        entries: &[Entry],
-    ) -> Result<HashMap<String, Vec<(RunId, Reach)>>, Error> {
+    pub(crate) fn pasts(&self, timeline: &Timeline, entries: &[Entry]) -> Result<Pasts, Error> {
         if entries.is_empty() {
-            return Ok(HashMap::new());
+            return Ok(Pasts(DataFrame::default()));
         }
-        let ids = entries.iter().map(|it| it.cell.id.0.as_str()).collect();
-        let rows = self.cells_in(stamps)?.filter(is_among(col("cell"), ids));
-        let rows = collect(rows.select([col("cell"), col("run"), col("reach")]))?;
-        let mut pasts = HashMap::<_, Vec<_>>::new();
-        let (cells, runs) =
-            (rows["cell"].str()?.iter().flatten(), rows["run"].i64()?.into_no_null_iter());
-        for (cell, run, reach) in izip!(cells, runs, reaches(&rows)?) {
-            pasts.entry(cell).or_default().push((RunId(run), reach));
-        }
-        Ok(pasts.into_iter().map(|(cell, past)| (cell.to_owned(), past)).collect())
-    }
-
-    fn cells_in(&self, stamps: &Stamps) -> PolarsResult<LazyFrame> {
-        Ok(self
-            .scan("cells")?
-            .filter(is_among(col("run"), stamps.keys().map(|run| run.0).collect())))
+        let ids = entries.iter().map(|entry| entry.cell.id.0.as_str()).collect();
+        let rows = with_ages(self.scan("cells")?.filter(is_among(col("cell"), ids)), timeline)?;
+        Ok(Pasts(collect(
+            rows.select([cols(["cell", "age", "reach", "cause", "reason"]).as_expr()]),
+        )?))
     }
 
     pub(crate) fn into_pieces(self) -> BoxStream<'static, Result<v1::ExportPiece, Status>> {
@@ -216,6 +249,15 @@ impl View {
 fn reaches(rows: &DataFrame) -> PolarsResult<impl Iterator<Item = Reach>> {
     let places = rows["reach"].i32()?.into_no_null_iter();
     Ok(places.map(|at| Reach::ALL.get(at as usize).copied().unwrap_or(Reach::Nothing)))
+}
+
+/// Keeps the rows of the timeline's runs, and gives each the `age` of its run.
+fn with_ages(rows: LazyFrame, timeline: &Timeline) -> PolarsResult<LazyFrame> {
+    let runs = timeline.stamps().iter().map(|stamp| stamp.run.0).collect_vec();
+    // This lets whole files go unread.
+    let is_recent = col("run").gt_eq(lit(runs.iter().copied().min().unwrap_or(i64::MAX)));
+    let ages = df! { "age" => (0..runs.len() as i64).collect_vec(), "run" => runs }?;
+    Ok(rows.filter(is_recent).inner_join(ages.lazy(), col("run"), col("run")))
 }
 
 fn is_among(value: Expr, all: Series) -> Expr {

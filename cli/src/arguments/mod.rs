@@ -32,6 +32,7 @@ pub(crate) struct Arguments {
 const AFTER_HELP: &str = "\
 Runs are kept in KERNELYARD_HOME, and toolchains in KERNELYARD_CACHE.
 A fleet wants a token in KERNELYARD_TOKEN; KERNELYARD_CA names a certificate to trust.
+In a project's folder, `latest` is that project's newest run.
 Exit status: 0 fine, 1 something failed, 2 bad usage or input, 3 no verdict.";
 
 #[derive(Subcommand)]

@@ -73,10 +73,10 @@ pub(crate) struct Changes {
     /// A table with the columns series, run and value, or - for standard input
     #[arg(value_name = "FILE", conflicts_with_all = ["project", "git_ref", "conditions", "runs"])]
     pub table: Option<PathBuf>,
-    /// The project [default: that of the latest run]
+    /// The project [default: this folder's, or else that of the latest run]
     #[arg(long, value_name = "NAME")]
     pub project: Option<String>,
-    /// The branch or tag [default: that of the project's latest run]
+    /// Use only the commits of this branch or tag [default: that of the project's latest run, with uncommitted changes too]
     #[arg(long = "ref", value_name = "NAME")]
     pub git_ref: Option<String>,
     #[command(flatten)]

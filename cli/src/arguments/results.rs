@@ -19,10 +19,10 @@ pub(crate) struct Table {
     pub along: Option<String>,
     #[command(flatten)]
     pub filter: Filter,
-    /// The project [default: that of the latest run]
+    /// The project [default: this folder's, or else that of the latest run]
     #[arg(long, value_name = "NAME")]
     pub project: Option<String>,
-    /// Use the runs of this branch or tag alone [default: all]
+    /// Use only the commits of this branch or tag [default: all runs, with uncommitted changes too]
     #[arg(long = "ref", value_name = "NAME")]
     pub git_ref: Option<String>,
     /// Use this run's results alone

@@ -2,6 +2,7 @@
 
 use std::{num::NonZeroU32, time::Duration};
 
+use jiff::Timestamp;
 use kernelyard_agent::{Options, program};
 use kernelyard_matrix::{Entry, Priority, QuestionKind, Run, RunState, SinceLast};
 use kernelyard_proto::{Numbered, describe, is_transient, v1};
@@ -98,7 +99,11 @@ pub(super) async fn submit(
     project: &Project,
     Terms { cure, fresh, priority }: Terms,
 ) -> Result<String, Failure> {
-    let origin = project.upload(&session.connection, session.folders.clone()).await?;
+    let mut origin = project.upload(&session.connection, session.folders.clone()).await?;
+    if origin.commit.is_none() {
+        // A retry inherits this date, and so is not taken for a newer state of the source.
+        origin.committed_at = Some(Timestamp::now());
+    }
     let request = v1::SubmitRequest {
         key: new_key(),
         project: project.name.clone(),

@@ -7,7 +7,7 @@ use kernelyard_proto::{
 };
 use kernelyard_sources::{Commits, History};
 
-use super::{Ending, asking};
+use super::{Ending, asking, latest};
 use crate::{
     arguments::{self, Cells},
     failure::Failure,
@@ -18,6 +18,7 @@ use crate::{
 
 pub(super) async fn blame(session: &Session, arguments: arguments::Blame) -> Ending {
     let arguments::Blame { run, limit, asking } = arguments;
+    let run = latest::run(session, run).await?;
     let submit = async {
         let _spinner = spinner("listing the matrix");
         let priority = asking.priority.map(Priority::number);

@@ -7,7 +7,7 @@ use kernelyard_matrix::Check;
 use kernelyard_proto::{Numbered, is_transient, v1};
 use tonic::{Response, Status};
 
-use super::Ending;
+use super::{Ending, latest};
 use crate::{
     arguments,
     failure::Exit,
@@ -17,6 +17,7 @@ use crate::{
 
 pub(super) async fn logs(session: &Session, arguments: arguments::Logs) -> Ending {
     let arguments::Logs { run, cell, check, follow } = arguments;
+    let run = latest::run(session, run).await?;
     let request = v1::ReadLogRequest { run, cell, check: check.map(Check::number), follow };
     let mut shown = Shown::default();
     loop {

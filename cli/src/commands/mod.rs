@@ -10,6 +10,7 @@ mod fleet;
 mod gate;
 mod init;
 mod inquiry;
+mod latest;
 mod logs;
 mod manual;
 mod perf;

@@ -6,6 +6,7 @@ use kernelyard_proto::{Numbered, v1};
 use super::{
     Ending,
     asking::{self, Terms},
+    latest,
 };
 use crate::{
     arguments,
@@ -32,6 +33,7 @@ pub(super) async fn run(url: Option<String>, arguments: arguments::Run) -> Endin
 
 pub(super) async fn retry(session: &Session, arguments: arguments::Retry) -> Ending {
     let arguments::Retry { run, cell, asking } = arguments;
+    let run = latest::run(session, run).await?;
     let (key, priority) = (asking::new_key(), asking.priority.map(Priority::number));
     let submit = async {
         let request = v1::RetryRequest { key, run, cell, priority };
@@ -41,7 +43,7 @@ pub(super) async fn retry(session: &Session, arguments: arguments::Retry) -> End
 }
 
 pub(super) async fn show(session: &Session, arguments: arguments::Show) -> Ending {
-    let mut run = session.connection.run(&arguments.run).await?;
+    let mut run = session.connection.run(&latest::run(session, arguments.run).await?).await?;
     if arguments.wait {
         let id = run.summary.id.to_string();
         asking::follow(session, &id, false).await?;
@@ -52,6 +54,7 @@ pub(super) async fn show(session: &Session, arguments: arguments::Show) -> Endin
 }
 
 pub(super) async fn cancel(session: &Session, run: String) -> Ending {
+    let run = latest::run(session, run).await?;
     let run = session.connection.runs().cancel_run(v1::CancelRunRequest { run }).await?;
     let RunSummary { id, state, .. } = run.into_inner().try_into()?;
     terminal::print(format!("run {id} is {state}\n"))?;

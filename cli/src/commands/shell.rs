@@ -6,7 +6,7 @@ use kernelyard_agent::{Shell, program};
 use kernelyard_matrix::{CellResult, Outcome};
 use kernelyard_proto::{decode_all, required, v1};
 
-use super::Ending;
+use super::{Ending, latest};
 use crate::{
     arguments,
     failure::{Exit, Failure},
@@ -22,6 +22,7 @@ pub(super) async fn shell(session: &Session, arguments: arguments::Shell) -> End
 
 async fn visit(session: &Session, arguments: arguments::Shell) -> Ending {
     let arguments::Shell { run, cell, check, no_replay, command } = arguments;
+    let run = latest::run(session, run).await?;
     let response = session.connection.runs().get_cell(v1::GetCellRequest { run, cell }).await?;
     let v1::GetCellResponse { result, jobs, .. } = response.into_inner();
     let CellResult { cell, mut checks, facts, .. } = required(result)?;

@@ -5,7 +5,7 @@ use kernelyard_dashboards::{Site, table as formats};
 use kernelyard_matrix::Table;
 use kernelyard_proto::v1::{self, get_table_request::Scope};
 
-use super::Ending;
+use super::{Ending, latest};
 use crate::{
     arguments::results::{self, TableFormat},
     failure::Exit,
@@ -17,7 +17,10 @@ pub(super) async fn table(session: &Session, arguments: results::Table) -> Endin
     let results::Table { rows, mut columns, along, filter, project, git_ref, run, format, json } =
         arguments;
     columns.extend(along.clone());
-    let scope = run.map(Scope::Run).or(project.map(Scope::Project));
+    let scope = match run {
+        Some(run) => Some(Scope::Run(latest::run(session, run).await?)),
+        None => latest::project(project)?.map(Scope::Project),
+    };
     let request = v1::GetTableRequest { scope, rows, columns, r#where: filter.conditions, git_ref };
     let table: Table =
         session.connection.reports().get_table(request).await?.into_inner().try_into()?;

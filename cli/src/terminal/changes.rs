@@ -2,7 +2,7 @@
 
 use console::style;
 use itertools::Itertools;
-use kernelyard_dashboards::{ref_name, runs_around};
+use kernelyard_dashboards::{filtered, ref_name, runs_around};
 use kernelyard_matrix::{ChangeFinding, Changes, SeriesChange};
 
 use super::{columns, count, flags, paint, percent, plain, quantity};
@@ -15,7 +15,9 @@ pub(crate) fn page(changes: &Changes, all: bool, fleet: Option<&str>) -> String 
     let most = if all { usize::MAX } else { MOST_SERIES };
     let findings = changes.findings.iter().map(|it| finding(it, by_finding[&it.run].clone(), most));
     let branch = changes.git_ref.iter().map(|it| format!(" on {}", ref_name(it)));
-    let of = changes.project.iter().map(|project| format!(" of {project}")).chain(branch).join("");
+    let filter = changes.filter.iter().map(|filter| format!(", {}", filtered(filter)));
+    let project = changes.project.iter().map(|project| format!(" of {project}"));
+    let of = project.chain(branch).chain(filter).join("");
     let found = match changes.findings.len() {
         0 => "No step".to_owned(),
         findings => count(findings, "finding"),
@@ -43,8 +45,7 @@ pub(crate) fn page(changes: &Changes, all: bool, fleet: Option<&str>) -> String 
 }
 
 fn finding(it: &ChangeFinding, mut own: Vec<&SeriesChange>, most: usize) -> String {
-    let size = |it: &SeriesChange| it.change.map_or(f64::MAX, f64::abs);
-    own.sort_by(|one, other| size(other).total_cmp(&size(one)));
+    own.sort_by(|one, other| one.worst_first(other));
     let row = |it: &&SeriesChange| {
         let unit = it.unit.as_deref().unwrap_or_default();
         let word = it

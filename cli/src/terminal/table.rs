@@ -3,7 +3,7 @@
 use console::style;
 use itertools::Itertools;
 use jiff::Timestamp;
-use kernelyard_dashboards::table::{column_titles, common_depth, mark, rows, title, words};
+use kernelyard_dashboards::table::{Captions, column_titles, mark, rows, title, words};
 use kernelyard_matrix::{Mark, Square, Table};
 
 use super::{columns, header, painted, plain, stack};
@@ -27,14 +27,15 @@ pub(crate) fn page(table: &Table, along: Option<&str>, now: Timestamp) -> String
 }
 
 pub(super) fn grid(table: &Table) -> String {
-    let (Table { row_axes, column_axes, .. }, depth) = (table, common_depth(table));
+    let (Table { row_axes, column_axes, .. }, captions) = (table, Captions::of(table));
     let word = |square: Option<&Square>| {
-        let is_telling = |it: &&Square| {
-            it.outcome == Mark::Failed || it.outcome == Mark::Passed && depth.is_none()
-        };
-        let check = square.filter(is_telling).and_then(|it| it.example.check);
-        let check = check.map(|check| format!(" {}", style(format!("({check})")).dim()));
-        format!("{}{}", painted(mark(square)), check.unwrap_or_default())
+        let remarks = square.into_iter().flat_map(|square| {
+            let failed_in = square.example.check.filter(|_| square.outcome == Mark::Failed);
+            let check = captions.depth(square).or(failed_in).map(|check| format!("({check})"));
+            check.into_iter().chain(captions.changes(square).map(str::to_owned))
+        });
+        let remarks = remarks.map(|remark| style(remark).dim().to_string());
+        [painted(mark(square))].into_iter().chain(remarks).join(" ")
     };
 
     let over = (!column_axes.is_empty()).then(|| {
@@ -45,7 +46,7 @@ pub(super) fn grid(table: &Table) -> String {
     let body = rows(table).map(|(row, squares)| {
         row.iter().map(|value| plain(value)).chain(squares.into_iter().map(word)).collect()
     });
-    let depth = depth.map(|check| {
+    let depth = captions.common_depth().map(|check| {
         format!("{}\n", style(format!("(passed: every check through {check})")).dim())
     });
     columns(over.into_iter().chain([head]).chain(body)) + &depth.unwrap_or_default()

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::yard::{Yard, assert_holds, list, text};
+use crate::yard::{Process, Yard, assert_holds, list, scripted, text};
 
 const FILE: &str = r#"
 name = "demo"
@@ -207,4 +207,48 @@ fn init_warns_of_a_submodule_that_is_empty() {
     let notes = yard.run("init ../new", 0).stderr;
     assert_holds(&notes, "the submodule extern/a is empty");
     assert_eq!(notes.matches("is empty").count(), 1);
+}
+
+#[test]
+fn latest_in_a_projects_folder_is_that_projects_newest_run() {
+    let yard = Yard::offline(&scripted("name = 'mine'", "echo my log; false"));
+    yard.write("project/below/file", "");
+    yard.write("other/kernelyard.toml", &scripted("", "true"));
+    yard.write("new/kernelyard.toml", &scripted("", "true"));
+    let cell = text(&yard.run("run --json", 1).cells()[0]["id"]).to_owned();
+    let run_in = |folder: &str, arguments: &str, status| {
+        let arguments = arguments.replace("CELL", &cell);
+        Process::piped(yard.command(&arguments).current_dir(yard.path(folder))).finish(status)
+    };
+    for (arguments, status, expected) in [
+        ("cancel latest", 0, "run 1 is finished"),
+        ("show", 0, "my log"),
+        ("logs latest CELL", 0, "my log"),
+        ("shell latest CELL -- true", 0, "my log"),
+        ("table", 0, "mine"),
+        ("table --run latest", 0, "mine, run 1"),
+        ("perf changes", 0, "of mine"),
+        ("perf kernels", 0, "of run 1 "),
+        ("perf accept latest", 2, "no finding at run 1;"),
+        ("perf compare latest latest", 1, "my log"),
+        ("run ..", 1, "my log"),
+        ("retry latest CELL", 1, "my log"),
+        ("blame latest", 0, "fails in every cell"),
+    ] {
+        yard.run("run ../other", 0);
+        let output = run_in("project/below", arguments, status);
+        assert_holds(&(output.stdout + &output.stderr), expected);
+    }
+
+    yard.run("run ../other", 0);
+    assert_eq!(run_in("", "show --json", 0).json()["project"], "other");
+    for arguments in ["show", "cancel latest", "table", "perf changes"] {
+        assert_holds(&run_in("new", arguments, 2).stderr, "`new`");
+    }
+    yard.write("new/kernelyard.toml", "");
+    assert_eq!(run_in("new", "show --json", 0).json()["project"], "other");
+    yard.write("new/CMakeLists.txt", "project(new NONE)");
+    assert_holds(&run_in("new", "show", 2).stderr, "there is no run yet of `new`");
+    yard.write("new/kernelyard.toml", "name = ");
+    assert_holds(&run_in("new", "cancel latest", 2).stderr, "cannot tell which project");
 }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::json;
 
-use crate::yard::{Yard, assert_holds, git, list, scripted, text};
+use crate::yard::{Yard, assert_holds, commit, git, list, scripted, text};
 
 const MATRIX: &str = "[axes]\na = [0, 1, 2, 3, 4, 5, 6, 7]\nb = [0, 1, 2, 3, 4, 5]\nc = [0, 1, 2, 3]\n\
                       d = [0, 1, 2]\ne = [0, 1]\n[plans.pr]\ncover = 2";
@@ -46,6 +46,16 @@ fn blame_claims_nothing_of_cells_that_gave_no_result() {
     assert_eq!(json!([finding["when"], finding["confirmed"]]), json!([{"a": ["x"]}, false]));
     yard.run("run --where a=y", 3);
     assert_holds(&yard.run("blame", 3).stdout, "not all gave a result");
+}
+
+#[test]
+fn bisection_does_not_say_that_ends_pass_if_their_tests_did_not_run() {
+    let report = "<testsuite><testcase name='a'><skipped/></testcase></testsuite>";
+    let test = format!("test = [{{ format = 'junit', command = ['echo', \"{report}\"] }}]");
+    let yard = Yard::offline(&scripted(&test, "true"));
+    let [from, to] = [commit(&yard), commit(&yard)];
+    let said = yard.run(&format!("bisect --axis commit --from {from} --to {to}"), 3).stdout;
+    assert_holds(&said, "Both ends compile, but not all of their checks could run.");
 }
 
 /// Commits a `build.sh` for each letter: it passes, has the Bug, or fails in an Other way.

@@ -3,6 +3,7 @@
 use std::fs;
 
 use itertools::Itertools;
+use serde_json::json;
 
 use crate::{
     sites::http,
@@ -94,7 +95,7 @@ fn a_failure_goes_when_it_is_mended_or_leaves_the_file_and_not_before() {
     assert_eq!(marks(&yard, ""), "pff");
     assert_holds(
         &yard.run("table --along lib", 0).stdout,
-        "lib, as far as compile: only 1 is known to work",
+        "the oldest that works is 1, and the newest 3. Also working: 2. Failing after compile: 2, 3.",
     );
     let (token, server) = (yard.token("submit"), yard.serve("--listen 127.0.0.1:0 --patience 0s"));
     let badge =
@@ -120,6 +121,50 @@ fn a_failure_goes_when_it_is_mended_or_leaves_the_file_and_not_before() {
     yard.write("project/kernelyard.toml", &file("lib = [1], more = ['a']", ""));
     yard.run("run", 0);
     assert_eq!(marks(&yard, ""), "p");
+}
+
+#[test]
+fn cells_that_were_taken_to_different_depths_say_so_in_every_format() {
+    let yard = Yard::offline(
+        "axes.lib = ['1.0', '2.0', '3.0']
+         discover.command = ['true']
+         compile.command = ['false', '${lib}']
+         plans = { all = {}, configure = { through = 'discover' } }",
+    );
+    yard.run("run --plan configure", 0);
+    yard.run("run --plan all --where lib=2.0", 1);
+    let range = &yard.run("table --columns lib --json", 0).json()["ranges"][0];
+    assert_eq!(
+        json!([range["through"], range["holes"], range["failing_later"]]),
+        json!(["discover", [], ["2.0"]])
+    );
+    for (format, configured, compiled) in [
+        ("terminal", "passed (discover)", "failed (compile)"),
+        ("markdown", "passed: through discover", "failed: unknown, in compile"),
+        ("html", "<small>through discover</small>", "<small>in compile</small>"),
+        ("svg", "passed through discover", "failed in compile"),
+        ("csv", r#""passed","1","discover""#, r#""failed","1","compile""#),
+    ] {
+        let table = yard.run(&format!("table --format {format}"), 0).stdout;
+        assert_eq!(
+            [configured, compiled].map(|words| table.matches(words).count()),
+            [2, 1],
+            "{table}"
+        );
+    }
+}
+
+#[test]
+fn a_mended_failure_does_not_come_back_after_a_quicker_plan() {
+    let rest = "axes = { way = ['old'], lib = [1, 2, 3] }
+                test = [{ command = ['sh', '-c', '[ ${lib} != 1 -o -e ${source}/fix ]'] }]
+                plans = { all = {}, quick = { through = 'compile' } }";
+    let yard = Yard::offline(&scripted(rest, "true"));
+    yard.run("run", 1);
+    yard.write("project/fix", "");
+    yard.run("run --where lib=1", 0);
+    yard.run("run --where lib=1 --plan quick", 0);
+    assert_eq!(marks(&yard, ""), "ppp");
 }
 
 #[test]

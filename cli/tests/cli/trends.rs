@@ -3,7 +3,10 @@
 use itertools::Itertools;
 use serde_json::json;
 
-use crate::yard::{Yard, assert_holds, commit, git, scripted};
+use crate::{
+    sites::http,
+    yard::{Yard, assert_holds, commit, git, scripted, text},
+};
 
 #[test]
 fn a_run_is_set_against_the_last_of_its_plan() {
@@ -96,6 +99,44 @@ fn a_step_is_found_with_its_commits_and_stays_quiet_once_accepted() {
     assert_eq!(yard.run("perf changes --ref main --json", 0).json(), found);
     assert_holds(&yard.run("perf changes --ref mian", 2).stderr, "did you mean `main`?");
     assert_holds(&yard.run("perf changes --where m=1", 2).stderr, "unknown axis `m`");
+}
+
+#[test]
+fn a_history_goes_by_commit_and_shows_its_worst_slowdown_before_all_speed_ups() {
+    let file = "[[bench]]\nname = 'b'\ncommand = ['cat', '${source}/figures']\nformat = 'csv'";
+    let yard = Yard::offline(&scripted(file, "true"));
+    let write_figures = |is_after: bool| {
+        let speed_ups = (0..10).map(|number| (format!("faster{number}"), 10));
+        let steps = speed_ups.chain([("slower".into(), 110), ("slowest".into(), 120)]);
+        let rows =
+            steps.map(|(name, time)| format!("{name},{},ms\n", if is_after { time } else { 100 }));
+        yard.write("project/figures", &rows.collect::<String>());
+    };
+    for number in 1..=12 {
+        write_figures(number >= 7);
+        commit(&yard);
+        yard.run("run", 0);
+    }
+    // Neither retries of an old commit nor uncommitted changes are a step back on the branch.
+    let cell = text(&yard.run("show 1 --json", 0).cells()[0]["id"]).to_owned();
+    write_figures(false);
+    for _ in 0..4 {
+        yard.run(&format!("retry 1 {cell}"), 0);
+        yard.run("run", 0);
+    }
+    let terminal = yard.run("perf changes --ref main", 0).stdout;
+    assert_holds(&terminal, "1 finding in 12 series over 16 runs");
+
+    let server = yard.serve("--listen 127.0.0.1:0");
+    let page = http::call("GET", &format!("{}/projects/project/performance", server.url), &[], "");
+    let (finding, charts) = page.body.split_once("</article>").unwrap();
+    let name = regex::Regex::new(r"b: (\w+)").unwrap();
+    for (report, listed) in [(terminal.as_str(), 8), (finding, 12), (charts, 12)] {
+        let names =
+            name.captures_iter(report).map(|found| found[1].to_owned()).unique().collect_vec();
+        assert_eq!(names[..2], ["slowest", "slower"], "{report}");
+        assert_eq!(names.len(), listed, "{report}");
+    }
 }
 
 #[test]

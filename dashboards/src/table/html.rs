@@ -1,10 +1,10 @@
 //! A table as markup: the grid that pages share, and a file that needs nothing else.
 
 use jiff::Timestamp;
-use kernelyard_matrix::{Check, Entry, Mark, Square, Stamp, Table};
+use kernelyard_matrix::{Entry, Mark, Square, Stamp, Table};
 use maud::{DOCTYPE, Markup, PreEscaped, Render, html};
 
-use super::{column_titles, common_depth, linked, mark, rows, title, words};
+use super::{Captions, column_titles, linked, mark, rows, title, words};
 use crate::{
     Site,
     phrases::{age, commit},
@@ -43,25 +43,26 @@ pub(crate) fn has_page(entry: &Entry) -> bool {
 /// What most squares would say, and is therefore said once.
 pub(crate) struct Legend<'a> {
     newest: Option<&'a Stamp>,
-    /// How far all that have passed were taken, if equally far.
-    depth: Option<Check>,
+    captions: Captions,
     now: Timestamp,
 }
 
 impl<'a> Legend<'a> {
     pub(crate) fn of(table: &'a Table, now: Timestamp) -> Self {
-        Self { newest: table.span.last(), depth: common_depth(table), now }
+        Self { newest: table.span.last(), captions: Captions::of(table), now }
     }
 
     /// With its cause and, if it is older than the others, its commit and its age.
     pub(crate) fn face(&self, square: Option<&Square>, href: Option<String>) -> Markup {
         let example = square.map(|it| &it.example);
-        let detailed = square.filter(|it| it.outcome != Mark::Passed || self.depth.is_none());
+        let details = square.into_iter().flat_map(|square| {
+            words::detail(square).into_iter().chain(self.captions.remarks(square))
+        });
         let older = example.filter(|it| has_page(it) && Some(&it.stamp) != self.newest);
         html! {
             a.square.(mark(square)) href=[href] title=[example.map(|it| words::entry(it, self.now))] {
                 (chip(mark(square)))
-                @if let Some(detail) = detailed.and_then(words::detail) { small { (detail) } }
+                @for detail in details { small { (detail) } }
                 @if let Some(Entry { stamp, .. }) = older {
                     @if let Some(commit) = commit(stamp) { small { (commit) } }
                     small { (age(stamp.at, self.now)) }
@@ -75,7 +76,7 @@ impl Render for Legend<'_> {
     fn render(&self) -> Markup {
         html! { p.quiet {
             @if let Some(stamp) = self.newest { "From " (words::source(stamp, self.now)) ", unless a square says otherwise. " }
-            @if let Some(check) = self.depth { "Passed means every check through " (check) "." }
+            @if let Some(check) = self.captions.common_depth() { (words::common_depth(check)) }
         } }
     }
 }

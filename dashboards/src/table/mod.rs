@@ -1,5 +1,6 @@
 //! A compatibility table in each of its formats.
 
+mod badge;
 mod html;
 mod sheet;
 mod svg;
@@ -9,17 +10,17 @@ pub mod words;
 use itertools::Itertools;
 use kernelyard_matrix::{Check, Entry, Mark, Square, Table};
 
+pub(crate) use self::{
+    badge::badge,
+    html::{Legend, grid, has_page},
+};
 pub use self::{
     html::page,
     sheet::{Json, csv, rows_as_csv},
     svg::picture,
     text::markdown,
 };
-pub(crate) use self::{
-    html::{Legend, grid, has_page},
-    svg::badge,
-};
-use crate::phrases::ref_name;
+use crate::phrases::{filtered, ref_name};
 
 /// Each row with its heading, and a place for each column, which is empty if it is untested.
 pub fn rows(table: &Table) -> impl Iterator<Item = (&[String], Vec<Option<&Square>>)> {
@@ -39,15 +40,61 @@ pub fn mark(square: Option<&Square>) -> Mark {
     square.map_or(Mark::Untested, |it| it.outcome)
 }
 
-/// How far all that have passed were taken, if that is the same.
-pub fn common_depth(table: &Table) -> Option<Check> {
-    let passed = table.squares.iter().filter(|it| it.outcome == Mark::Passed);
-    passed.filter_map(|it| it.example.check).all_equal_value().ok()
+/// Decides what is said once for a whole table, and what each square must say because it differs.
+pub struct Captions {
+    /// How far the passed squares were taken, if equally far and no square was taken further.
+    depth: Option<Check>,
+    depths_differ: bool,
+    /// Whether some squares are of commits and others of uncommitted changes.
+    sources_differ: bool,
 }
 
-/// Such as `saxpy on main`.
+impl Captions {
+    pub fn of(table: &Table) -> Self {
+        let passed = table.squares.iter().filter(|square| square.outcome == Mark::Passed);
+        let least = passed.filter_map(|square| square.example.check).min();
+        let depths_differ =
+            least.is_some() && table.squares.iter().any(|square| square.example.check > least);
+        let sources_differ = !table.squares.iter().map(|square| square.uncommitted).all_equal();
+        Self { depth: least.filter(|_| !depths_differ), depths_differ, sources_differ }
+    }
+
+    /// The check through which every passed square was taken, unless the squares show their own.
+    pub fn common_depth(&self) -> Option<Check> {
+        self.depth
+    }
+
+    /// The last check of a square, if the squares differ in that.
+    pub fn depth(&self, square: &Square) -> Option<Check> {
+        square.example.check.filter(|_| self.depths_differ)
+    }
+
+    /// The mark of a square with uncommitted changes, if other squares have none.
+    pub fn changes(&self, square: &Square) -> Option<&'static str> {
+        (self.sources_differ && square.uncommitted).then_some("+changes")
+    }
+
+    /// Both of those in words, such as `through compile` and `+changes`.
+    pub(crate) fn remarks(&self, square: &Square) -> impl Iterator<Item = String> + use<> {
+        let depth = self.depth(square).map(|check| words::depth(square.example.outcome, check));
+        depth.into_iter().chain(self.changes(square).map(str::to_owned))
+    }
+}
+
+/// Says what a table is of, such as `saxpy on main, where toolkit=cuda`.
 pub fn title(table: &Table) -> String {
-    [table.project.as_str()].into_iter().chain(table.git_ref.as_deref().map(ref_name)).join(" on ")
+    let name = [table.project.as_str()].into_iter().chain(table.git_ref.as_deref().map(ref_name));
+    let scope = [
+        Some(name.format(" on ").to_string()),
+        table.run.map(|run| format!("run {run}")),
+        table.filter.as_deref().map(filtered),
+        has_uncommitted(table).then(|| "with uncommitted changes".to_owned()),
+    ];
+    scope.iter().flatten().join(", ")
+}
+
+fn has_uncommitted(table: &Table) -> bool {
+    table.squares.iter().any(|square| square.uncommitted)
 }
 
 pub fn column_titles(table: &Table) -> impl Iterator<Item = String> {

@@ -6,7 +6,7 @@ use csv::QuoteStyle;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use kernelyard_matrix::{
-    Axes, Cause, CellId, Check, Entry, Mark, Marks, Stamp, Table, VersionRange,
+    Axes, Cause, CellId, Check, Entry, Mark, Marks, RunId, Stamp, Table, VersionRange,
 };
 use kernelyard_proto::v1::{self, field::Value};
 use serde::Serialize;
@@ -17,9 +17,13 @@ pub struct Json<'a> {
     project: &'a str,
     #[serde(rename = "ref")]
     git_ref: Option<&'a str>,
+    run: Option<RunId>,
+    #[serde(rename = "where")]
+    filter: Option<&'a str>,
     rows: &'a [String],
     columns: &'a [String],
     cells: Vec<Record<'a>>,
+    excluded: u32,
     ranges: &'a [VersionRange],
     nearest: &'a [Entry],
     axes: &'a IndexMap<String, Vec<String>>,
@@ -34,6 +38,7 @@ struct Record<'a> {
     outcome: Mark,
     count: u32,
     tally: Marks,
+    uncommitted: bool,
     cell: Option<&'a CellId>,
     check: Option<Check>,
     cause: Option<Cause>,
@@ -57,9 +62,12 @@ impl<'a> From<&'a Table> for Json<'a> {
         Self {
             project,
             git_ref: git_ref.as_deref(),
+            run: table.run,
+            filter: table.filter.as_deref(),
             rows,
             columns,
             cells: records(table).collect(),
+            excluded: table.excluded,
             ranges,
             nearest,
             axes,
@@ -80,6 +88,7 @@ fn records(table: &Table) -> impl Iterator<Item = Record<'_>> {
                 outcome: super::mark(square),
                 count: tally.values().sum(),
                 tally,
+                uncommitted: square.is_some_and(|square| square.uncommitted),
                 cell: example.map(|it| &it.cell.id),
                 check: example.and_then(|it| it.check),
                 cause: example.and_then(|it| it.cause),
@@ -91,7 +100,11 @@ fn records(table: &Table) -> impl Iterator<Item = Record<'_>> {
 }
 
 pub fn csv(table: &Table) -> Vec<u8> {
-    let own = ["outcome", "count", "check", "cause", "reason", "run", "commit", "at"];
+    let mut own = vec!["outcome", "count", "check", "cause", "reason", "run", "commit", "at"];
+    // A CSV file has no title, so columns say what the title would.
+    let has_uncommitted = super::has_uncommitted(table);
+    own.extend(has_uncommitted.then_some("uncommitted"));
+    own.extend(table.filter.as_ref().map(|_| "where"));
     let heading = |axis: &String| match own.contains(&axis.as_str()) {
         true => format!("axes.{axis}"),
         false => inert(axis).into_owned(),
@@ -109,11 +122,16 @@ pub fn csv(table: &Table) -> Vec<u8> {
             it.stamp.and_then(|it| it.commit.as_deref()).map(|it| inert(it).into_owned()),
             it.stamp.map(|it| it.at.to_string()),
         ];
-        values.into_iter().chain(rest.map(Option::unwrap_or_default)).collect()
+        let uncommitted = has_uncommitted.then(|| it.uncommitted.to_string());
+        let filter = table.filter.as_deref().map(|filter| inert(filter).into_owned());
+        let rest = rest.map(Option::unwrap_or_default).into_iter().chain(uncommitted).chain(filter);
+        values.into_iter().chain(rest).collect()
     };
     write(
         QuoteStyle::Always,
-        [axes.chain(own.map(Into::into)).collect()].into_iter().chain(records(table).map(line)),
+        [axes.chain(own.iter().map(|&name| name.to_owned())).collect()]
+            .into_iter()
+            .chain(records(table).map(line)),
     )
 }
 

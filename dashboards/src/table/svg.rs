@@ -1,21 +1,25 @@
-//! Pictures for a README: a table, and a badge.
+//! A table as a picture for a README, and what a badge shares with it.
 
 use itertools::Itertools;
-use kernelyard_matrix::{Mark, Marks, Table};
+use kernelyard_matrix::{Mark, Square, Table};
 use maud::{Markup, html};
 
-use super::{headings, mark, rows, sign, signed, title};
-use crate::phrases::{one_line, outcomes};
+use super::{Captions, headings, mark, rows, signed, title, words};
+use crate::phrases::{exclusions, one_line};
 
 /// Of a letter of the monospaced font at 12 px, whose width is thus known without measuring.
 const LETTER: f64 = 7.3;
-const PAD: f64 = 8.0;
+pub(super) const PAD: f64 = 8.0;
 const LINE: f64 = 26.0;
 const FONT: &str = "DejaVu Sans Mono,Menlo,Consolas,monospace";
 
 /// It brings its own background, and so suits a dark page too.
 pub fn picture(table: &Table) -> String {
-    let square = |it| (signed(it), Some(mark(it)));
+    let captions = Captions::of(table);
+    let square = |square: Option<&Square>| {
+        let remarks = square.into_iter().flat_map(|square| captions.remarks(square));
+        ([signed(square)].into_iter().chain(remarks).join(" "), Some(mark(square)))
+    };
     let plain = |it: &str| (one_line(it), None);
     let head = headings(table).map(|it| plain(&it)).collect_vec();
     let body = rows(table).map(|(heading, squares)| {
@@ -26,14 +30,26 @@ pub fn picture(table: &Table) -> String {
     let widest = |at: usize| lines.iter().map(|line| width(&line[at].0)).fold(0.0, f64::max);
     let mut edges = vec![4.0];
     (0..lines[0].len()).for_each(|at| edges.push(edges[at] + widest(at)));
-    let size = [edges[edges.len() - 1] + 4.0, LINE * lines.len() as f64 + 8.0];
+    // The title goes above the grid, and the notes below it.
+    let title = one_line(&title(table));
+    let notes = captions.common_depth().map(words::common_depth).into_iter();
+    let notes = notes.chain(exclusions(table.excluded)).collect_vec();
+    let texts = notes.iter().chain([&title]).map(|text| 4.0 + width(text));
+    let top = |line: usize| 4.0 + LINE * line as f64;
+    let size = [
+        texts.fold(edges[edges.len() - 1], f64::max) + 4.0,
+        top(1 + lines.len() + notes.len()) + 4.0,
+    ];
     frame(
         size,
-        &title(table),
+        &title,
         &html! {
             rect x="0.5" y="0.5" width=(size[0] - 1.0) height=(size[1] - 1.0) rx="6" fill="#fff" stroke="#d5d9de" {}
+            @for (line, text) in [(0, &title)].into_iter().chain((1 + lines.len()..).zip(&notes)) {
+                text x=(4.0 + PAD) y=(top(line) + 17.0) fill="#59636e" { (text) }
+            }
             @for (row, line) in lines.iter().enumerate() {
-                @let top = 4.0 + LINE * row as f64;
+                @let top = top(1 + row);
                 @for ((text, mark), (left, right)) in line.iter().zip(edges.iter().tuple_windows()) {
                     @let [ink, paper] = mark.map_or(["#1c2128", "none"], colours);
                     rect x=(left + 1.0) y=(top + 1.0) width=(right - left - 2.0) height=(LINE - 2.0) rx="4" fill=(paper) {}
@@ -44,30 +60,7 @@ pub fn picture(table: &Table) -> String {
     )
 }
 
-/// It is green only if every cell has passed.
-pub(crate) fn badge(label: &str, tally: &Marks) -> String {
-    let (label, worst) = (one_line(label), tally.keys().next().copied().unwrap_or(Mark::Untested));
-    let words = match (worst, tally.values().sum::<u32>()) {
-        (_, 0) => worst.to_string(),
-        (Mark::Passed | Mark::Built, _) => outcomes(tally),
-        (_, all) => format!("{} of {all} {worst}", tally[&worst]),
-    };
-    let words = format!("{} {words}", sign(worst));
-    let (left, right) = (width(&label), width(&words));
-    frame(
-        [left + right, 20.0],
-        &format!("{label}: {words}"),
-        &html! {
-            rect width=(left + right) height="20" rx="4" fill="#3d444d" {}
-            rect x=(left) width=(right) height="20" rx="4" fill=(colours(worst)[0]) {}
-            rect x=(left) width="6" height="20" fill=(colours(worst)[0]) {}
-            text x=(PAD) y="14" fill="#fff" { (label) }
-            text x=(left + PAD) y="14" fill="#fff" { (words) }
-        },
-    )
-}
-
-fn frame([width, height]: [f64; 2], title: &str, content: &Markup) -> String {
+pub(super) fn frame([width, height]: [f64; 2], title: &str, content: &Markup) -> String {
     let svg = html! {
         svg xmlns="http://www.w3.org/2000/svg" width=(width) height=(height) role="img" font-family=(FONT) font-size="12" {
             title { (one_line(title)) }
@@ -77,12 +70,12 @@ fn frame([width, height]: [f64; 2], title: &str, content: &Markup) -> String {
     svg.into_string() + "\n"
 }
 
-fn width(text: &str) -> f64 {
+pub(super) fn width(text: &str) -> f64 {
     (console::measure_text_width(text) as f64 * LETTER + 2.0 * PAD).ceil()
 }
 
 /// The ink and the paper.
-fn colours(mark: Mark) -> [&'static str; 2] {
+pub(super) fn colours(mark: Mark) -> [&'static str; 2] {
     match mark {
         Mark::Passed => ["#17692f", "#e3f4e7"],
         Mark::Built => ["#0b5c8a", "#e2f0f9"],

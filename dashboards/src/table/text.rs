@@ -2,9 +2,9 @@
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use kernelyard_matrix::{Square, Table};
+use kernelyard_matrix::{Mark, Square, Table};
 
-use super::{headings, linked, rows, signed, title, words};
+use super::{Captions, headings, linked, rows, signed, title, words};
 use crate::{
     Site,
     markdown::{code, code_in_full},
@@ -13,14 +13,23 @@ use crate::{
 pub fn markdown(table: &Table, site: &Site, now: Timestamp) -> String {
     let sentences =
         |all: Vec<String>| all.iter().map(|it| format!("- {}\n", code_in_full(it))).join("");
+    let heading = format!("### {}", code_in_full(&title(table)));
     if let Some(answer) = words::answer(table, now) {
-        return sentences(answer);
+        return format!("{heading}\n\n{}", sentences(answer));
     }
+    // Markdown has no legend, so a passed square always says how far it was taken.
+    let captions = Captions::of(table);
+    let details = |square: &Square| {
+        let common = captions.common_depth().filter(|_| square.outcome == Mark::Passed);
+        let common = common.map(|check| words::depth(Mark::Passed, check));
+        let all = words::detail(square).into_iter().chain(common).chain(captions.remarks(square));
+        Some(all.format(", ").to_string()).filter(|text| !text.is_empty())
+    };
     let square = |square: Option<&Square>| {
         let word = signed(square);
         let url = linked(square).and_then(|it| site.cell(it.stamp.run, &it.cell.id));
         let word = url.map_or(word.clone(), |url| format!("[{word}](<{url}>)"));
-        [word].into_iter().chain(square.and_then(words::detail)).join(": ")
+        [word].into_iter().chain(square.and_then(details)).join(": ")
     };
     let line = |fields: Vec<String>| format!("| {} |\n", fields.join(" | "));
     let head = headings(table).map(|it| field(&it)).collect_vec();
@@ -30,7 +39,7 @@ pub fn markdown(table: &Table, site: &Site, now: Timestamp) -> String {
     });
     let grid: String = [head, rule].into_iter().chain(body).map(line).collect();
     let below = sentences(words::summary(table, now));
-    format!("### {}\n\n{grid}\n{below}", code(&title(table)))
+    format!("{heading}\n\n{grid}\n{below}")
 }
 
 /// A bar ends a field even inside a code span, and parsers differ over a backslash before its escape.

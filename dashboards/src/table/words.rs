@@ -3,15 +3,16 @@
 use indexmap::IndexMap;
 use itertools::Itertools;
 use jiff::Timestamp;
-use kernelyard_matrix::{Entry, Mark, Square, Stamp, Table, VersionRange};
+use kernelyard_matrix::{Check, Entry, Mark, Square, Stamp, Table, VersionRange};
 
-use crate::phrases::{age, commit, count, outcomes};
+use crate::phrases::{age, commit, count, exclusions, outcomes};
 
 const MOST_REASONS: usize = 12;
 
 /// Every version that it names has been run, and it says so of no other.
 pub fn range(range: &VersionRange) -> String {
-    let VersionRange { axis, when, through, oldest, newest, holes, versions } = range;
+    let VersionRange { axis, when, through, oldest, newest, holes, failing_later, versions } =
+        range;
     // Neighbours that have fared alike are told together.
     let all_told = |some: Vec<&String>| {
         let alike = some.chunk_by(|one, next| versions[*one] == versions[*next]).map(|alike| {
@@ -50,6 +51,9 @@ pub fn range(range: &VersionRange) -> String {
         list("Holes", holes.iter().collect()),
         list("Older", versions.keys().take_while(|it| *it != oldest).collect()),
         list("Newer", versions.keys().skip_while(|it| *it != newest).skip(1).collect()),
+        through.and_then(|check| {
+            list(&format!("Failing after {check}"), failing_later.iter().collect())
+        }),
     ];
     let through = through.map(|check| format!(", as far as {check}")).unwrap_or_default();
     format!(
@@ -76,6 +80,7 @@ pub fn summary(table: &Table, now: Timestamp) -> Vec<String> {
         .iter()
         .filter(|it| it.when.is_empty())
         .map(range)
+        .chain(exclusions(table.excluded))
         .chain(notes(table, now))
         .collect()
 }
@@ -105,14 +110,22 @@ pub(crate) fn notes(table: &Table, now: Timestamp) -> Vec<String> {
     alike.iter().take(MOST_REASONS).map(line).chain(more).chain(span).collect()
 }
 
-/// What goes under a square's mark: how many of what, the cause, or how far it was taken.
+/// What goes under a square's mark: how many of what, or the cause.
 pub(crate) fn detail(square: &Square) -> Option<String> {
-    let Entry { cause, check, .. } = &square.example;
     match square.outcome {
         Mark::Mixed => Some(outcomes(&square.tally)),
-        Mark::Passed => check.map(|check| format!("through {check}")),
-        _ => cause.map(|it| it.to_string()),
+        _ => square.example.cause.map(|cause| cause.to_string()),
     }
+}
+
+/// Such as `through compile` for a cell that works, and `in compile` for one that stopped there.
+pub(super) fn depth(outcome: Mark, check: Check) -> String {
+    format!("{} {check}", if outcome.works() { "through" } else { "in" })
+}
+
+/// Explains the passed squares of a table, where they do not show their depth.
+pub(super) fn common_depth(check: Check) -> String {
+    format!("Passed means every check through {check}.")
 }
 
 pub(crate) fn entry(entry: &Entry, now: Timestamp) -> String {
@@ -121,8 +134,7 @@ pub(crate) fn entry(entry: &Entry, now: Timestamp) -> String {
 }
 
 fn why(Entry { outcome, check, cause, reason, .. }: &Entry) -> String {
-    let place = if outcome.works() { "through" } else { "in" };
-    let check = check.map(|check| format!(" {place} {check}")).unwrap_or_default();
+    let check = check.map(|check| format!(" {}", depth(*outcome, check))).unwrap_or_default();
     let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
     let reason = reason.iter().map(|it| format!(": {}", it.trim_end_matches('.'))).join("");
     format!("{outcome}{check}{cause}{reason}.")

@@ -17,7 +17,7 @@ use super::{
     visit::{Visit, json},
 };
 use crate::{
-    phrases::{count, ref_name},
+    phrases::{count, exclusions, ref_name},
     site::{cell_path, project_path},
     table::{self, Json, Legend, grid, linked, words},
 };
@@ -106,9 +106,9 @@ pub(super) async fn show(visit: Visit, Path(project): Path<String>) -> Response 
         Err(status) => return visit.refuse(&status),
     };
     let body = html! {
-        h1 { "Compatibility" @if let Some(run) = &choice.run { " in run " (run) } }
+        h1 { "Compatibility" @if let Some(run) = &choice.run { " in run " (run) } (parts::filter_name(table.filter.as_deref())) }
         @if table.axes.is_empty() && table.squares.is_empty() && table.nearest.is_empty() {
-            (parts::empty("No plan has been run to its end.", &visit.command("run")))
+            (parts::empty(parts::NO_RESULT, &visit.command("run")))
         } @else {
             (form(&choice, &table))
             @if let Some(slip) = &slip { p.alert role="alert" { (slip.message()) } }
@@ -177,6 +177,7 @@ fn content(visit: &Visit, choice: &Choice, table: &Table) -> Markup {
         } @else if !table.squares.is_empty() {
             (grid(table, square))
             (legend)
+            @if let Some(sentence) = exclusions(table.excluded) { p.quiet { (sentence) } }
         }
         @if !table.nearest.is_empty() {
             h2 { "The nearest that have been run" }
@@ -214,17 +215,9 @@ pub(super) async fn file(visit: Visit, Path((project, name)): Path<(String, Stri
                 return Err(Status::invalid_argument("a badge is of a branch or a tag"));
             }
             "badge.svg" => {
-                let how = v1::GetOverviewRequest {
-                    committed_only: true,
-                    tally_only: true,
-                    ..Default::default()
-                };
-                let label = visit.one("label").unwrap_or(choice.project.clone());
-                (
-                    SVG,
-                    table::badge(&label, &visit.overview(&choice.project, how).await?.tally)
-                        .into_bytes(),
-                )
+                let how = v1::GetOverviewRequest { tally_only: true, ..Default::default() };
+                let overview = visit.overview(&choice.project, how).await?;
+                (SVG, table::badge(&overview, visit.one("label")).into_bytes())
             }
             "table.svg" => (SVG, table::picture(&choice.load(&visit).await?).into()),
             "table.md" => (

@@ -7,13 +7,15 @@ use kernelyard_matrix::{Cell, QuestionKind, RunId, RunSummary, Stamp};
 use maud::{Markup, html};
 
 use crate::{
-    phrases::{age, commit, outcomes, ref_name, result},
+    phrases::{age, commit, filtered, outcomes, ref_name, result},
     site::{cell_path, run_path},
 };
 
 /// A list of cells shows so many at first.
 const FIRST_CELLS: usize = 6;
 const MOST_CELLS: usize = 100;
+
+pub(super) const NO_RESULT: &str = "No plan has been run to its end here. Gates, bisections and runs with uncommitted changes do not count.";
 
 /// One of our own words for an outcome or a state. The style gives it a sign and a colour.
 pub(crate) fn chip(word: impl Display) -> Markup {
@@ -115,6 +117,22 @@ pub(super) fn select<'a>(
     html! {
         label { span { (label) }
             select name=(name) { @for (value, name) in options { option value=(value) selected[value == chosen] { (name) } } }
+        }
+    }
+}
+
+/// Ends a heading with the filter that the page is under, if any.
+pub(super) fn filter_name(conditions: Option<&str>) -> Markup {
+    html! { @if let Some(conditions) = conditions { " " small { (filtered(conditions)) } } }
+}
+
+/// Shows the `first` few items, and folds the others away.
+pub(super) fn folded<T>(items: &[T], first: usize, show: impl Fn(&T) -> Markup) -> Markup {
+    let (shown, rest) = items.split_at(items.len().min(first));
+    html! {
+        @for item in shown { (show(item)) }
+        @if !rest.is_empty() {
+            details { summary { (rest.len()) " more" } @for item in rest { (show(item)) } }
         }
     }
 }

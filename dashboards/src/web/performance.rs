@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use kernelyard_figures::{Quantity, median};
 use kernelyard_matrix::{
-    Axes, Cell, ChangeFinding, Changes, QuestionKind, SeriesChange, Track, Version, axis,
+    Axes, Cell, ChangeFinding, Changes, Pace, QuestionKind, SeriesChange, Track, Version, axis,
 };
 use kernelyard_proto::v1;
 use maud::{Markup, html};
@@ -25,12 +25,11 @@ use crate::{
 
 const FIRST_CHARTS: usize = 4;
 const MOST_CHARTS: usize = 48;
-const MOST_FINDINGS: usize = 10;
+const FIRST_FINDINGS: usize = 10;
+const FIRST_STEPS: usize = 6;
 const MOST_ROWS: usize = 100;
 /// A series stands for the median of so many of its last points.
 const LAST_POINTS: usize = 5;
-
-type Steps<'a> = HashMap<&'a str, Vec<&'a SeriesChange>>;
 
 pub(super) async fn show(visit: Visit, Path(project): Path<String>) -> Response {
     let load = async {
@@ -54,11 +53,11 @@ pub(super) async fn show(visit: Visit, Path(project): Path<String>) -> Response 
     let comparisons =
         runs.iter().filter(|it| it.question == QuestionKind::Compare).take(5).collect_vec();
     visit.answer(load.await, |changes| {
-        let steps: Steps = changes.changes.iter().into_group_map_by(|it| it.series.as_str());
+        let worst_first = changes.changes.iter().sorted_by(|one, other| one.worst_first(other)).collect_vec();
         let axes = changes.tracks.iter().flat_map(|it| it.cell.axes.keys()).map(String::as_str);
         let across = visit.one("across").unwrap_or(axis::TOOLKIT.to_owned());
         let body = html! {
-            h1 { "Performance " small { (changes.series_count) " series over " (count(changes.run_count as usize, "run")) @if let Some(name) = &changes.git_ref { " on " (ref_name(name)) } } }
+            h1 { "Performance " small { (changes.series_count) " series over " (count(changes.run_count as usize, "run")) @if let Some(name) = &changes.git_ref { " on " (ref_name(name)) } } (parts::filter_name(changes.filter.as_deref())) }
             form.controls {
                 @if let Some(name) = visit.one("ref") { input type="hidden" name="ref" value=(name); }
                 label { span { "Figure" } input name="figure" value=[visit.one("figure")] placeholder="any"; }
@@ -71,9 +70,9 @@ pub(super) async fn show(visit: Visit, Path(project): Path<String>) -> Response 
             } @else if changes.tracks.is_empty() {
                 (empty("Nothing has been measured in these cells. Give kernelyard.toml a [[bench]], and run it:", &visit.command("run")))
             } @else {
-                @for it in changes.findings.iter().rev().take(MOST_FINDINGS) { (finding(&visit, it, changes)) }
-                h2 { "Series" }
-                (all_series(&changes.tracks, &steps))
+                (findings(&visit, &changes.findings, &worst_first))
+                h2 { "Series" @if let Some(name) = visit.one("figure") { " " small { "with “" (name) "” in their name" } } }
+                (all_series(&changes.tracks, &worst_first))
                 (side_by_side(&changes.tracks, &across))
             }
             h2 { "Base against head" }
@@ -87,15 +86,26 @@ pub(super) async fn show(visit: Visit, Path(project): Path<String>) -> Response 
     })
 }
 
-fn finding(visit: &Visit, it: &ChangeFinding, changes: &Changes) -> Markup {
-    let own = changes.changes.iter().filter(|change| change.finding == it.run).collect_vec();
+/// The findings with a slowdown that is not accepted come first, by their worst; then the newest.
+fn findings(visit: &Visit, all: &[ChangeFinding], worst_first: &[&SeriesChange]) -> Markup {
+    let steps = worst_first.iter().copied().into_group_map_by(|step| &step.finding);
+    let slowdowns = worst_first.iter().filter(|step| step.outcome == Some(Pace::Slower));
+    let ranks: HashMap<_, usize> = slowdowns.map(|step| &step.finding).unique().zip(0..).collect();
+    let in_order = all.iter().rev().sorted_by_key(|finding| {
+        let rank = ranks.get(&finding.run).filter(|_| finding.accepted.is_none());
+        rank.copied().unwrap_or(usize::MAX)
+    });
+    parts::folded(in_order.as_slice(), FIRST_FINDINGS, |own| finding(visit, own, &steps[&own.run]))
+}
+
+fn finding(visit: &Visit, it: &ChangeFinding, own: &[&SeriesChange]) -> Markup {
     let worst = own.iter().filter_map(|it| it.outcome).max().filter(|_| it.accepted.is_none());
     html! { article.trouble.(worst.map(|it| it.to_string()).unwrap_or_default()) {
         h2 { "A step at " a href=(run_path(&it.run)) { "run " (it.run) } " " small { (own.len()) " series" } }
-        p.reason { "Between " (runs_around(it, &own)) }
-        @for step in own.iter().take(6) {
+        p.reason { "Between " (runs_around(it, own)) }
+        (parts::folded(own, FIRST_STEPS, |step| html! {
             p { @if let Some(pace) = step.outcome { (chip(pace)) " " } strong { (step.change.map(percent).unwrap_or_default()) } " " (step.series) }
-        }
+        }))
         @match &it.accepted {
             Some(reason) => p { strong { "Accepted" } @if !reason.is_empty() { ": " (reason) } },
             None => details { summary { "Accept it" } pre.command { (visit.command(&format!("perf accept {}", it.run))) } },
@@ -103,11 +113,14 @@ fn finding(visit: &Visit, it: &ChangeFinding, changes: &Changes) -> Markup {
     } }
 }
 
-/// Those with steps first.
-fn all_series(tracks: &[Track], steps: &Steps) -> Markup {
-    let steps_of = |it: &Track| steps.get(it.series.as_str()).map_or(&[][..], Vec::as_slice);
-    let all =
-        tracks.iter().sorted_by_key(|it| steps_of(it).is_empty()).take(MOST_CHARTS).collect_vec();
+/// The series with the worst steps come first, and those without a step last.
+fn all_series(tracks: &[Track], worst_first: &[&SeriesChange]) -> Markup {
+    let steps = worst_first.iter().copied().into_group_map_by(|step| step.series.as_str());
+    let steps_of = |track: &Track| steps.get(track.series.as_str()).map_or(&[][..], Vec::as_slice);
+    let ranks: HashMap<_, usize> =
+        worst_first.iter().map(|step| &step.series).unique().zip(0..).collect();
+    let rank = |track: &&Track| ranks.get(&track.series).copied().unwrap_or(usize::MAX);
+    let all = tracks.iter().sorted_by_key(rank).take(MOST_CHARTS).collect_vec();
     let (first, rest) = all.split_at(all.len().min(FIRST_CHARTS));
     let cards = |some: &[&Track]| {
         html! { .cards.wide { @for track in some {
@@ -171,6 +184,7 @@ fn side_by_side(tracks: &[Track], across: &str) -> Markup {
         } @else {
             (listing("Side by side", &[&["Figure"], &columns[..]].concat(), body))
             p.quiet { "Each is the median of its last " (LAST_POINTS) " runs. They were not measured in turns, so a small difference may be noise." }
+            @if rows.len() > MOST_ROWS { p.quiet { "For the other " (count(rows.len() - MOST_ROWS, "row")) ", name a figure or narrow the cells down." } }
         }
     }
 }

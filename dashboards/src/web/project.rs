@@ -1,8 +1,7 @@
 //! All projects; a project's front page; and its runs.
 
-use std::cmp::Reverse;
-
 use axum::{extract::Path, response::Response};
+use indexmap::IndexMap;
 use itertools::Itertools;
 use kernelyard_matrix::{Breakage, Mark, Marks, Overview, RunState, RunSummary};
 use kernelyard_proto::v1;
@@ -15,13 +14,14 @@ use super::{
     visit::Visit,
 };
 use crate::{
-    phrases::{count, ref_name},
+    phrases::{count, exclusions, ref_name, values_not_run},
     site::project_path,
 };
 
 const RECENT_RUNS: u32 = 8;
 const RUNS_A_PAGE: u32 = 100;
 const MOST_CAUSES: usize = 50;
+const MOST_VALUES: usize = 20;
 
 impl Visit {
     /// `how` says what to leave out.
@@ -82,6 +82,7 @@ pub(super) async fn front(visit: Visit, Path(project): Path<String>) -> Response
                 @if it.refs.len() > 1 {
                     form.inline {
                         (parts::select("Branch or tag", "ref", it.git_ref.as_deref().unwrap_or_default(), it.refs.iter().map(|it| (&it[..], ref_name(it)))))
+                        @if let Some(filter) = &it.filter { input type="hidden" name="where" value=(filter); }
                         button { "Show" }
                     }
                 }
@@ -90,10 +91,12 @@ pub(super) async fn front(visit: Visit, Path(project): Path<String>) -> Response
                 p.quiet {
                     "The newest result of each cell" @if let Some(name) = &it.git_ref { " on " strong { (ref_name(name)) } }
                     ", up to " (stamp(latest, visit.now)) "."
+                    @if let Some(sentence) = exclusions(it.excluded) { " " (sentence) }
                 }
                 (bar(&it.tally))
+                @if let Some(values) = values_not_run(it, MOST_VALUES) { p.alert { (values) } }
             } @else {
-                (empty("No plan has been run to its end. Gates and bisections do not count here.", &visit.command("run")))
+                (empty(parts::NO_RESULT, &visit.command("run")))
             }
             (breakages(&visit, &it.broken))
             h2 { "Latest runs" }
@@ -123,7 +126,7 @@ pub(super) async fn runs(visit: Visit, Path(project): Path<String>) -> Response 
     })
 }
 
-fn headline(Overview { tally, .. }: &Overview) -> Markup {
+fn headline(Overview { tally, filter, .. }: &Overview) -> Markup {
     let all = count(tally.values().sum::<u32>() as usize, "set-up");
     let (sign, words) = match tally.iter().next() {
         None => (Mark::Untested, "No result yet".to_owned()),
@@ -135,7 +138,7 @@ fn headline(Overview { tally, .. }: &Overview) -> Markup {
             (mark, format!("No result for {open} of {all}"))
         }
     };
-    html! { span.signed.(sign) { (words) } }
+    html! { span.signed.(sign) { (words) } (parts::filter_name(filter.as_deref())) }
 }
 
 /// The share of each mark, and under it the numbers.
@@ -151,13 +154,15 @@ pub(super) fn bar(tally: &Marks) -> Markup {
 
 /// Those that fail alike and since the same run are told together, the latest first.
 fn breakages(visit: &Visit, broken: &[Breakage]) -> Markup {
-    let alike = broken.iter().into_group_map_by(|Breakage { entry: it, since, .. }| {
-        (it.outcome, it.allow_failure.is_some(), Reverse(since.run), it.cause, it.check, &it.reason)
-    });
+    let mut alike = IndexMap::<_, Vec<_>>::new();
+    for breakage @ Breakage { entry, since, .. } in broken {
+        let weight = (entry.outcome, entry.allow_failure.is_some());
+        let failure = (since.run, entry.cause, entry.check, &entry.reason);
+        alike.entry((weight, failure)).or_default().push(breakage);
+    }
     html! {
-        @for (_, group) in alike.iter().sorted_by_key(|it| it.0).take(MOST_CAUSES) {
-            @let Breakage { entry, since, .. } = group[0];
-            @let last_good = group.iter().filter_map(|it| it.last_good.as_ref()).max_by_key(|it| it.run);
+        @for (_, group) in alike.iter().sorted_by_key(|((weight, _), _)| *weight).take(MOST_CAUSES) {
+            @let Breakage { entry, since, last_good } = group[0];
             article.trouble.(entry.outcome) {
                 h2 {
                     (chip(entry.outcome)) " " @if let Some(cause) = entry.cause { (cause) } " "

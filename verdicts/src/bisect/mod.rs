@@ -107,12 +107,8 @@ impl Bisection {
             }
             None => {
                 let conclusions = line.conclude(&self.candidates);
-                // Ends that agree are an answer only if they are the ones that were asked for.
-                let ends = [self.candidates.first(), self.candidates.last()];
-                let agree =
-                    search::ends_agree(&marks) && ends.iter().flatten().all(|it| it.cell.is_ok());
                 Next::Answer(Answer::of_inquiry(
-                    agree || !conclusions.boundaries.is_empty(),
+                    line.ends_agree(&self.candidates) || !conclusions.boundaries.is_empty(),
                     results,
                     room,
                     conclusions,

@@ -54,7 +54,7 @@ impl<'a> Line<'a> {
     }
 
     fn marks_for(&self, followed: Option<&Failed>) -> Vec<Mark> {
-        let ends = [&self.points[0], &self.points[self.points.len() - 1]];
+        let ends = self.ends();
         // If an end gets past the check and then fails, the like of it is the best there is.
         let is_like_an_end = |own: &Failed| {
             ends.iter().flat_map(|end| &end.sighting).any(|end| end.with(&own.failure).is_some())
@@ -98,7 +98,7 @@ impl<'a> Line<'a> {
         let reused = self.points.iter().filter(|it| it.is_reused).unique_by(|it| it.trial.work());
         Conclusions {
             reused: reused.count() as u32,
-            note: boundaries.is_empty().then(|| self.why_none(&marks, &followed)),
+            note: boundaries.is_empty().then(|| self.why_none(&marks, &followed, candidates)),
             boundaries,
             skipped: silent.chain(lacking).sorted().map(detour).collect(),
             ..Conclusions::default()
@@ -125,15 +125,49 @@ impl<'a> Line<'a> {
         flips.filter_map(boundary).collect()
     }
 
-    fn why_none(&self, marks: &[Mark], followed: &[&Failed]) -> String {
-        let ends = match (marks[0], followed.first()) {
+    /// Whether the ends that were asked for have both been run in full, and do the same.
+    pub(super) fn ends_agree(&self, candidates: &[Candidate]) -> bool {
+        search::ends_agree(&self.marks())
+            && self.ends_not_run(candidates).is_empty()
+            && !self.has_untested_end()
+    }
+
+    fn ends(&self) -> [&'a Point<'a>; 2] {
+        [&self.points[0], &self.points[self.points.len() - 1]]
+    }
+
+    /// The ends that were asked for and cannot be had. The nearest points stand in for them.
+    fn ends_not_run<'c>(&self, candidates: &'c [Candidate]) -> Vec<&'c str> {
+        let asked = [0, candidates.len() - 1].into_iter().zip(self.ends());
+        let lacking = asked.filter(|(position, point)| *position != point.position);
+        lacking.map(|(position, _)| candidates[position].value.as_str()).collect()
+    }
+
+    /// Whether an end is free of failures only because its tests or benches could not run.
+    fn has_untested_end(&self) -> bool {
+        self.ends().iter().flat_map(|end| &end.sighting).any(|sighting| {
+            matches!(sighting, Sighting::Ended { is_cut_short: true, failed, .. } if failed.is_empty())
+        })
+    }
+
+    fn why_none(&self, marks: &[Mark], followed: &[&Failed], candidates: &[Candidate]) -> String {
+        let fate = match (marks[0], followed.first()) {
             _ if !search::ends_agree(marks) => {
                 return "No flip was found among those that could tell.".to_owned();
             }
-            (Mark::Tells(true), Some(it)) => {
-                format!("Both ends fail, with {}: {}.", it.cause, it.summary)
+            (Mark::Tells(true), Some(it)) => format!("fail, with {}: {}", it.cause, it.summary),
+            _ if self.has_untested_end() => {
+                "compile, but not all of their checks could run".to_owned()
             }
-            _ => "Both ends pass.".to_owned(),
+            _ => "pass".to_owned(),
+        };
+        let [oldest, newest] = self.ends().map(|end| &candidates[end.position].value);
+        let ends = match &self.ends_not_run(candidates)[..] {
+            [] => format!("Both ends {fate}."),
+            lacking => format!(
+                "{} could not be run. Of the others, {oldest} and {newest} {fate}.",
+                lacking.join(" and ")
+            ),
         };
         match (self.all, search::flips(marks).next()) {
             (true, _) => format!("{ends} So does all between them that could tell."),

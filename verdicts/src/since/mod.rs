@@ -37,9 +37,10 @@ pub fn wants_kernels(run: &Run, earlier: &[Run]) -> bool {
 pub fn since_last(run: &Run, earlier: &[Run]) -> SinceLast {
     let past = earlier.iter().flat_map(Seen::all_in).into_group_map_by(|it| &it.result.cell.id);
     // A run that has none of its cells is nothing to go by.
-    let alike =
-        run.cells.iter().filter_map(|now| past.get(&now.cell.id)?.first().map(|it| it.id()));
-    let mut since = SinceLast { run: alike.max(), ..SinceLast::default() };
+    let own: HashSet<_> = run.cells.iter().map(|result| &result.cell.id).collect();
+    let last =
+        earlier.iter().flat_map(Seen::all_in).find(|seen| own.contains(&seen.result.cell.id));
+    let mut since = SinceLast { run: last.map(Seen::id), ..SinceLast::default() };
     for now in Seen::all_in(run) {
         let Some(past) = past.get(&now.result.cell.id) else { continue };
         since.differences.extend(outcomes::differences(now, past));
@@ -49,7 +50,17 @@ pub fn since_last(run: &Run, earlier: &[Run]) -> SinceLast {
             since.kernels.extend(kernels::changes(&now.result.cell.id, before, after));
         }
     }
-    since.differences.sort_by_key(|difference| difference.kind);
+    // Reports show only the first few, so the worst slowdown must be among them.
+    let size = |difference: &Difference| {
+        difference
+            .before
+            .zip(difference.after)
+            .map_or(0.0, |(before, after)| (after / before).ln().abs())
+    };
+    since
+        .differences
+        .sort_by(|one, other| one.kind.cmp(&other.kind).then(size(other).total_cmp(&size(one))));
+    since.kernels.sort_by_key(|change| !change.worse);
     since
 }
 

@@ -1,9 +1,12 @@
 //! Short histories of one cell, and what is said of their last run.
 
-use kernelyard_matrix::{CheckResult, TestOutcome, TestResult};
+use kernelyard_matrix::{Cause, CheckResult, TestOutcome, TestResult};
 
 use super::*;
-use crate::tests::runs::{bench, check, run};
+use crate::tests::{
+    failure,
+    runs::{bench, check, run},
+};
 
 /// A test whose name is in capitals fails.
 fn tests(names: &str) -> CheckResult {
@@ -108,4 +111,26 @@ fn a_spill_is_new_since_the_last_run_that_compiled() {
     runs[1].cells[0].checks[0] = check(Check::Compile, Outcome::Failed);
     assert_eq!([2, 3].map(|end| wants_kernels(&runs[0], &runs[1..end])), [true, false]);
     assert!(since_last(&runs[0], &runs[1..]).kernels[0].worse);
+}
+
+#[test]
+fn a_failure_with_another_cause_is_newly_failing() {
+    let two = |causes: [Cause; 2]| {
+        let failed = |cause| CheckResult {
+            diagnosis: failure(cause, "so it went"),
+            ..check(Check::Bench, Outcome::Failed)
+        };
+        news(["1", "2"].into_iter().zip(causes.map(failed)))
+    };
+    assert_eq!(two([Cause::Timeout, Cause::ArchMismatch]), "cell newly-failing since 0");
+    assert_eq!(two([Cause::Timeout, Cause::Timeout]), "");
+}
+
+#[test]
+fn the_worst_slowdown_comes_first() {
+    let history = [("1", bench("H100", &[1.0; 4])), ("2", bench("H100", &[0.1, 2.0, 9.0, 3.0]))];
+    assert_eq!(
+        news(history),
+        "f2 slower since 0, f3 slower since 0, f1 slower since 0, f0 faster since 0"
+    );
 }

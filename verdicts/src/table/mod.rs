@@ -49,6 +49,9 @@ impl Pivot {
         let widest_first = entries.iter().sorted_by_key(|it| Reverse(widths[&it.stamp.run]));
         let cells = widest_first.map(|it| &it.cell).unique_by(|it| &it.id).collect_vec();
         let ranks: HashMap<_, _> = cells.iter().map(|it| &it.id).zip(0..).collect();
+        let runs = entries.iter().map(|entry| entry.stamp.run).unique();
+        let ages: HashMap<_, usize> = runs.zip(0..).collect();
+        let recency = |entry: &Entry| Reverse(ages[&entry.stamp.run]);
         let mut chosen = standing(entries, &only);
         chosen.sort_by_cached_key(|it| ranks[&it.cell.id]);
 
@@ -61,13 +64,19 @@ impl Pivot {
         for (place, entry) in chosen.iter().filter_map(|it| Some((layout.place(&it.cell)?, it))) {
             places.entry(place).or_default().push(entry);
         }
-        let span = chosen.iter().map(|it| &it.stamp).minmax_by_key(|it| it.run).into_option();
-        let is_untried = chosen.iter().all(|it| it.outcome == Mark::Excluded);
+        let span = chosen.iter().minmax_by_key(|entry| recency(entry)).into_option();
+        let span = span.into_iter().flat_map(|(oldest, newest)| [&oldest.stamp, &newest.stamp]);
+        let excluded = chosen.iter().filter(|entry| entry.outcome == Mark::Excluded).count();
+        let is_untried = excluded == chosen.len();
         let mut table = Table {
-            squares: places.iter().map(|(&place, entries)| square(place, entries)).collect(),
+            squares: places
+                .iter()
+                .map(|(&place, entries)| square(place, entries, recency))
+                .collect(),
+            excluded: excluded as u32,
             nearest: if is_untried { nearest::to(&only, entries) } else { Vec::new() },
             axes: choices(&cells),
-            span: span.into_iter().flat_map(<[_; 2]>::from).dedup().cloned().collect(),
+            span: span.dedup().cloned().collect(),
             ..layout.into_table()
         };
         table.ranges = ranges::of(&table, &places);
@@ -75,14 +84,19 @@ impl Pivot {
     }
 }
 
-fn square((row, column): (u32, u32), entries: &[&Entry]) -> Square {
+fn square(
+    (row, column): (u32, u32),
+    entries: &[&Entry],
+    recency: impl Fn(&Entry) -> Reverse<usize>,
+) -> Square {
     // Excluded cells speak for a square only if it has no others.
     let telling = entries.iter().max_set_by_key(|it| it.outcome != Mark::Excluded);
     let tally = count_each(telling.iter().map(|it| it.outcome));
-    let example = telling.iter().min_by_key(|it| (it.outcome, it.check, it.stamp.run));
+    let example = telling.iter().min_by_key(|entry| (entry.outcome, entry.check, recency(entry)));
+    let uncommitted = telling.iter().any(|entry| entry.stamp.dirty);
     let example = Entry::clone(example.expect("a square has a cell"));
     let outcome = if tally.len() > 1 { Mark::Mixed } else { example.outcome };
-    Square { row, column, outcome, tally, example }
+    Square { row, column, outcome, tally, uncommitted, example }
 }
 
 fn choices(cells: &[&Cell]) -> IndexMap<String, Vec<String>> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use kernelyard_matrix::{Axes, Entry, Mark, Table, Version, VersionRange, axis};
+use kernelyard_matrix::{Axes, Check, Entry, Mark, Table, Version, VersionRange, axis};
 
 /// Those of the whole table; then, if one axis goes across, those of each row along it.
 pub(super) fn of(table: &Table, places: &BTreeMap<(u32, u32), Vec<&Entry>>) -> Vec<VersionRange> {
@@ -30,13 +30,20 @@ fn along(axis: &str, entries: &[&Entry], when: &Axes) -> Vec<VersionRange> {
     for entry in entries {
         let Some(value) = entry.cell.resolved.get(axis) else { continue };
         if let (tool, Some(version)) = Version::split(value) {
-            tools.entry(tool).or_default().entry((version, value)).or_default().push(entry.outcome);
+            tools.entry(tool).or_default().entry((version, value)).or_default().push(*entry);
         }
     }
-    let through = entries.iter().filter(|it| it.outcome.works()).filter_map(|it| it.check).min();
-    let range = |versions: BTreeMap<(Version, &String), Vec<Mark>>| {
-        let versions: IndexMap<_, _> =
-            versions.into_iter().map(|((_, value), marks)| (value.clone(), sum(&marks))).collect();
+    let range = |cells: BTreeMap<(Version, &String), Vec<&Entry>>| {
+        let working = cells.values().flatten().filter(|entry| entry.outcome.works());
+        let through = working.filter_map(|entry| entry.check).min();
+        let (mut versions, mut failing_later) = (IndexMap::new(), Vec::new());
+        for ((_, value), own) in cells {
+            let mark = sum(&own.iter().map(|entry| mark_at(through, entry)).collect_vec());
+            if mark.works() && own.iter().any(|entry| entry.outcome == Mark::Failed) {
+                failing_later.push(value.clone());
+            }
+            versions.insert(value.clone(), mark);
+        }
         let ends = versions.values().positions(|it| it.works()).minmax().into_option();
         let name = |at: usize| versions.get_index(at).map(|it| it.0.clone());
         let between = ends.into_iter().flat_map(|(oldest, newest)| oldest..newest);
@@ -46,6 +53,7 @@ fn along(axis: &str, entries: &[&Entry], when: &Axes) -> Vec<VersionRange> {
             through,
             oldest: ends.and_then(|it| name(it.0)),
             newest: ends.and_then(|it| name(it.1)),
+            failing_later,
             holes: between.filter(|&at| !versions[at].works()).filter_map(name).collect(),
             versions,
         }
@@ -55,6 +63,12 @@ fn along(axis: &str, entries: &[&Entry], when: &Axes) -> Vec<VersionRange> {
         .map(range)
         .filter(|it| it.versions.values().any(|&it| it != Mark::Excluded))
         .collect()
+}
+
+/// A cell that got past `depth` has passed at that depth, whatever became of it later.
+fn mark_at(depth: Option<Check>, entry: &Entry) -> Mark {
+    let is_past = depth.is_some() && entry.check > depth;
+    if is_past && !entry.outcome.works() { Mark::Passed } else { entry.outcome }
 }
 
 /// A version works if it has in some set-up, and has failed in none.

@@ -1,17 +1,15 @@
-//! Which of a cell's results stands: its newest, but for one that has not come as far as a failure.
-
-use std::collections::HashMap;
+//! Which of a cell's results stands: its newest, unless that has not come as far as a failure.
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use kernelyard_matrix::{Check, Entry, Mark, Selector};
+use kernelyard_matrix::{Check, Entry, Mark, Selector, Stamp};
 
 /// How much a result says of its cell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
     /// It has not ended, or was cancelled.
     Nothing,
-    /// The fleet has failed it.
+    /// The cell had an error, or no node could run it.
     Trouble,
     Excluded,
     /// Up to and including this check.
@@ -54,10 +52,16 @@ impl Reach {
         !matches!(self, Self::Nothing | Self::Trouble)
     }
 
-    /// Of one set-up's results, the newest first. A night without a GPU has not mended a test, nor an outage anything.
-    pub fn standing<T: Copy>(results: &[(Self, T)]) -> Option<T> {
+    /// Picks the result that stands among those of one set-up, which come newest first.
+    ///
+    /// A night without a GPU has not mended a test, nor has an outage mended anything. A pass outlasts
+    /// an outage only on the same source, since it says nothing of a later commit.
+    pub fn standing<'a, T: Copy>(
+        results: &[(Self, T)],
+        stamp: impl Fn(T) -> &'a Stamp,
+    ) -> Option<T> {
         // What came before an exclusion is over.
-        let since = results.iter().take_while_inclusive(|it| it.0 != Self::Excluded);
+        let since = results.iter().take_while_inclusive(|(reach, _)| *reach != Self::Excluded);
         let mut mended = None;
         for &(reach, result) in since.clone() {
             match reach {
@@ -66,36 +70,41 @@ impl Reach {
                 _ => {}
             }
         }
-        let first = since.min_by_key(|it| (!matches!(it.0, Self::Works(_)), it.0 == Self::Nothing));
-        first.map(|it| it.1)
+        let mut ended = since.filter(|(reach, _)| *reach != Self::Nothing);
+        let &(_, newest) = ended.clone().next().or(results.first())?;
+        let pass = ended.find(|(reach, _)| matches!(reach, Self::Works(_))).map(|&(_, pass)| pass);
+        Some(pass.filter(|&pass| stamp(pass).has_source_of(stamp(newest))).unwrap_or(newest))
     }
 }
 
 /// The entry that stands, of each cell that matches. The newest of `entries` come first.
 pub fn standing(entries: &[Entry], only: &Selector) -> Vec<Entry> {
-    let (mut present, mut matching) = (HashMap::new(), IndexMap::<_, Vec<_>>::new());
-    for (reach, entry) in entries.iter().map(|it| (Reach::of(it), it)) {
-        if reach.is_telling() {
-            present.entry(&entry.cell.id).or_insert(&entry.cell.resolved);
-        }
-        if only.matches(&entry.cell) {
-            matching.entry(&entry.cell.id).or_default().push((reach, entry));
-        }
-    }
-    let stands = |mut results: Vec<(Reach, &Entry)>| {
-        if let Some(&(_, newest)) = results.iter().find(|it| it.0.is_telling()) {
-            results.retain(|it| it.1.cell.resolved == newest.cell.resolved);
-        }
-        let mut entry = Reach::standing(&results)?.clone();
+    let mut cells = IndexMap::<_, Vec<_>>::new();
+    entries.iter().for_each(|entry| cells.entry(&entry.cell.id).or_default().push(entry));
+    let stands = |results: Vec<&Entry>| {
+        let matching = results.iter().copied().filter(|entry| only.matches(&entry.cell));
+        let mut entry = of_one_cell(matching)?.clone();
+        let present = &of_one_cell(results.into_iter())?.cell.resolved;
         // What `latest` once stood for is not to be shown under that name.
         for (axis, value) in &mut entry.cell.axes {
-            if let Some((was, now)) = entry.cell.resolved.get(axis).zip(present.get(&entry.cell.id))
-                && now.get(axis) != Some(was)
+            if let Some(was) = entry.cell.resolved.get(axis)
+                && present.get(axis) != Some(was)
             {
                 value.clone_from(was);
             }
         }
         Some(entry)
     };
-    matching.into_values().filter_map(stands).collect()
+    cells.into_values().filter_map(stands).collect()
+}
+
+/// Once a cell has a result with other releases, the results with the earlier ones are over.
+fn of_one_cell<'a>(newest_first: impl Iterator<Item = &'a Entry>) -> Option<&'a Entry> {
+    let mut results = newest_first.map(|entry| (Reach::of(entry), entry)).collect_vec();
+    if let Some(&(_, newest)) = results.iter().find(|(reach, _)| reach.is_telling()) {
+        results.retain(|(reach, entry)| {
+            !reach.is_telling() || entry.cell.resolved == newest.cell.resolved
+        });
+    }
+    Reach::standing(&results, |entry| &entry.stamp)
 }

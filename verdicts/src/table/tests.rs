@@ -1,10 +1,10 @@
 use itertools::Itertools;
-use kernelyard_matrix::{Cell, Check, Entry, Mark, RunId, Stamp, Table};
+use kernelyard_matrix::{Cell, Check, Entry, Mark, Origin, RunId, Stamp, Table};
 use proptest::{collection::btree_map, prelude::*, sample::select, test_runner::RngSeed};
 
 use super::{Pivot, Reach};
 
-/// `RUN CMAKE TOOLKIT OUTCOME`, where `latest:4.0` is what is spelt and what that stood for.
+/// `RUN CMAKE TOOLKIT OUTCOME[:CHECK]`, where `latest:4.0` is what is spelt and what that stood for.
 fn entry(line: &str) -> Entry {
     let [run, cmake, toolkit, outcome] = line.split_whitespace().collect_array().unwrap();
     let (spelt, resolved) = cmake.split_once(':').unwrap_or((cmake, cmake));
@@ -16,11 +16,16 @@ fn entry(line: &str) -> Entry {
         ]
         .into()
     };
-    let (check, cause, reason, remedy, allow_failure) = Default::default();
-    let stamp =
-        Stamp { run: run.parse().unwrap(), commit: None, dirty: false, at: Default::default() };
+    let (cause, reason, remedy, allow_failure) = Default::default();
+    let check = outcome.split_once(':').map(|(_, check)| check.parse().unwrap());
+    let (outcome, stamp) = (outcome.split(':').next().unwrap(), stamp(run.parse().unwrap(), run));
     let (cell, outcome) = (Cell::new(axes(spelt), axes(resolved)), outcome.parse().unwrap());
     Entry { cell, outcome, check, cause, reason, remedy, allow_failure, stamp }
+}
+
+fn stamp(run: RunId, commit: &str) -> Stamp {
+    let origin = Origin { commit: Some(commit.into()), ..Origin::default() };
+    Stamp::new(run, &origin, Default::default())
 }
 
 fn table(rows: &str, only: &str, lines: &str) -> Table {
@@ -105,8 +110,36 @@ fn a_failure_stands_until_its_check_has_passed() {
         (&[Excluded, Fails(Test)], 0),
     ] {
         let results = newest_first.iter().copied().zip(0..).collect_vec();
-        assert_eq!(Reach::standing(&results), Some(stands), "{newest_first:?}");
+        let one_commit = stamp(RunId(1), "a");
+        assert_eq!(Reach::standing(&results, |_| &one_commit), Some(stands), "{newest_first:?}");
     }
+}
+
+#[test]
+fn a_pass_does_not_stand_for_a_later_commit_that_was_not_tested() {
+    for outcome in ["not-run", "error", "built"] {
+        for release in ["4.1", "4.2"] {
+            let runs = format!("2 latest:{release} pocl {outcome}\n1 latest:4.1 pocl passed");
+            assert_eq!(squares(&table("", "", &runs)), format!("latest {outcome}"));
+        }
+    }
+}
+
+#[test]
+fn versions_are_compared_at_the_depth_that_all_working_cells_have_reached() {
+    let cells =
+        "1 3.10 pocl passed:discover\n1 3.12 pocl failed:compile\n1 3.14 pocl failed:discover
+        1 3.16 pocl error:compile\n1 3.18 pocl passed:compile\n1 3.20 pocl failed:test";
+    let range = table("", "", cells).ranges.remove(0);
+    assert_eq!((range.through, range.newest.as_deref()), (Some(Check::Discover), Some("3.20")));
+    assert_eq!(range.holes, ["3.14"]);
+    assert_eq!(range.failing_later, ["3.12", "3.20"]);
+}
+
+#[test]
+fn the_span_of_a_table_goes_by_the_order_of_its_entries() {
+    let table = table("", "", "2 3.10 pocl failed\n3 3.12 pocl passed");
+    assert_eq!(table.span.iter().map(|stamp| stamp.run).collect_vec(), [RunId(3), RunId(2)]);
 }
 
 proptest! {

@@ -18,7 +18,7 @@ pub(crate) fn pinned(text: &str) -> PinnedFile {
     PinnedFile { text, plan: None, selector, catalogue: Ok(catalogue.into()), nodes: Vec::new() }
 }
 
-fn failure(cause: Cause, summary: &str) -> Option<Diagnosis> {
+pub(crate) fn failure(cause: Cause, summary: &str) -> Option<Diagnosis> {
     let (rule, summary) = (cause.to_string(), summary.to_owned());
     Some(Diagnosis { cause, rule, summary, evidence: Vec::new(), remedy: None, cures: Vec::new() })
 }
@@ -103,6 +103,27 @@ fn an_end_that_no_source_has_is_listed() {
     let found = bisect("", ["toolkit", "cuda-11.8", "cuda-12.9"], false, |_| None);
     let [Detour { value, reason }] = &found.skipped[..] else { panic!("{found:?}") };
     assert_eq!([value, reason], ["cuda-11.8", "no source has cuda 11.8 (nearest: 12.0)"]);
+}
+
+#[test]
+fn bisection_claims_nothing_of_an_end_that_it_did_not_run() {
+    let note = |file, [from, to]: [&str; 2], diagnosis: Option<Diagnosis>| {
+        bisect(file, ["toolkit", from, to], false, |_| diagnosis.clone()).note.unwrap()
+    };
+    let rest = "Only --all tries what lies between them.";
+    assert_eq!(note("", ["cuda-12.0", "cuda-12.9"], None), format!("Both ends pass. {rest}"));
+    assert_eq!(
+        note("", ["cuda-11.8", "cuda-12.9"], None),
+        format!("cuda-11.8 could not be run. Of the others, cuda-12.0 and cuda-12.9 pass. {rest}")
+    );
+    let excluding = "axes.toolkit = ['cuda-12.4', 'cuda-13.2']\n[[exclude]]\nwhen = { toolkit = 'cuda-13.2' }\nreason = 'no'";
+    assert_eq!(
+        note(excluding, ["cuda-13.2", "cuda-11.8"], failure(Cause::Unknown, "broken")),
+        format!(
+            "cuda-11.8 and cuda-13.2 could not be run. Of the others, cuda-12.0 and cuda-13.0 fail, \
+             with unknown: broken. {rest}"
+        )
+    );
 }
 
 #[test]

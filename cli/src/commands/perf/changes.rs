@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use kernelyard_figures::HistoryTable;
+use kernelyard_matrix::RunSummary;
 use kernelyard_proto::v1;
 use kernelyard_verdicts::History;
 
 use crate::{
     arguments::perf::{Accept, Changes},
-    commands::Ending,
+    commands::{Ending, latest},
     failure::{Exit, Failure},
     input,
     session::Session,
@@ -22,7 +23,8 @@ pub(super) async fn changes(url: Option<String>, arguments: Changes) -> Ending {
         None => {
             let (r#where, threshold) = (filter.conditions, threshold.map(|it| it.to_string()));
             let request = v1::GetChangesRequest {
-                project,
+                project: latest::project(project)?,
+                uncommitted: git_ref.is_none(),
                 git_ref,
                 r#where,
                 runs,
@@ -51,23 +53,38 @@ fn read(path: &Path) -> Result<HistoryTable, Failure> {
 }
 
 pub(super) async fn accept(session: &Session, Accept { run, reason, undo }: Accept) -> Ending {
-    let run = session.connection.run(&run).await?.summary;
+    let run = session.connection.run(&latest::run(session, run).await?).await?.summary;
     let mut request =
         v1::AcceptRequest { run: run.id.to_string(), reason, undo, series: Vec::new() };
     if !undo {
-        let (project, git_ref) = (Some(run.project.clone()), run.origin.git_ref);
-        let all = v1::GetChangesRequest { project, git_ref, all: true, ..Default::default() };
-        let findings = session.connection.reports().get_changes(all).await?.into_inner().findings;
-        let finding = findings.into_iter().find(|it| it.run == request.run).ok_or_else(|| {
-            Failure::BadInput(format!(
-                "there is no finding at run {}; `kernelyard perf changes` lists them",
-                run.id
-            ))
-        })?;
-        request.series = finding.series;
+        request.series = series_at(session, &run).await?;
     }
     session.connection.runs().accept(request).await?;
     let (project, now) = (plain(&run.project), if undo { "no longer" } else { "now" });
     terminal::print(format!("The finding of {project} at run {} is {now} accepted.\n", run.id))?;
     Ok(Exit::Fine)
+}
+
+/// The series of the finding at a run: in its branch's history, or else in that with uncommitted changes.
+async fn series_at(session: &Session, run: &RunSummary) -> Result<Vec<String>, Failure> {
+    for uncommitted in [false, true] {
+        let (project, git_ref) = (Some(run.project.clone()), run.origin.git_ref.clone());
+        let all = v1::GetChangesRequest {
+            project,
+            git_ref,
+            all: true,
+            uncommitted,
+            ..Default::default()
+        };
+        let findings = session.connection.reports().get_changes(all).await?.into_inner().findings;
+        if let Some(finding) =
+            findings.into_iter().find(|finding| finding.run == run.id.to_string())
+        {
+            return Ok(finding.series);
+        }
+    }
+    Err(Failure::BadInput(format!(
+        "there is no finding at run {}; `kernelyard perf changes` lists them",
+        run.id
+    )))
 }

@@ -15,7 +15,7 @@ use crate::{
         Cells, Filter,
         perf::{Compare, Reading},
     },
-    commands::{Ending, asking},
+    commands::{Ending, asking, latest},
     failure::Failure,
     project::{self, Project},
     session::Session,
@@ -79,7 +79,10 @@ pub(super) async fn compare(url: Option<String>, arguments: Compare) -> Ending {
         let request = v1::CompareRequest {
             key: asking::new_key(),
             sides: Some(match pair {
-                Pair::Runs(runs) => Sides::Runs(runs),
+                Pair::Runs(v1::TwoRuns { base, head }) => Sides::Runs(v1::TwoRuns {
+                    base: latest::run(&session, base).await?,
+                    head: latest::run(&session, head).await?,
+                }),
                 Pair::Sources(project, base) => {
                     Sides::Sources(upload(&session, *project, &base).await?)
                 }
@@ -96,7 +99,10 @@ pub(super) async fn compare(url: Option<String>, arguments: Compare) -> Ending {
 }
 
 fn run_name(operand: &Path) -> Option<String> {
-    operand.to_str().filter(|it| *it == "latest" || it.parse::<u64>().is_ok()).map(str::to_owned)
+    operand
+        .to_str()
+        .filter(|it| *it == latest::LATEST || it.parse::<u64>().is_ok())
+        .map(str::to_owned)
 }
 
 async fn upload(

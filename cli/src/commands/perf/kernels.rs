@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::{
     arguments::perf::Kernels,
-    commands::Ending,
+    commands::{Ending, latest},
     failure::{Exit, Failure},
     session::Session,
     terminal,
@@ -21,7 +21,7 @@ struct Built<'a> {
 
 pub(super) async fn kernels(session: &Session, Kernels { run, filter, json }: Kernels) -> Ending {
     let only = Selector::all_of(&filter.conditions).map_err(Failure::bad_input)?;
-    let run = session.connection.run_with_kernels(&run).await?;
+    let run = session.connection.run_with_kernels(&latest::run(session, run).await?).await?;
     only.check_axes(run.cells.iter().map(|it| &it.cell)).map_err(Failure::bad_input)?;
     let cells = run.cells.iter().filter(|result| only.matches(&result.cell)).filter_map(|result| {
         let compile = result.checks.iter().find(|it| !it.on_base && !it.kernels.is_empty())?;

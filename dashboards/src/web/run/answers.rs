@@ -76,8 +76,11 @@ fn contrasts(run: &Run, all: &[Contrast]) -> Markup {
             .find(|result| Some(&result.cell.id) == it.cell.as_ref() && run.cells.len() > 1);
         html! { @if let Some(it) = result { br; a href=(cell_path(run.summary.id, &it.cell.id)) { (parts::axes(&it.cell)) } } }
     };
-    let first =
-        all.iter().sorted_by_key(|it| std::cmp::Reverse(it.outcome)).take(MOST_ROWS).collect_vec();
+    let size = |contrast: &Contrast| contrast.change.map_or(0.0, |change| change.ln_1p().abs());
+    let worst_first = all.iter().sorted_by(|one, other| {
+        other.outcome.cmp(&one.outcome).then(size(other).total_cmp(&size(one)))
+    });
+    let first = worst_first.take(MOST_ROWS).collect_vec();
     html! {
         @if !all.is_empty() { (charts::intervals(&first, place)) }
         @if all.len() > MOST_ROWS { p.quiet { "And " (count(all.len() - MOST_ROWS, "other figure")) "." } }

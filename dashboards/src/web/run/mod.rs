@@ -25,7 +25,7 @@ use super::{
 use crate::{
     phrases::{count, result, seconds},
     site::{cell_path, project_path, run_path},
-    table::{grid, has_page},
+    table::{Captions, grid, has_page},
 };
 
 const MOST_CAUSES: usize = 30;
@@ -120,8 +120,13 @@ fn squares(run: &Run) -> Markup {
     let gated =
         run.conclusions.gate.iter().flat_map(|it| &it.cells).filter(|it| it.change != Effect::None);
     let effects: HashMap<_, _> = gated.map(|it| (&it.cell.id, it.change)).collect();
+    let table = match Pivot::default().table(&Entry::all_of(run).collect_vec()) {
+        Ok(table) => table,
+        Err(why) => return html! { p.alert { (why) } },
+    };
+    let captions = Captions::of(&table);
     let square = |_: [&[String]; 2], square: Option<&Square>| {
-        let Some(Square { example, .. }) = square else { return html! {} };
+        let Some(square @ Square { example, .. }) = square else { return html! {} };
         let result = results.get(&example.cell.id).filter(|_| has_page(example));
         let state = result.map_or(Mark::Excluded.to_string(), |it| crate::state(it));
         let doing = result.and_then(|it| it.activity.as_ref());
@@ -129,13 +134,11 @@ fn squares(run: &Run) -> Markup {
             a.square.(state) href=[result.map(|it| cell_path(run.summary.id, &it.cell.id))] title=[example.reason.as_ref().or(doing.map(|it| &it.text))] {
                 (chip(&state))
                 @if let Some(cause) = example.cause { small { (cause) } }
+                @for remark in captions.remarks(square) { small { (remark) } }
                 @if let Some(effect) = effects.get(&example.cell.id) { small { (effect) } }
                 @if let Some(doing) = doing.filter(|it| !it.waiting && it.text != state) { small { (doing.text) } }
             }
         }
     };
-    match Pivot::default().table(&Entry::all_of(run).collect_vec()) {
-        Ok(table) => grid(&table, square),
-        Err(why) => html! { p.alert { (why) } },
-    }
+    grid(&table, square)
 }

@@ -1,0 +1,44 @@
+//! Since when a cell has been broken as it is now, and when it last worked.
+
+use kernelyard_matrix::{Breakage, Entry};
+use kernelyard_verdicts::Reach;
+
+use crate::{archive::PastResult, order::Timeline};
+
+/// `past` holds every result of the entry's cell, in any order.
+pub(crate) fn breakage(entry: Entry, mut past: Vec<PastResult>, timeline: &Timeline) -> Breakage {
+    let (own_age, own_reach) = (timeline.age(entry.stamp.run), Reach::of(&entry));
+    past.retain(|result| {
+        let is_telling = match result.reach {
+            Reach::Nothing => false,
+            Reach::Trouble => own_reach == Reach::Trouble,
+            Reach::Works(check) => Some(check) >= entry.check,
+            Reach::Fails(_) | Reach::Excluded => true,
+        };
+        is_telling && result.age > own_age
+    });
+    past.sort_unstable_by_key(|result| result.age);
+
+    // The other cells of a run can change a cause but not its reason, so equal reasons are enough.
+    let (cause, reason) = (entry.cause.map(|cause| cause.to_string()), entry.reason.as_deref());
+    let is_alike = |result: &&PastResult| {
+        result.reach == own_reach
+            && (result.reason == reason
+                || result.cause == cause.as_deref()
+                    && lasting_words(result.reason).eq(lasting_words(reason)))
+    };
+    let stamp = |result: &PastResult| timeline.stamps()[result.age].clone();
+    Breakage {
+        since: past.iter().take_while(is_alike).last().map_or_else(|| entry.stamp.clone(), stamp),
+        last_good: past.iter().find(|result| matches!(result.reach, Reach::Works(_))).map(stamp),
+        entry,
+    }
+}
+
+/// Leaves out numbers and paths, which change while a failure stays the same.
+fn lasting_words(reason: Option<&str>) -> impl Iterator<Item = &str> {
+    let is_separator = |letter: char| !letter.is_alphanumeric() && !"_/.".contains(letter);
+    reason.unwrap_or_default().split(is_separator).filter(|word| {
+        word.starts_with(|letter: char| !letter.is_ascii_digit()) && !word.contains('/')
+    })
+}

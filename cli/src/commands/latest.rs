@@ -1,0 +1,57 @@
+//! What `latest` means: in a project's folder or below it, the newest run of that project.
+
+use std::path::Path;
+
+use kernelyard_proto::v1;
+
+use crate::{
+    arguments::Cells,
+    failure::Failure,
+    project::{FILE, Project},
+    session::Session,
+};
+
+pub(super) const LATEST: &str = "latest";
+
+/// Returns the project that was `named`, or else that of the nearest file in this folder or above it.
+pub(super) fn project(named: Option<String>) -> Result<Option<String>, Failure> {
+    if named.is_some() {
+        return Ok(named);
+    }
+    // A folder that has been removed is no project's.
+    let folder = std::env::current_dir().unwrap_or_default();
+    let mut files = folder.ancestors().map(|folder| folder.join(FILE));
+    let Some(file) = files.find(|file| describes_a_project(file)) else { return Ok(None) };
+    let project = Project::open(Cells::at(file.clone())).map_err(|_| {
+        Failure::BadInput(format!(
+            "cannot tell which project is meant, because {} has errors; `kernelyard plan` shows \
+             them, and a run's number or --project needs no file",
+            file.display()
+        ))
+    })?;
+    Ok(Some(project.name))
+}
+
+/// An empty file has only the default checks, which need a CMake project beside it.
+fn describes_a_project(file: &Path) -> bool {
+    let has_cmake = || file.with_file_name("CMakeLists.txt").exists();
+    file.metadata().is_ok_and(|found| found.is_file() && (found.len() > 0 || has_cmake()))
+}
+
+/// Replaces `latest` in a project's folder by a number. Elsewhere it is left to the coordinator.
+pub(super) async fn run(session: &Session, name: String) -> Result<String, Failure> {
+    if name != LATEST {
+        return Ok(name);
+    }
+    let Some(project) = project(None)? else { return Ok(name) };
+    let request =
+        v1::ListRunsRequest { project: Some(project.clone()), limit: Some(1), after: None };
+    let newest = session.connection.list_runs(request).await?.pop();
+    newest.map(|run| run.id.to_string()).ok_or_else(|| {
+        Failure::BadInput(format!(
+            "there is no run yet of `{}`, this folder's project; `kernelyard run` starts one, and \
+             `kernelyard runs` lists those of all projects",
+            project.escape_debug()
+        ))
+    })
+}
