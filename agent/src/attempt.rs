@@ -1,6 +1,7 @@
 //! One try at a job: get ready, then do its checks in order.
 
 use std::{
+    fmt::Display,
     io,
     sync::Arc,
     time::{Duration, Instant},
@@ -8,6 +9,7 @@ use std::{
 
 use itertools::Itertools;
 use kernelyard_matrix::{Assignment, CheckResult, Facts, Gpu, JobKind, Outcome, Step};
+use kernelyard_toolchains::Alias;
 use tokio::time::sleep;
 
 use crate::{
@@ -53,6 +55,10 @@ pub(crate) async fn run(agent: Arc<Agent>, assignment: Assignment, tree: Result<
     tokio::join!(work, courier);
 }
 
+fn uncopied(why: impl Display) -> String {
+    format!("cannot copy the build tree: {why}")
+}
+
 struct Attempt<'a> {
     agent: &'a Agent,
     assignment: &'a Assignment,
@@ -67,16 +73,23 @@ struct Attempt<'a> {
 impl Attempt<'_> {
     /// An error is the node's or a download's fault, and comes before any check has begun.
     async fn work_in(&mut self, tree: &Arc<Tree>) -> Result<(), String> {
-        let Self { agent, assignment, ref outbox, ref mut facts, .. } = *self;
+        let Self { agent, assignment, ref outbox, .. } = *self;
         let Assignment { spec, ships, secrets, gpus: booked, .. } = assignment;
         if spec.kind == JobKind::Device
-            && spec.steps.iter().all(|it| it.gpus as usize > booked.len())
+            && spec.steps.iter().all(|step| spec.lacks_gpus(step, booked.len()))
         {
             let steps = spec.steps.iter().chain(spec.base.iter().flat_map(|base| &base.steps));
             self.deliver(0, steps.map(|step| self.without_gpus(step)).collect());
             return Ok(());
         }
-        let _turn = if *ships && spec.kind == JobKind::Device {
+        let (original, copy) = (tree, self.private_copy(tree).await?);
+        let (tree, alias) =
+            copy.as_ref().map_or((tree, None), |(copy, alias)| (copy, alias.as_ref()));
+        let _turn = if copy.is_some() {
+            None
+        } else if assignment.shares_tree {
+            Some(tree.take_turn_in_a_copy().await.map_err(uncopied)?)
+        } else if *ships && spec.kind == JobKind::Device {
             outbox.announce("fetching the build tree");
             let fetched = shipping::fetch(agent, &outbox.ticket, tree.clone()).await;
             fetched.map_err(|why| format!("cannot get the build tree: {why}"))?;
@@ -92,9 +105,14 @@ impl Attempt<'_> {
         tree.places().disarm().map_err(|error| format!("cannot read the tree: {error}"))?;
         let memory = reuse::recall(agent, &outbox.ticket, spec).await;
         let mut sides = Vec::new();
-        for (spec, places) in tree.places().sides(spec) {
+        let originals = original.places().sides(spec).into_iter().map(|(_, places)| places);
+        for ((spec, places), original) in tree.places().sides(spec).into_iter().zip(originals) {
             let progress = outbox.progress();
             let mut workbench = Workbench::prepare(agent, &spec.setup, &places, &progress).await?;
+            if let Some(alias) = alias {
+                workbench.environment.sandbox.set_alias(alias.clone());
+                workbench.seen = original;
+            }
             workbench.secrets = secrets.clone();
             workbench.secrets.retain(|name, _| spec.secrets.contains(name));
             if let Some(memory) = &memory {
@@ -110,6 +128,7 @@ impl Attempt<'_> {
             self.outset = Some(Outset::now(sides[0].workbench.clone()).await);
         }
         let Workbench { environment, seen, .. } = &*sides[0].workbench;
+        let facts = &mut self.facts;
         facts.tools.clone_from(&environment.tools);
         facts.packages = environment.packages();
         facts.source_folder = Some(seen.source().display().to_string());
@@ -124,6 +143,28 @@ impl Attempt<'_> {
             self.do_steps(tree, &sides, &lease.gpus).await;
         }
         Ok(())
+    }
+
+    /// For a job that shares its build: a copy of the tree that it can see at the original's path.
+    /// Returns None on a host that cannot show it so; such jobs take turns in the original's place.
+    async fn private_copy(
+        &self,
+        tree: &Tree,
+    ) -> Result<Option<(Arc<Tree>, Option<Alias>)>, String> {
+        let (agent, Assignment { spec, shares_tree, .. }) = (self.agent, self.assignment);
+        if !shares_tree {
+            return Ok(None);
+        }
+        self.outbox.announce("copying the build tree");
+        let (copy, mut alias) = (agent.workspace.tree(spec), None);
+        if !spec.setup.is_sandboxed() {
+            alias = Alias::new(&agent.toolbox, copy.places().path(), tree.places().path()).await;
+            if alias.is_none() {
+                return Ok(None);
+            }
+        }
+        tree.copy_to(&copy).await.map_err(uncopied)?;
+        Ok(Some((copy, alias)))
     }
 
     /// Nothing, if the coordinator would do better to book other GPUs.
@@ -168,7 +209,9 @@ impl Attempt<'_> {
             // Tests do not depend on each other, nor do benches.
             let is_device = step.check.job_kind() == JobKind::Device;
             let blocked = blocker.as_ref().filter(|it| !is_device || it.name != step.check);
-            let results = match (blocked, gpus.get(..step.gpus as usize)) {
+            let own = &gpus[..gpus.len().min(step.gpus as usize)];
+            let own = Some(own).filter(|_| !self.assignment.spec.lacks_gpus(step, gpus.len()));
+            let results = match (blocked, own) {
                 (Some(it), _) => vec![(position, check.ended(Outcome::NotRun, it.as_obstacle()))],
                 (None, None) => vec![(position, self.without_gpus(step))],
                 (None, Some(gpus)) => {

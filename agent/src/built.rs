@@ -1,9 +1,16 @@
-//! The files of a build folder that may hold GPU code.
+//! The files that a build has made, by their kind.
 
-use std::{os::unix::fs::PermissionsExt, path::Path};
+use std::{
+    collections::HashSet,
+    fs::Metadata,
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
 
 use kernelyard_matrix::Version;
 use walkdir::{DirEntry, WalkDir};
+
+use crate::{audit::read, workspace::Places};
 
 /// Plain files only: no link is followed.
 pub(crate) struct Built(Vec<DirEntry>);
@@ -12,6 +19,46 @@ impl Built {
     pub(crate) fn find(build: &Path) -> Self {
         let files = WalkDir::new(build).into_iter().filter_entry(|entry| !is_cmakes(entry));
         Self(files.flatten().filter(|file| file.file_type().is_file()).collect())
+    }
+
+    /// What has been made anywhere in a tree since its build began. pip and many scripts build
+    /// in the source or in a temporary folder.
+    pub(crate) fn in_tree(tree: &Places) -> Self {
+        let changed = |file: Metadata| (file.ctime(), file.ctime_nsec());
+        let start = tree.build_start().metadata().ok().map(changed);
+        let Self(mut files) = Self::find(tree.path());
+        let fetched: HashSet<_> = files.iter().flat_map(fetched_by_pip).collect();
+        files.retain(|file| {
+            file.metadata().ok().map(changed) >= start && !fetched.contains(file.path())
+        });
+        Self(files)
+    }
+
+    /// Wheels and other zip files.
+    pub(crate) fn archives(&self) -> impl Iterator<Item = &Path> {
+        self.0
+            .iter()
+            .filter(|file| has_extension(file, &["whl", "egg", "zip", "jar"]))
+            .map(DirEntry::path)
+    }
+
+    /// The lists in which compilers, make and Ninja name the headers that were read.
+    pub(crate) fn dependency_lists(&self) -> impl Iterator<Item = &Path> {
+        let is_list = |file: &&DirEntry| {
+            has_extension(file, &["d", "depend", "internal"]) || file.file_name() == ".ninja_deps"
+        };
+        self.0.iter().filter(is_list).map(DirEntry::path)
+    }
+
+    /// The commands with which make and Ninja link.
+    pub(crate) fn link_rules(&self) -> impl Iterator<Item = &Path> {
+        // A target that was not built has no object beside its rule.
+        let with_objects: HashSet<_> = self.objects().flat_map(Path::ancestors).collect();
+        let is_rule = move |file: &&DirEntry| {
+            (file.file_name() == "link.txt" || has_extension(file, &["rsp", "ninja"]))
+                && file.path().parent().is_some_and(|folder| with_objects.contains(folder))
+        };
+        self.0.iter().filter(is_rule).map(DirEntry::path)
     }
 
     /// What compilers have made.
@@ -23,10 +70,32 @@ impl Built {
     pub(crate) fn linked(&self) -> impl Iterator<Item = &Path> {
         let is_linked = |file: &DirEntry| {
             has_extension(file, &["a", "so"])
+                || file.file_name().to_string_lossy().contains(".so.")
                 || file.metadata().is_ok_and(|file| file.permissions().mode() & 0o111 != 0)
         };
         self.0.iter().filter(move |file| !is_object(file) && is_linked(file)).map(DirEntry::path)
     }
+}
+
+/// If `record` lists a package that pip has taken from an index: that package's files. pip writes
+/// `direct_url.json` beside the list of one that it has taken from a folder or a file.
+fn fetched_by_pip(record: &DirEntry) -> Vec<PathBuf> {
+    let is_fetched =
+        record.file_name() == "RECORD" && !record.path().with_file_name("direct_url.json").exists();
+    let Some(site) = record
+        .path()
+        .ancestors()
+        .nth(2)
+        .filter(|site| is_fetched && site.ends_with("site-packages"))
+    else {
+        return Vec::new();
+    };
+    let path = |line: &str| {
+        let name = line.split(',').next()?;
+        let below = name.trim_start_matches("../");
+        Some(site.ancestors().nth((name.len() - below.len()) / 3)?.join(below))
+    };
+    read(record.path()).lines().filter_map(path).collect()
 }
 
 /// CMake keeps its own trials of the compiler in a folder named for its version.

@@ -20,9 +20,6 @@ use crate::{
 /// For a check's results. The rest of the message holds the facts.
 const ROOM: usize = MAX_MESSAGE_BYTES / 2;
 
-/// The name of the failed test that stands for a crash of the command.
-const CRASH: &str = "(the runner itself)";
-
 /// A check that has been begun.
 pub(crate) struct Checking<'a> {
     /// Among the job's checks.
@@ -97,7 +94,7 @@ async fn run(
         && status.code().is_none_or(|code| (129..160).contains(&code))
         && tests.iter().any(|test| test.outcome == TestOutcome::Failed)
     {
-        let crash = TestResult::new(CRASH, TestOutcome::Failed);
+        let crash = TestResult::new(TestResult::CRASH, TestOutcome::Failed);
         tests.push(TestResult { message: complaint.clone(), ..crash });
     }
     let report = report.map_err(|why| match invocation.stdout {

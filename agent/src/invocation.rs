@@ -6,11 +6,11 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_matrix::{Check, Format, Gpu, JobKind, JobSpec, Template, Variable};
+use kernelyard_matrix::{Check, Format, Gpu, JobKind, JobSpec, Setup, Template, Variable};
 use kernelyard_toolchains::{Entrance, Launch, Sandbox};
 
 use crate::{
-    disk::Disk, family::MARK, gpus, kernels, mask::Mask, reports::ReportFile, reuse::CompilerCache,
+    architecture, disk::Disk, family::MARK, gpus, kernels, mask::Mask, reports::ReportFile, reuse,
     workbench::Workbench, workspace::Places,
 };
 
@@ -58,7 +58,10 @@ impl Invocation {
         env.extend([("HOME".into(), text(&tree.home())), ("TMPDIR".into(), text(&tree.tmp()))]);
         // The copy of the source is no repository, and git must not find one that lies around it.
         env.insert("GIT_CEILING_DIRECTORIES".into(), text(tree.path()));
-        if step.check == Check::Compile {
+        let adjustments = workbench.adjustments();
+        // A failure is confirmed without these.
+        let has_extras = adjustments.has_extras(step.check);
+        if has_extras {
             // CMake reads the second from 3.12 on.
             env.insert("MAKEFLAGS".into(), format!("-j{parallelism}"));
             env.insert("CMAKE_BUILD_PARALLEL_LEVEL".into(), parallelism.to_string());
@@ -67,7 +70,7 @@ impl Invocation {
             // For a CTest that a script runs, from 3.26 on.
             env.insert("CTEST_NO_TESTS_ACTION".into(), "error".into());
         }
-        env.extend(workbench.compiler_cache.iter().flat_map(|_| CompilerCache::launchers(tree)));
+        architecture::set_variables(&mut env, &spec.setup, &adjustments);
         let mut visibility = Vec::new();
         if spec.kind == JobKind::Device {
             visibility = gpus::visibility(gpus, environment.sandbox.hides_other_gpus());
@@ -86,8 +89,19 @@ impl Invocation {
                 env.extend(value.map(|value| (name.to_owned(), value)));
             }
         }
-        if step.check == Check::Compile {
+        if adjustments.overrides_native
+            && let Some(arch) = &adjustments.supplied_arch
+        {
+            // Of two `-arch` options, nvcc takes the last.
+            append(&mut env, "NVCC_APPEND_FLAGS", &format!("-arch={arch}"));
+        }
+        if has_extras {
+            // A gate must see every error. A script might take what is then built for a success.
+            if step.is_build_tool() {
+                append(&mut env, "MAKEFLAGS", "--keep-going");
+            }
             kernels::ask_for_figures(&mut env);
+            reuse::ask_for_headers(&mut env, workbench);
         }
         env.insert(MARK.into(), text(&workbench.mark));
 
@@ -98,8 +112,15 @@ impl Invocation {
         // Only what CMake 3.5 understands: no -S, -B, --parallel, --test-dir or --output-junit.
         let mut arguments = match (&step.command, step.check) {
             (Some(command), _) => [render_all(command), options].concat(),
-            (None, Check::Discover) => configure(options, workbench),
-            (None, Check::Compile) => [words(&["cmake", "--build", "."]), options].concat(),
+            (None, Check::Discover) => configure(options, &spec.setup, workbench),
+            (None, Check::Compile) => {
+                let mut all = [words(&["cmake", "--build", "."]), options].concat();
+                if has_extras && on_node.build().join("build.ninja").is_file() {
+                    let dashes = (!all.iter().any(|word| word == "--")).then_some("--");
+                    all.extend(dashes.into_iter().chain(["-k", "0"]).map(str::to_owned));
+                }
+                all
+            }
             (None, Check::Test | Check::Bench) => {
                 [words(&["ctest", "--output-on-failure"]), options].concat()
             }
@@ -169,15 +190,30 @@ impl Invocation {
     }
 }
 
+/// Adds to a variable that holds options, after any that it has.
+pub(crate) fn append(env: &mut BTreeMap<String, String>, name: &str, words: &str) {
+    let value = env.entry(name.to_owned()).or_default();
+    if !value.is_empty() {
+        value.push(' ');
+    }
+    value.push_str(words);
+}
+
 /// CMake's own command for `discover`.
-fn configure(mut options: Vec<String>, workbench: &Workbench) -> Vec<String> {
-    let Workbench { seen, environment, .. } = workbench;
+fn configure(mut options: Vec<String>, setup: &Setup, workbench: &Workbench) -> Vec<String> {
+    let (seen, adjustments) = (&workbench.seen, workbench.adjustments());
     // The project's own options win by coming later; a preset's would lose to any -D.
-    let defaults = if options.iter().any(|option| option.starts_with("--preset")) {
-        vec!["-C".to_owned(), seen.defaults().display().to_string()]
-    } else {
-        environment.cmake_defaults.iter().map(|(name, it)| format!("-D{name}={it}")).collect()
+    let mut defaults = match architecture::given(setup, &adjustments) {
+        None => Vec::new(),
+        Some(_) if options.iter().any(|option| option.starts_with("--preset")) => {
+            vec!["-C".to_owned(), seen.defaults().display().to_string()]
+        }
+        Some(arch) => {
+            let names = architecture::cmake_variables(setup).iter();
+            names.map(|name| format!("-D{name}={}", arch.for_cmake())).collect()
+        }
     };
+    defaults.extend(adjustments.arch_options);
     let below = options.windows(2).position(|pair| pair[0] == "-S");
     let below = below.and_then(|at| options.drain(at..at + 2).next_back());
     let top = below.map_or_else(|| seen.source(), |folder| seen.source().join(folder));

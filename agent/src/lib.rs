@@ -1,5 +1,6 @@
 //! A node: it finds its GPUs, asks a coordinator for jobs, installs toolchains and runs checks.
 
+mod architecture;
 mod attempt;
 mod audit;
 mod built;
@@ -14,10 +15,13 @@ mod link;
 mod log;
 mod machine;
 mod mask;
+mod more_errors;
 mod options;
+mod outage;
 mod outbox;
 mod process;
 pub mod program;
+mod rebuild;
 mod reports;
 mod reuse;
 mod sampling;
@@ -135,6 +139,7 @@ impl Agent {
                 sandboxed_only: options.sandboxed_only,
                 accepts_untrusted: options.accept_untrusted,
                 gpus: inventory.gpus.clone(),
+                driver_faults: inventory.faults.clone(),
                 ..toolbox.node()
             },
             toolbox,

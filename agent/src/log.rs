@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use kernelyard_matrix::STARTS_OVER;
 use kernelyard_proto::{LOG_HEAD_BYTES, LOG_TAIL_BYTES, PIECE_BYTES};
 
 use crate::{kernels::Ptxas, mask::Mask, outbox::Outbox};
@@ -9,7 +10,8 @@ use crate::{kernels::Ptxas, mask::Mask, outbox::Outbox};
 pub(crate) const OPENING_BYTES: usize = 1 << 20;
 
 pub(crate) struct Log<'a> {
-    outbox: &'a Outbox,
+    /// None for a log that is never sent.
+    outbox: Option<&'a Outbox>,
     pub mask: &'a Mask,
     /// Set while the figures of kernels are being taken out of the output.
     ptxas: Option<Ptxas>,
@@ -25,13 +27,18 @@ pub(crate) struct Log<'a> {
 
 impl<'a> Log<'a> {
     pub(crate) fn new(outbox: &'a Outbox, mask: &'a Mask, step: usize) -> Self {
+        Self { outbox: Some(outbox), step, ..Self::unsent(mask) }
+    }
+
+    /// A log that nobody is sent.
+    pub(crate) fn unsent(mask: &'a Mask) -> Self {
         let (unmasked, unsent, tail, opening) = Default::default();
         Self {
-            outbox,
+            outbox: None,
             mask,
             ptxas: None,
             unmasked,
-            step,
+            step: 0,
             sent: 0,
             unsent,
             tail,
@@ -43,6 +50,14 @@ impl<'a> Log<'a> {
     /// How it began, for the audit to read.
     pub(crate) fn opening(&self) -> String {
         String::from_utf8_lossy(&self.opening).into_owned()
+    }
+
+    /// Says that the check is done again. What came before no longer counts, for the audit or for kernels.
+    pub(crate) fn start_over(&mut self, why: &str) {
+        let was_listening = self.take_ptxas().is_some();
+        self.write(format!("\n{STARTS_OVER}{why}]\n").as_bytes());
+        self.opening.clear();
+        self.ptxas = was_listening.then(Ptxas::default);
     }
 
     pub(crate) fn listen_to_ptxas(&mut self) {
@@ -81,7 +96,10 @@ impl<'a> Log<'a> {
         if !self.unsent.is_empty() {
             let offset = self.sent;
             self.sent += self.unsent.len();
-            self.outbox.log(self.step, offset, std::mem::take(&mut self.unsent));
+            let data = std::mem::take(&mut self.unsent);
+            if let Some(outbox) = self.outbox {
+                outbox.log(self.step, offset, data);
+            }
         }
     }
 

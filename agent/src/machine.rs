@@ -28,7 +28,7 @@ impl Machine {
         mut roots: Vec<String>,
         variables: &BTreeMap<String, String>,
     ) -> Result<Self, Error> {
-        let (toolbox, Inventory { gpus, absences }) =
+        let (toolbox, Inventory { gpus, absences, .. }) =
             tokio::join!(Toolbox::probe(cache), Inventory::probe());
         let toolbox = toolbox?;
         let (cmake, programs) = (toolbox.node().cmake, toolbox.programs().clone());

@@ -28,12 +28,16 @@ impl<'a> Sampler<'a> {
     }
 
     pub(crate) async fn repeat(mut self, check: &mut Checking<'_>) {
-        while self.done < self.bench.repeat && self.has_room(check) && self.launch(check).await {
+        while self.done < self.bench.repeat
+            && self.has_room(check)
+            && self.launch(check).await
+            && check.result.outcome == Some(Outcome::Passed)
+        {
             self.done += 1;
         }
     }
 
-    /// Until each figure is decided, the budget has ended, or a process has failed.
+    /// Until each figure is decided, the budget has ended, or a process has given no figure.
     pub(crate) async fn alternate<'c>(mut self, head: &mut Checking<'c>, base: &mut Checking<'c>) {
         let (start, bench, looks) = (Instant::now(), self.bench, Duel::looks(self.bench));
         while self.done < bench.processes && self.has_room(head) && self.turn(head, base).await {
@@ -57,16 +61,16 @@ impl<'a> Sampler<'a> {
         }
     }
 
-    /// One process of each. Returns whether both have passed.
+    /// One process of each. Returns whether both gave figures.
     async fn turn<'c>(&mut self, head: &mut Checking<'c>, base: &mut Checking<'c>) -> bool {
         let (title, most) = (head.result.title(), self.bench.processes);
         self.outbox.announce(format!("{title}: turn {} of at most {most}", self.done + 1));
         // Each goes first as often as the other, and in no short period that noise could share.
         let [first, second] =
             if self.done.count_ones().is_multiple_of(2) { [head, base] } else { [base, head] };
-        let have_passed = self.launch(first).await && self.launch(second).await;
+        let have_figures = self.launch(first).await && self.launch(second).await;
         self.done += 1;
-        have_passed
+        have_figures
     }
 
     fn has_room(&self, check: &mut Checking) -> bool {
@@ -78,7 +82,7 @@ impl<'a> Sampler<'a> {
         has_room
     }
 
-    /// Adds one process to the check. Returns whether it has passed.
+    /// Adds one process to the check. Returns whether it gave figures.
     async fn launch(&mut self, check: &mut Checking<'_>) -> bool {
         self.watch.reset();
         let mut one = check.launch().await;
@@ -88,12 +92,16 @@ impl<'a> Sampler<'a> {
         one.measurements.iter_mut().for_each(label);
         self.bulk = self.bulk.max(check::bulk(&one));
 
+        let has_figures = one.has_figures();
+        if one.outcome == Some(Outcome::Passed) && check.result.outcome == Some(Outcome::Failed) {
+            (one.outcome, one.reason) = (check.result.outcome, check.result.reason.take());
+        }
         let CheckResult { measurements, tests, seconds, .. } = &mut check.result;
         measurements.append(&mut one.measurements);
         let tests = tests.drain(..).chain(one.tests).unique_by(|it| it.name.clone()).collect();
         let (measurements, seconds) = (std::mem::take(measurements), *seconds + one.seconds);
         check.result = CheckResult { measurements, tests, seconds, ..one };
-        check.result.outcome == Some(Outcome::Passed)
+        has_figures
     }
 }
 

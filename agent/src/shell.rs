@@ -10,7 +10,7 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_matrix::{Activity, JobSpec};
+use kernelyard_matrix::{Activity, Adjustments, JobSpec};
 use kernelyard_proto::Connection;
 use kernelyard_toolchains::Progress;
 
@@ -32,10 +32,12 @@ pub struct Shell {
 }
 
 impl Shell {
+    /// `adjustments` are those of the build that gave the cell its result.
     pub async fn prepare(
         coordinator: Connection,
         folders: &Folders,
         jobs: Vec<JobSpec>,
+        adjustments: Adjustments,
         progress: &Progress,
     ) -> Result<Self, Error> {
         let agent = Agent::new(coordinator, folders, Options::default()).await?;
@@ -45,7 +47,9 @@ impl Shell {
         let laid_out = tree.take_turn(&agent, None, build).await;
         drop(laid_out.map_err(|why| trouble(format!("cannot get the source: {why}")))?);
         let workbench = Workbench::prepare(&agent, &build.setup, tree.places(), progress).await;
-        Ok(Self { jobs, workbench: workbench.map_err(Error::Shell)?, _tree: tree, agent })
+        let workbench = workbench.map_err(Error::Shell)?;
+        workbench.adjust(adjustments);
+        Ok(Self { jobs, workbench, _tree: tree, agent })
     }
 
     /// As `name=version=build`.
@@ -64,6 +68,7 @@ impl Shell {
     pub async fn replay(&self, check: usize) -> Result<Option<Vec<String>>, Error> {
         let (job, position) = self.step(check)?;
         let (invocation, _lease) = self.invocation(job, position).await?;
+        self.workbench.begin(&job.steps[position]);
         let (output, writer) = io::pipe().map_err(trouble)?;
         let echo = tokio::task::spawn_blocking(|| echo(output));
         let status = run(&invocation, Stdio::null(), writer.into(), false).await;

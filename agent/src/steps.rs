@@ -11,8 +11,10 @@ use crate::{
     kernels,
     log::Log,
     mask::Mask,
+    outage,
     outbox::Outbox,
-    reuse::{self, CompilerCache, Outset},
+    rebuild::BuildStep,
+    reuse::{self, Outset},
     sampling::Sampler,
     workbench::Workbench,
 };
@@ -44,12 +46,16 @@ impl<'a> Steps<'a> {
         let (start, mut own) = (Instant::now(), self.begin(position));
         self.outbox.announce(own.result.title());
         let mut twin = self.twin_of(position).map(|position| self.begin(position));
-        let (step, workbench) = (own.step, &self.locate(position).0.workbench);
-        let cache = workbench.compiler_cache.as_ref().filter(|_| step.check == Check::Compile);
-        if let Some(cache) = cache {
-            cache.turn_on(&mut own.invocation, workbench).await;
-        }
-        match (&step.bench, &mut twin) {
+        let (side, at) = self.locate(position);
+        match (&own.step.bench, &mut twin) {
+            _ if side.spec.kind == JobKind::Build => {
+                let (agent, ticket) = (self.agent, &self.outbox.ticket);
+                let is_reusable = self.outset.is_some();
+                BuildStep { agent, ticket, side, at, is_reusable }.run(&mut own).await;
+                if !own.result.on_base {
+                    facts.adjustments = side.workbench.adjustments();
+                }
+            }
             (None, _) => own.result = own.launch().await,
             (Some(bench), None) => {
                 Sampler::new(bench, self.outbox, self.gpus).await.repeat(&mut own).await
@@ -58,9 +64,7 @@ impl<'a> Steps<'a> {
                 Sampler::new(bench, self.outbox, self.gpus).await.alternate(&mut own, base).await
             }
         }
-        if let Some(tally) = cache.and_then(|_| CompilerCache::tally(&workbench.tree)) {
-            own.log.write(format!("[{tally}]\n").as_bytes());
-        }
+
         let mut results = Vec::new();
         for check in [own].into_iter().chain(twin) {
             results.push((check.position, self.finish(check, start, facts).await));
@@ -109,14 +113,7 @@ impl<'a> Steps<'a> {
             && check.result.outcome == Some(Outcome::Passed)
         {
             let build = side.workbench.tree.build();
-            let (setup, by_cmake) = (side.spec.setup.clone(), check.step.command.is_none());
-            let look = move || {
-                let vanity = by_cmake.then(|| audit::of_build(&setup, &build)).flatten();
-                (kernels::gather(ptxas, &build), vanity)
-            };
-            let (kernels, vanity) = blocking(look).await;
-            check.result.kernels = kernels;
-            facts.mismatches.extend(vanity);
+            check.result.kernels = blocking(move || kernels::gather(ptxas, &build)).await;
         }
         let objection = audit(&mut check, side, facts).await;
         let Checking { mut result, mut log, invocation, position, .. } = check;
@@ -130,9 +127,14 @@ impl<'a> Steps<'a> {
                 let found = side.workbench.environment.installations(&invocation.env).await;
                 facts.on_disk = found.unwrap_or_default();
             }
+            if side.spec.kind == JobKind::Build && side.spec.setup.confinement.is_none() {
+                facts.unresolved_host = outage::unresolved_host(&log.opening()).await;
+            }
             let has_gpus = side.spec.kind == JobKind::Device && !agent.inventory.gpus.is_empty();
-            if has_gpus && side.spec.setup.vendor == Vendor::Cpu {
-                log.write(b"[a cell sees no GPU unless its `vendor` is nvidia or amd]\n");
+            if has_gpus && side.spec.setup.vendor == Vendor::Cpu && self.gpus.is_empty() {
+                log.write(
+                    b"[this check was given no GPU; see its `gpus`, and the cell's `vendor`]\n",
+                );
             }
         }
         let result = check::within_limits(result, &mut log);
@@ -146,7 +148,7 @@ impl<'a> Steps<'a> {
     async fn offer_as_precedent(&self, log: &mut Log<'_>) {
         let (Some(outset), [side]) = (self.outset.cloned(), self.sides) else { return };
         let (spec, workbench) = (side.spec.clone(), side.workbench.clone());
-        match blocking(move || reuse::imprint(&spec, &workbench, &outset)).await {
+        match reuse::imprint(spec, workbench, outset).await {
             Ok(imprint) => self.outbox.offer_as_precedent(imprint),
             Err(why) => log.write(format!("[this build will not be reused: {why}]\n").as_bytes()),
         }
@@ -175,6 +177,7 @@ async fn audit(
         facts.mismatches.extend(audited.mismatches);
     }
     facts.audit.extend(audited.entries);
+    facts.architectures.extend(audited.architectures);
     facts.unfound.extend(audited.unfound);
     objection.map(|reason| (Outcome::Failed, reason))
 }

@@ -1,13 +1,12 @@
 //! A tree and an environment, put together: all that a cell's commands run in.
 
-use std::{collections::BTreeMap, fs, path::PathBuf};
+use std::{collections::BTreeMap, fs, path::PathBuf, sync::Mutex};
 
-use itertools::Itertools;
-use kernelyard_matrix::Setup;
+use kernelyard_matrix::{Adjustments, Check, Setup, Step};
 use kernelyard_toolchains::{Environment, Progress};
 
 use crate::{
-    Agent,
+    Agent, architecture,
     disk::Disk,
     reuse::CompilerCache,
     workspace::{Places, unique},
@@ -26,6 +25,9 @@ pub(crate) struct Workbench {
     pub parallelism: u32,
     pub disk: Disk,
     pub secrets: BTreeMap<String, String>,
+    /// Whether a build can ask a GPU of the cell's vendor for its architecture.
+    pub build_sees_gpu: bool,
+    adjustments: Mutex<Adjustments>,
 }
 
 impl Workbench {
@@ -43,10 +45,10 @@ impl Workbench {
         let mut environment = environment.map_err(|error| error.to_string())?;
         let seen = Places::at(environment.sandbox.admit(tree.path()));
 
-        let defaults = environment.cmake_defaults.iter();
-        let mut lines =
-            defaults.map(|(name, value)| format!("set({name} {value} CACHE STRING \"\")\n"));
-        fs::write(tree.defaults(), lines.join("")).map_err(unwritable)?;
+        if setup.arch.is_some() {
+            fs::write(tree.defaults(), architecture::defaults_script(setup)).map_err(unwritable)?;
+        }
+        let has_gpu = agent.inventory.gpus.iter().any(|gpu| gpu.vendor == setup.vendor);
         let (parallelism, disk) = (agent.parallelism, agent.disk.clone());
         Ok(Self {
             tree: tree.clone(),
@@ -57,6 +59,26 @@ impl Workbench {
             parallelism,
             disk,
             secrets: BTreeMap::new(),
+            build_sees_gpu: has_gpu && !setup.is_sandboxed(),
+            adjustments: Mutex::default(),
         })
+    }
+
+    pub(crate) fn adjustments(&self) -> Adjustments {
+        self.adjustments.lock().expect("nothing panics under this lock").clone()
+    }
+
+    /// Changes how later commands are made.
+    pub(crate) fn adjust(&self, adjustments: Adjustments) {
+        *self.adjustments.lock().expect("nothing panics under this lock") = adjustments;
+    }
+
+    /// Notes the time if `step` is the first that may build something, so that the audit can tell
+    /// what was built from what the source and CMake's own probes have left.
+    pub(crate) fn begin(&self, step: &Step) {
+        if step.check == Check::Compile || step.check == Check::Discover && !step.uses_cmake() {
+            // Without the file, everything counts as built.
+            let _ = fs::File::create_new(self.tree.build_start());
+        }
     }
 }

@@ -16,7 +16,7 @@ use tokio::{
     sync::{Mutex, MutexGuard},
 };
 
-use crate::{Agent, blocking, family, transfer::Trouble};
+use crate::{Agent, blocking, family, source::Source, transfer::Trouble};
 
 /// Holds the agent's id. Only a folder with it is ever swept: its neighbours may be somebody's own.
 const MARKER: &str = ".kernelyard-workspace";
@@ -70,7 +70,8 @@ impl Workspace {
         };
         let path = paths.find(|path| !is_taken(path)).expect("numbers do not run out");
         let (places, bin) = (Places::at(path), self.scratch("removed"));
-        Arc::new(Tree { places, bin, has_source: Mutex::new(false) })
+        let pristine = self.scratch("pristine");
+        Arc::new(Tree { places, bin, pristine, has_source: Mutex::new(false) })
     }
 
     pub(crate) fn scratch(&self, kind: &str) -> Scratch {
@@ -116,16 +117,36 @@ impl Drop for Scratch {
 }
 
 fn remove(folder: &Path) {
-    let removed = fs::remove_dir_all(folder).or_else(|_| {
+    let removed = fs::remove_dir_all(folder).or_else(|error| {
+        if error.kind() == io::ErrorKind::NotFound {
+            return Ok(());
+        }
         open_up(folder);
         fs::remove_dir_all(folder)
     });
-    match removed {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            tracing::warn!(%error, "cannot remove {}", folder.display());
-        }
-        _ => {}
+    if let Err(error) = removed
+        && error.kind() != io::ErrorKind::NotFound
+    {
+        tracing::warn!(%error, "cannot remove {}", folder.display());
     }
+}
+
+/// The folder itself stays, so that no other tree takes its path.
+fn empty(folder: &Path) {
+    for entry in folder.read_dir().into_iter().flatten().flatten() {
+        if fs::remove_file(entry.path()).is_err() {
+            remove(&entry.path());
+        }
+    }
+}
+
+/// Keeps links, modes and times, and shares the data where the file system can.
+async fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
+    let mut copy = tokio::process::Command::new("cp");
+    copy.args(["--archive", "--reflink=auto", "--no-target-directory", "--"]).args([from, to]);
+    let output = copy.kill_on_drop(true).output().await?;
+    let complaint = || io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned());
+    output.status.success().then_some(()).ok_or_else(complaint)
 }
 
 /// Go and Bazel leave folders that not even their owner can write to.
@@ -142,6 +163,8 @@ pub(crate) struct Tree {
     places: Places,
     /// Where it is moved to be removed, so that its path is free at once.
     bin: Scratch,
+    /// Where it is kept as its build left it, while a copy stands in its place.
+    pristine: Scratch,
     has_source: Mutex<bool>,
 }
 
@@ -167,16 +190,31 @@ impl Tree {
                 let source = agent.sources.get(agent, ticket, &spec.source).await?;
                 // The thread goes on if the attempt is dropped, and the folder must outlast it.
                 let tree = self.clone();
-                let lay_out = move || {
-                    let folders = [places.0.clone(), places.build(), places.home(), places.tmp()];
-                    folders.iter().try_for_each(fs::create_dir_all)?;
-                    source.unpack(&places.source()).map(|()| drop(tree))
-                };
-                blocking(lay_out).await?;
+                blocking(move || places.lay_out(&source).map(|()| drop(tree))).await?;
             }
             *has_source = true;
         }
         Ok(has_source)
+    }
+
+    /// Fills `copy` with the tree as its build left it.
+    pub(crate) async fn copy_to(&self, copy: &Self) -> io::Result<()> {
+        let _turn = self.has_source.lock().await;
+        let original = Some(&self.pristine.0).filter(|path| path.exists());
+        copy_folder(original.unwrap_or(&self.places.0), &copy.places.0).await
+    }
+
+    /// Waits until no other job works in the tree, and makes it what its build left.
+    pub(crate) async fn take_turn_in_a_copy(&self) -> io::Result<MutexGuard<'_, bool>> {
+        let turn = self.has_source.lock().await;
+        let path = self.places.0.clone();
+        if self.pristine.0.exists() {
+            blocking(move || empty(&path)).await;
+        } else {
+            fs::rename(&path, &self.pristine.0)?;
+            fs::create_dir(&path)?;
+        }
+        copy_folder(&self.pristine.0, &self.places.0).await.map(|()| turn)
     }
 
     pub(crate) fn places(&self) -> &Places {
@@ -208,6 +246,16 @@ impl Places {
         }
     }
 
+    /// Makes the folders and the copy of the source, in the place of any that a build has used.
+    pub(crate) fn lay_out(&self, source: &Source) -> Result<(), Trouble> {
+        let folders = [self.build(), self.home(), self.tmp()];
+        folders.iter().chain([&self.source()]).for_each(|folder| remove(folder));
+        // It is there only after a build.
+        let _ = fs::remove_file(self.build_start());
+        folders.iter().try_for_each(fs::create_dir_all)?;
+        source.unpack(&self.source())
+    }
+
     /// Whether `path`, with its links followed, is a plain file or a folder of the tree.
     pub(crate) fn holds(&self, path: &Path) -> bool {
         let real = path.canonicalize().ok().zip(self.0.canonicalize().ok());
@@ -231,7 +279,12 @@ impl Places {
         self.path().join("defaults.cmake")
     }
 
-    /// The script through which CMake runs compilers.
+    /// An empty file, made when the build began.
+    pub(crate) fn build_start(&self) -> PathBuf {
+        self.path().join("build-start")
+    }
+
+    /// The script through which the build runs compilers.
     pub(crate) fn launcher(&self) -> PathBuf {
         self.path().join("launch")
     }

@@ -6,9 +6,9 @@ use std::{
 };
 
 use kernelyard_agent::Folders;
-use kernelyard_matrix::{MatrixFile, Origin, Rule};
+use kernelyard_matrix::{MatrixFile, Origin, Rule, UnreadAxis};
 use kernelyard_proto::{Connection, v1};
-use kernelyard_sources::{Author, Export, History, Snapshot};
+use kernelyard_sources::{Author, Export, Head, History, Snapshot};
 
 use crate::{arguments::Cells, failure::Failure, input, terminal};
 
@@ -22,6 +22,7 @@ pub(crate) struct Project {
     pub file: PathBuf,
     pub source: PathBuf,
     pub rules: Vec<Rule>,
+    unread_axes: Vec<UnreadAxis>,
 }
 
 impl Project {
@@ -42,6 +43,7 @@ impl Project {
             file: folder.join(path.file_name().unwrap_or_default()),
             folder,
             rules: file.rules,
+            unread_axes: file.unread_axes,
             request: v1::PlanRequest {
                 file: text,
                 plan: cells.plan,
@@ -75,6 +77,29 @@ impl Project {
         check("`source`", &project.source).map(|()| project)
     }
 
+    /// Refuses what the coordinator would refuse once it had the source: an axis that nothing reads.
+    pub(crate) fn check_axes_are_read(&self) -> Result<(), Failure> {
+        let mut unread = self.unread_axes.clone();
+        if unread.is_empty() {
+            return Ok(());
+        }
+        let snapshot = Snapshot::take(&self.source, &[])?;
+        let paths = snapshot.blobs();
+        for digest in UnreadAxis::readers(snapshot.manifest.files()) {
+            let contents = fs::read(&paths[digest]).unwrap_or_default();
+            unread.retain(|axis| !axis.is_read_by(&contents));
+            if unread.is_empty() {
+                return Ok(());
+            }
+        }
+        let (name, text) = (self.file.display().to_string(), self.request.file.clone());
+        Err(Failure::BadFile {
+            name,
+            text,
+            problems: unread.into_iter().map(|axis| axis.problem).collect(),
+        })
+    }
+
     /// Takes a snapshot, and sends the coordinator what it lacks of it.
     pub(crate) async fn upload(
         &self,
@@ -91,11 +116,15 @@ impl Project {
         coordinator: &Connection,
         folders: Folders,
     ) -> Result<Origin, Failure> {
-        let source = self.source.clone();
+        let (source, file) = (self.source.clone(), self.file.clone());
         let snapshot = tokio::task::spawn_blocking(move || {
             // CMake would take a source with a cache in it for a build tree.
             let leave_out = [&*folders.home, &folders.cache, &source.join("CMakeCache.txt")];
-            Snapshot::take_from(&author, &source, &leave_out)
+            let mut snapshot = Snapshot::take_from(&author, &source, &leave_out)?;
+            if let Some(head) = snapshot.head.as_mut().filter(|_| !file.starts_with(&source)) {
+                head.dirty |= Head::lacks_edits_of(&file, &author)?;
+            }
+            Ok::<_, kernelyard_sources::Error>(snapshot)
         });
         let snapshot = snapshot.await.map_err(Failure::trouble)??;
         if snapshot.lacks_git {

@@ -3,10 +3,18 @@ cmake_minimum_required(VERSION 3.28)
 
 set(SUITE_VENDOR cpu CACHE STRING "nvidia (CUDA), amd (HIP) or cpu (OpenCL)")
 set(SUITE_TOOLKIT system CACHE STRING "The toolkit's name; with vendor nvidia, a ROCm selects HIP")
+set(SUITE_ARCH none CACHE STRING "The GPU to build for, such as sm_90 or gfx90a")
 
 # CMake's HIP language needs hints to find its way around Debian's ROCm; hipcc needs none anywhere.
 if(SUITE_VENDOR STREQUAL "amd" AND NOT DEFINED CMAKE_CXX_COMPILER)
   set(CMAKE_CXX_COMPILER hipcc)
+endif()
+
+if(SUITE_ARCH MATCHES "^(sm_|gfx)")
+  string(REPLACE "sm_" "" target "${SUITE_ARCH}")
+  foreach(variable CMAKE_CUDA_ARCHITECTURES CMAKE_HIP_ARCHITECTURES GPU_TARGETS AMDGPU_TARGETS)
+    set(${variable} "${target}" CACHE STRING "")
+  endforeach()
 endif()
 
 project(kernelyard-suite LANGUAGES CXX)

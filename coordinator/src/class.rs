@@ -23,6 +23,21 @@ pub(crate) struct Class {
     pub alone: bool,
     /// Whether a verdict hangs on it, so that it goes before its project's other jobs.
     pub is_urgent: bool,
+    /// For a device job: whether others start from the same tree on the same agent.
+    #[serde(default)]
+    pub shares_tree: bool,
+    /// For a device job with benches: the fewest GPUs with which any of them runs.
+    pub timed_with: Option<u32>,
+}
+
+/// Which other jobs a job tolerates on its agent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Company {
+    #[default]
+    Any,
+    /// Only jobs that hold GPUs. Compiles would disturb its benchmarks.
+    GpuJobs,
+    None,
 }
 
 impl Class {
@@ -31,6 +46,9 @@ impl Class {
         let has_device_job = cell.steps.iter().any(|step| step.check.job_kind() == JobKind::Device);
         let ships = is_fleet && has_device_job && cell.needs.is_portable();
         let counts = cell.steps.iter().map(|step| step.gpus).filter(|&count| count > 0);
+        let is_optional = cell.needs.gpus.as_ref().is_some_and(|need| need.is_optional);
+        let benches = cell.steps.iter().filter(|step| step.bench.is_some());
+        let timed_with = benches.map(|step| if is_optional { 0 } else { step.gpus }).min();
         let mut class = Self {
             kind,
             needs: cell.needs.clone(),
@@ -40,13 +58,25 @@ impl Class {
             holder: None,
             avoid: Vec::new(),
             is_urgent: false,
-            // Where the CPUs are what is measured, other jobs would drown the comparison in noise.
-            alone: kind == JobKind::Device && cell.base.is_some() && cell.needs.gpus.is_none(),
+            alone: false,
+            shares_tree: false,
+            timed_with: timed_with.filter(|_| kind == JobKind::Device),
         };
         if ships && kind == JobKind::Build {
             (class.needs.gpus, class.gpu_counts) = (None, Vec::new());
         }
         class
+    }
+
+    /// Which jobs may share the agent while this job holds `gpus` GPUs.
+    pub(crate) fn company(&self, gpus: u32) -> Company {
+        match self.timed_with.filter(|&fewest| fewest <= gpus) {
+            _ if self.alone => Company::None,
+            // It is the CPUs that are measured.
+            Some(_) if gpus == 0 => Company::None,
+            Some(_) => Company::GpuJobs,
+            None => Company::Any,
+        }
     }
 
     pub(crate) fn is_on_device(&self) -> bool {

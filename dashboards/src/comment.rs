@@ -1,7 +1,7 @@
 //! The one comment on a pull request.
 
 use itertools::Itertools;
-use kernelyard_matrix::Run;
+use kernelyard_matrix::{Gating, Run};
 
 use crate::{
     Site,
@@ -9,8 +9,9 @@ use crate::{
     phrases::short,
 };
 
-/// What someone with write access begins a comment with. The first is followed by a commit.
+/// What someone with write access begins a comment with. The first two are followed by a commit.
 pub const APPROVE: &str = "/kernelyard approve";
+pub const ACCEPT_LOST_TESTS: &str = "/kernelyard accept-lost-tests";
 pub const RETRY: &str = "/kernelyard retry";
 
 /// What has come of one plan.
@@ -41,9 +42,17 @@ pub fn verdicts(site: &Site, commit: &str, parts: &[Part]) -> String {
         [] => "## kernelyard: Nothing to run\n\nNo plan is `on` this pull request.\n".to_owned(),
         _ => parts.iter().map(section).join("\n"),
     };
+    let has_lost_tests = parts.iter().any(|part| match part {
+        Part::Run(run) => run.conclusions.gate.iter().any(Gating::blocks_for_lost_tests),
+        Part::Remark { .. } => false,
+    });
+    let way_out = match has_lost_tests {
+        true => format!(" To let the lost tests go, comment:\n\n    {ACCEPT_LOST_TESTS} {commit}"),
+        false => String::new(),
+    };
     format!(
         "{sections}\n---\n\nThis is about commit {}. With write access, comment `{RETRY}` to run \
-         again what has not passed.\n",
+         again what has not passed.{way_out}\n",
         code(short(commit))
     )
 }

@@ -9,7 +9,7 @@ use quick_xml::{
     events::{BytesDecl, BytesText, Event},
 };
 
-use crate::phrases::{axes_of, slowdown};
+use crate::phrases::{axes_of, count, slowdown};
 
 struct Case {
     name: String,
@@ -27,7 +27,17 @@ pub fn gate(run: &RunSummary, gating: &Gating, out: impl io::Write) -> io::Resul
         name: "verdict".to_owned(),
         trouble: Some(("error", gating.notes.join("; "), String::new())),
     });
-    let cases = gating.cells.iter().map(of_cell).chain(slower).chain(withheld).collect_vec();
+    let lost = [("skips", gating.skipped_tests()), ("no longer runs", gating.missing_tests())];
+    let lost = lost.into_iter().filter(|(_, names)| !names.is_empty()).map(|(fate, names)| Case {
+        name: format!("tests that the change {fate}"),
+        trouble: Some(("skipped", count(names.len(), "test"), names.join("\n"))),
+    });
+    let excluded = (gating.excluded > 0).then(|| Case {
+        name: "excluded cells".to_owned(),
+        trouble: Some(("skipped", count(gating.excluded as usize, "cell"), String::new())),
+    });
+    let cases = gating.cells.iter().map(of_cell).chain(slower).chain(lost).chain(excluded);
+    let cases = cases.chain(withheld).collect_vec();
     let count =
         |kind| cases.iter().filter(|it| it.trouble.as_ref().is_some_and(|it| it.0 == kind)).count();
     let counts = [

@@ -10,9 +10,9 @@ pub mod table;
 mod web;
 
 pub use phrases::{
-    CONFIDENCE, count, fails_when, filtered, first_block, flips_at, gist, interval, moved,
-    outcomes, percent, ref_name, result, runs_around, sandboxes, seconds, short, size, slowdown,
-    state, tally, undecided,
+    CONFIDENCE, cell_counts, count, fails_when, filtered, first_block, flips_at, gist, interval,
+    moved, outcomes, percent, ref_name, result, runs_around, sandboxes, seconds, short, size,
+    slowdown, state, tally, undecided, untested,
 };
 pub use site::Site;
 pub use web::pages;

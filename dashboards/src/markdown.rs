@@ -53,6 +53,8 @@ pub(crate) fn gate_within(room: usize, site: &Site, run: &RunSummary, gating: &G
     let lists = [
         list("Slower", slower),
         list("Not judged", with(Effect::Error).map(reasoned)),
+        list("Tests that the change skips", gating.skipped_tests().into_iter().map(code)),
+        list("Tests that the change no longer runs", gating.missing_tests().into_iter().map(code)),
         list("Cells that the change removes", with(Effect::Removed).map(cell)),
         list(
             "Checks that the change removes, which were still done",

@@ -43,7 +43,29 @@ pub fn tally(gating: &Gating) -> String {
         _ => format!("{count} {effect}"),
     });
     let slower = Some(gating.regressions.len()).filter(|&count| count > 0);
-    slower.map(|count| format!("{count} slower")).into_iter().chain(cells).join(", ")
+    let slower = slower.map(|count| format!("{count} slower"));
+    slower.into_iter().chain(cells).chain(excluded(gating.excluded as usize)).join(", ")
+}
+
+fn excluded(cells: usize) -> Option<String> {
+    (cells > 0).then(|| format!("{cells} excluded"))
+}
+
+/// Such as `9 passed, 1 failed, 2 excluded`.
+pub fn cell_counts(run: &Run) -> String {
+    [outcomes(&run.summary.tally)].into_iter().chain(excluded(run.excluded.len())).join(", ")
+}
+
+/// What a pass must say first, such as `6 of 9 cells were not tested. `; or nothing.
+pub fn untested(run: &Run) -> String {
+    let RunSummary { tally, verdict, .. } = &run.summary;
+    match tally.get(&CellOutcome::Built).filter(|_| *verdict == Some(Verdict::Pass)) {
+        Some(built) => {
+            let cells = count(tally.values().sum::<u32>() as usize, "cell");
+            format!("{built} of {cells} {} not tested. ", if *built == 1 { "was" } else { "were" })
+        }
+        None => String::new(),
+    }
 }
 
 pub(crate) fn axes_of(gating: &Gating, id: Option<&CellId>) -> String {
@@ -110,9 +132,10 @@ pub fn first_block(gating: &Gating) -> Option<String> {
 /// How a plan's run or a gate stands, with what matters most first.
 pub fn gist(run: &Run) -> String {
     let (summary, gating) = (&run.summary, run.conclusions.gate.as_ref());
-    let counts = gating.map_or_else(|| outcomes(&summary.tally), tally);
+    let counts = gating.map_or_else(|| cell_counts(run), tally);
     let block = gating.filter(|it| it.verdict == Some(GateVerdict::Block)).and_then(first_block);
     let unsound = run.cells.iter().filter(|it| it.outcome != Some(CellOutcome::Passed));
+    let unsound = unsound.sorted_by_key(|cell| cell.outcome == Some(CellOutcome::Built));
     let reasons = unsound.filter_map(|it| it.reason.as_ref());
     let note = gating.iter().flat_map(|it| &it.notes).chain(reasons).next();
     match (summary.state, block, summary.verdict) {
@@ -120,7 +143,7 @@ pub fn gist(run: &Run) -> String {
         (_, Some(why), _) => format!("Blocked ({counts}): {why}"),
         (RunState::Running, ..) => "Running".to_owned(),
         (RunState::Cancelled, ..) => "Cancelled".to_owned(),
-        (.., Some(Verdict::Pass)) => format!("Pass: {counts}"),
+        (.., Some(Verdict::Pass)) => format!("{}Pass: {counts}", untested(run)),
         (.., Some(Verdict::Fail)) => format!("Fail: {counts}"),
         _ => format!("No verdict: {}", note.unwrap_or(&counts)),
     }

@@ -1,13 +1,32 @@
 //! Diagnosing a failed check, where the way in which it ended may say more than its log.
 
+use std::borrow::Cow;
+
 use itertools::Itertools;
 use kernelyard_matrix::{
-    Cause, Cell, Check, CheckResult, Diagnosis, Facts, Rank, Rule, TestOutcome, axis,
+    AuditFinding, Cause, Cell, Check, CheckResult, Diagnosis, Facts, JobKind, Rank, Rule,
+    STARTS_OVER, TestOutcome, axis,
 };
 
-use crate::{Book, Log, blanks::Scene, evidence, matching, tidy::Text};
+use crate::{Book, Log, blanks::Scene, errors::errors_in, evidence, matching, tidy::Text};
 
 pub fn diagnose(
+    book: &Book,
+    cell: &Cell,
+    check: &CheckResult,
+    facts: &Facts,
+    log: &str,
+) -> Diagnosis {
+    let diagnosis = first_failure(book, cell, check, facts, log);
+    if check.name.job_kind() != JobKind::Build {
+        return diagnosis;
+    }
+    // The whole log counts here, and not only the parts that the rules have kept.
+    let errors = errors_in(&console::strip_ansi_codes(&relative(log, facts)));
+    Diagnosis { errors, ..diagnosis }
+}
+
+fn first_failure(
     book: &Book,
     cell: &Cell,
     check: &CheckResult,
@@ -28,8 +47,14 @@ pub fn diagnose(
         let evidence = evidence.chain(facts.audit.iter().map(ToString::to_string)).collect();
         let objection = Text::new(&format!("audit error: {first}"));
         let ruled = matching::diagnose(book, &objection, &scene, |_| true);
-        let waiver = "If that is as it should be, set `audit = \"warn\"` under [discover].";
-        let remedy = Some(ruled.remedy.as_deref().into_iter().chain([waiver]).join(" "));
+        let waiver = first.finding.map(|finding| {
+            format!("If that is as it should be, set `waive = [\"{finding}\"]` under [discover].")
+        });
+        let is_unused = matches!(first.finding, Some(AuditFinding::Unused(_)));
+        let advice = ruled
+            .remedy
+            .or_else(|| is_unused.then(|| "Turn the project's GPU code on.".to_owned()));
+        let remedy = Some(advice.iter().chain(&waiver).join(" "));
         return Diagnosis {
             rule: ruled.rule,
             remedy,
@@ -64,18 +89,29 @@ pub fn diagnose(
     plain(cause, output.unwrap_or_else(|| evidence::tail(&text.lines)))
 }
 
-/// Paths are given as the project knows them, so one error reads the same in every cell.
 fn read(book: &Book, log: &str, facts: &Facts) -> Text {
-    // It opens with its command, and a script may spell out errors that it never prints.
-    let log =
-        log.strip_prefix("$ ").and_then(|rest| rest.split_once('\n')).map_or(log, |(_, rest)| rest);
-    let folder = facts.source_folder.as_ref();
-    let relative = folder.map(|folder| log.replace(&format!("{folder}/"), "").replace(folder, "."));
     let mut reader = Log::new(book);
-    reader.feed(relative.as_deref().unwrap_or(log).as_bytes());
+    reader.feed(relative(log, facts).as_bytes());
     reader.into_text()
 }
 
+/// Paths are given as the project knows them, so one error reads the same in every cell.
+fn relative<'a>(log: &'a str, facts: &Facts) -> Cow<'a, str> {
+    let again = log.rsplit_once(STARTS_OVER).and_then(|(_, rest)| rest.split_once('\n'));
+    let log = again.map_or(log, |(_, rest)| rest);
+    // It opens with its command, and a script may spell out errors that it never prints.
+    let log =
+        log.strip_prefix("$ ").and_then(|rest| rest.split_once('\n')).map_or(log, |(_, rest)| rest);
+    match &facts.source_folder {
+        Some(folder) => log.replace(&format!("{folder}/"), "").replace(folder, ".").into(),
+        None => log.into(),
+    }
+}
+
+/// `DiskFull` is left out because the agent checks the disk itself.
 fn shows_at_run_time(cause: Cause) -> bool {
-    !matches!(cause, Cause::SourceError | Cause::TestFailure | Cause::Timeout | Cause::Unknown)
+    !matches!(
+        cause,
+        Cause::SourceError | Cause::TestFailure | Cause::Timeout | Cause::Unknown | Cause::DiskFull
+    )
 }

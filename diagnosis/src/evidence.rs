@@ -18,7 +18,7 @@ const LONGEST_MESSAGE: usize = 60;
 /// Blank lines, the echoed command, and what CTest says only because it is asked for a report.
 static OUR_OWN: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"^\s*$|^\$ |^Cannot find file: .*DartConfiguration.tcl$|^   (?:Site|Build name):|^Create new tag: ",
+        r"^\s*$|^\$ |^Cannot find file: .*DartConfiguration.tcl$|^   (?:Site|Build name):|^Create new tag: |^(?:Put cmake in trace mode|Running with (?:expanded )?trace output on|Trace will be written to)",
     )
 });
 

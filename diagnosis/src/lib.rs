@@ -6,6 +6,7 @@
 mod blanks;
 mod book;
 mod check;
+mod errors;
 mod evidence;
 #[cfg(test)]
 mod fact_tests;

@@ -179,6 +179,7 @@ impl Match<'_> {
             rule: rule.name.clone(),
             summary: rule.summary.iter().find_map(|it| blanks.text(it)).unwrap_or(excerpt.headline),
             evidence: excerpt.lines,
+            errors: Vec::new(),
             remedy: Some(remedy).filter(|remedy| !remedy.is_empty()),
             cures: cures.dedup().map(Into::into).collect(),
         }

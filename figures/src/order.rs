@@ -125,7 +125,7 @@ fn by_instant(names: &IndexMap<String, u64>) -> Result<Option<Vec<usize>>, Strin
             let bare = if start_has_offset { later } else { earlier };
             let (name, line) = names.get_index(bare).expect("each name has an instant");
             return Err(format!(
-                "line {line}: `{name}` has no UTC offset, as the run next to it has; add one, such as +02:00"
+                "line {line}: `{name}` has no UTC offset, but the run next to it has one; add one, such as +02:00"
             ));
         }
     }

@@ -171,6 +171,6 @@ fn is_blank(record: &StringRecord) -> bool {
 
 fn is_called(field: &str, name: &str) -> bool {
     let field = field.trim().trim_matches('"');
-    // The column is optional, so nothing would tell that its plural had been passed over.
+    // The column is optional, so one headed `units` would otherwise be ignored without a word.
     field.eq_ignore_ascii_case(name) || name == "unit" && field.eq_ignore_ascii_case("units")
 }

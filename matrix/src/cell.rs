@@ -52,7 +52,7 @@ impl CellId {
         Self::of(&[(self.0.clone(), change.to_owned())].into())
     }
 
-    fn of(axes: &Axes) -> Self {
+    pub(crate) fn of(axes: &Axes) -> Self {
         const DIGITS: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
         let mut hash = Sha256::new();
         for (axis, value) in axes.iter().sorted() {

@@ -57,9 +57,22 @@ pub(crate) struct Covering<'a> {
 
 impl<'a> Covering<'a> {
     pub(crate) fn new(expansion: &Expansion<'a>, strength: u32) -> Result<Self, PlanError> {
+        Self::without(expansion, strength, unsupplied(expansion.product)?)
+    }
+
+    /// Cells that hold each value once, whether or not any source supplies them.
+    pub(crate) fn each_value(expansion: &Expansion<'a>) -> Result<Vec<Axes>, PlanError> {
+        Self::without(expansion, 1, Vec::new())?.complete([].iter())
+    }
+
+    fn without(
+        expansion: &Expansion<'a>,
+        strength: u32,
+        unsupplied: Vec<Block>,
+    ) -> Result<Self, PlanError> {
         let (product, chosen) =
             (expansion.product, &expansion.settings.only.and(expansion.selector));
-        let excluded = [excluded(product)?, expansion.idle()?.0].concat();
+        let excluded = [impossible(product)?, unsupplied, expansion.idle()?.0].concat();
         let wanted = product.matching(chosen)?;
         let mut examples = Vec::new();
         for block in &excluded {
@@ -103,13 +116,23 @@ impl<'a> Covering<'a> {
     }
 }
 
-/// What the file excludes, what cannot exist, and what no source supplies.
-fn excluded(product: Product) -> Result<Vec<Block>, PlanError> {
-    let Product { file, supply } = product;
+/// What the file excludes, and what cannot exist.
+fn impossible(product: Product) -> Result<Vec<Block>, PlanError> {
     let mut blocks = Vec::new();
-    for rule in &file.excludes {
+    for rule in &product.file.excludes {
         blocks.extend(product.matching(&rule.when)?.0);
     }
+    for scope in SCOPES {
+        let is_impossible = |cell: &Resolved| cell.contradictions().any(|(own, _)| own == scope);
+        blocks.extend(product.region(scope, is_impossible)?.0);
+    }
+    Ok(blocks)
+}
+
+/// What no source supplies.
+fn unsupplied(product: Product) -> Result<Vec<Block>, PlanError> {
+    let Product { file, supply } = product;
+    let mut blocks = Vec::new();
     for scope in SCOPES {
         let is_absent = |cell: &Resolved| cell.absences().any(|(own, _)| own == scope);
         blocks.extend(product.region(scope, is_absent)?.0);

@@ -14,6 +14,9 @@ pub struct Diagnosis {
     pub summary: String,
     /// The lines of the log that matter.
     pub evidence: Vec<String>,
+    /// Of a failed build: every line that reports an error.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub errors: Vec<String>,
     pub remedy: Option<String>,
     /// The likeliest first; or, once any has been tried, those that were.
     pub cures: Vec<Cure>,
@@ -23,7 +26,7 @@ impl Diagnosis {
     /// One that knows no finer kind, and no remedy.
     pub fn plain(cause: Cause, summary: &str, evidence: Vec<String>) -> Self {
         let (rule, summary) = (cause.to_string(), summary.to_owned());
-        Self { cause, rule, summary, evidence, remedy: None, cures: Vec::new() }
+        Self { cause, rule, summary, evidence, errors: Vec::new(), remedy: None, cures: Vec::new() }
     }
 }
 
@@ -41,8 +44,8 @@ words! {
 }
 
 impl Cause {
-    /// Whether it says nothing of the project, so that its check is an `error`.
-    pub fn is_the_fleets(self) -> bool {
+    /// Whether the node may be at fault, so that the job is worth another try.
+    pub fn may_be_the_fleets(self) -> bool {
         matches!(self, Self::DriverFault | Self::DiskFull | Self::Network)
     }
 }

@@ -90,8 +90,12 @@ impl MatrixFile {
         Expansion::new(self, choice, supply).map(drop)
     }
 
+    /// A value that no cell can run keeps its cells in the plan, so that the run gets no verdict.
     pub fn expand(&self, choice: &Choice, supply: &Supply) -> Result<Plan, PlanError> {
-        Expansion::new(self, choice, supply)?.plan()
+        let expansion = Expansion::new(self, choice, supply)?;
+        let mut plan = expansion.plan()?;
+        expansion.add_unsupplied(&mut plan)?;
+        Ok(plan)
     }
 }
 
@@ -103,7 +107,7 @@ pub(crate) struct Expansion<'a> {
     pub settings: PlanSettings,
     pub selector: &'a Selector,
     /// The part of the product that the selectors leave, if any is wanted.
-    hull: Option<Block>,
+    pub hull: Option<Block>,
 }
 
 pub(crate) type Candidate<'a> = (Resolved, Option<&'a Include>);
@@ -145,7 +149,8 @@ impl<'a> Expansion<'a> {
         self.hull.as_ref().map_or(0, |hull| count(self.product.values(hull).iter().map(Vec::len)))
     }
 
-    fn plan(&self) -> Result<Plan, PlanError> {
+    /// The cells that can run. All others are excluded.
+    pub(crate) fn plan(&self) -> Result<Plan, PlanError> {
         let included = self.includes().flat_map(|include| {
             self.cells_of(include).filter_map(move |axes| self.candidate(axes, Some(include)))
         });
@@ -200,7 +205,7 @@ impl<'a> Expansion<'a> {
         include.plans.as_ref().zip(self.name).is_none_or(|(plans, plan)| plans.contains(plan))
     }
 
-    fn includes(&self) -> impl Iterator<Item = &'a Include> {
+    pub(crate) fn includes(&self) -> impl Iterator<Item = &'a Include> {
         self.product.file.includes.iter().filter(|include| self.has(include))
     }
 

@@ -14,11 +14,14 @@ pub struct Gating {
     pub base: Origin,
     /// Those that have been judged.
     pub cells: Vec<GatedCell>,
-    /// The figures that are surely slower.
+    /// The figures that are surely slower, the worst first.
     pub regressions: Vec<Contrast>,
     /// These two block nothing.
     pub undecided: Vec<Contrast>,
     pub kernels: Vec<KernelChange>,
+    /// How many cells the change's plan excludes.
+    #[serde(default)]
+    pub excluded: u32,
 }
 
 impl Gating {
@@ -30,6 +33,23 @@ impl Gating {
     /// Each title once, for all cells.
     pub fn removed_checks(&self) -> Vec<&str> {
         self.cells.iter().flat_map(|it| &it.removed_checks).map(String::as_str).unique().collect()
+    }
+
+    pub fn skipped_tests(&self) -> Vec<&str> {
+        let names = self.cells.iter().flat_map(|cell| &cell.skipped_tests);
+        names.map(String::as_str).unique().collect()
+    }
+
+    pub fn missing_tests(&self) -> Vec<&str> {
+        let names = self.cells.iter().flat_map(|cell| &cell.missing_tests);
+        names.map(String::as_str).unique().collect()
+    }
+
+    pub fn blocks_for_lost_tests(&self) -> bool {
+        self.cells.iter().any(|cell| {
+            let lost = cell.skipped_tests.len() + cell.missing_tests.len();
+            lost > 0 && cell.change == Effect::New && cell.check_title.is_none()
+        })
     }
 
     pub fn altered_checks(&self) -> Vec<&str> {
@@ -61,6 +81,11 @@ pub struct GatedCell {
     /// By their titles. The base's file still has those that the change removes done.
     pub removed_checks: Vec<String>,
     pub altered_checks: Vec<String>,
+    /// The tests that ran on the base, and that the change skips or no longer has.
+    #[serde(default)]
+    pub skipped_tests: Vec<String>,
+    #[serde(default)]
+    pub missing_tests: Vec<String>,
 }
 
 words! {

@@ -58,9 +58,16 @@ pub struct GpuNeed {
     /// A word of the model's name, such as `H100`; or the id of one GPU.
     pub model: Option<String>,
     pub driver: Option<Version>,
+    /// Whether the checks also run where there is no such GPU.
+    #[serde(default)]
+    pub is_optional: bool,
 }
 
 impl GpuNeed {
+    pub(crate) fn one(vendor: Vendor) -> Self {
+        Self { vendor, count: 1, arch: None, model: None, driver: None, is_optional: false }
+    }
+
     pub fn among<'a>(&self, gpus: &'a [Gpu]) -> Vec<&'a Gpu> {
         gpus.iter().filter(|gpu| self.accepts(gpu)).collect()
     }
@@ -113,7 +120,7 @@ mod tests {
         let fits = |arch: &str, model: Option<&str>, driver: &str| {
             let (arch, model, driver) =
                 (arch.parse().ok(), model.map(Into::into), driver.parse().ok());
-            !GpuNeed { vendor: Vendor::Nvidia, count: 1, arch, model, driver }
+            !GpuNeed { vendor: Vendor::Nvidia, count: 1, arch, model, driver, is_optional: false }
                 .among(&a100)
                 .is_empty()
         };

@@ -7,7 +7,8 @@ use sha2::{Digest, Sha256};
 use strum::VariantNames;
 
 use crate::{
-    BadValue, Bench, Check, CheckResult, GpuNeed, Setup, Template, Variable, spelling::words,
+    AuditFinding, BadValue, Bench, Check, CheckResult, GpuNeed, Setup, Template, Variable,
+    spelling::words,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -68,6 +69,11 @@ impl JobSpec {
         self.secrets.iter().chain(self.base.iter().flat_map(|base| &base.secrets))
     }
 
+    /// Whether `step` cannot be done with so few GPUs.
+    pub fn lacks_gpus(&self, step: &Step, booked: usize) -> bool {
+        step.gpus as usize > booked && self.gpus.as_ref().is_none_or(|need| !need.is_optional)
+    }
+
     /// Its checks, yet to be done: its own, and then the base's.
     pub fn checks(&self) -> Vec<CheckResult> {
         let of_base = self.base.iter().flat_map(|base| &base.steps);
@@ -85,6 +91,8 @@ pub struct Assignment {
     pub build: Option<AttemptId>,
     /// Whether the tree goes through the coordinator, rather than staying with the agent.
     pub ships: bool,
+    /// Whether other device jobs start from the same tree, so that it must work in a copy.
+    pub shares_tree: bool,
     /// The ids of the GPUs that are booked for it.
     pub gpus: Vec<String>,
     pub secrets: BTreeMap<String, String>,
@@ -118,8 +126,11 @@ pub struct Step {
     pub format: Option<Format>,
     pub bench: Option<Bench>,
     /// Set if what the check leaves is to be held against the set-up: what `discover` resolved,
-    /// or the architectures that `compile` built for.
+    /// or what `compile` built.
     pub audit: Option<Audit>,
+    /// The findings of that audit which are only warnings.
+    #[serde(default)]
+    pub waived: Vec<AuditFinding>,
 }
 
 words! {
@@ -140,7 +151,43 @@ impl Step {
         templates.flat_map(Template::variables).any(|variable| *variable == Variable::Output)
     }
 
-    pub(crate) fn uses_cmake(&self) -> bool {
+    /// Whether it can report its tests one by one.
+    pub fn lists_tests(&self) -> bool {
+        self.check == Check::Test && (self.format.is_some() || self.uses_cmake())
+    }
+
+    /// Whether it has CMake configure a project, as opposed to running a script or a tool.
+    pub fn configures(&self) -> bool {
+        let other_modes = ["-E", "-P", "--build", "--install", "--workflow"];
+        let is_other = |word: &String| other_modes.contains(&word.as_str());
+        self.check == Check::Discover
+            && (self.command.is_none()
+                || matches!(&self.words()[..], [program, rest @ ..] if program == "cmake" && !rest.iter().any(is_other)))
+    }
+
+    /// Whether it is make or Ninja, run directly or by `cmake --build`.
+    pub fn is_build_tool(&self) -> bool {
+        let words = self.words();
+        let words: Vec<_> = words.iter().map(String::as_str).collect();
+        self.command.is_none()
+            || matches!(words[..], ["make" | "gmake" | "ninja", ..] | ["cmake", "--build", ..])
+    }
+
+    /// Whether it runs the rules in the build folder, and no others.
+    pub fn runs_generated_rules(&self) -> bool {
+        let leaves = |word: &String| {
+            ["-C", "-f", "--directory", "--file", "--makefile", "${source}", "/", ".."]
+                .iter()
+                .any(|start| word.starts_with(start))
+        };
+        self.is_build_tool() && !self.words().iter().any(leaves)
+    }
+
+    fn words(&self) -> Vec<String> {
+        self.command.iter().flatten().chain(&self.options).map(Template::to_string).collect()
+    }
+
+    pub fn uses_cmake(&self) -> bool {
         self.command.as_ref().and_then(|command| command.first()).is_none_or(|program| {
             ["cmake", "ctest", "cpack"].contains(&program.to_string().as_str())
         })

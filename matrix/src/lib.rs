@@ -3,6 +3,7 @@
 //! Everything here is a plain function of data: this crate does no I/O.
 
 mod answer;
+mod audit;
 pub mod axis;
 mod bench;
 mod cell;
@@ -50,9 +51,11 @@ mod template;
 mod tests;
 mod toolkit;
 mod trust;
+mod unsupplied;
 mod version;
 
 pub use answer::{Boundary, Conclusions, Culprit, Detour, QuestionKind};
+pub use audit::AuditFinding;
 pub use bench::{Bench, FigurePattern, Threshold};
 pub use cell::{Axes, Cell, CellId};
 pub use comparison::{
@@ -63,7 +66,7 @@ pub use diagnosis::{Cause, Change, Cure, Diagnosis};
 pub use event::Event;
 pub use expansion::{Choice, PlanError};
 pub use explanation::Explanation;
-pub use file::{MatrixFile, Problem};
+pub use file::{MatrixFile, Problem, UnreadAxis};
 pub use fleet::{
     Backlog, Fleet, FleetGpu, FleetNode, FleetPool, Launch, LaunchState, Role, Standing, Token,
 };
@@ -88,12 +91,12 @@ pub use policy::Amendments;
 pub use reuse::{Imprint, Memory, Precedent, Reuse};
 pub use rule::{CureForm, LogPattern, Rank, Rule};
 pub use run::{
-    Activity, AuditEntry, CellResult, CheckResult, Facts, Mismatch, Origin, Priority, Run, RunId,
-    RunState, RunSummary, Tally, TestResult,
+    Activity, Adjustments, AuditEntry, CellResult, CheckResult, Facts, Mismatch, Origin, Priority,
+    Run, RunId, RunState, RunSummary, Tally, TestResult,
 };
 pub use schedule::{Schedule, ScheduledPlan, Timetable};
 pub use selector::Selector;
-pub use setup::{Arch, Cmake, Compiler, Layout, Packages, Provision, Setup, Vendor};
+pub use setup::{Arch, ArchChoice, Cmake, Compiler, Layout, Packages, Provision, Setup, Vendor};
 pub use spelling::{BadValue, nearest, suggest, time_with_unit};
 pub use supply::{Catalogue, Supply};
 pub use table::{Breakage, Entry, Mark, Marks, Overview, Square, Stamp, Table, VersionRange};
@@ -104,3 +107,6 @@ pub use version::Version;
 
 /// The environment variable that holds a token. No program that an agent starts is to see it.
 pub const TOKEN_VARIABLE: &str = "KERNELYARD_TOKEN";
+
+/// Begins the line of a log after which its check was done again. Only what follows it counts.
+pub const STARTS_OVER: &str = "[kernelyard starts over: ";

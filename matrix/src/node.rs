@@ -1,11 +1,11 @@
 //! What a node has.
 
-use std::{fmt, path::PathBuf};
+use std::{collections::BTreeMap, fmt, path::PathBuf};
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::{Backend, Family, Gpu, Os, Toolkit, Version, supply::offer};
+use crate::{Backend, Family, Gpu, Os, Toolkit, Vendor, Version, supply::offer};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -30,6 +30,9 @@ pub struct Node {
     pub accepts_untrusted: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub gpus: Vec<Gpu>,
+    /// For each vendor whose hardware it has and cannot use: what is wrong with the driver.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub driver_faults: BTreeMap<Vendor, String>,
     /// The ids of those that some process has leased, be it for another coordinator.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub locked_gpus: Vec<String>,

@@ -43,14 +43,19 @@ impl PinnedFile {
 }
 
 impl Planner<'_> {
-    /// Every cell that the plan could have chosen.
+    /// Every cell that the plan could have chosen, and that can run.
     pub fn whole(&self) -> Result<Plan, PlanError> {
-        self.file.expand(&Choice { cover: Some(Cover::All), ..self.choice.clone() }, &self.supply)
+        let choice = Choice { cover: Some(Cover::All), ..self.choice.clone() };
+        Expansion::new(&self.file, &choice, &self.supply)?.plan()
     }
 
     /// Whether `--where` has spelt this very cell, rather than merely matching it.
     pub fn is_asked_for(&self, cell: &Cell) -> bool {
         self.choice.selector.spells(cell)
+    }
+
+    pub fn file(&self) -> &MatrixFile {
+        &self.file
     }
 
     /// The cells that the plan chooses.

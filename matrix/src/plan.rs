@@ -4,7 +4,8 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cell, Check, GpuNeed, JobKind, JobSpec, Needs, Priority, Require, Setup, Step, Template, axis,
+    Cell, Check, GpuNeed, JobKind, JobSpec, Needs, Priority, Require, Setup, Step, Template,
+    Vendor, axis,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +48,15 @@ pub struct PlannedCell {
     pub allow_failure: Option<String>,
     /// Why a version could not be pinned. Such a cell ends in `error` without reaching an agent.
     pub unpinned: Option<String>,
+    /// Why no source supplies it. Such a cell is in a plan only for the sake of a value that no
+    /// other cell can run, and ends as `not-run` without reaching an agent.
+    pub unsupplied: Option<String>,
+    /// Whether a fleet has given it a GPU before, so that merely building it is no pass by default.
+    #[serde(default)]
+    pub has_had_gpu: bool,
+    /// Whether its tests get a GPU although the file names no vendor.
+    #[serde(skip)]
+    pub takes_any_gpu: bool,
     /// Set in a comparison.
     pub base: Option<Box<Base>>,
 }
@@ -59,6 +69,19 @@ pub struct Base {
 }
 
 impl PlannedCell {
+    /// Notes that the fleet has given it a GPU before, so that its tests no longer run without one.
+    pub fn insist_on_gpu(&mut self) {
+        self.has_had_gpu = true;
+        if let Some(need) = &mut self.needs.gpus {
+            need.is_optional = false;
+        } else if self.takes_any_gpu {
+            for step in self.steps.iter_mut().filter(|step| step.check >= Check::Test) {
+                step.gpus = 1;
+                self.needs.gpus = Some(GpuNeed::one(Vendor::Nvidia));
+            }
+        }
+    }
+
     /// This cell with `base` beside it. Of their tests and benches, the benches that both have are left.
     pub fn against(mut self, mut base: Self, source: &str) -> Self {
         let on_device = |step: &mut Step| step.check.job_kind() == JobKind::Device;
@@ -82,9 +105,10 @@ impl PlannedCell {
         Self { base: Some(Base { source: source.to_owned(), cell: base }.into()), ..self }
     }
 
-    /// Why an untrusted run cannot have it, or its base. Such a cell reaches no agent.
+    /// Why it or its base reaches no agent: no source supplies it, or an untrusted run cannot have it.
     pub fn refusal(&self) -> Option<&str> {
-        self.setup.refusal().or_else(|| self.base.as_ref()?.cell.refusal())
+        let own = self.unsupplied.as_deref().or(self.setup.refusal());
+        own.or_else(|| self.base.as_ref()?.cell.refusal())
     }
 
     /// The same under another id, for a run that does one cell more than once.

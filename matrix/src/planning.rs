@@ -16,6 +16,19 @@ use crate::{
 
 impl Expansion<'_> {
     pub(crate) fn plan_cell(&self, candidate: Candidate) -> Result<PlannedCell, Box<Exclusion>> {
+        match self.plan_possible_cell(candidate)? {
+            PlannedCell { cell, unsupplied: Some(reason), .. } => {
+                Err(Exclusion { cell, reason }.into())
+            }
+            planned => Ok(planned),
+        }
+    }
+
+    /// Unlike [`Self::plan_cell`], this keeps a cell that no source supplies.
+    pub(crate) fn plan_possible_cell(
+        &self,
+        candidate: Candidate,
+    ) -> Result<PlannedCell, Box<Exclusion>> {
         let (resolved, include) = candidate;
         let Product { file, supply } = self.product;
         let settings = self.settings_of(&resolved.cell, include);
@@ -23,14 +36,19 @@ impl Expansion<'_> {
         let mut rules = file.excludes.iter().filter(|_| include.is_none());
         let reason =
             (rules.find(|rule| rule.when.matches(&resolved.cell)).map(|rule| &rule.reason))
-                .or_else(|| resolved.absences().map(|(_, reason)| reason).next())
+                .or_else(|| resolved.contradictions().map(|(_, reason)| reason).next())
                 .cloned()
-                .or_else(|| supply.lack(&resolved.setup, &settings))
                 .or_else(|| steps.is_empty().then(|| "every check is skipped".to_owned()));
-        let Resolved { cell, mut setup, gpus, obstacles, .. } = resolved;
         if let Some(reason) = reason {
-            return Err(Exclusion { cell, reason }.into());
+            return Err(Exclusion { cell: resolved.cell, reason }.into());
         }
+        let absence = resolved.absences().map(|(_, reason)| reason.clone()).next();
+        let unsupplied = absence.or_else(|| supply.lack(&resolved.setup, &settings));
+        let gpus = self.gpus_of(&resolved);
+        let takes_any_gpu =
+            resolved.takes_any_gpu && self.gpus_named(&resolved.cell).any(|count| count != Some(0));
+
+        let Resolved { cell, mut setup, obstacles, .. } = resolved;
 
         setup.components =
             setup.components_among(&settings.components).into_iter().cloned().collect();
@@ -40,14 +58,21 @@ impl Expansion<'_> {
         }
         let count = most_gpus(&steps);
         Ok(PlannedCell {
-            needs: self.needs(&setup, &settings, (count > 0).then_some(GpuNeed { count, ..gpus })),
+            needs: self.needs(
+                &setup,
+                &settings,
+                gpus.filter(|_| count > 0).map(|need| GpuNeed { count, ..need }),
+            ),
             env: fill_env(&settings.env, &cell.resolved),
             secrets: settings.secrets.into_iter().sorted().dedup().collect(),
             allow_failure: settings.allow_failure,
             unpinned: obstacles.into_iter().find_map(|(_, obstacle)| match obstacle {
                 Obstacle::Unpinned(reason) => Some(reason),
-                Obstacle::Absent(_) => None,
+                Obstacle::Impossible(_) | Obstacle::Absent(_) => None,
             }),
+            unsupplied,
+            has_had_gpu: false,
+            takes_any_gpu,
             cell,
             setup,
             steps,
@@ -86,22 +111,40 @@ impl Expansion<'_> {
         Settings { through: own.into_iter().chain(cap).min(), ..settings }
     }
 
+    /// Which GPUs the cell's tests and benches get, if any.
+    fn gpus_of(&self, resolved: &Resolved) -> Option<GpuNeed> {
+        let need = resolved.gpus.clone();
+        if resolved.takes_any_gpu {
+            let is_optional = !self.gpus_named(&resolved.cell).any(|count| count > Some(0));
+            let vendor =
+                self.product.supply.usual_vendor().or((!is_optional).then_some(Vendor::Nvidia))?;
+            return Some(GpuNeed { vendor, is_optional, ..need });
+        }
+        (need.vendor != Vendor::Cpu).then_some(need)
+    }
+
+    /// The `gpus` of each of the cell's tests and benches.
+    fn gpus_named(&self, cell: &Cell) -> impl Iterator<Item = Option<u32>> {
+        let entries = self.product.file.device_checks.iter();
+        entries.filter(|entry| entry.when.matches(cell)).map(|entry| entry.gpus)
+    }
+
     fn steps(&self, resolved: &Resolved, settings: &Settings) -> Vec<Step> {
-        let Resolved { cell, setup, names_arch, .. } = resolved;
+        let cell = &resolved.cell;
         let audit = Some(settings.audit.unwrap_or(Audit::Fail));
+        let audited = |step| Step { audit, waived: settings.waived.clone(), ..step };
         let discover = settings.discover.step(Check::Discover, &cell.resolved).map(|mut step| {
             let chosen = settings.cmake_options().filter(|_| step.command.is_none());
             let chosen = chosen.map(|option: Template| option.with_axes(&cell.resolved));
             step.options = chosen.chain(step.options).collect();
-            Step { audit, ..step }
+            audited(step)
         });
-        let compile = settings.compile.step(Check::Compile, &cell.resolved);
-        let compile = compile.map(|step| Step { audit: audit.filter(|_| *names_arch), ..step });
+        let compile = settings.compile.step(Check::Compile, &cell.resolved).map(audited);
 
         let entries = self.product.file.device_checks.iter();
         let on_device = entries.filter(|entry| entry.when.matches(cell)).filter_map(|entry| {
             let step = entry.settings.step(entry.check, &cell.resolved)?;
-            let gpus = if setup.vendor == Vendor::Cpu { 0 } else { entry.gpus.unwrap_or(1) };
+            let gpus = self.gpus_of(resolved).map_or(0, |_| entry.gpus.unwrap_or(1));
             let (label, bench) = (entry.label.clone(), entry.bench.clone());
             Some(Step { label, gpus, format: entry.format, bench, ..step })
         });

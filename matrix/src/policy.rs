@@ -19,7 +19,9 @@ impl PlannedCell {
         let mut amendments = Amendments::default();
         self.allow_failure = policy.and_then(|it| it.allow_failure.clone());
         let Some(policy) = policy else {
-            self.steps.iter_mut().for_each(|step| step.audit = step.audit.and(Some(Audit::Fail)));
+            for step in &mut self.steps {
+                (step.audit, step.waived) = (step.audit.and(Some(Audit::Fail)), Vec::new());
+            }
             return amendments;
         };
         let mut own = std::mem::take(&mut self.steps);
@@ -78,6 +80,7 @@ impl Step {
         Self {
             label: required.label.clone(),
             audit: required.audit.or(self.audit),
+            waived: required.waived.clone(),
             bench: self.bench.map(judged),
             ..self
         }

@@ -56,6 +56,7 @@ pub struct Kit {
     pub guards: Vec<String>,
     pub drivers: BTreeMap<Version, Version>,
     pub sought_as: Vec<String>,
+    pub traces: Vec<String>,
     pub apt: BTreeMap<String, Packaged>,
     pub signs: Signs,
 }

@@ -3,9 +3,9 @@
 use itertools::Itertools;
 
 use crate::{
-    Arch, Axes, Cell, Cmake, Compiler, GpuNeed, Layout, MatrixFile, Os, Provision, Setup, Supply,
-    Toolkit, Vendor,
-    axis::{self, ANY, ARCH, CMAKE, COMPILER, DRIVER, GPU, LAYOUT, OS, TOOLKIT, VENDOR},
+    Arch, ArchChoice, Axes, Cell, Cmake, Compiler, GpuNeed, Layout, MatrixFile, Os, Provision,
+    Setup, Supply, Toolkit, Vendor,
+    axis::{self, ANY, ARCH, AUTO, CMAKE, COMPILER, DRIVER, GPU, LAYOUT, OS, TOOLKIT, VENDOR},
     file::Definition,
     supply::{Obstacle, unknown_os},
 };
@@ -37,17 +37,25 @@ pub(crate) struct Resolved {
     /// Without what depends on overrides, which select on the resolved values.
     pub setup: Setup,
     pub gpus: GpuNeed,
-    /// Whether the cell names its architecture.
-    pub names_arch: bool,
+    /// Whether the file leaves open both the toolkit and the vendor.
+    pub takes_any_gpu: bool,
     pub obstacles: Vec<(Scope, Obstacle)>,
 }
 
 impl Resolved {
-    /// The reasons why the cell cannot be had.
+    /// The reasons why the cell cannot exist.
+    pub(crate) fn contradictions(&self) -> impl Iterator<Item = (Scope, &String)> {
+        self.obstacles.iter().filter_map(|(scope, obstacle)| match obstacle {
+            Obstacle::Impossible(reason) => Some((*scope, reason)),
+            Obstacle::Absent(_) | Obstacle::Unpinned(_) => None,
+        })
+    }
+
+    /// The parts of the cell that no source supplies, each as a reason.
     pub(crate) fn absences(&self) -> impl Iterator<Item = (Scope, &String)> {
         self.obstacles.iter().filter_map(|(scope, obstacle)| match obstacle {
             Obstacle::Absent(reason) => Some((*scope, reason)),
-            Obstacle::Unpinned(_) => None,
+            Obstacle::Impossible(_) | Obstacle::Unpinned(_) => None,
         })
     }
 }
@@ -64,7 +72,10 @@ impl MatrixFile {
     pub(crate) fn resolve(&self, axes: Axes, supply: &Supply) -> Resolved {
         let mut work = Resolution { file: self, supply, axes: &axes, obstacles: Vec::new() };
         let named = Toolkit::all_in(work.base(TOOLKIT)).expect(VALIDATED);
-        let (gpus, names_arch) = work.hardware(&named);
+        let gpus = work.hardware(&named);
+        let takes_any_gpu = named.is_empty()
+            && !axes.contains_key(VENDOR)
+            && work.definition(TOOLKIT).is_none_or(|definition| definition.vendor.is_none());
         let (os, layout) = (work.os(), work.layout(&named));
         let setup = Setup {
             toolkits: work.toolkits(named, &os, layout),
@@ -72,6 +83,11 @@ impl MatrixFile {
             compiler: work.compiler(),
             vendor: gpus.vendor,
             arch: gpus.arch.clone(),
+            arch_choice: match axes.contains_key(ARCH) {
+                true if work.base(ARCH) == AUTO => ArchChoice::Auto,
+                true => ArchChoice::Named,
+                false => ArchChoice::Project,
+            },
             provisions: work.provisions(),
             os,
             layout,
@@ -93,7 +109,7 @@ impl MatrixFile {
             resolved.insert(axis.to_owned(), value.unwrap_or_else(|| work.base(axis).to_owned()));
         }
         let obstacles = work.obstacles;
-        Resolved { cell: Cell::new(axes, resolved), setup, gpus, names_arch, obstacles }
+        Resolved { cell: Cell::new(axes, resolved), setup, gpus, takes_any_gpu, obstacles }
     }
 
     /// The built-in value that `value` stands for.
@@ -137,7 +153,7 @@ impl<'a> Resolution<'a> {
     }
 
     fn refuse(&mut self, scope: Scope, reason: String) {
-        self.obstacles.push((scope, Obstacle::Absent(reason)));
+        self.obstacles.push((scope, Obstacle::Impossible(reason)));
     }
 
     fn note<T>(&mut self, scope: Scope, pinned: Result<T, Obstacle>) -> Option<T> {
@@ -208,8 +224,7 @@ impl<'a> Resolution<'a> {
         }
     }
 
-    /// Also returns whether the architecture was named.
-    fn hardware(&mut self, toolkits: &[Toolkit]) -> (GpuNeed, bool) {
+    fn hardware(&mut self, toolkits: &[Toolkit]) -> GpuNeed {
         // In `a+b`, it is `b` that drives the hardware.
         let only = self.definition(TOOLKIT).and_then(|definition| definition.vendor);
         let only = only.or_else(|| toolkits.last()?.family.kit().vendor);
@@ -217,7 +232,7 @@ impl<'a> Resolution<'a> {
         let (gpu, named) = (self.base(GPU), self.base(ARCH).parse::<Arch>().ok());
         let model = (gpu != ANY).then(|| gpu.to_owned());
         let driver = self.base(DRIVER).parse().ok();
-        let mut need = GpuNeed { vendor, count: 0, arch: None, model, driver };
+        let mut need = GpuNeed { vendor, count: 0, arch: None, model, driver, is_optional: false };
 
         if only.is_some_and(|only| only != vendor) {
             let what = match self.definition(TOOLKIT) {
@@ -230,9 +245,15 @@ impl<'a> Resolution<'a> {
             self.refuse(OF_ARCH, format!("{arch} is not an architecture of vendor {vendor}"));
         }
         if vendor == Vendor::Cpu && (need.model.is_some() || need.driver.is_some()) {
-            self.refuse(OF_DEVICE, "vendor cpu has no `gpu` or `driver`".to_owned());
+            let obstacle = match self.axes.contains_key(VENDOR) || only.is_some() {
+                true => Obstacle::Impossible("vendor cpu has no `gpu` or `driver`".to_owned()),
+                false => Obstacle::Absent(
+                    "a `gpu` or a `driver` needs a `vendor` or a GPU toolkit".to_owned(),
+                ),
+            };
+            self.obstacles.push((OF_DEVICE, obstacle));
         }
-        need.arch = named.clone().or_else(|| self.supply.usual_arch(&need));
-        (need, named.is_some())
+        need.arch = named.or_else(|| self.supply.usual_arch(&need));
+        need
     }
 }

@@ -6,8 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Cause, Cell, CellOutcome, Check, Conclusions, Diagnosis, Exclusion, Gpu, Installation, Kernel,
-    Measurement, Outcome, QuestionKind, TestOutcome, Threshold, Trust, Verdict,
+    Arch, AuditFinding, Cause, Cell, CellOutcome, Check, Conclusions, Diagnosis, Exclusion, Gpu,
+    Installation, Kernel, Measurement, Outcome, QuestionKind, TestOutcome, Threshold, Trust,
+    Verdict,
     spelling::{serde_as_text, words},
 };
 
@@ -74,7 +75,8 @@ pub struct Origin {
     pub commit: Option<String>,
     /// Whether the snapshot differs from that commit.
     pub dirty: bool,
-    /// The committer's date of that commit, by which the runs of a branch are put in order.
+    /// What orders the runs of a branch: the committer's date, though never before the parent's.
+    /// Outside git it is the time of the snapshot.
     pub committed_at: Option<Timestamp>,
 }
 
@@ -134,6 +136,12 @@ impl CellResult {
         matches!(self.outcome, Some(CellOutcome::Passed | CellOutcome::Built))
     }
 
+    /// The tests of all of its `test` checks.
+    pub fn tests(&self) -> impl Iterator<Item = &TestResult> {
+        let checks = self.checks.iter().filter(|check| check.name == Check::Test);
+        checks.flat_map(|check| &check.tests)
+    }
+
     /// The run whose build it has taken over.
     pub fn reused_from(&self) -> Option<RunId> {
         self.checks.iter().find_map(|check| check.reused_from)
@@ -168,6 +176,14 @@ pub struct CheckResult {
 }
 
 impl CheckResult {
+    /// Whether a bench has passed, or has measured some benchmarks while others had an error.
+    pub fn has_figures(&self) -> bool {
+        self.outcome == Some(Outcome::Passed)
+            || self.outcome == Some(Outcome::Failed)
+                && !self.tests.is_empty()
+                && !self.measurements.is_empty()
+    }
+
     pub fn pending(name: Check, label: Option<String>) -> Self {
         Self {
             name,
@@ -212,6 +228,9 @@ pub struct TestResult {
 }
 
 impl TestResult {
+    /// The name of the failed test that stands for a crash of the command.
+    pub const CRASH: &str = "(the runner itself)";
+
     /// A test with no time and no message.
     pub fn new(name: impl Into<String>, outcome: TestOutcome) -> Self {
         Self { name: name.into(), outcome, seconds: 0.0, message: None }
@@ -237,18 +256,60 @@ pub struct Facts {
     pub on_disk: Vec<Installation>,
     /// CMake's variables that name a toolkit or a component, and were left empty or NOTFOUND.
     pub unfound: Vec<String>,
+    /// The GPU architectures that the build's files hold code for.
+    pub architectures: Vec<Arch>,
+    pub adjustments: Adjustments,
+    /// After a failed build: a host that its log names, and that the node cannot resolve.
+    pub unresolved_host: Option<String>,
 }
 
 impl Facts {
     /// Adds what a device job knows to what its build did.
-    pub fn then(self, device: Self) -> Self {
+    pub fn then(mut self, device: Self) -> Self {
         // It has made no environment.
         if device.source_folder.is_none() {
             return Self { node: device.node, ..self };
         }
-        let Self { audit, mismatches, unfound, mut on_disk, .. } = self;
-        on_disk.extend(device.on_disk.iter().cloned());
-        Self { audit, mismatches, unfound, on_disk, ..device }
+        let Self { node, tools, packages, gpus, source_folder, on_disk, .. } = device;
+        self.on_disk.extend(on_disk);
+        Self { node, tools, packages, gpus, source_folder, ..self }
+    }
+}
+
+/// How the build that gave a cell its result differed from the usual one.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Adjustments {
+    /// The architecture that was supplied, as the project tried to detect a GPU and found none.
+    pub supplied_arch: Option<Arch>,
+    /// The project's own options that set the architecture, such as `Kokkos_ARCH_*`.
+    pub arch_options: Vec<String>,
+    /// Whether nvcc was also told directly, as the project gives it `-arch=native` whatever CMake says.
+    pub overrides_native: bool,
+    /// Whether `compile` passed only without the compiler cache and kernelyard's flags.
+    pub plain_compile: bool,
+}
+
+impl Adjustments {
+    /// Whether `check` gets parallel make, the compiler cache and kernelyard's flags.
+    pub fn has_extras(&self, check: Check) -> bool {
+        check == Check::Compile && !self.plain_compile
+    }
+
+    /// A sentence for each.
+    pub fn notes(&self) -> impl Iterator<Item = String> {
+        let arch = self.supplied_arch.as_ref().map(|arch| {
+            format!(
+                "the project leaves its architecture to be detected, and the build had no GPU, \
+                 so kernelyard supplied {arch}"
+            )
+        });
+        let plain = self.plain_compile.then(|| {
+            "compile failed, and then passed from clean without parallel make, the compiler cache \
+             and the flags that record kernels"
+                .to_owned()
+        });
+        arch.into_iter().chain(plain)
     }
 }
 
@@ -275,6 +336,8 @@ pub struct Mismatch {
     pub cause: Cause,
     pub asked: String,
     pub found: String,
+    /// The name under which the file can waive it. A mere warning has none.
+    pub finding: Option<AuditFinding>,
     /// Whether it fails the check, rather than being a warning.
     pub fatal: bool,
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use crate::{Audit, Axes, Bench, Check, Format, Packages, Resources, Selector, Step, Template};
+use crate::{
+    Audit, AuditFinding, Axes, Bench, Check, Format, Packages, Resources, Selector, Step, Template,
+};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 
@@ -18,6 +20,7 @@ pub(crate) struct Settings {
     pub generator: Option<Template>,
     pub preset: Option<Template>,
     pub audit: Option<Audit>,
+    pub waived: Vec<AuditFinding>,
     pub env: Env,
     pub secrets: Vec<String>,
     pub needs: Resources,
@@ -58,6 +61,7 @@ impl Settings {
         self.generator = later.generator.clone().or(self.generator.take());
         self.preset = later.preset.clone().or(self.preset.take());
         self.audit = later.audit.or(self.audit);
+        self.waived.extend_from_slice(&later.waived);
         self.env.extend(later.env.clone());
         self.secrets.extend_from_slice(&later.secrets);
         self.needs.labels.extend_from_slice(&later.needs.labels);
@@ -68,6 +72,17 @@ impl Settings {
         self.allow_failure = later.allow_failure.clone().or(self.allow_failure.take());
         self.discover.merge(&later.discover);
         self.compile.merge(&later.compile);
+    }
+
+    /// Every text of the file's in which a variable can stand.
+    pub(crate) fn templates(&self) -> impl Iterator<Item = &Template> {
+        let Packages { conda, pip, apt } = &self.packages;
+        let names =
+            [conda, pip, apt].into_iter().flatten().chain(&self.generator).chain(&self.preset);
+        names
+            .chain(self.env.values())
+            .chain(self.discover.templates())
+            .chain(self.compile.templates())
     }
 
     /// What `generator` and `preset` add to CMake's own command.
@@ -116,6 +131,10 @@ impl CheckSettings {
         self.timeout = later.timeout.or(self.timeout);
     }
 
+    pub(crate) fn templates(&self) -> impl Iterator<Item = &Template> {
+        self.command.iter().flatten().chain(&self.options).chain(self.env.values())
+    }
+
     pub(crate) fn is_skipped(&self) -> bool {
         self.command.as_ref().is_some_and(Vec::is_empty)
     }
@@ -134,6 +153,7 @@ impl CheckSettings {
             format: None,
             bench: None,
             audit: None,
+            waived: Vec::new(),
         })
     }
 }

@@ -23,6 +23,8 @@ pub struct Setup {
     pub compiler: Compiler,
     pub vendor: Vendor,
     pub arch: Option<Arch>,
+    #[serde(default)]
+    pub arch_choice: ArchChoice,
     pub packages: Packages,
     /// What CMake will run, and is installed if the OS lacks it. Empty if no check runs CMake.
     pub programs: Vec<String>,
@@ -211,6 +213,21 @@ impl fmt::Display for Compiler {
             Self::Gcc(version) => write!(f, "gcc-{version}"),
             Self::Clang(version) => write!(f, "clang-{version}"),
         }
+    }
+}
+
+words! {
+    /// Who chooses the architecture that a cell is built for.
+    #[derive(Default)]
+    pub enum ArchChoice {
+        /// The file names it. It is passed to CMake, and the binaries must hold it.
+        #[default]
+        Named,
+        /// The file says `auto`. The fleet's commonest is passed to CMake.
+        Auto,
+        /// The file has no `arch` axis. The fleet's commonest is passed only to a project that
+        /// tries to detect a GPU where there is none.
+        Project,
     }
 }
 

@@ -1,11 +1,11 @@
 //! What can be had, from the catalogue, an OS or the nodes; and if not, what comes nearest.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use itertools::Itertools;
 
 use crate::{
-    Arch, Family, GpuNeed, Layout, Node, Os, Setup, Toolkit, Version, axis,
+    Arch, Family, GpuNeed, Layout, Node, Os, Setup, Toolkit, Vendor, Version, axis,
     recipes::{BOOK, Manager},
     settings::Settings,
 };
@@ -23,7 +23,9 @@ pub struct Supply<'a> {
 
 #[derive(Clone, Debug)]
 pub(crate) enum Obstacle {
-    /// It cannot exist, or no source supplies it.
+    /// It cannot exist, as CUDA on AMD cannot.
+    Impossible(String),
+    /// No source supplies it.
     Absent(String),
     /// Only the catalogue could tell, and that is out of reach.
     Unpinned(String),
@@ -148,6 +150,14 @@ impl Supply<'_> {
             }
             Os::Image(_) | Os::Root(_) => None,
         }
+    }
+
+    /// The vendor of most of the fleet's GPUs.
+    pub(crate) fn usual_vendor(&self) -> Option<Vendor> {
+        let counts = self.nodes.iter().flat_map(|node| &node.gpus).counts_by(|gpu| gpu.vendor);
+        let commonest = counts.into_iter().max_by_key(|&(vendor, count)| (count, Reverse(vendor)));
+        let mut broken = self.nodes.iter().flat_map(|node| node.driver_faults.keys().copied());
+        commonest.map(|(vendor, _)| vendor).or_else(|| broken.next())
     }
 
     /// The commonest architecture among the fleet's fitting GPUs, else the vendor's default.

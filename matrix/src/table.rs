@@ -185,7 +185,7 @@ pub struct VersionRange {
     pub axis: String,
     /// The row that it is about; empty for the whole table.
     pub when: Axes,
-    /// The check up to which the versions are compared: the least far that a working cell was taken.
+    /// The check up to which the versions are compared: the last that all working cells reached.
     pub through: Option<Check>,
     /// Of those that work.
     pub oldest: Option<String>,

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use jiff::Timestamp;
 use kernelyard_matrix::{
-    self as matrix, CellId, CellOutcome, JobId, JobSpec, Mark, RunLabel, Template,
+    self as matrix, CellId, CellOutcome, JobId, JobSpec, Mark, RunLabel, Template, Vendor,
 };
 
 use crate::{
@@ -85,16 +85,18 @@ twin_structs! {
     Measurement { name, value, unit, better: Option<Text>, process, conditions: Required<Twin> }
     Conditions { hardware, gpu, driver, clock_mhz, memory_clock_mhz, throttling: Vec<Text> }
     Kernel { name, arch, registers, spill_bytes, stack_bytes, shared_bytes, occupancy }
-    Diagnosis { cause: Text, rule, summary, evidence, remedy, cures: Vec<Twin> }
+    Diagnosis { cause: Text, rule, summary, evidence, errors, remedy, cures: Vec<Twin> }
     Cure { change: Required<Twin>, confirmed, trial: Option<Special>, reason }
     Change { axes: Vec<Special>, components, options: Vec<Text>, env: Vec<Special> }
     Facts {
         node, tools, packages, gpus: Vec<Twin>, source_folder, audit: Vec<Twin>,
-        mismatches: Vec<Twin>, on_disk: Vec<Twin>, unfound,
+        mismatches: Vec<Twin>, on_disk: Vec<Twin>, unfound, architectures: Vec<Text>,
+        adjustments: Required<Twin>, unresolved_host,
     }
+    Adjustments { supplied_arch: Option<Text>, arch_options, overrides_native, plain_compile }
     Installation { part, version: Option<Text>, root, compiler, include, libraries, package }
     AuditEntry { subject, path, version }
-    Mismatch { check: Number, cause: Text, asked, found, fatal }
+    Mismatch { check: Number, cause: Text, asked, found, finding: Option<Text>, fatal }
     Activity { text, waiting, stranded, done_bytes, total_bytes }
     Gpu { vendor: Text, id, model, arch: Option<Text>, memory_bytes, driver, minor, card }
 
@@ -133,11 +135,11 @@ twin_structs! {
     }
     Gating {
         verdict: Option<Number>, notes, base: Required<Twin>, cells: Vec<Twin>,
-        regressions: Vec<Twin>, undecided: Vec<Twin>, kernels: Vec<Twin>,
+        regressions: Vec<Twin>, undecided: Vec<Twin>, kernels: Vec<Twin>, excluded,
     }
     GatedCell {
         cell: Required<Twin>, change: Number, reason, check_title, diagnosis: Option<Twin>,
-        trials: Vec<Special>, removed_checks, altered_checks,
+        trials: Vec<Special>, removed_checks, altered_checks, skipped_tests, missing_tests,
     }
     Interval { low, high }
     KernelChange { cell: Special, worse, before: Option<Twin>, after: Required<Twin> }
@@ -190,10 +192,12 @@ twin_structs! {
         name, slots, gpus: Vec<Twin>, cmake: Option<Text>, toolkits: Vec<Twin>, installed,
         sandboxes: Vec<Text>, has_roots, machine, cpus, memory_bytes, free_disk_bytes,
         short_of_disk, labels, sandboxed_only, locked_gpus, accepts_untrusted, is_retiring,
+        driver_faults: Vec<Special>,
     }
     NodeToolkit { family: Text, version: Text, root: Special, components }
     Assignment {
         attempt: Required<Twin>, spec: Required<Twin>, build: Option<Twin>, ships, gpus, secrets,
+        shares_tree,
     }
     Sickness { gpu, reason }
     Memory { project, generation, precedents: Vec<Twin> }
@@ -206,7 +210,7 @@ twin_structs! {
     Setup {
         os: Text, cmake: Text, toolkits: Vec<Text>, layout: Text, components, compiler: Text,
         vendor: Text, arch: Option<Text>, packages: Required<Twin>, programs, provisions: Vec<Twin>,
-        confinement: Option<Twin>,
+        confinement: Option<Twin>, arch_choice: Text,
     }
     Confinement { discover_online, refusal }
     Packages { conda, pip, apt }
@@ -214,13 +218,13 @@ twin_structs! {
     Step {
         check: Number, label, command: Special, options: Vec<Text>, env: Vec<Special>,
         timeout: Required<Special>, gpus, format: Option<Text>, audit: Option<Text>,
-        bench: Option<Twin>,
+        bench: Option<Twin>, waived: Vec<Text>,
     }
     Bench {
         pattern: Option<Text>, unit, better: Option<Text>, threshold: Text, repeat, processes,
         budget: Required<Special>, among,
     }
-    GpuNeed { vendor: Text, count, arch: Option<Text>, model, driver: Option<Text> }
+    GpuNeed { vendor: Text, count, arch: Option<Text>, model, driver: Option<Text>, is_optional }
 
     Fleet { nodes: Vec<Twin>, pools: Vec<Twin>, waiting: Vec<Twin> }
     FleetPool {
@@ -286,6 +290,9 @@ special! {
     (String, Template), v1::EnvVar:
         |(name, value)| v1::EnvVar { name, value: value.to_string() },
         |pair| Ok((pair.name, Text::decode(pair.value)?));
+    (Vendor, String), v1::DriverFault:
+        |(vendor, reason)| v1::DriverFault { vendor: vendor.to_string(), reason },
+        |fault| Ok((Text::decode(fault.vendor)?, fault.reason));
     (CellOutcome, u32), v1::Count:
         |(outcome, cells)| v1::Count { outcome: outcome.number(), cells },
         |count| Ok((Number::decode(count.outcome)?, count.cells));

@@ -27,11 +27,18 @@ impl Commits<'_> {
         }
     }
 
-    /// The committer's date. Returns None if it lies outside the calendar.
+    /// The committer's date, or just after its parent's if that is no earlier: clocks differ, and a
+    /// rebase makes many commits in a second. Returns None if it lies outside the calendar.
     pub(crate) fn date(&self, commit: &str) -> Result<Option<Timestamp>, Error> {
-        let line = self.git().text(&["rev-list", "--max-count=1", "--timestamp", commit, "--"])?;
-        let seconds = line.split(' ').next().and_then(|seconds| seconds.parse().ok());
-        Ok(seconds.and_then(|seconds| Timestamp::from_second(seconds).ok()))
+        let most = format!("--max-count={MAX_COMMITS}");
+        let lines =
+            self.git().text(&["rev-list", "--first-parent", &most, "--timestamp", commit, "--"])?;
+        let dates = lines
+            .lines()
+            .rev()
+            .filter_map(|line| Timestamp::from_second(line.split(' ').next()?.parse().ok()?).ok());
+        let latest = dates.map(Timestamp::as_millisecond).reduce(|parent, own| own.max(parent + 1));
+        Ok(latest.and_then(|time| Timestamp::from_millisecond(time).ok()))
     }
 
     /// Where `head` has left `name`; then the commits before that, the newest first.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use jiff::Timestamp;
 
-use crate::{Author, Commits, Error, checkout, git::Git};
+use crate::{Author, Commits, Error, checkout, git::Git, repository::Repository};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Head {
@@ -29,16 +29,29 @@ impl Head {
             let tag = git.text(&["describe", "--tags", "--exact-match"]).ok()?;
             Some(format!("refs/tags/{tag}"))
         });
-        let mut status = vec!["status", "--porcelain", "--untracked-files=normal", "."];
-        // To compare a file, git runs the filter that `.gitattributes` names, in submodules too.
-        let git = match author {
-            Author::Trusted => git,
-            Author::Untrusted { .. } => {
-                status.insert(1, "--ignore-submodules=dirty");
-                checkout::without_filters(git)?
-            }
-        };
-        let dirty = !git.output(&status)?.is_empty();
+        let dirty = has_edits(folder, ".", author)?;
         Ok(Some(Self { committed_at: Commits(folder).date(&commit)?, commit, git_ref, dirty }))
     }
+
+    /// Whether `file` is in a repository, and differs from its last commit.
+    pub fn lacks_edits_of(file: &Path, author: &Author) -> Result<bool, Error> {
+        let (Some(folder), Some(name)) = (file.parent(), file.file_name()) else {
+            return Ok(false);
+        };
+        Ok(Repository::holds(folder)?
+            && has_edits(folder, &format!("./{}", name.display()), author)?)
+    }
+}
+
+fn has_edits(folder: &Path, pathspec: &str, author: &Author) -> Result<bool, Error> {
+    let mut status = vec!["status", "--porcelain", "--untracked-files=normal", pathspec];
+    // To compare a file, git runs the filter that `.gitattributes` names, in submodules too.
+    let git = match author {
+        Author::Trusted => Git::at(folder),
+        Author::Untrusted { .. } => {
+            status.insert(1, "--ignore-submodules=dirty");
+            checkout::without_filters(Git::at(folder))?
+        }
+    };
+    Ok(!git.output(&status)?.is_empty())
 }

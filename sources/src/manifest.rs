@@ -91,6 +91,11 @@ impl Entry {
 }
 
 impl Manifest {
+    /// Each file's path and content.
+    pub fn files(&self) -> impl Iterator<Item = (&str, &Digest)> {
+        self.entries.iter().filter_map(|(name, entry)| Some((name.as_str(), entry.blob()?)))
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("a manifest is plain data")
     }

@@ -22,7 +22,7 @@ pub use cache::{Cache, Listed, Removed};
 pub use environment::{Ccache, Environment, Supplied};
 pub use lock::Lock;
 pub use recipe::Recipe;
-pub use sandbox::{Container, Entrance, Launch, Sandbox, Sight};
+pub use sandbox::{Alias, Container, Entrance, Launch, Sandbox, Sight};
 pub use sources::CachedCatalogue;
 pub use toolbox::Toolbox;
 

@@ -131,7 +131,7 @@ pub(crate) fn of_cell(id: &CellId, planned: &PlannedCell, result: &CellResult) -
     let mut comparison = Comparison::default();
     let benches = planned.steps.iter().filter_map(|step| step.bench.as_ref());
     for (bench, (own, twin)) in benches.zip(pairs(Check::Bench)) {
-        if has_passed(own) && has_passed(twin) {
+        if own.has_figures() && twin.has_figures() {
             let [base, head] = [twin, own].map(|it| Samples::new(&it.measurements));
             let named = |it| Contrast { cell: Some(id.clone()), bench: own.label.clone(), ..it };
             let contrasts = Duel { bench, base, head }.contrasts();

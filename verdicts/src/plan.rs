@@ -3,7 +3,9 @@
 use std::{borrow::Cow, collections::HashMap};
 
 use kernelyard_diagnosis::compare;
-use kernelyard_matrix::{CellOutcome, CellResult, Conclusions, Plan, Require, Tally, Verdict};
+use kernelyard_matrix::{
+    CellOutcome, CellResult, Conclusions, Plan, PlannedCell, Require, Tally, Verdict,
+};
 
 use crate::{
     Answer, Next, Purpose, Trial, TrialResult, count_work,
@@ -22,7 +24,10 @@ pub(crate) fn next<'a>(
     let by_id: HashMap<_, _> = results.iter().map(|it| (&it.result.cell.id, &it.result)).collect();
     let cells = plan.cells.iter().map(|planned| by_id.get(&planned.cell.id).copied());
     let Some(cells) = cells.collect::<Option<Vec<_>>>() else { return Next::Try(trials) };
-    let Some((verdict, tally)) = judge(&cells, plan.require.unwrap_or(Require::Built)) else {
+    let usual =
+        |cell: &PlannedCell| if cell.has_had_gpu { Require::Passed } else { Require::Built };
+    let required = plan.cells.iter().map(|cell| plan.require.unwrap_or(usual(cell)));
+    let Some((verdict, tally)) = judge(cells.iter().copied().zip(required)) else {
         return Next::Try(trials);
     };
 
@@ -42,15 +47,26 @@ pub(crate) fn next<'a>(
     if !wanted.is_empty() {
         return Next::Try(wanted);
     }
-    let conclusions = Conclusions { laggards: laggards(&cells), ..Conclusions::default() };
+    let has_lost_gpu = |(planned, result): (&PlannedCell, &&CellResult)| {
+        planned.has_had_gpu && result.outcome == Some(CellOutcome::Built)
+    };
+    let note =
+        (plan.require.is_none() && plan.cells.iter().zip(&cells).any(has_lost_gpu)).then(|| {
+            "a cell that has had a GPU before was only built; \
+         to accept that, give the plan `require = \"built\"`"
+                .to_owned()
+        });
+    let conclusions = Conclusions { laggards: laggards(&cells), note, ..Conclusions::default() };
     let conclusions = count_work(conclusions, results);
     Next::Answer(Answer { verdict, tally, conclusions, diagnoses }.into())
 }
 
-fn judge(cells: &[&CellResult], require: Require) -> Option<(Verdict, Tally)> {
+fn judge<'a>(
+    cells: impl IntoIterator<Item = (&'a CellResult, Require)>,
+) -> Option<(Verdict, Tally)> {
     let mut tally = Tally::new();
     let (mut failed, mut short) = (false, false);
-    for cell in cells {
+    for (cell, require) in cells {
         let outcome = cell.outcome?;
         *tally.entry(outcome).or_default() += 1;
         match outcome {
@@ -80,7 +96,7 @@ mod tests {
 
     fn verdict(outcomes: &[CellOutcome], require: Require) -> Verdict {
         let cells: Vec<_> = outcomes.iter().map(|&outcome| cell(Some(outcome))).collect();
-        judge(&cells.iter().collect::<Vec<_>>(), require).unwrap().0
+        judge(cells.iter().map(|cell| (cell, require))).unwrap().0
     }
 
     #[test]
@@ -101,11 +117,12 @@ mod tests {
     fn an_allowed_failure_is_counted_and_forgiven() {
         let allowed = CellResult { allow_failure: Some("known".into()), ..cell(Some(Failed)) };
         let expected = (Verdict::Pass, [(Failed, 1)].into());
-        assert_eq!(judge(&[&allowed], Require::Built), Some(expected));
+        assert_eq!(judge([(&allowed, Require::Built)]), Some(expected));
     }
 
     #[test]
     fn there_is_no_answer_while_a_cell_runs() {
-        assert_eq!(judge(&[&cell(Some(Failed)), &cell(None)], Require::Built), None);
+        let cells = [cell(Some(Failed)), cell(None)];
+        assert_eq!(judge(cells.iter().map(|cell| (cell, Require::Built))), None);
     }
 }

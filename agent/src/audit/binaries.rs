@@ -1,14 +1,17 @@
 //! Which GPU architectures the files of a build folder hold code for.
 
-use std::{collections::BTreeSet, fs, path::Path, sync::LazyLock};
+use std::{collections::BTreeSet, fs, io::Read, path::Path, sync::LazyLock};
 
 use kernelyard_matrix::Arch;
 use memchr::memmem;
 use regex::bytes::Regex;
+use zip::ZipArchive;
 
 use crate::built::Built;
 
 const FATBINARY: [u8; 4] = 0xBA55_ED50_u32.to_le_bytes();
+/// Of one archive.
+const MOST_UNPACKED_BYTES: u64 = 2 << 30;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(super) struct Held {
@@ -17,23 +20,43 @@ pub(super) struct Held {
     pub has_compressed: bool,
 }
 
-pub(super) fn scan(build: &Path) -> Held {
-    let built = Built::find(build);
+pub(super) fn scan(built: &Built) -> Held {
     // A linked program may hold a library's code for every target, so objects speak first.
-    let held = scan_all(built.objects());
+    let held = scan_all(contents(built.objects()));
     if held != Held::default() {
         return held;
     }
-    scan_all(built.linked())
+    scan_all(linked(built))
 }
 
-fn scan_all<'a>(files: impl Iterator<Item = &'a Path>) -> Held {
+pub(super) fn contents<'a>(files: impl Iterator<Item = &'a Path>) -> impl Iterator<Item = Vec<u8>> {
+    files.filter_map(|file| fs::read(file).ok())
+}
+
+/// The contents of the programs and libraries, with those in wheels. Scripts are left out.
+pub(super) fn linked(built: &Built) -> impl Iterator<Item = Vec<u8>> {
+    let all = contents(built.linked()).chain(built.archives().flat_map(members));
+    all.filter(|bytes| bytes.starts_with(b"\x7fELF") || bytes.starts_with(b"!<arch>"))
+}
+
+fn members(path: &Path) -> impl Iterator<Item = Vec<u8>> + use<> {
+    let mut archive = fs::File::open(path).ok().and_then(|file| ZipArchive::new(file).ok());
+    let mut room = MOST_UNPACKED_BYTES;
+    (0..archive.as_ref().map_or(0, ZipArchive::len)).filter_map(move |index| {
+        let mut bytes = Vec::new();
+        let read = archive.as_mut()?.by_index(index).ok()?.take(room).read_to_end(&mut bytes);
+        room -= bytes.len() as u64;
+        read.ok().map(|_| bytes)
+    })
+}
+
+fn scan_all(files: impl Iterator<Item = Vec<u8>>) -> Held {
     static NAMED: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?-u)(?:amdgcn-amd-amdhsa--?|\.target |-arch )(gfx[0-9a-f]+|sm_[0-9]+[af]?)")
             .expect("a valid pattern")
     });
     let mut held = Held::default();
-    for bytes in files.filter_map(|file| fs::read(file).ok()) {
+    for bytes in files {
         let named =
             NAMED.captures_iter(&bytes).map(|it| String::from_utf8_lossy(&it[1]).into_owned());
         let packed = memmem::find_iter(&bytes, &FATBINARY).flat_map(|at| fatbinary(&bytes[at..]));

@@ -4,8 +4,8 @@ use std::{cmp::Reverse, fmt::Display, path::Path};
 
 use itertools::Itertools;
 use kernelyard_matrix::{
-    AuditEntry, Cause, Check, Family, Mismatch, Setup, Toolkit, Vendor, Version, axis,
-    recipes::Part,
+    AuditEntry, AuditFinding, Cause, Check, Family, Mismatch, Setup, Toolkit, Vendor, Version,
+    axis, recipes::Part,
 };
 use kernelyard_toolchains::{Environment, Supplied};
 
@@ -31,12 +31,18 @@ pub(super) fn judge(
     let case = Case { setup, environment, record, resolved };
     let toolkits = environment.toolkits.iter().flat_map(|supplied| {
         let components = setup.components_of(supplied.toolkit.family);
-        let components = components.iter().map(|name| case.component(name, supplied)).collect_vec();
-        [case.toolkit(supplied)].into_iter().chain(components)
+        let parts = Part::all().filter(|part| components.iter().any(|name| name == part.name));
+        let components = parts
+            .flat_map(|part| {
+                [case.stray_component(part, supplied), case.missing_component(part, supplied)]
+            })
+            .collect_vec();
+        [case.stray_toolkit(supplied), case.absence(&supplied.toolkit)]
+            .into_iter()
+            .chain(components)
     });
     let mismatches = [case.platform(), case.cmake(), case.compiler()].into_iter().chain(toolkits);
-    // Beside a sure fault, a doubt is noise.
-    let mismatches = mismatches.flatten().max_set_by_key(|mismatch| mismatch.fatal);
+    let mismatches = mismatches.flatten().collect();
     let unfound = record.variables.iter().filter(|(name, value)| {
         (is_unfound(value) || value.is_empty() && name.contains("ROOT"))
             && Part::meant_by(name).is_some()
@@ -45,11 +51,13 @@ pub(super) fn judge(
         entries: case.entries(),
         mismatches,
         unfound: unfound.map(|(name, _)| name.clone()).collect(),
+        architectures: Vec::new(),
     }
 }
 
-fn mismatch(cause: Cause, asked: impl Display, found: String) -> Mismatch {
-    Mismatch { check: Check::Discover, cause, asked: format!("{asked}"), found, fatal: true }
+fn mismatch(finding: AuditFinding, cause: Cause, asked: impl Display, found: String) -> Mismatch {
+    let (asked, finding) = (format!("{asked}"), Some(finding));
+    Mismatch { check: Check::Discover, cause, asked, found, finding, fatal: true }
 }
 
 impl Case<'_> {
@@ -74,7 +82,8 @@ impl Case<'_> {
         let (asked, ran) =
             (named.or(self.environment.cmake.as_ref())?, self.record.cmake.as_ref()?);
         let found = format!("was configured by CMake {ran}");
-        (!ran.is_within(asked)).then(|| mismatch(Cause::Unknown, format!("CMake {asked}"), found))
+        (!ran.is_within(asked))
+            .then(|| mismatch(AuditFinding::Cmake, Cause::Unknown, format!("CMake {asked}"), found))
     }
 
     /// A toolkit's own compiler, such as hipcc, may stand in for the host's.
@@ -91,6 +100,7 @@ impl Case<'_> {
         };
         let other = hosts.find(|compiler| !is_asked(compiler))?;
         Some(mismatch(
+            AuditFinding::Compiler,
             Cause::Unknown,
             &self.setup.compiler,
             format!("resolved the {}", entry(other)),
@@ -108,11 +118,16 @@ impl Case<'_> {
             let piece =
                 self.pieces_of(family.name()).find(|it| it.is_used && it.kind == Kind::Library)?;
             let found = format!("links {}'s runtime: the {}", theirs.title(), piece.entry());
-            Some(mismatch(Cause::WrongPlatform, format!("vendor {ours}"), found))
+            Some(mismatch(
+                AuditFinding::Vendor,
+                Cause::WrongPlatform,
+                format!("vendor {ours}"),
+                found,
+            ))
         })
     }
 
-    fn toolkit(&self, supplied: &Supplied) -> Option<Mismatch> {
+    fn stray_toolkit(&self, supplied: &Supplied) -> Option<Mismatch> {
         let Supplied { toolkit, .. } = supplied;
         let (kit, pieces) = (toolkit.family.kit(), self.pieces_of(toolkit.family.name()));
         let release = toolkit.version.as_ref().filter(|_| kit.signs.is_versioned());
@@ -121,12 +136,10 @@ impl Case<'_> {
             versions.is_some_and(|(own, release)| !own.agrees_with(&release.truncated(2)))
         };
         let strays = pieces.filter(|it| is_of_another(it) || self.is_elsewhere(it, supplied));
-        if let Some(stray) = strays.max_by_key(|piece| piece.version.is_some()) {
-            let found = format!("resolved the {}", stray.entry());
-            return Some(mismatch(Cause::MixedToolkits, place(supplied), found));
-        }
-
-        self.absence(toolkit)
+        let found =
+            format!("resolved the {}", strays.max_by_key(|piece| piece.version.is_some())?.entry());
+        let finding = AuditFinding::Foreign(toolkit.family.name());
+        Some(mismatch(finding, Cause::MixedToolkits, place(supplied), found))
     }
 
     fn absence(&self, toolkit: &Toolkit) -> Option<Mismatch> {
@@ -142,7 +155,9 @@ impl Case<'_> {
         let is_seen = !found.is_empty()
             || self.resolved.pieces.iter().any(|it| it.part == part.name || family.has(it.part));
 
-        let absence = |found| mismatch(Cause::ToolkitNotFound, toolkit, found);
+        let absence = |found| {
+            mismatch(AuditFinding::Missing(part.name), Cause::ToolkitNotFound, toolkit, found)
+        };
         let doubt = |found| Some(Mismatch { fatal: false, ..absence(found) });
         match unfound {
             Some(name) if !is_used => Some(absence(went_on_without(name))),
@@ -153,14 +168,15 @@ impl Case<'_> {
         }
     }
 
-    fn component(&self, name: &str, supplied: &Supplied) -> Option<Mismatch> {
-        let (part, pieces) = (Part::all().find(|part| part.name == name)?, self.pieces_of(name));
-        if let Some(stray) = pieces.clone().find(|piece| self.is_elsewhere(piece, supplied)) {
-            let found = format!("resolved the {}", stray.entry());
-            let asked = format!("the {name} of {}", place(supplied));
-            return Some(mismatch(Cause::MixedToolkits, asked, found));
-        }
+    fn stray_component(&self, Part { name, .. }: Part, supplied: &Supplied) -> Option<Mismatch> {
+        let stray = self.pieces_of(name).find(|piece| self.is_elsewhere(piece, supplied))?;
+        let found = format!("resolved the {}", stray.entry());
+        let asked = format!("the {name} of {}", place(supplied));
+        Some(mismatch(AuditFinding::Foreign(name), Cause::MixedToolkits, asked, found))
+    }
 
+    fn missing_component(&self, part: Part, supplied: &Supplied) -> Option<Mismatch> {
+        let pieces = self.pieces_of(part.name);
         // Headers that lie among the toolkit's are on the command line for its sake, not their own.
         let root = supplied.root.as_deref().map(|root| self.resolved.real(root));
         let is_apart =
@@ -171,12 +187,24 @@ impl Case<'_> {
         // CMake's own modules look for variants that few toolkits have, such as static ones.
         let has_library = part.signs.libraries.is_empty()
             || pieces.clone().any(|piece| matches!(piece.kind, Kind::Library | Kind::Package));
-        let unfound = self.record.variables.iter().filter(|(name, value)| {
-            part.is_named_in(name) && is_unfound(value) && (is_for_headers(name) || !has_library)
+        // A project may look under several names, of which one is enough. What FindCUDAToolkit
+        // has found by itself says nothing of the project's own search.
+        let named = self.record.variables.iter().filter(|(name, _)| part.is_named_in(name));
+        let has_headers = named.clone().any(|(name, value)| {
+            is_for_headers(name)
+                && !name.starts_with("CUDAToolkit_")
+                && value.starts_with('/')
+                && !is_unfound(value)
+        });
+        if has_headers && has_library {
+            return None;
+        }
+        let unfound = named.filter(|(name, value)| {
+            is_unfound(value) && if is_for_headers(name) { !has_headers } else { !has_library }
         });
         let unfound = unfound.map(|(name, _)| name).min_by_key(|name| name.len());
-        let unfound = unfound.or_else(|| self.unfound_package(part))?;
-        Some(mismatch(Cause::ComponentMissing, name, went_on_without(unfound)))
+        let found = went_on_without(unfound.or_else(|| self.unfound_package(part))?);
+        Some(mismatch(AuditFinding::Missing(part.name), Cause::ComponentMissing, part.name, found))
     }
 
     fn unfound_package(&self, part: Part) -> Option<&String> {

@@ -4,27 +4,26 @@
 
 mod binaries;
 mod judgement;
+mod options;
 mod pieces;
+mod products;
 mod record;
-mod vanity;
 
 use std::fmt;
 
 use itertools::Itertools;
-use kernelyard_matrix::{Audit, AuditEntry, Cause, Check, Compiler, Mismatch, Setup, Step};
+use kernelyard_matrix::{Arch, Audit, AuditEntry, Check, Compiler, Mismatch, Setup, Step};
 use kernelyard_toolchains::Error;
 
-pub(crate) use self::{
-    record::{Record, read},
-    vanity::of_build,
-};
-use crate::{blocking, workbench::Workbench};
+pub(crate) use self::record::{Record, read};
+use crate::{blocking, built::Built, workbench::Workbench, workspace::Places};
 
 #[derive(Default)]
 pub(crate) struct Audited {
     pub entries: Vec<AuditEntry>,
     pub mismatches: Vec<Mismatch>,
     pub unfound: Vec<String>,
+    pub architectures: Vec<Arch>,
 }
 
 /// Lines for a log.
@@ -44,9 +43,13 @@ pub(crate) async fn run(
     workbench: &Workbench,
     log: String,
 ) -> Result<Audited, Error> {
-    let (build, unheeded) = (workbench.tree.build(), vanity::of_options(step, &log));
+    let (build, unheeded) = (workbench.tree.build(), options::unread(step, &log));
     let mut audited = match step.check {
-        Check::Compile => architectures(setup, &blocking(move || binaries::scan(&build)).await),
+        Check::Compile => {
+            let (setup, tree, seen) =
+                (setup.clone(), workbench.tree.clone(), workbench.seen.clone());
+            blocking(move || products::judge(&setup, &tree, &seen)).await
+        }
         _ => match blocking(move || Record::read(&build, &log)).await {
             Some(mut record) => {
                 identify_hosts(&mut record, workbench).await?;
@@ -56,7 +59,15 @@ pub(crate) async fn run(
             None => Audited::default(),
         },
     };
-    audited.mismatches.iter_mut().for_each(|mismatch| mismatch.fatal &= audit == Audit::Fail);
+    let is_waived = |mismatch: &Mismatch| {
+        audit == Audit::Warn || mismatch.finding.is_some_and(|own| step.waived.contains(&own))
+    };
+    // Warnings are dropped beside a fatal finding. A waived finding becomes a warning, and hides
+    // no finding that is not waived.
+    let (waived, others): (Vec<_>, Vec<_>) = audited.mismatches.into_iter().partition(is_waived);
+    audited.mismatches = others.into_iter().max_set_by_key(|mismatch| mismatch.fatal);
+    let waived = waived.into_iter().max_set_by_key(|mismatch| mismatch.fatal).into_iter();
+    audited.mismatches.extend(waived.map(|mismatch| Mismatch { fatal: false, ..mismatch }));
     audited.mismatches.extend(unheeded);
     Ok(audited)
 }
@@ -72,29 +83,7 @@ async fn identify_hosts(record: &mut Record, workbench: &Workbench) -> Result<()
     Ok(())
 }
 
-fn architectures(setup: &Setup, held: &binaries::Held) -> Audited {
-    let list = held.archs.iter().join(", ");
-    let found = match list.as_str() {
-        _ if held.has_compressed => {
-            "built compressed code, whose targets cannot be seen".to_owned()
-        }
-        "" => "built no GPU code".to_owned(),
-        _ => format!("built for {list}"),
-    };
-    let missing =
-        setup.arch.iter().filter(|asked| !held.archs.iter().any(|it| asked.is_met_by(it)));
-    let mismatches = missing.map(|asked| Mismatch {
-        check: Check::Compile,
-        cause: Cause::ArchMismatch,
-        asked: asked.to_string(),
-        found: found.clone(),
-        fatal: !held.has_compressed,
-    });
-    let entry =
-        |arch| AuditEntry { subject: "GPU code".to_owned(), path: None, version: Some(arch) };
-    Audited {
-        entries: held.archs.iter().map(ToString::to_string).map(entry).collect(),
-        mismatches: mismatches.collect(),
-        unfound: Vec::new(),
-    }
+/// The GPU architectures that a tree's build has made code for. Does blocking I/O.
+pub(crate) fn architectures(tree: &Places) -> Vec<Arch> {
+    binaries::scan(&Built::in_tree(tree)).archs.into_iter().collect()
 }

@@ -27,6 +27,13 @@ pub(crate) struct Record {
     pub libraries: BTreeSet<Vec<PathBuf>>,
     /// The packages that CMake said it could not find. A failed search may leave no other trace.
     pub unfound: Vec<String>,
+    /// Whether a compiler is to build for whatever GPU it finds.
+    pub asks_for_native: bool,
+    /// Whether a compiler is asked for a list of headers that leaves the system's out.
+    pub omits_system_headers: bool,
+    names_hip_target: bool,
+    /// Whether CMake chose the HIP architectures itself.
+    guesses_hip_target: bool,
 }
 
 #[derive(Debug)]
@@ -75,6 +82,13 @@ impl Record {
         Some(record)
     }
 
+    /// Whether it compiles HIP, and leaves the target to a GPU that is to be detected.
+    pub(crate) fn lacks_hip_target(&self) -> bool {
+        let uses_hip = self.variables.get("hip_DIR").is_some_and(|folder| folder.starts_with('/'))
+            || self.compilers.iter().any(|compiler| compiler.path.ends_with("hipcc"));
+        self.guesses_hip_target || uses_hip && !self.names_hip_target
+    }
+
     /// All that it names: programs, folders and libraries.
     pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
         let values = self.variables.values().flat_map(|list| list.split(';')).map(Path::new);
@@ -89,6 +103,8 @@ impl Record {
                 let (key, value) = line.split_once('=')?;
                 key.rsplit_once(':').map(|(name, kind)| (name, kind, value))
             });
+        // Only CMake's own entry has this description.
+        self.guesses_hip_target = text.contains("//HIP architectures\nCMAKE_HIP_ARCHITECTURES:");
         let mut parts = BTreeMap::new();
         for (name, kind, value) in entries {
             match (name.strip_prefix("CMAKE_CACHE_"), kind) {
@@ -136,6 +152,13 @@ impl Record {
         let (mut words, mut folders, mut named) =
             (lines.flat_map(Shlex::new), Vec::new(), Vec::new());
         while let Some(word) = words.next() {
+            let (option, value) = word.split_once('=').unwrap_or((&word, ""));
+            let is_hip_target =
+                ["--offload-arch", "--amdgpu-target", "--cuda-gpu-arch"].contains(&option);
+            let is_target = is_hip_target || ["-arch", "--gpu-architecture"].contains(&option);
+            self.names_hip_target |= is_hip_target;
+            self.asks_for_native |= is_target && value == "native";
+            self.omits_system_headers |= word == "-MMD";
             let mut value_of = |option| match word.strip_prefix(option)?.trim_start_matches('=') {
                 "" => words.next(),
                 joined => Some(joined.to_owned()),

@@ -8,20 +8,28 @@ use std::{
 
 use itertools::Itertools;
 use kernelyard_matrix::{Arch, Gpu, Vendor};
-use rustix::fs::{Access, access};
+use rustix::{
+    fs::{Access, access},
+    io::Errno,
+};
 
-use super::{Listing, watch::Reading};
+use super::{Absence, Listing, watch::Reading};
 
 type Properties = HashMap<String, u64>;
 
 pub(super) fn list(system: &Path) -> Listing {
     let nodes = system.join("sys/class/kfd/kfd/topology/nodes");
     if !nodes.exists() {
-        return Err("its driver is not loaded (no /sys/class/kfd)".to_owned());
+        return Err(Absence::Unused("its driver is not loaded (no /sys/class/kfd)".to_owned()));
     }
     let open = |device: &str| {
-        access(system.join("dev").join(device), Access::READ_OK | Access::WRITE_OK)
-            .map_err(|error| format!("cannot open /dev/{device}: {error}"))
+        access(system.join("dev").join(device), Access::READ_OK | Access::WRITE_OK).map_err(
+            |error| {
+                // A container or a cgroup withholds a device in other ways than by its mode.
+                let kind = if error == Errno::ACCESS { Absence::Broken } else { Absence::Unused };
+                kind(format!("cannot open /dev/{device}: {error}"))
+            },
+        )
     };
     open("kfd")?;
 
@@ -65,7 +73,11 @@ pub(super) fn list(system: &Path) -> Listing {
 
 /// The driver must still list it, and have counted no memory error that ECC could not mend.
 pub(super) fn examine(system: &Path, gpu: &Gpu) -> Result<(), String> {
-    if !list(system)?.iter().any(|listed| listed.minor == gpu.minor) {
+    if !list(system)
+        .map_err(|absence| absence.to_string())?
+        .iter()
+        .any(|listed| listed.minor == gpu.minor)
+    {
         return Err("the driver no longer lists it".to_owned());
     }
     // Only cards with ECC have this file.
@@ -138,7 +150,7 @@ mod tests {
     #[test]
     fn lists_the_gpus_that_can_be_opened_and_says_what_is_in_the_way() {
         let system = TempDir::new().unwrap();
-        let refusal = || list(system.path()).unwrap_err();
+        let refusal = || list(system.path()).unwrap_err().to_string();
         assert!(refusal().contains("driver is not loaded"));
 
         let nodes = "sys/class/kfd/kfd/topology/nodes";

@@ -4,6 +4,7 @@ mod health;
 mod kfd;
 mod lease;
 mod nvml;
+mod pci;
 mod watch;
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
@@ -22,38 +23,70 @@ const CUDA: &str = "CUDA_VISIBLE_DEVICES";
 const ROCR: &str = "ROCR_VISIBLE_DEVICES";
 
 /// A vendor's GPUs, or why there is none.
-type Listing = Result<Vec<Gpu>, String>;
+type Listing = Result<Vec<Gpu>, Absence>;
+
+#[derive(Debug, thiserror::Error)]
+enum Absence {
+    /// The driver is not there, or this process was given no GPU.
+    #[error("{0}")]
+    Unused(String),
+    /// The driver's library is installed, and its kernel module does not answer.
+    #[error("{0}")]
+    NotLoaded(String),
+    #[error("{0}")]
+    Broken(String),
+}
+
+impl Absence {
+    /// `drivers` has the kernel driver of each of the vendor's cards, if one is bound to it.
+    /// A container that was given no GPU sees the cards too, each with its driver.
+    fn is_a_fault(&self, drivers: &[Option<String>]) -> bool {
+        match self {
+            Self::Unused(_) => drivers.contains(&None),
+            Self::NotLoaded(_) => drivers.iter().any(|name| name.as_deref() != Some("vfio-pci")),
+            Self::Broken(_) => true,
+        }
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Inventory {
     pub gpus: Vec<Gpu>,
     pub absences: BTreeMap<Vendor, String>,
+    /// Those of the absences that are due to a broken driver.
+    pub faults: BTreeMap<Vendor, String>,
 }
 
 impl Inventory {
     pub(crate) async fn probe() -> Self {
         let (nvidia, amd) = tokio::join!(
-            bounded(PROBE_LIMIT, nvml::list),
-            bounded(PROBE_LIMIT, || kfd::list(Path::new("/")))
+            bounded(PROBE_LIMIT, || Ok(nvml::list())),
+            bounded(PROBE_LIMIT, || Ok(kfd::list(Path::new("/"))))
         );
         let mut inventory = Self::default();
         for (vendor, listing, variable) in
             [(Vendor::Nvidia, nvidia, CUDA), (Vendor::Amd, amd, ROCR)]
         {
-            let given = |all: Vec<Gpu>| match std::env::var_os(variable).filter(|_| !all.is_empty())
-            {
-                Some(names) => Some(named(&all, &names.to_string_lossy()))
-                    .filter(|given| !given.is_empty())
-                    .ok_or(format!("the agent's {variable} names none")),
-                None => Ok(all),
-            };
-            match listing.and_then(given) {
-                Ok(gpus) if !gpus.is_empty() => inventory.gpus.extend(gpus),
-                other => {
-                    let why = other.err().unwrap_or_else(|| "the driver lists none".to_owned());
-                    inventory.absences.insert(vendor, why);
+            let names =
+                std::env::var_os(variable).map(|names| names.to_string_lossy().into_owned());
+            let why = match listing.map_err(Absence::Broken).flatten() {
+                Ok(all) if all.is_empty() => "the driver lists none".to_owned(),
+                Ok(all) => match names.map_or_else(|| all.clone(), |names| named(&all, &names)) {
+                    given if given.is_empty() => format!("the agent's {variable} names none"),
+                    given => {
+                        inventory.gpus.extend(given);
+                        continue;
+                    }
+                },
+                Err(absence) => {
+                    let is_wanted = !matches!(names.as_deref(), Some("" | "-1" | "NoDevFiles"));
+                    if is_wanted && absence.is_a_fault(&pci::drivers(Path::new("/"), vendor)) {
+                        inventory.faults.insert(vendor, absence.to_string());
+                    }
+                    absence.to_string()
                 }
-            }
+            };
+            inventory.absences.insert(vendor, why);
         }
         inventory
     }
@@ -134,6 +167,19 @@ async fn bounded<T: Send + 'static>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_driver_that_should_work_is_at_fault() {
+        let faults = |driver: &[Option<&str>]| {
+            let drivers = driver.iter().map(|name| name.map(str::to_owned)).collect_vec();
+            let absences = [Absence::Unused, Absence::NotLoaded, Absence::Broken];
+            absences.map(|absence| absence(String::new()).is_a_fault(&drivers))
+        };
+        assert_eq!(faults(&[]), [false, false, true]);
+        assert_eq!(faults(&[None]), [true, true, true]);
+        assert_eq!(faults(&[Some("nouveau")]), [false, true, true]);
+        assert_eq!(faults(&[Some("vfio-pci")]), [false, false, true]);
+    }
 
     #[test]
     fn an_agent_has_only_the_gpus_that_it_was_given() {

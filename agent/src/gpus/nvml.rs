@@ -9,16 +9,16 @@ use nvml_wrapper::{
     error::NvmlError,
 };
 
-use super::{Listing, watch::Reading};
+use super::{Absence, Listing, watch::Reading};
 
 pub(super) fn list() -> Listing {
-    let nvml = Nvml::init().map_err(explain)?;
+    let nvml = Nvml::init().map_err(absence)?;
     let card = |index| usable_parts(&nvml.device_by_index(index)?);
     // One GPU that has fallen off the bus does not take the others with it.
     let (cards, errors): (Vec<_>, Vec<_>) =
-        (0..nvml.device_count().map_err(explain)?).map(card).partition_result();
+        (0..nvml.device_count().map_err(absence)?).map(card).partition_result();
     match errors.into_iter().next() {
-        Some(error) if cards.is_empty() => Err(explain(error)),
+        Some(error) if cards.is_empty() => Err(absence(error)),
         _ => Ok(cards.concat()),
     }
 }
@@ -89,6 +89,16 @@ pub(super) fn read_while(gpu: &Gpu, is_wanted: impl Fn(Reading) -> bool) {
         }
     };
     while is_wanted(read()) {}
+}
+
+fn absence(error: NvmlError) -> Absence {
+    let kind = match error {
+        NvmlError::LibloadingError(_) => Absence::Unused,
+        // A cgroup that withholds every GPU gives `NoPermission`.
+        NvmlError::DriverNotLoaded | NvmlError::NoPermission => Absence::NotLoaded,
+        _ => Absence::Broken,
+    };
+    kind(explain(error))
 }
 
 fn explain(error: NvmlError) -> String {

@@ -15,21 +15,15 @@ use kernelyard_matrix::Kernel;
 
 pub(crate) use self::ptxas::Ptxas;
 use self::{names::Names, tally::Tally};
+use crate::invocation::append;
 
 /// Adds to the compile check's environment what makes nvcc print the figures.
 pub(crate) fn ask_for_figures(env: &mut BTreeMap<String, String>) {
-    let mut append = |name: &str, words: &str| {
-        let value = env.entry(name.to_owned()).or_default();
-        if !value.is_empty() {
-            value.push(' ');
-        }
-        value.push_str(words);
-    };
     // Not `--resource-usage`: with `-rdc=true` that prints a warning, and no spills.
-    append("NVCC_APPEND_FLAGS", "-Xptxas=-v -Xnvlink=-v,--report-arch");
+    append(env, "NVCC_APPEND_FLAGS", "-Xptxas=-v -Xnvlink=-v,--report-arch");
     // It keeps the lines of parallel compiles apart. A make from before 4.0 skips this spelling,
     // and would take `-Otarget` for seven options, of which `-t` builds nothing.
-    append("MAKEFLAGS", "--output-sync=target");
+    append(env, "MAKEFLAGS", "--output-sync=target");
 }
 
 /// The kernels that ptxas told of and those in the AMD code objects under `build`, sorted, and

@@ -2,16 +2,16 @@
 //! same words, in which are the figures of kernels.
 
 use std::{
-    collections::BTreeMap, fs, io::Write, os::unix::fs::OpenOptionsExt, path::Path, sync::Arc,
+    collections::BTreeSet, fs, io::Write, os::unix::fs::OpenOptionsExt, path::Path, sync::Arc,
 };
 
 use itertools::Itertools;
 use kernelyard_matrix::{JobSpec, Memory, fingerprint};
-use kernelyard_sources::Digest;
+
 use kernelyard_toolchains::{Ccache, Progress};
 use walkdir::WalkDir;
 
-use super::inputs::is_nodes;
+use super::{folders::include_folders, rules};
 use crate::{
     Agent,
     audit::{Record, read},
@@ -53,28 +53,23 @@ impl CompilerCache {
         }
     }
 
-    /// CMake reads them from 3.17 on. Until the cache is turned on, the launcher only runs the compiler.
-    pub(crate) fn launchers(seen: &Places) -> [(String, String); 4] {
-        let launcher = seen.launcher().display().to_string();
-        ["C", "CXX", "CUDA", "HIP"]
-            .map(|it| (format!("CMAKE_{it}_COMPILER_LAUNCHER"), launcher.clone()))
-    }
-
+    /// Makes the rules in the build folder run their compilers through the cache, in `compile` alone.
     pub(crate) async fn turn_on(&self, compile: &mut Invocation, workbench: &Arc<Workbench>) {
         let shared = workbench.clone();
-        let (headers, compilers) =
-            blocking(move || (headers(&shared.tree), compilers(&shared))).await;
+        let (headers, compilers) = blocking(move || {
+            let record = Record::read(&shared.tree.build(), "").unwrap_or_default();
+            rules::insert_launcher(&shared.tree.build(), &record, &shared.seen.launcher());
+            (headers(&shared.tree), compilers(&record, &shared))
+        })
+        .await;
         // ccache knows few of the variables that steer GPU compilers.
         let steers = |name: &str| !name.starts_with("MATRIX_") && !IDLE.contains(&name);
         let variables = compile.env.iter().filter(|(name, _)| steers(name)).collect_vec();
         // Nor would it notice a new header that hides another, or that `__has_include` asks for.
-        let names = headers.keys().collect_vec();
-        let namespace = fingerprint(&(&self.generation, compilers, variables, names));
+        let namespace = fingerprint(&(&self.generation, compilers, variables, headers));
 
         let text = |path: &Path| path.display().to_string();
-        let own = [
-            ("KERNELYARD_CCACHE", text(&self.ccache.program)),
-            ("KERNELYARD_HEADERS", fingerprint(&headers)),
+        let settings = [
             ("CCACHE_NAMESPACE", namespace),
             ("CCACHE_DIR", text(&self.ccache.folder)),
             ("CCACHE_TEMPDIR", text(&workbench.seen.tmp())),
@@ -84,8 +79,17 @@ impl CompilerCache {
             // The source has been copied only just now, and is not being edited.
             ("CCACHE_SLOPPINESS", "include_file_ctime,include_file_mtime".to_owned()),
         ];
-        for (name, value) in own {
-            compile.env.entry(name.to_owned()).or_insert(value);
+        // They stay out of the environment, where a ccache of the project's own would heed them.
+        let lines = settings.iter().filter(|(name, _)| !compile.env.contains_key(*name)).map(
+            |(name, value)| {
+                format!("export {name}={}\n", shlex::try_quote(value).unwrap_or_default())
+            },
+        );
+        // It is there only if the build has started over.
+        let _ = fs::remove_file(workbench.tree.path().join(TALLY));
+        let file = workbench.tree.launcher().with_extension("settings");
+        if fs::write(file, lines.collect::<String>()).is_ok() {
+            compile.env.insert("KERNELYARD_CCACHE".to_owned(), text(&self.ccache.program));
         }
     }
 
@@ -99,14 +103,13 @@ impl CompilerCache {
 }
 
 /// With the node's folders that they are to search, where a new header could hide another as well.
-fn compilers(workbench: &Workbench) -> String {
-    let record = Record::read(&workbench.tree.build(), "").unwrap_or_default();
-    let folders = record.includes.iter().filter(|it| it.is_absolute() && is_nodes(it, workbench));
-    workbench.environment.compilers_digest(folders.filter_map(|it| it.to_str()))
+fn compilers(record: &Record, workbench: &Workbench) -> String {
+    let folders = include_folders(record, workbench);
+    workbench.environment.compilers_digest(folders.iter().filter_map(|folder| folder.to_str()))
 }
 
-/// The project's own and those that it has configured, each with a digest.
-fn headers(tree: &Places) -> BTreeMap<String, String> {
+/// The names of the project's own, and of those that it has configured.
+fn headers(tree: &Places) -> BTreeSet<String> {
     let (build, top) = (tree.build(), tree.path());
     let files = [tree.source(), tree.build()].into_iter().flat_map(|folder| {
         WalkDir::new(folder).into_iter().filter_entry(|it| it.file_name() != "CMakeFiles").flatten()
@@ -119,9 +122,7 @@ fn headers(tree: &Places) -> BTreeMap<String, String> {
         // A link to a folder counts by its name.
         (is_header && file.path().is_file()) || (file.path_is_symlink() && file.path().is_dir())
     });
-    let entry = |path: &Path| {
-        let name = path.strip_prefix(top).unwrap_or(path).display().to_string();
-        (name, Digest::of(&fs::read(path).unwrap_or_default()).to_string())
-    };
-    headers.map(|file| entry(file.path())).collect()
+    headers
+        .filter_map(|file| Some(file.path().strip_prefix(top).ok()?.to_string_lossy().into_owned()))
+        .collect()
 }

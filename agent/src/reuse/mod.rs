@@ -2,17 +2,22 @@
 
 mod compiler_cache;
 mod downloads;
+mod folders;
 mod inputs;
+mod rules;
+mod trace;
 
-use std::{sync::Arc, time::SystemTime};
+use std::{path::PathBuf, sync::Arc, time::SystemTime};
 
 use itertools::Itertools;
-use kernelyard_matrix::{Imprint, JobKind, JobSpec, Memory};
+use kernelyard_matrix::{Check, Imprint, JobKind, JobSpec, Memory, fingerprint};
 use kernelyard_proto::{persist, v1};
 
-pub(crate) use self::compiler_cache::CompilerCache;
-use self::inputs::Inputs;
-use crate::{Agent, blocking, workbench::Workbench};
+pub(crate) use self::{
+    compiler_cache::CompilerCache, inputs::ask_for_headers, trace::ask_for_trace,
+};
+use self::{inputs::Inputs, trace::Trace};
+use crate::{Agent, audit::Record, blocking, workbench::Workbench};
 
 /// Nothing, if the job is to be done from scratch. Only of a build by CMake is it known what it reads.
 pub(crate) async fn recall(agent: &Agent, ticket: &v1::Ticket, spec: &JobSpec) -> Option<Memory> {
@@ -33,7 +38,7 @@ pub(crate) async fn unless_taken_over(
 ) -> Option<Workbench> {
     let precedents = memory.precedents.clone();
     let find = move || {
-        let holds = |it: &Imprint| workbench.environment.digest(&it.paths) == it.digest;
+        let holds = |it: &Imprint| digest(&workbench, &it.paths) == it.digest;
         (precedents.iter().find(|it| holds(&it.imprint)).map(|it| it.job), workbench)
     };
     // Not in place: a mount that hangs would then keep the agent from stopping.
@@ -59,30 +64,93 @@ impl Outset {
     }
 }
 
-/// What a build has depended on; or why that cannot be told. It blocks.
-pub(crate) fn imprint(
+/// A project that asks for the GPU at hand builds something else where there is none.
+fn digest(workbench: &Workbench, paths: &[String]) -> String {
+    fingerprint(&(workbench.environment.digest(paths), workbench.build_sees_gpu))
+}
+
+/// Why a build cannot be reused.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Unknowable {
+    #[error("it was given secrets")]
+    Secrets,
+    #[error("reuse needs CMake 3.17 or newer, run directly as `discover`")]
+    NoTrace,
+    #[error("it may have downloaded something, going by {0}")]
+    Download(String),
+    #[error("the project {0}, and nothing records what that reads")]
+    Unrecorded(String),
+    #[error("it has read over {} of the node's files", Imprint::MOST_PATHS)]
+    TooMany,
+    #[error("{} changed meanwhile", .0.display())]
+    Changed(PathBuf),
+    #[error("something was installed on the node meanwhile")]
+    Installed,
+    #[error(transparent)]
+    Ninja(#[from] kernelyard_toolchains::Error),
+}
+
+/// What a build has depended on.
+pub(crate) async fn imprint(
+    spec: JobSpec,
+    workbench: Arc<Workbench>,
+    outset: Outset,
+) -> Result<Imprint, Unknowable> {
+    if !spec.secrets.is_empty() {
+        return Err(Unknowable::Secrets);
+    }
+    let mut ninja = String::new();
+    if workbench.tree.build().join(".ninja_deps").exists() {
+        ninja = workbench.environment.ninja_dependencies(&workbench.seen.build()).await?;
+    }
+    blocking(move || imprint_with(&spec, &workbench, &outset, &ninja)).await
+}
+
+fn imprint_with(
     spec: &JobSpec,
     workbench: &Workbench,
     outset: &Outset,
-) -> Result<Imprint, String> {
-    if !spec.secrets.is_empty() {
-        return Err("it was given secrets".to_owned());
-    }
-    let inputs = Inputs::of(spec, workbench).ok_or("CMake has left no record of it")?;
+    ninja: &str,
+) -> Result<Imprint, Unknowable> {
+    let compile = spec.steps.iter().find(|step| step.check == Check::Compile);
+    let names_targets =
+        compile.is_some_and(|step| step.command.is_some() || !step.options.is_empty());
+    let (trace, record) = Trace::take(workbench, names_targets)
+        .zip(Record::read(&workbench.tree.build(), ""))
+        .ok_or(Unknowable::NoTrace)?;
+    let inputs = Inputs::of(spec, workbench, &record, &trace, ninja);
     if let Some(sign) = downloads::sign(spec, &workbench.tree, inputs.in_tree(workbench)) {
-        return Err(format!("it may have downloaded something, going by {sign}"));
+        return Err(Unknowable::Download(sign));
     }
     let paths = inputs.on_node(workbench).map(|path| path.display().to_string()).collect_vec();
     if paths.len() > Imprint::MOST_PATHS {
-        return Err(format!("it has read over {} of the node's files", Imprint::MOST_PATHS));
+        return Err(Unknowable::TooMany);
     }
     // First the digest, so that no change falls between the two.
-    let digest = workbench.environment.digest(&paths);
-    if let Some(path) = inputs.changed_since(outset.time, workbench) {
-        return Err(format!("{} changed meanwhile", path.display()));
-    }
+    let digest = digest(workbench, &paths);
     if workbench.environment.digest(&[]) != outset.installed {
-        return Err("something was installed on the node meanwhile".to_owned());
+        return Err(Unknowable::Installed);
     }
-    Ok(Imprint { digest, paths })
+    if let Some(path) = inputs.changed_since(outset.time, workbench) {
+        return Err(Unknowable::Changed(path.to_owned()));
+    }
+
+    let listed = trace.listed.iter().map(|(folder, _)| folder);
+    let mut restless = listed.filter(|folder| inputs::is_restless(folder));
+    let unrecorded = [
+        trace.unknowable.clone(),
+        restless.next().map(|folder| format!("lists {}", folder.display())),
+        compile
+            .filter(|step| !step.runs_generated_rules())
+            .map(|_| "compiles with a script".to_owned()),
+        record.omits_system_headers.then(|| "compiles with -MMD".to_owned()),
+        workbench
+            .adjustments()
+            .plain_compile
+            .then(|| "compiles only without kernelyard's flags".to_owned()),
+    ];
+    match unrecorded.into_iter().flatten().next() {
+        Some(what) => Err(Unknowable::Unrecorded(what)),
+        None => Ok(Imprint { digest, paths }),
+    }
 }

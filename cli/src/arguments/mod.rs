@@ -179,6 +179,9 @@ pub(crate) struct Gate {
     /// Let an untrusted change use the network in `discover`
     #[arg(long, requires = "untrusted")]
     pub discover_online: bool,
+    /// List the tests that the change skips or removes, and do not block on them
+    #[arg(long)]
+    pub accept_lost_tests: bool,
     /// Also write the verdict to this file as Markdown
     #[arg(long, value_name = "FILE", conflicts_with = "detach")]
     pub markdown: Option<PathBuf>,

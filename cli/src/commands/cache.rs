@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use kernelyard_agent::{Folders, Options, program};
 use kernelyard_dashboards::size;
 use kernelyard_matrix::{Setup, fingerprint};
-use kernelyard_proto::required;
+use kernelyard_proto::decode_all;
 use kernelyard_toolchains::{Cache, Environment, Listed, Removed, Toolbox};
 use serde_json::json;
 
@@ -85,12 +85,16 @@ async fn fill(cache: &Cache, url: Option<String>, cells: Cells) -> Ending {
     if cells.is_empty() {
         return Err(Failure::bad_input("the plan has no cell; `kernelyard plan` says why"));
     }
-    let setups: Vec<Setup> = cells.into_iter().map(|cell| required(cell.setup)).try_collect()?;
+    let (setups, unsupplied): (Vec<_>, Vec<_>) = cells
+        .into_iter()
+        .map(|cell| cell.setup.ok_or(cell.caveat.unwrap_or_default()))
+        .partition_result();
+    let setups: Vec<Setup> = decode_all(setups)?;
 
     let toolbox = Toolbox::probe(cache.clone()).await?;
     let (spinner, progress) = progress::of_installations();
     // Toolchains are held to the end, so that the last cannot evict the first.
-    let (mut held, mut environments, mut troubles) = (HashSet::new(), Vec::new(), Vec::new());
+    let (mut held, mut environments, mut troubles) = (HashSet::new(), Vec::new(), unsupplied);
     for setup in setups.iter().unique_by(fingerprint) {
         let prepare = async {
             let environment =

@@ -29,8 +29,17 @@ struct Printed<'a> {
 }
 
 pub(super) async fn gate(url: Option<String>, arguments: arguments::Gate) -> Ending {
-    let arguments::Gate { cells, base, fresh, untrusted, discover_online, markdown, junit, asking } =
-        arguments;
+    let arguments::Gate {
+        cells,
+        base,
+        fresh,
+        untrusted,
+        discover_online,
+        accept_lost_tests,
+        markdown,
+        junit,
+        asking,
+    } = arguments;
     let project = if untrusted { Project::open_untrusted(cells) } else { Project::open(cells) }?;
     // Not after an hour of building.
     for path in markdown.iter().chain(&junit) {
@@ -49,6 +58,7 @@ pub(super) async fn gate(url: Option<String>, arguments: arguments::Gate) -> End
             fresh,
             trust: untrusted.then(|| Trust::Untrusted.number()),
             discover_online,
+            accept_lost_tests,
             priority: asking.priority.map(Priority::number),
             ..upload(&session, project, &base, untrusted).await?
         };

@@ -67,7 +67,7 @@ async fn upload_commits(
     let scratch = tempfile::tempdir()?;
     let mut history = History::new(&project.source, scratch.path());
     let (mut commits, mut origin) = (Vec::new(), Origin::default());
-    let (span, backwards) = Commits(&project.source).span(from, to).map_err(Failure::bad_input)?;
+    let (span, backwards) = Commits(&project.source).span(from, to)?;
     for commit in span {
         origin = project::send_commit(&session.connection, &mut history, commit.clone()).await?;
         commits.push(v1::Commit { commit, source: origin.source.clone() });

@@ -18,7 +18,7 @@ pub(super) fn project(named: Option<String>) -> Result<Option<String>, Failure> 
     if named.is_some() {
         return Ok(named);
     }
-    // A folder that has been removed is no project's.
+    // If the current folder was deleted, no project is found.
     let folder = std::env::current_dir().unwrap_or_default();
     let mut files = folder.ancestors().map(|folder| folder.join(FILE));
     let Some(file) = files.find(|file| describes_a_project(file)) else { return Ok(None) };

@@ -13,7 +13,9 @@ use crate::{
 };
 
 pub(super) async fn plan(url: Option<String>, arguments: arguments::Plan) -> Ending {
-    let Project { name, request, .. } = Project::open(arguments.cells)?;
+    let project = Project::open(arguments.cells)?;
+    project.check_axes_are_read()?;
+    let Project { name, request, .. } = project;
     let request = v1::PlanRequest { why: arguments.why, ..request };
     let session = Session::open(url).await?;
     let ask = async {

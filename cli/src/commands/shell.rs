@@ -42,8 +42,14 @@ async fn visit(session: &Session, arguments: arguments::Shell) -> Ending {
     };
 
     let (spinner, progress) = progress::of_installations();
-    let shell =
-        Shell::prepare(session.connection.clone(), &session.folders, jobs, &progress).await?;
+    let shell = Shell::prepare(
+        session.connection.clone(),
+        &session.folders,
+        jobs,
+        facts.adjustments,
+        &progress,
+    )
+    .await?;
     spinner.finish_and_clear();
     let now = shell.packages();
     if let Some(gone) = facts.packages.iter().find(|package| !on_base && !now.contains(package)) {

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use kernelyard_dashboards::{slowdown, tally, undecided};
 use kernelyard_matrix::{Effect, GateVerdict, GatedCell, Gating};
 
-use super::{by_reason, columns, diagnosis, kernels, paint, plain, report::Report, stack};
+use super::{by_reason, columns, count, diagnosis, kernels, paint, plain, report::Report, stack};
 
 pub(crate) fn page(report: &Report, gating: &Gating) -> String {
     let alike =
@@ -23,7 +23,15 @@ pub(crate) fn page(report: &Report, gating: &Gating) -> String {
         (!titles.is_empty()).then(|| format!("{what}: {}\n", plain(&titles.join(", "))))
     };
     let undecided = undecided(gating).map(|it| format!("{}: {}\n", paint("undecided"), plain(&it)));
+    let tests = |what, names: Vec<&str>| {
+        let lines = names.iter().map(|name| format!("  {}\n", plain(name))).collect();
+        let lines = report.shortened(lines, |more| format!("  {more}\n")).concat();
+        (!names.is_empty())
+            .then(|| format!("{} that the change {what}:\n{lines}", count(names.len(), "test")))
+    };
     let remarks = [
+        tests("skips", gating.skipped_tests()),
+        tests("no longer runs", gating.missing_tests()),
         checks("removed by the change, and still done", gating.removed_checks()),
         checks("altered by the change", gating.altered_checks()),
         Some(report.shortened(undecided.collect(), |more| more + "\n").concat()),

@@ -2,7 +2,7 @@
 
 use console::style;
 use itertools::Itertools;
-use kernelyard_dashboards::{outcomes, ref_name, short, state};
+use kernelyard_dashboards::{cell_counts, ref_name, short, state, untested};
 use kernelyard_figures::Samples;
 use kernelyard_matrix::{
     CellId, CellOutcome, CellResult, Check, CheckResult, Conclusions, Cure, Measurement, Origin,
@@ -172,8 +172,8 @@ impl<'a> Report<'a> {
                 run.id, self.flags
             )
         });
-        let steps =
-            cure.into_iter().chain(blame).filter(|_| run.state == RunState::Finished).join("; ");
+        let is_worth_it = run.state == RunState::Finished && untested(self.run).is_empty();
+        let steps = cure.into_iter().chain(blame).filter(|_| is_worth_it).join("; ");
         if steps.is_empty() { steps } else { format!("{}\n", style(steps + ".").dim()) }
     }
 
@@ -191,7 +191,9 @@ impl<'a> Report<'a> {
             let mismatches = result.facts.mismatches.iter().filter(|it| !it.fatal);
             let benches =
                 result.checks.iter().filter(|it| it.name == Check::Bench).flat_map(remarks);
-            mismatches.map(ToString::to_string).chain(benches).map(|it| ("warning".to_owned(), it))
+            let warnings = mismatches.map(ToString::to_string).chain(benches);
+            let notes = result.facts.adjustments.notes().map(|note| ("note".to_owned(), note));
+            warnings.map(|warning| ("warning".to_owned(), warning)).chain(notes)
         });
         let reused = self.run.cells.iter().filter_map(CellResult::reused_from).map(|run| {
             let why = format!("nothing has changed since run {run} built it; --fresh builds anew");
@@ -202,7 +204,13 @@ impl<'a> Report<'a> {
         let line = |((outcome, reason), cells): ((String, String), Vec<()>)| {
             format!("{} ({}): {}\n", paint(&outcome), count(cells.len(), "cell"), plain(&reason))
         };
-        groups.map(line).collect()
+        let note = self
+            .run
+            .conclusions
+            .note
+            .iter()
+            .filter(|_| self.run.summary.question == QuestionKind::Plan);
+        groups.map(line).chain(note.map(|note| format!("note: {}\n", plain(note)))).collect()
     }
 
     pub(super) fn conclusion(&self) -> String {
@@ -224,7 +232,10 @@ impl<'a> Report<'a> {
         match run.question {
             // A cell that has passed may well be slower.
             QuestionKind::Compare => format!("{}, in {time}.\n", verdict.bold()),
-            _ => format!("{}: {}, in {time}.\n", verdict.bold(), outcomes(&run.tally)),
+            _ => {
+                let (untested, counts) = (untested(self.run), cell_counts(self.run));
+                format!("{}{}: {counts}, in {time}.\n", style(untested).yellow(), verdict.bold())
+            }
         }
     }
 

@@ -169,6 +169,33 @@ fn an_option_that_nothing_reads_and_a_build_of_nothing_get_a_warning() {
          find_package(CUDAToolkit REQUIRED)\nadd_library(headers INTERFACE)",
     );
     let report = yard.run("run", 0).stdout;
-    assert_holds(&report, "the cell asks for -DEXAMPELS, but the project has no use for that");
+    assert_holds(&report, "the cell asks for -DEXAMPELS, but the project never reads that option");
     assert_holds(&report, "the cell asks for cuda-13.2, but the project has compiled nothing");
+}
+
+#[test]
+fn a_component_that_was_found_under_another_name_is_not_missing() {
+    let fallback = "find_package(CUDAToolkit)\nfind_path(NVTX_INCLUDE_DIR absent.h)\n";
+    let found = "find_path(NVTX3_INCLUDE_DIR nvToolsExt.h HINTS ${CUDAToolkit_INCLUDE_DIRS}/nvtx3)";
+    check_cases(
+        "components = 'nvtx'\n[axes]\ncmake = '3.28'\ntoolkit = 'cuda-12.9'",
+        &[(fallback, "without it: NVTX_INCLUDE_DIR"), (&format!("{fallback}{found}"), "")],
+    );
+}
+
+#[test]
+fn a_waiver_leaves_the_other_findings_fatal() {
+    let yard = project(
+        "through = 'discover'\ncomponents = 'nvtx'\naxes = { cmake = '3.28', toolkit = 'cuda-12.9', wanted = [12, 13] }\n\
+         discover = { waive = ['missing:nvtx'], options = ['-DWANTED=${wanted}'] }",
+        "project(p CXX)\nfind_package(CUDAToolkit ${WANTED})\nfind_path(NVTX_INCLUDE_DIR absent.h)",
+    );
+    let report = yard.run("run", 1).stdout;
+    assert_holds(&report, "warning (2 cells): the cell asks for nvtx");
+    assert_holds(&report, r#"waive = ["missing:cuda"]"#);
+    assert_holds(&report, "Fail: 1 passed, 1 failed");
+    assert_holds(
+        &Yard::offline("discover.waive = ['nvtx']").run("plan", 2).stderr,
+        "unknown audit finding",
+    );
 }

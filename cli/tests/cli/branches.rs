@@ -150,10 +150,11 @@ fn uncommitted_changes_show_only_in_a_plain_table_and_are_marked_there() {
     demo.commit_and_run(BROKEN, 1);
     demo.yard.write("project/check", "true");
     demo.yard.run("run --where n=2", 0);
+    let mark = regex::Regex::new(r"[ >]\+changes").unwrap();
     for format in ["terminal", "markdown", "html", "svg"] {
         let table = demo.yard.run(&format!("table --format {format}"), 0).stdout;
         assert_holds(&table, "demo, with uncommitted changes");
-        let mark = regex::Regex::new(r"[ >]\+changes").unwrap();
+
         assert_eq!(mark.find_iter(&table).count(), 1, "{table}");
     }
     let csv = demo.yard.run("table --format csv", 0).stdout;
@@ -273,4 +274,14 @@ fn a_copy_without_the_dates_of_commits_is_rebuilt_whole() {
     let rows =
         Process::piped(yard.command("query --json").arg("SELECT run, committed_at FROM runs"));
     assert_eq!(rows.finish(0).json().as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn an_edit_of_the_file_counts_where_it_is_outside_the_source() {
+    let yard = Yard::offline(&scripted("source = 'src'", "false"));
+    yard.write("project/src/a.c", "");
+    commit(&yard);
+    assert_eq!(yard.run("run --json", 1).json()["dirty"], false);
+    yard.write("project/kernelyard.toml", &scripted("source = 'src'", "true"));
+    assert_eq!(yard.run("run --json", 0).json()["dirty"], true);
 }

@@ -200,9 +200,8 @@ fn a_forges_commits_have_their_lfs_content_and_their_dates() {
     let change = bot.push(Maintainer, "work", &[("kernel", "broken")]);
     let pull = bot.site.open_pull(Maintainer, "work", "Work");
     bot.await_status(&change, "failure", "Blocked (");
-    let seconds = git(&bot.yard, "project", "log -1 --format=%ct").parse().unwrap();
-    let date = jiff::Timestamp::from_second(seconds).unwrap().to_string();
-    assert_eq!(bot.runs()[0]["committed_at"], date);
+    let date: jiff::Timestamp = bot.runs()[0]["committed_at"].as_str().unwrap().parse().unwrap();
+    assert_eq!(date.as_second().to_string(), git(&bot.yard, "project", "log -1 --format=%ct"));
 
     // Without its hook, git pushes the pointer alone.
     git(&bot.yard, "project", "config core.hooksPath /dev/null");
@@ -328,4 +327,12 @@ fn a_run_has_the_committers_date() {
     git.args(amend).env("GIT_COMMITTER_DATE", "2020-02-03T10:00:00+02:00");
     succeed(git.current_dir(yard.path("project")));
     assert_eq!(yard.run("run --json", 0).json()["committed_at"], "2020-02-03T08:00:00Z");
+
+    // A child is never dated before its parent.
+    let mut git = Command::new("git");
+    git.args(&amend[..5])
+        .args(["--allow-empty", "-mx"])
+        .env("GIT_COMMITTER_DATE", "2019-01-01T00:00:00Z");
+    succeed(git.current_dir(yard.path("project")));
+    assert_eq!(yard.run("run --json", 0).json()["committed_at"], "2020-02-03T08:00:00.001Z");
 }

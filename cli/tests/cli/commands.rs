@@ -107,7 +107,7 @@ fn json_holds_what_programs_need() {
         cells[4]["diagnosis"],
         json!({
             "cause": "source-error", "rule": "compile-error", "summary": line, "evidence": [line],
-            "remedy": "Change the code.", "cures": [],
+            "errors": [line], "remedy": "Change the code.", "cures": [],
         })
     );
 

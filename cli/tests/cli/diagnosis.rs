@@ -89,16 +89,16 @@ fn a_cured_cell_still_fails_and_the_table_shows_only_the_plan() {
 }
 
 #[test]
-fn a_full_disk_and_an_unreachable_server_are_errors_and_not_failures() {
+fn a_full_device_and_a_closed_port_are_named_but_fail_on_a_sound_node() {
     let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let script = format!(
         "case $MATRIX_X in disk) c++ -E -x c++ /dev/null -o /dev/full;; *) git clone http://{closed}/dep.git;; esac"
     );
     let cells =
-        Yard::offline(&scripted("axes.x = ['disk', 'net']", &script)).run("run --json", 3).cells();
+        Yard::offline(&scripted("axes.x = ['disk', 'net']", &script)).run("run --json", 1).cells();
     let endings =
         cells.iter().map(|cell| [text(&cell["outcome"]), text(&cell["diagnosis"]["cause"])]);
-    assert_eq!(endings.collect_vec(), [["error", "disk-full"], ["error", "network"]]);
+    assert_eq!(endings.collect_vec(), [["failed", "disk-full"], ["failed", "network"]]);
 }
 
 #[test]

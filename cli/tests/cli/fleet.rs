@@ -44,8 +44,10 @@ fn a_fleet_gives_the_same_outcomes_and_keeps_them_over_a_restart() {
 }
 
 fn a_run_goes_on_while_the_coordinator_is_away(database: &str) {
-    let script =
-        format!("echo once >> $YARD/began; {UNTIL_GO}; echo after; touch $YARD/ended; exit 1");
+    // The run that confirms a failure has no MAKEFLAGS.
+    let script = format!(
+        "[ -n \"$MAKEFLAGS\" ] || exit 1; echo once >> $YARD/began; {UNTIL_GO}; echo after; touch $YARD/ended; exit 1"
+    );
     let yard = Yard::offline(&scripted("", &script)).env("KERNELYARD_DATABASE", database);
     let (yard, server) = yard.in_a_fleet("");
     let (_agent, mut run) = (yard.agent("node", ""), yard.spawn("run --json"));

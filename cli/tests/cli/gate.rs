@@ -84,10 +84,11 @@ fn a_new_failure_blocks_and_its_fix_passes() {
 }
 
 #[test]
-fn existing_needs_the_same_first_error_in_the_same_check() {
+fn existing_needs_the_same_error_in_the_same_check() {
     let yard = Yard::with_base(FILE, [&error("a.cpp:7:2", "no x"), "true"]);
     yard.version(FILE, [&error("a.cpp:19:2", "no x"), "true"]);
-    assert_eq!((yard.effects(0), yard.builds_of("1")), ("pass: none existing".into(), 3));
+    // The base of the cell that passes is run too, to list its tests.
+    assert_eq!((yard.effects(0), yard.builds_of("1")), ("pass: none existing".into(), 4));
     yard.version(FILE, [&error("a.cpp:7:2", "no y"), "true"]);
     assert_eq!((yard.effects(1), yard.builds_of("2")), ("block: none new".into(), 2));
     yard.version(FILE, ["true", A_FAILS]);
@@ -104,9 +105,9 @@ fn no_result_of_the_base_counts_from_before_a_fresh_run() {
         yard.gate(0);
         yard.builds_of(run)
     };
-    assert_eq!([builds(8, "1"), builds(9, "2")], [3, 2]);
+    assert_eq!([builds(8, "1"), builds(9, "2")], [4, 2]);
     yard.run("run --fresh --where n=1", 0);
-    assert_eq!(builds(10, "4"), 3);
+    assert_eq!(builds(10, "4"), 4);
 }
 
 #[test]
@@ -202,7 +203,7 @@ fn a_race_that_the_change_brings_is_new_though_a_rerun_passes() {
 
 #[test]
 fn an_error_on_either_side_gives_no_verdict() {
-    let outage = "echo 'fatal: unable to access: Could not resolve host: example.org'; exit 1";
+    let outage = "echo 'fatal: unable to access: Could not resolve host: mirror'; exit 1";
     let yard = Yard::with_base(FILE, [outage, "true"]);
     yard.version(FILE, [outage, "true # touched"]);
     assert_eq!(yard.effects(3), "error: none error");

@@ -62,15 +62,18 @@ fn without_a_gpu_a_cell_is_built_and_says_why() {
 #[test]
 fn a_cell_is_built_for_the_gpu_and_runs_where_it_fits() {
     let yard = with_two_h100s(&scripted(
-        "axes = { vendor = 'nvidia', gpu = ['H100', 'B200'] }\n\
+        "axes = { vendor = 'nvidia', gpu = ['H100', 'B200'], arch = 'auto' }\n\
          [[test]]\ngpus = 2\ncommand = ['sh', '-c', 'echo $CUDAARCHS $CUDA_VISIBLE_DEVICES > $YARD/seen']",
         "true",
     ));
     let run = yard.run("run --json", 0);
     assert_eq!(yard.read("seen"), format!("90 {},{}\n", yard.gpu("1"), yard.gpu("2")));
     let outcomes = run.outcomes();
-    assert_eq!(outcomes[0], "H100 nvidia passed");
-    assert!(outcomes[1].starts_with("B200 nvidia built: it needs 2 × NVIDIA B200"), "{outcomes:?}");
+    assert_eq!(outcomes[0], "auto H100 nvidia passed");
+    assert!(
+        outcomes[1].starts_with("auto B200 nvidia built: it needs 2 × NVIDIA B200"),
+        "{outcomes:?}"
+    );
     assert!(
         outcomes[1].ends_with("has 2 × NVIDIA H100 80GB HBM3 (sm_90, driver 580.65.06)"),
         "{outcomes:?}"

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::json;
 
-use crate::yard::{Yard, assert_holds, commit, git, list, scripted, text};
+use crate::yard::{Yard, assert_holds, commit, git, list, outage, scripted, text};
 
 const MATRIX: &str = "[axes]\na = [0, 1, 2, 3, 4, 5, 6, 7]\nb = [0, 1, 2, 3, 4, 5]\nc = [0, 1, 2, 3]\n\
                       d = [0, 1, 2]\ne = [0, 1]\n[plans.pr]\ncover = 2";
@@ -38,8 +38,8 @@ fn there_is_nothing_to_blame_for_a_run_that_passed() {
 
 #[test]
 fn blame_claims_nothing_of_cells_that_gave_no_result() {
-    let script = "[ $MATRIX_A = x ] && exit 1; c++ -E -x c++ /dev/null -o /dev/full";
-    let yard = Yard::offline(&scripted("axes.a = ['x', 'y', 'z']", script));
+    let script = format!("[ $MATRIX_A = x ] && exit 1; {}", outage());
+    let yard = Yard::offline(&scripted("axes.a = ['x', 'y', 'z']", &script));
     yard.run("run", 1);
     let blame = yard.run("blame --json", 0).json();
     let finding = &blame["findings"][0];

@@ -1,6 +1,7 @@
 //! The `kernelyard` binary, used as people use it: real processes, databases and toolchains.
 
 mod access;
+mod architectures;
 mod audit;
 mod backups;
 mod bad_input;
@@ -23,6 +24,7 @@ mod examples;
 mod figures;
 mod fleet;
 mod gate;
+mod gate_regressions;
 mod gpus;
 mod inquiries;
 mod interruptions;
@@ -36,6 +38,7 @@ mod pulls;
 mod queries;
 mod reports;
 mod reuse;
+mod reuse_inputs;
 mod sandboxes;
 mod schedules;
 mod secrets;
@@ -49,4 +52,6 @@ mod toolchains;
 mod trends;
 mod triggers;
 mod trust;
+mod undeserved;
+mod untested;
 mod yard;

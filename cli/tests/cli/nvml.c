@@ -1,12 +1,13 @@
 /* A simulated NVML, for the tests alone. SIMULATED_GPUS lists the UUIDs of its H100s, with spaces
  * between; one that ends in "-mig" is split in two. A GPU has memory errors while a file of its name
- * is in the folder SIMULATED_FAULTS, and the driver hangs while one called "hang" is. */
+ * is in the folder SIMULATED_FAULTS, and the driver hangs while one called "hang" is. It does not
+ * start while one called "mismatch" is. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-enum { NOT_FOUND = 6, INSTANCE = 100 };
+enum { NOT_FOUND = 6, VERSION_MISMATCH = 18, INSTANCE = 100 };
 static char uuids[8][80];
 static unsigned count;
 
@@ -21,7 +22,7 @@ static int has_fault(const char *name) {
   return access(path, F_OK) == 0;
 }
 
-int nvmlInit_v2(void) { return 0; }
+int nvmlInit_v2(void) { return has_fault("mismatch") ? VERSION_MISMATCH : 0; }
 int nvmlShutdown(void) { return 0; }
 int nvmlSystemGetDriverVersion(char *text, unsigned size) { return !snprintf(text, size, "580.65.06"); }
 int nvmlDeviceGetCount_v2(unsigned *number) { return *number = count, 0; }

@@ -275,6 +275,7 @@ fn each_page_is_json_too_and_a_badge_is_green_only_if_all_is() {
 
 #[test]
 fn the_grafana_board_shows_every_metric_that_there_is_and_no_other() {
+    // These words have the job tried again.
     let yard = demo("", "echo 'No space left on device'; false").with_gpus(&["1"]);
     let engine =
         "image = 'a', namespace = 'b', server = 'https://127.0.0.1:1', token_file = 'serve.toml'";
@@ -286,7 +287,7 @@ fn the_grafana_board_shows_every_metric_that_there_is_and_no_other() {
     );
     let (yard, server) = yard.in_a_fleet("--config ../serve.toml");
     let _agent = yard.agent("node", "");
-    yard.run("run", 3);
+    yard.run("run", 1);
     yard.write("project/kernelyard.toml", &scripted("needs.labels = ['absent']", "true"));
     yard.run("run --detach", 0);
     get(&format!("{}/metrics", server.url), &["-Hauthorization: Bearer ky_0"]);

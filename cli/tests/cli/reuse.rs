@@ -26,7 +26,7 @@ fn project(file: &str) -> Yard {
 impl Yard {
     /// The run from which the first cell's build is taken over.
     #[track_caller]
-    fn reused_from(&self, command: &str) -> Option<String> {
+    pub(crate) fn reused_from(&self, command: &str) -> Option<String> {
         self.run(command, 0);
         let run = self.run("show latest --json", 0).json();
         let [discover, compile] = [0, 1].map(|at| &run["cells"][0]["checks"][at]["reused_from"]);
@@ -35,7 +35,7 @@ impl Yard {
     }
 
     #[track_caller]
-    fn assert_builds_once(&self, after: &str) {
+    pub(crate) fn assert_builds_once(&self, after: &str) {
         assert_eq!(self.reused_from("run"), None, "after {after}");
         assert!(self.reused_from("run").is_some(), "after {after}: {}", self.latest_log());
     }
@@ -100,7 +100,7 @@ fn each_input_that_changes_makes_it_build_again() {
 
 #[test]
 fn a_header_of_the_node_counts_with_any_generator() {
-    for way in ["", "generator = 'Ninja'", "axes.cmake = '3.18.4'", "axes.cmake = '3.10.2'"] {
+    for way in ["", "generator = 'Ninja'", "axes.cmake = '3.18.4'"] {
         let cmake = if way.contains("cmake") { "" } else { "axes.cmake = '3.28.4'" };
         let yard = project(&format!("{way}\n{cmake}\ndiscover.options = ['-DOWN=$YARD/own']"));
         yard.assert_builds_once(way);
@@ -232,9 +232,15 @@ fn a_package_that_was_sought_in_vain_counts_and_so_does_what_a_link_leads_to() {
 #[test]
 fn a_pass_is_not_reused_once_the_same_build_has_failed() {
     let yard = project(FILE);
-    // Nothing records that it looks there.
-    let lists =
-        format!("{LISTS}if(EXISTS ${{OWN}}/deep/down/no)\nmessage(FATAL_ERROR no)\nendif()");
+    // Nothing records what a compiler's wrapper looks at.
+    yard.write(
+        "own/cc",
+        &format!(
+            "#!/bin/sh\ntest ! -e {} && exec cc \"$@\"",
+            yard.path("own/deep/down/no").display()
+        ),
+    );
+    let lists = format!("set(CMAKE_C_COMPILER ${{OWN}}/cc)\n{LISTS}");
     yard.write("project/CMakeLists.txt", &lists);
     yard.write("own/deep/down/other", "");
     let cell = yard.run("run --json", 0).cells().remove(0);

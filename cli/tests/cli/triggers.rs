@@ -209,6 +209,25 @@ fn what_cannot_start_says_why_and_a_writer_can_retry() {
 }
 
 #[test]
+fn a_writer_can_accept_the_tests_that_one_commit_loses() {
+    let yard = yard("[[test]]\ncommand = ['cat', '${source}/report']\nformat = 'junit'");
+    let report = |cases: &str| format!("<testsuite><testcase name='kept'/>{cases}</testsuite>");
+    yard.write("project/report", &report("<testcase name='lost'/>"));
+    let bot = Bot::hooked(GitHub, yard, "");
+    let (site, _agent) = (&bot.site, bot.agent());
+    let change = bot.push(Maintainer, "work", &[("report", &report(""))]);
+    let pull = site.open_pull(Maintainer, "work", "Work");
+    let order = format!("/kernelyard accept-lost-tests {change}");
+    site.comment(Stranger, pull, &order);
+    bot.await_status(&change, "failure", "Blocked");
+    bot.await_comment(pull, &order);
+
+    site.comment(Maintainer, pull, &order);
+    bot.await_status(&change, "success", "Pass");
+    bot.await_status(&bot.push(Maintainer, "work", &[("a", "1")]), "failure", "Blocked");
+}
+
+#[test]
 fn submodules_are_fetched_and_a_fork_cannot_add_its_own() {
     let bot = Bot::hooked(GitHub, yard(""), "");
     let (site, yard, _agent) = (&bot.site, &bot.yard, bot.agent());

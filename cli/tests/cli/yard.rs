@@ -296,6 +296,12 @@ pub(crate) fn scripted(rest: &str, script: &str) -> String {
     format!("{rest}\n[discover]\ncommand = []\n[compile]\ncommand = ['sh', '-c', '''{script}''']\n")
 }
 
+/// A script that fails as in an outage which the node can confirm. A label of a host's name has at
+/// most 63 letters, so no name server is asked.
+pub(crate) fn outage() -> String {
+    format!("echo 'curl: (6) Could not resolve host: {}.invalid'; false", "x".repeat(70))
+}
+
 /// From glibc 2.41 on, the OS's headers declare `cospi`, and clash with those of CUDA 12.
 pub(crate) fn can_build_with_cuda_12() -> bool {
     let answer = Command::new("getconf").arg("GNU_LIBC_VERSION").output().unwrap().stdout;

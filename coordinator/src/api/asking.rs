@@ -3,7 +3,10 @@
 use std::num::NonZeroU32;
 
 use itertools::Itertools;
-use kernelyard_matrix::{Explanation, Origin, Plan, Priority, Reuse, RunState, Selector, Trust};
+use kernelyard_matrix::{
+    Explanation, MatrixFile, Origin, Plan, PlannedCell, Priority, Require, Reuse, RunState,
+    Selector, Trust, UnreadAxis,
+};
 use kernelyard_proto::{Numbered, required, v1};
 use kernelyard_verdicts::{Asks, Bisection, Blame, Curing, Purpose, Question, Span};
 use tonic::Status;
@@ -30,9 +33,15 @@ impl Api {
         let origin: Origin = required(origin)?;
         self.check_sources([origin.source.clone()].into()).await?;
         let pinned = self.pin(plan, cure == Some(Curing::Any)).await?;
+        self.check_axes_are_read(&pinned.matrix, &origin.source).await?;
         let (Pinned { file, rules, .. }, mut plan, explanations) = pinned.expand().await?;
         check_not_empty(&plan, &explanations)?;
-
+        if self.0.owner.is_fleet() && plan.require != Some(Require::Built) {
+            let known =
+                self.0.store.read().await?.gpu_cells(&project).await.map_err(unavailable)?;
+            let cells = plan.cells.iter_mut().filter(|planned| known.contains(&planned.cell.id));
+            cells.for_each(PlannedCell::insist_on_gpu);
+        }
         let priority = priority_or(priority, plan.priority)?;
         let (name, excluded) = (plan.name.clone(), std::mem::take(&mut plan.excluded));
         let question =
@@ -164,6 +173,27 @@ impl Api {
         Ok(NewRun { key, project, plan, priority, reuse, origin, question, rules, excluded })
     }
 
+    /// Refuses an axis that names a platform or a tool, if neither the file nor `source` reads it.
+    pub(super) async fn check_axes_are_read(
+        &self,
+        file: &MatrixFile,
+        source: &str,
+    ) -> Result<(), Status> {
+        let mut unread = file.unread_axes.clone();
+        if unread.is_empty() {
+            return Ok(());
+        }
+        let manifest = self.manifest(source).await?;
+        for digest in UnreadAxis::readers(manifest.files()).collect_vec() {
+            let contents = self.0.objects.blob(digest).await?.unwrap_or_default();
+            unread.retain(|axis| !axis.is_read_by(&contents));
+            if unread.is_empty() {
+                return Ok(());
+            }
+        }
+        Err(invalid(unread.iter().map(|axis| axis.problem.in_one_line()).join("\n")))
+    }
+
     /// Returns once the run is on disk.
     pub(super) async fn start(&self, run: NewRun) -> Result<v1::SubmitResponse, Status> {
         check_name("the submission key", &run.key)?;
@@ -182,8 +212,9 @@ impl Api {
     ) -> Result<Pinned, Status> {
         let request = request.ok_or_else(|| invalid("the plan is missing"))?;
         let pinned = submission::pin(request, &self.0, Trust::Trusted, seeks_versions).await?;
-        if let Some(name) = pinned.matrix.secrets().find(|name| !self.0.secrets.contains_key(*name))
-        {
+        // A CI that withholds a secret sets its variable to nothing.
+        let is_unset = |name: &&String| self.0.secrets.get(*name).is_none_or(String::is_empty);
+        if let Some(name) = pinned.matrix.secrets().find(is_unset) {
             let whose = if self.0.owner.is_fleet() {
                 "give `serve` one under [secrets] in its --config, or in"
             } else {

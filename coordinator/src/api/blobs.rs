@@ -75,7 +75,7 @@ impl Api {
         })
     }
 
-    async fn manifest(&self, digest: &str) -> Result<Manifest, Status> {
+    pub(super) async fn manifest(&self, digest: &str) -> Result<Manifest, Status> {
         Manifest::decode(&self.blob(&digest.parse().map_err(invalid)?).await?).map_err(invalid)
     }
 

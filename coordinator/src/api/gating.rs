@@ -40,6 +40,7 @@ impl Api {
             lost_modules,
             trust,
             discover_online,
+            accept_lost_tests,
         } = request;
         let trust = trust.map_or(Ok(Trust::Trusted), Trust::from_number)?;
         let (origin, base): (Origin, Origin) = (required(origin)?, required(base)?);
@@ -47,11 +48,12 @@ impl Api {
         let mut request = plan.ok_or_else(|| invalid("the plan is missing"))?;
         let policy = base_file.and_then(|text| Some((MatrixFile::parse(&text).ok()?, text)));
         // Or a change could put an easier plan first.
+        let mut deleted_plan = None;
         if let (None, Some((policy, _)), Ok(own)) =
             (&request.plan, &policy, MatrixFile::parse(&request.file))
         {
-            request.plan =
-                policy.plans().next().filter(|name| own.plans().contains(name)).map(str::to_owned);
+            request.plan = policy.plans().next().map(str::to_owned);
+            deleted_plan = request.plan.take_if(|name| !own.plans().contains(&name.as_str()));
         }
         let is_narrowed = !request.r#where.is_empty()
             || request.cover.as_ref().is_some_and(|it| it.trim() != "all");
@@ -60,11 +62,13 @@ impl Api {
             Trust::Trusted => self.pin(Some(request), seeks_versions).await?,
             Trust::Untrusted => self.pin_untrusted(request, seeks_versions).await?,
         };
+        self.check_axes_are_read(&pinned.matrix, &origin.source).await?;
         let (Pinned { file, rules, .. }, mut plan, explanations) = pinned.expand().await?;
         check_not_empty(&plan, &explanations)?;
 
         let (name, excluded) = (plan.name.clone(), std::mem::take(&mut plan.excluded));
         let (priority, source) = (priority_or(priority, plan.priority)?, origin.source.clone());
+        let excluded_count = excluded.len() as u32;
         // A rule of the change's could make two errors read alike.
         let rules = policy.as_ref().map_or(rules, |(policy, _)| policy.rules.clone());
         let made = submission::blocking(move || {
@@ -78,8 +82,11 @@ impl Api {
                 source: &source,
                 file: &file.planner().map_err(invalid)?,
                 plan,
+                excluded: excluded_count,
                 lost_modules,
                 is_narrowed,
+                deleted_plan,
+                accept_lost_tests,
             };
             let gate = Gate::new(change, base, policy.as_ref());
             Ok((gate.map_err(|why| invalid(format!("in the base's file, {why}")))?, file))

@@ -4,10 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use itertools::Itertools;
-use kernelyard_diagnosis::{Book, diagnose};
-use kernelyard_matrix::{
-    Assignment, AttemptId, Cause, CheckResult, Facts, Gpu, JobId, Node, Outcome, Trust,
-};
+use kernelyard_matrix::{Assignment, AttemptId, CheckResult, Facts, Gpu, JobId, Node, Outcome};
 use kernelyard_proto::{
     LOG_HEAD_BYTES, LOG_TAIL_BYTES, MAX_ENTRIES, PROTOCOL, SHORT_LOG_BYTES, decode_all, encode_all,
     required,
@@ -124,6 +121,7 @@ impl Link for Api {
                 self.diagnose(&held, log, check, &facts).await?;
                 self.doubt_precedents(&held).await?;
             }
+            self.blame_broken_driver(&held, step, check).await;
         }
         let results = Results {
             attempt: held.job.attempt(),
@@ -296,34 +294,6 @@ impl Api {
             trees: encode_all(orders.trees.values().copied()),
             revision: *revision,
         }
-    }
-
-    /// A failure whose cause is the fleet's becomes an error.
-    async fn diagnose(
-        &self,
-        held: &Duty,
-        log: Vec<u8>,
-        check: &mut CheckResult,
-        facts: &Facts,
-    ) -> Result<(), Status> {
-        let mut tx = self.0.store.read().await?;
-        let cell = tx.cell_of(held.job.id).await.map_err(unavailable)?;
-        let rules = tx.rules(held.job.run).await.map_err(unavailable)?;
-        drop(tx);
-        let (failed, facts) = (check.clone(), facts.clone());
-        let diagnosis = tokio::task::spawn_blocking(move || {
-            diagnose(&Book::new(rules), &cell, &failed, &facts, &String::from_utf8_lossy(&log))
-        });
-        check.diagnosis = diagnosis.await.ok();
-        if let Some(diagnosis) = check.diagnosis.as_ref().filter(|it| it.cause.is_the_fleets()) {
-            let mut reason = diagnosis.summary.clone();
-            if (diagnosis.cause, held.job.class.needs.trust) == (Cause::Network, Trust::Untrusted) {
-                reason +=
-                    "; an untrusted run has no network, unless that is allowed for `discover`";
-            }
-            (check.outcome, check.reason) = (Some(Outcome::Error), Some(reason));
-        }
-        Ok(())
     }
 }
 

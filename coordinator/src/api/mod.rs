@@ -2,6 +2,7 @@
 
 mod asking;
 mod blobs;
+mod causes;
 mod comparing;
 mod gating;
 mod link;

@@ -86,7 +86,8 @@ impl Api {
         let Some(line) = line.filter(|_| !job.class.ships) else { return Ok(true) };
         for device in tx.dependents(&[job.id]).await? {
             let gpus = device.class.gpus_on(&line.node).len();
-            if tx.spec(device.id).await?.steps.iter().any(|step| step.gpus as usize <= gpus) {
+            let spec = tx.spec(device.id).await?;
+            if spec.steps.iter().any(|step| !spec.lacks_gpus(step, gpus)) {
                 return Ok(true);
             }
         }

@@ -35,7 +35,7 @@ impl Runs for Api {
             caveat,
             checks: cell.steps.iter().map(|step| step.check.number()).collect(),
             cell: Some(cell.cell.into()),
-            setup: Some(cell.setup.into()),
+            setup: cell.unsupplied.is_none().then(|| cell.setup.into()),
         });
         Ok(Response::new(v1::PlanResponse {
             plan: plan.name,

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use kernelyard_matrix::{Gpu, Node, Standing};
 
 use super::Orders;
+use crate::class::Company;
 
 /// Where a member is among the others: by its node's name, and then by its agent.
 pub(crate) type Seat = Arc<(String, Option<String>)>;
@@ -36,8 +37,8 @@ pub(crate) struct Load {
     pub jobs: u32,
     /// A job that holds a GPU takes none, so that no GPU idles behind builds.
     pub slots: u32,
-    /// Whether its job has it to itself.
-    pub is_taken: bool,
+    /// The least that any of its jobs tolerates.
+    pub company: Company,
     /// The keys of the GPUs that are booked for its jobs, or that it has found locked.
     pub gpus: Vec<String>,
 }
@@ -65,7 +66,10 @@ impl Member {
         self.load = Load {
             jobs: jobs().count() as u32,
             slots: jobs().filter(|job| job.gpus.is_empty()).count() as u32,
-            is_taken: jobs().any(|job| job.class.alone),
+            company: jobs()
+                .map(|job| job.class.company(job.gpus.len() as u32))
+                .max()
+                .unwrap_or_default(),
             gpus: self.node.gpus.iter().filter(is_held).map(Gpu::key).collect(),
         };
     }

@@ -6,7 +6,7 @@ use itertools::{Either, Itertools};
 use kernelyard_matrix::Standing;
 
 use super::{Member, Offer, Roster};
-use crate::class::Class;
+use crate::class::{Class, Company};
 
 /// What tells the agents that a job may go to from the rest. Some agent or pool is among them, busy or not.
 #[derive(Clone, Copy, Debug)]
@@ -152,10 +152,12 @@ impl Roster {
             [only] => only.node.name.clone(),
             ref several => format!("one of {} nodes", several.len()),
         };
-        Ok(match takers.gpus {
-            _ if class.alone => format!("it is to have {nodes} to itself"),
-            0 => format!("it needs a free slot on {nodes}"),
-            gpus => format!("it needs {} free on {nodes}", class.describe_gpus(gpus)),
+        let free = format!("it needs {} free on {nodes}", class.describe_gpus(takers.gpus));
+        Ok(match class.company(takers.gpus) {
+            Company::None => format!("it is to have {nodes} to itself"),
+            Company::GpuJobs => format!("{free}, with no build running there"),
+            Company::Any if takers.gpus == 0 => format!("it needs a free slot on {nodes}"),
+            Company::Any => free,
         })
     }
 

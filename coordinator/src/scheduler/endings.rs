@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use kernelyard_matrix::{Cause, CheckResult, Outcome};
+use kernelyard_matrix::{Cause, CheckResult, JobKind, Outcome};
 use sqlx::Result;
 
 use super::{Results, batch::Batch};
@@ -11,6 +11,26 @@ use crate::{
     class::Class,
     store::{Job, Setback},
 };
+
+/// Why the results of a job may say nothing of the project, if so.
+fn setback_in<'a>(
+    job: &Job,
+    checks: &'a [CheckResult],
+    disk_full: bool,
+) -> Option<(Setback, &'a str)> {
+    if let Some(error) = checks.iter().find(|check| check.outcome == Some(Outcome::Error)) {
+        let setback = if disk_full { Setback::DiskFull } else { Setback::Error };
+        return Some((setback, error.reason.as_deref().unwrap_or_default()));
+    }
+    checks.iter().flat_map(|check| &check.diagnosis).find_map(|diagnosis| {
+        let setback = match diagnosis.cause {
+            Cause::OutOfMemory if job.class.kind == JobKind::Build => Setback::OutOfMemory,
+            cause if cause.may_be_the_fleets() => Setback::Suspected,
+            _ => return None,
+        };
+        Some((setback, diagnosis.summary.as_str()))
+    })
+}
 
 impl Batch<'_> {
     /// Stores the results that count, and ends the jobs that have all of theirs.
@@ -45,10 +65,14 @@ impl Batch<'_> {
             let checks = if has_passed { Vec::new() } else { self.tx.checks(job.id).await? };
             let disk_full =
                 || counting.iter().any(|(it, _)| it.attempt.job == job.id && it.disk_full);
-            match checks.iter().find(|check| check.outcome == Some(Outcome::Error)) {
-                Some(error) if self.retry_error(job, error, disk_full()).await? => continue,
-                Some(_) => {}
-                None => self.judge_nodes(job).await?,
+            let setback = setback_in(job, &checks, disk_full());
+            if let Some((setback, reason)) = setback
+                && self.retry(job, setback, reason).await?
+            {
+                continue;
+            }
+            if matches!(setback, None | Some((Setback::OutOfMemory, _))) {
+                self.judge_nodes(job).await?;
             }
             over.push((
                 job,
@@ -56,17 +80,6 @@ impl Batch<'_> {
             ));
         }
         self.complete(&over).await
-    }
-
-    async fn retry_error(
-        &mut self,
-        job: &Job,
-        error: &CheckResult,
-        disk_full: bool,
-    ) -> Result<bool> {
-        let is_disk = error.diagnosis.as_ref().is_some_and(|it| it.cause == Cause::DiskFull);
-        let setback = if disk_full || is_disk { Setback::DiskFull } else { Setback::Error };
-        self.retry(job, setback, error.reason.as_deref().unwrap_or_default()).await
     }
 
     /// Each job comes with its first check that has not passed.

@@ -88,7 +88,10 @@ impl Batch<'_> {
         let (owner, mut attempts) = (self.owner.name(), self.tx.attempts(job.id).await?);
         let Some(sound) = attempts.pop().map(|last| last.node) else { return Ok(()) };
         self.tx.clear_strikes(owner, &sound).await?;
-        attempts.retain(|it| it.setback == Some(Setback::Error) && it.node != sound);
+        attempts.retain(|attempt| {
+            matches!(attempt.setback, Some(Setback::Error | Setback::Suspected))
+                && attempt.node != sound
+        });
         if attempts.is_empty() || self.tx.spec(job.id).await?.setup.counts_on_the_node() {
             return Ok(());
         }

@@ -1,12 +1,15 @@
 //! Where there is room for a job.
 
-use std::{cmp::Reverse, collections::HashSet};
+use std::{
+    cmp::Reverse,
+    collections::{HashMap, HashSet},
+};
 
 use itertools::Either;
 use kernelyard_matrix::Gpu;
 
 use crate::{
-    class::Class,
+    class::{Class, Company},
     roster::{Member, Resource, Roster, Seat, Takers},
 };
 
@@ -19,7 +22,8 @@ const CHOICE: usize = 24;
 pub(super) struct Room {
     /// By machine and key.
     kept_gpus: HashSet<(String, String)>,
-    kept_agents: HashSet<Option<String>>,
+    /// Each with what the job that waits for it tolerates.
+    kept_agents: HashMap<Option<String>, Company>,
 }
 
 /// An agent that could start a job now, with the fitting GPUs that it has free.
@@ -78,12 +82,20 @@ impl Room {
         class: &Class,
         takers: Takers,
     ) -> Option<Opening<'a>> {
-        let has_slot = if class.alone || member.node.slots == 1 {
-            member.load.jobs == 0
-        } else {
-            !member.load.is_taken && (takers.gpus > 0 || member.idle_slots() > 0)
+        let (load, takes_slot) = (&member.load, takers.gpus == 0);
+        let kept = self.kept_agents.get(&member.agent).copied().unwrap_or_default();
+        let is_tolerated = match load.company.max(kept) {
+            Company::Any => true,
+            Company::GpuJobs => !takes_slot,
+            Company::None => false,
         };
-        if !has_slot || !roster.is_listening(member) || self.kept_agents.contains(&member.agent) {
+        let has_room = match class.company(takers.gpus) {
+            _ if member.node.slots == 1 => load.jobs == 0,
+            Company::None => load.jobs == 0,
+            Company::GpuJobs => load.slots == 0,
+            Company::Any => !takes_slot || member.idle_slots() > 0,
+        };
+        if !is_tolerated || !has_room || !roster.is_listening(member) {
             return None;
         }
         let gpus = if takers.gpus > 0 { self.free_gpus(roster, class, member) } else { Vec::new() };
@@ -92,8 +104,9 @@ impl Room {
 
     /// Keeps, on the one agent that is nearest to having room, what such a job will need.
     pub(super) fn keep_for(&mut self, roster: &Roster, class: &Class, takers: Takers) {
+        let company = class.company(takers.gpus);
         let members = match takers.gpus {
-            _ if class.alone || class.holder.is_some() => {
+            _ if company == Company::None || class.holder.is_some() => {
                 Either::Left(roster.taking(class, takers))
             }
             0 => return,
@@ -110,8 +123,10 @@ impl Room {
         else {
             return;
         };
-        if class.alone {
-            self.kept_agents.insert(member.agent.clone());
+        // Builds go on for as long as a benchmark waits for its GPUs anyway.
+        if company == Company::None || free.len() >= takers.gpus as usize {
+            let kept = self.kept_agents.entry(member.agent.clone()).or_default();
+            *kept = company.max(*kept);
         }
         let free = free.into_iter().take(takers.gpus as usize);
         self.kept_gpus.extend(free.map(|gpu| (member.node.machine.clone(), gpu.key())));

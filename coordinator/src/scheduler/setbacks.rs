@@ -36,12 +36,16 @@ fn terms(job: &Job, setback: Setback, earlier: &[Attempt], node: &str) -> Option
             class.alone |= times(&[setback]) >= MOST_LOSSES_IN_COMPANY;
             times(&[setback]) < MOST_LOSSES
         }
-        Setback::Error | Setback::DiskFull => {
+        Setback::OutOfMemory => {
+            class.alone = true;
+            !job.class.alone
+        }
+        Setback::Error | Setback::DiskFull | Setback::Suspected => {
             class.avoid =
                 class.avoid.into_iter().chain([node.to_owned()]).sorted().dedup().collect();
             // Alone, it finds out whether it was the one to fill the disk.
             class.alone |= setback == Setback::DiskFull;
-            times(&[Setback::Error, Setback::DiskFull]) < MOST_ERRORS
+            times(&[Setback::Error, Setback::DiskFull, Setback::Suspected]) < MOST_ERRORS
         }
     };
     (is_worth_it && job.attempts < MOST_ATTEMPTS).then_some(class)
@@ -58,9 +62,14 @@ impl Batch<'_> {
         let attempts = self.tx.attempts(job.id).await?;
         let Some((last, earlier)) = attempts.split_last() else { return Ok(false) };
         let Some(class) = terms(job, setback, earlier, &last.node) else { return Ok(false) };
-        // Under the same conditions, an error would only come again.
-        let is_error = matches!(setback, Setback::Error | Setback::DiskFull);
-        if is_error && class.alone == job.class.alone {
+        // Under the same conditions, an error would only come again. A fault that only the log
+        // suggests is retried once anyway, since a network's trouble may have passed.
+        let needs_other_terms = match setback {
+            Setback::Error | Setback::DiskFull => true,
+            Setback::Suspected => earlier.iter().any(|attempt| attempt.setback == Some(setback)),
+            _ => false,
+        };
+        if needs_other_terms && class.alone == job.class.alone {
             self.refresh().await?;
             if !self.roster.has_other_place(&class) {
                 return Ok(false);

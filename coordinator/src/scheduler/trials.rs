@@ -56,6 +56,13 @@ impl Batch<'_> {
                 refusal.or(trial.cell.unpinned.as_deref().map(|why| (Outcome::Error, why)));
             hopeless.extend(obstacle.map(|(outcome, why)| (build, outcome, why)));
         }
+        let sharers = jobs.iter().filter_map(|new| new.job.build).counts();
+        for NewJob { job, .. } in &mut jobs {
+            if !job.class.ships && job.build.is_some_and(|build| sharers[&build] > 1) {
+                let class = Class { shares_tree: true, ..job.class.clone() };
+                *job = Job::new(job.id, &run, class, job.build, self.now);
+            }
+        }
         self.tx.insert_jobs(self.owner.name(), &jobs).await?;
         self.tx.insert_trials(run.id, &links).await?;
         for (build, outcome, why) in hopeless {

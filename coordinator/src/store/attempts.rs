@@ -1,7 +1,9 @@
 //! Attempts: claiming a job, what an agent should be running, and how each try ended.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
-use kernelyard_matrix::{Assignment, AttemptId, JobId, JobKind, JobSpec, Node};
+use kernelyard_matrix::{Assignment, AttemptId, CellId, JobId, JobKind, JobSpec, Node};
 
 use super::{
     Job, Result, Tx,
@@ -18,6 +20,10 @@ pub(crate) enum Setback {
     Lost,
     Error,
     DiskFull,
+    /// It failed, and only its log says that the node's driver, disk or network was to blame.
+    Suspected,
+    /// Its build ran out of memory, which other jobs may have taken.
+    OutOfMemory,
     /// A GPU was sick before the job had touched it.
     SickGpu,
     /// A GPU was sound before the job, and sick after it.
@@ -51,6 +57,7 @@ impl Duty {
             spec: spec.clone(),
             build: *build,
             ships: job.class.ships,
+            shares_tree: job.class.shares_tree,
             gpus: job.gpus.clone(),
             secrets: Default::default(),
         }
@@ -96,6 +103,14 @@ impl Tx {
             "INSERT INTO bookings (owner, machine, gpu, job_id) SELECT * FROM given",
         )
         .await?;
+        let with_gpus = claims.iter().filter(|(job, _)| !job.gpus.is_empty());
+        self.execute_given(
+            ("job, project", with_gpus.map(|(job, _)| values![job.id, &job.project]).collect()),
+            "INSERT INTO gpu_cells (project, cell_id)
+             SELECT project, cell_id FROM given CROSS JOIN trial_jobs CROSS JOIN trials
+             WHERE job_id = job AND id = trial_id AND purpose = 'plan' ON CONFLICT DO NOTHING",
+        )
+        .await?;
         let rows = claims
             .iter()
             .map(|(job, node)| values![job.id, job.attempts, &job.agent, &node.name, now]);
@@ -104,6 +119,13 @@ impl Tx {
             "INSERT INTO attempts (job_id, number, agent_id, node, claimed_at) SELECT * FROM given",
         )
         .await
+    }
+
+    /// The cells of a project that have ever been given a GPU.
+    pub(crate) async fn gpu_cells(&mut self, project: &str) -> Result<HashSet<CellId>> {
+        let cells = "SELECT cell_id FROM gpu_cells WHERE project = $1";
+        let cells = self.all(cells, values![project], |row| row.get("cell_id").map(CellId));
+        Ok(cells.await?.into_iter().collect())
     }
 
     /// Notes that their agents say that they are running them.

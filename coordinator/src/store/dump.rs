@@ -12,7 +12,7 @@ use super::{
 
 /// All but `journal` and `installation`, each after those that it refers to. A table that a
 /// migration drops stays in this list, for the backups that have it.
-pub(crate) const TABLES: [&str; 25] = [
+pub(crate) const TABLES: [&str; 26] = [
     "runs",
     "sources",
     "questions",
@@ -38,6 +38,7 @@ pub(crate) const TABLES: [&str; 25] = [
     "posts",
     "pools",
     "launches",
+    "gpu_cells",
 ];
 
 const PAGE_BYTES: usize = 4 << 20;

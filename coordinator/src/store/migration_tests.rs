@@ -69,6 +69,7 @@ impl Database {
         let committed_at = tx.run(RunId(1)).await.unwrap().unwrap().origin.committed_at;
         let message = passed.checks[0].tests.first().and_then(|test| test.message.as_ref());
         assert_eq!([committed_at.is_some(), message.is_some()], [schema >= 5; 2]);
+        assert_eq!(tx.gpu_cells("sample").await.unwrap().len(), usize::from(schema >= 5));
     }
 }
 

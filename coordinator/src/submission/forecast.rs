@@ -15,13 +15,20 @@ use crate::{Services, class::Class, roster::Roster};
 pub(crate) fn caveats(plan: &Plan, roster: &Roster, is_fleet: bool) -> Vec<Option<String>> {
     let mut known = HashMap::new();
     let of = |cell: &PlannedCell| {
-        let kind = fingerprint(&(Class::new(cell, JobKind::Device, is_fleet), &cell.unpinned));
+        let kind = fingerprint(&(
+            Class::new(cell, JobKind::Device, is_fleet),
+            &cell.unpinned,
+            &cell.unsupplied,
+        ));
         known.entry(kind).or_insert_with(|| caveat(cell, roster, is_fleet)).clone()
     };
     plan.cells.iter().map(of).collect()
 }
 
 fn caveat(cell: &PlannedCell, roster: &Roster, is_fleet: bool) -> Option<String> {
+    if let Some(why) = &cell.unsupplied {
+        return Some(format!("will not run: {why}"));
+    }
     if let Some(why) = &cell.unpinned {
         return Some(format!("will be an error: {why}"));
     }
@@ -29,7 +36,7 @@ fn caveat(cell: &PlannedCell, roster: &Roster, is_fleet: bool) -> Option<String>
     if let Err(stranded) = takers(JobKind::Build) {
         return Some(format!("will not run: {}", stranded.why));
     }
-    let need = cell.needs.gpus.as_ref()?;
+    let need = cell.needs.gpus.as_ref().filter(|need| !need.is_optional)?;
     match takers(JobKind::Device) {
         Ok(takers) if takers.gpus == need.count => None,
         Ok(_) => Some(format!("will only be built: no node has {} × {need}", need.count)),
@@ -41,7 +48,8 @@ fn caveat(cell: &PlannedCell, roster: &Roster, is_fleet: bool) -> Option<String>
 fn missing(plan: &Plan, roster: &Roster) -> Vec<Recipe> {
     let sandboxes = vec![Backend::Bubblewrap, Backend::Docker];
     let bare = Node { sandboxes, has_roots: true, ..Node::default() };
-    let recipes = plan.cells.iter().filter(|cell| cell.unpinned.is_none()).flat_map(|cell| {
+    let can_run = |cell: &&PlannedCell| cell.unpinned.is_none() && cell.unsupplied.is_none();
+    let recipes = plan.cells.iter().filter(can_run).flat_map(|cell| {
         let class = Class::new(cell, JobKind::Build, false);
         match roster.takers(&class).map(|takers| roster.taking(&class, takers).next()) {
             Ok(Some(member)) => Recipe::all_for(&cell.setup, &member.node),

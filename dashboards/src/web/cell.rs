@@ -134,6 +134,7 @@ fn resolved(CellResult { cell, facts, .. }: &CellResult) -> Markup {
     html! {
         h2 { "What was resolved" }
         @for it in mismatches { p.alert { (it) } }
+        @for note in facts.adjustments.notes() { p.alert { (note) } }
         .pair {
             dl {
                 @for (axis, value) in &cell.resolved {

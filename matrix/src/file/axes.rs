@@ -9,7 +9,7 @@ use super::{
     selectors::Selectors,
     value::{TOP_KEYS, Table, Value, misplaced},
 };
-use crate::{BadValue, Variable, Version, axis};
+use crate::{BadValue, Variable, axis};
 
 const MAX_AXES: usize = 256;
 
@@ -41,39 +41,13 @@ fn check_name(name: &str, twin: &str) -> Result<(), BadValue> {
     }
 }
 
-/// `cuda = ["12.4", "12.9"]` reads as if it installed them, and would give a table of equal builds.
-fn check_use(entry: Value, values: &[String]) -> Result<(), BadValue> {
-    let name = entry.key();
-    let tool = name.trim_end_matches("version").trim_end_matches(['_', '-']);
-    let (axis, prefix) = match tool {
-        "cuda" | "pocl" => (axis::TOOLKIT, format!("{tool}-")),
-        "rocm" | "hip" => (axis::TOOLKIT, "rocm-".to_owned()),
-        "gcc" | "clang" => (axis::COMPILER, format!("{tool}-")),
-        "cmake" if name != tool => (axis::CMAKE, String::new()),
-        _ => return Ok(()),
-    };
-    let is_used =
-        entry.file_mentions(&format!("${{{name}}}")) || entry.file_mentions(&axis::variable(name));
-    match values.iter().find(|value| value.parse::<Version>().is_ok()) {
-        Some(version) if !is_used => Err(BadValue::new(
-            format!(
-                "`{name}` would be an axis of your own, which installs nothing, and nothing uses it"
-            ),
-            format!("write `{axis} = [\"{prefix}{version}\"]`, or use `${{{name}}}` in the file"),
-        )),
-        _ => Ok(()),
-    }
-}
-
 impl MatrixFile {
-    pub(super) fn read_axes(&self, table: Value) -> AxisValues {
-        let mut entries = table.entries();
+    pub(super) fn read_axes(&self, table: Value, entries: &[Value]) -> AxisValues {
         if entries.len() > MAX_AXES {
             table.refuse_key::<()>(BadValue::new(
                 format!("more than {MAX_AXES} axes"),
                 "remove some",
             ));
-            entries.truncate(MAX_AXES);
         }
         let mut variables: HashMap<_, _> =
             axis::BUILT_IN.map(|name| (axis::variable(name), name)).into();
@@ -81,15 +55,12 @@ impl MatrixFile {
             if let Err(why) = check_name(entry.key(), twin) {
                 entry.refuse_key::<()>(why);
             }
-            let values = self.read_values(entry);
-            if let Err(why) = check_use(entry, &values) {
-                entry.refuse_key::<()>(why);
-            }
-            (entry.key().to_owned(), values)
+            (entry.key().to_owned(), self.read_values(entry))
         };
         entries
-            .into_iter()
-            .map(|entry| {
+            .iter()
+            .take(MAX_AXES)
+            .map(|&entry| {
                 read(entry, variables.entry(axis::variable(entry.key())).or_insert(entry.key()))
             })
             .collect()

@@ -79,6 +79,9 @@ impl MatrixFile {
                 settings.preset = table.get("preset").and_then(|value| self.read_name(value));
                 settings.audit =
                     table.get("audit").and_then(|value| value.accept(word("audit", value.text()?)));
+                let waived = table.get("waive").into_iter().flat_map(Value::items);
+                settings.waived =
+                    waived.filter_map(|item| item.accept(item.text()?.parse())).collect();
                 settings.discover = check(table);
             });
         }

@@ -10,6 +10,7 @@ mod rules;
 mod selectors;
 #[cfg(test)]
 mod tests;
+mod unread;
 mod value;
 
 use std::path::PathBuf;
@@ -18,7 +19,7 @@ use indexmap::{IndexMap, IndexSet};
 use toml::de::DeTable;
 
 pub(crate) use self::defines::Definition;
-pub use self::problem::Problem;
+pub use self::{problem::Problem, unread::UnreadAxis};
 use self::{
     problem::Problems,
     selectors::Selectors,
@@ -41,6 +42,10 @@ pub struct MatrixFile {
     pub source: PathBuf,
     /// Its own rules of diagnosis.
     pub rules: Vec<Rule>,
+    /// The names of the tests that a change may skip or remove. A `*` stands for any text.
+    pub retired_tests: Vec<String>,
+    /// Whoever has the source must refuse those that none of its files reads.
+    pub unread_axes: Vec<UnreadAxis>,
     pub(crate) axes: AxisValues,
     /// By axis, then by value.
     definitions: IndexMap<String, IndexMap<String, Definition>>,
@@ -114,7 +119,10 @@ impl MatrixFile {
         };
         let definitions = defines::entries(top.get("define"));
         definitions.iter().for_each(|&(axis, entry)| file.declare(axis, entry));
-        file.axes = top.get("axes").map(|axes| file.read_axes(axes)).unwrap_or_default();
+        let axes = top.get("axes").map(|axes| (axes, axes.entries()));
+        let (axes, entries) = axes.unzip();
+        let entries = entries.unwrap_or_default();
+        file.axes = axes.map(|axes| file.read_axes(axes, &entries)).unwrap_or_default();
         let plans = top.get("plans").map(|plans| plans.entries()).unwrap_or_default();
         let plan_names: IndexSet<_> = plans.iter().map(|plan| plan.key()).collect();
         file.includes = top.each("include", |table| file.read_include(table, &plan_names));
@@ -131,9 +139,12 @@ impl MatrixFile {
             .flat_map(|check| file.read_device_checks(&mut top, check, selectors))
             .collect();
         let rules = file.read_rules(&mut top, selectors);
+        let retired = top.get("retired_tests").into_iter().flat_map(Value::items);
+        let retired_tests = retired.filter_map(Value::name).collect();
         top.finish();
         file.overrides.extend(overrides);
-        Self { excludes, plans, base, device_checks, rules, ..file }
+        let file = Self { excludes, plans, base, device_checks, rules, retired_tests, ..file };
+        Self { unread_axes: file.find_unread_axes(&entries), ..file }
     }
 
     /// Every secret that any cell is given.

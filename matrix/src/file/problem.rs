@@ -44,10 +44,14 @@ impl<'a> Problems<'a> {
         Self { text, line_starts, found: RefCell::default(), broken_lines: RefCell::default() }
     }
 
-    pub(super) fn add(&self, span: Range<usize>, BadValue { cause, help }: BadValue) {
-        let line = self.line_of(span.start);
-        if self.takes(line) {
-            self.found.borrow_mut().push(Problem { cause, help, line, span: span.into() });
+    pub(super) fn at(&self, span: Range<usize>, BadValue { cause, help }: BadValue) -> Problem {
+        Problem { cause, help, line: self.line_of(span.start), span: span.into() }
+    }
+
+    pub(super) fn add(&self, span: Range<usize>, why: BadValue) {
+        let problem = self.at(span, why);
+        if self.takes(problem.line) {
+            self.found.borrow_mut().push(problem);
         }
     }
 

@@ -8,7 +8,7 @@ use toml::{
     de::{DeString, DeTable, DeValue},
 };
 
-use super::problem::Problems;
+use super::problem::{Problem, Problems};
 use crate::BadValue;
 
 /// A value, and the key that it stands under.
@@ -66,8 +66,9 @@ impl<'a> Value<'a> {
         ))
     }
 
-    pub(super) fn file_mentions(self, text: &str) -> bool {
-        self.problems.text.contains(text)
+    /// A problem with its key, for the caller to raise or drop.
+    pub(super) fn problem_with_key(self, why: BadValue) -> Problem {
+        self.problems.at(self.key.span(), why)
     }
 
     fn spelling(self) -> &'a str {
@@ -279,7 +280,8 @@ impl<'a> Table<'a> {
             let key = entry.key();
             entry.refuse_key::<()>(
                 if TOP_KEYS.contains(&key)
-                    || ["generator", "secrets", "needs", "same_node"].contains(&key)
+                    || ["generator", "secrets", "needs", "same_node", "retired_tests"]
+                        .contains(&key)
                 {
                     misplaced(key)
                 } else {

@@ -80,9 +80,17 @@ proptest! {
         text in file(),
         strength in 1..=3_u32,
     ) {
-        let (whole, few) = (covered(&text, Cover::All), covered(&text, Cover::Tuples(strength)));
+        let (mut whole, mut few) =
+            (covered(&text, Cover::All), covered(&text, Cover::Tuples(strength)));
         prop_assert!(few.cells.iter().all(|cell| whole.cells.contains(cell)));
         prop_assert!(few.excluded.iter().all(|cell| whole.excluded.contains(cell)));
+
+        // A value that no cell can run withholds the verdict of either.
+        let is_short = |plan: &Plan| plan.cells.iter().any(|cell| cell.unsupplied.is_some());
+        prop_assert_eq!(is_short(&few), is_short(&whole));
+        for plan in [&mut whole, &mut few] {
+            plan.cells.retain(|cell| cell.unsupplied.is_none());
+        }
 
         let strength = parse(&text).axes.len().min(strength as usize);
         let legal = tuples(&whole, strength);

@@ -37,8 +37,11 @@ fn expand(text: &str, plan: Option<&str>) -> Plan {
 }
 
 fn listing(plan: &Plan) -> String {
-    let cells = plan.cells.iter().map(|planned| {
-        format!("{}: {}", planned.cell, planned.steps.iter().map(|step| step.check).join(" "))
+    let cells = plan.cells.iter().map(|planned| match &planned.unsupplied {
+        Some(why) => format!("{}: not run, as {why}", planned.cell),
+        None => {
+            format!("{}: {}", planned.cell, planned.steps.iter().map(|step| step.check).join(" "))
+        }
     });
     cells
         .chain(plan.excluded.iter().map(|left| format!("{}: {}", left.cell, left.reason)))
@@ -228,10 +231,15 @@ fn a_selector_that_names_what_the_file_lacks_is_refused() {
 
 #[test]
 fn an_axis_that_only_looks_like_a_toolkit_must_be_used() {
-    let problems = MatrixFile::parse("axes.cuda = ['12.4', '12.9']").unwrap_err();
-    assert!(problems[0].help.starts_with("write `toolkit = [\"cuda-12.4\"]`"), "{problems:?}");
-    for file in ["axes.cuda = ['ON', 'OFF']", "axes.cuda = ['12.4', '12.9']\nenv.V = '${cuda}'"] {
-        assert_eq!(expand(file, None).cells.len(), 2);
+    let [unread] = parse("axes.cuda = ['12.4', '12.9']").unread_axes.try_into().unwrap();
+    assert!(unread.problem.help.starts_with("write `toolkit = [\"cuda-12.4\"]`"), "{unread:?}");
+    assert!(unread.is_read_by(b"$ENV{MATRIX_CUDA}") && !unread.is_read_by(b"MATRIX_CUDA_ROOT"));
+    for file in [
+        "axes.cuda = ['12.4']\nenv.V = '${cuda}'",
+        "axes.cpu = [1]\nenv.V = '$MATRIX_CPU'",
+        "axes.n = [1]",
+    ] {
+        assert!(parse(file).unread_axes.is_empty(), "{file}");
     }
 }
 

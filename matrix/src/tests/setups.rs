@@ -5,7 +5,10 @@ use super::*;
 /// Each cell's values, with what they were pinned to or why they cannot be had.
 fn supplied(text: &str) -> String {
     let plan = expand(text, None);
-    let cells = plan.cells.iter().map(|PlannedCell { cell, setup, .. }| {
+    let cells = plan.cells.iter().map(|PlannedCell { cell, setup, unsupplied, .. }| {
+        if let Some(why) = unsupplied {
+            return format!("{cell}: not run, as {why}");
+        }
         let (toolkits, components) = (setup.toolkits.iter().join("+"), setup.components.join(" "));
         format!("{cell}: {toolkits} on {} for {} {components}", setup.os, setup.vendor)
     });

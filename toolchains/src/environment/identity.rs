@@ -1,8 +1,8 @@
 //! Telling whether an environment is still what it was.
 
 use std::{
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    time::SystemTime,
 };
 
 use itertools::Itertools;
@@ -51,12 +51,16 @@ impl Environment {
         (!self.toolchains().any(|toolchain| path.starts_with(toolchain))).then_some(path)
     }
 
-    /// Where its links lead, its size and its time; nothing, if it is absent.
-    fn stamp(&self, path: &Path) -> Option<(String, u64, u128)> {
+    /// Where its links lead, its size and its times; nothing, if it is absent. A copy can keep the
+    /// time of modification of what it replaces, but not the time of the last change.
+    fn stamp(&self, path: &Path) -> Option<(String, u64, [i64; 4])> {
         let real = self.on_node(path)?.canonicalize().ok()?;
         let file = real.metadata().ok()?;
-        let time = file.modified().ok()?.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        Some((crate::text(real), file.len(), time.as_nanos()))
+        Some((
+            crate::text(real),
+            file.len(),
+            [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()],
+        ))
     }
 }
 

@@ -15,7 +15,7 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_matrix::{Cmake, Compiler, Family, Setup, Toolkit, Vendor, Version, axis};
+use kernelyard_matrix::{Cmake, Compiler, Family, Setup, Toolkit, Version, axis};
 
 pub use self::ccache::Ccache;
 use crate::{
@@ -32,8 +32,7 @@ use crate::{
 pub struct Environment {
     pub sandbox: Sandbox,
     pub variables: BTreeMap<String, String>,
-    /// CMake's variables, where the project sets no other value.
-    pub cmake_defaults: Vec<(&'static str, String)>,
+
     /// `cmake`, `toolkit` and `compiler`, each with its exact version.
     pub tools: BTreeMap<String, String>,
     pub cmake: Option<Version>,
@@ -92,7 +91,7 @@ impl Environment {
         assembly.add_toolkits().await?;
         assembly.add_compiler().await?;
         assembly.add_cmake().await?;
-        assembly.add_arch();
+
         Ok(assembly.environment)
     }
 
@@ -107,6 +106,12 @@ impl Environment {
         variables.insert("CXX".to_owned(), text(path));
         let (system, _) = System::glance(&self.sandbox, &variables).await?;
         Ok(system.compiler)
+    }
+
+    /// What Ninja says that each object in `build` was made from.
+    pub async fn ninja_dependencies(&self, build: &Path) -> Result<String, Error> {
+        let script = "#!/bin/sh\nexec ninja -C \"$1\" -t deps";
+        self.sandbox.ask("ask Ninja for its inputs", script, [text(build)], &self.variables).await
     }
 
     /// As `name=version=build`.
@@ -145,21 +150,6 @@ impl Assembly<'_> {
         self.environment.tools.extend(version.iter().map(|it| ("cmake".into(), it.to_string())));
         self.environment.cmake = version;
         Ok(())
-    }
-
-    fn add_arch(&mut self) {
-        let Some(arch) = &self.setup.arch else { return };
-        let names: &[_] = match (arch.vendor(), self.setup.toolkits.len()) {
-            (Vendor::Nvidia, 2) => &["CMAKE_CUDA_ARCHITECTURES", "CMAKE_HIP_ARCHITECTURES"],
-            (Vendor::Nvidia, _) => &["CMAKE_CUDA_ARCHITECTURES"],
-            // ROCm's own packages read one of the last two, depending on their age.
-            _ => &["CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS"],
-        };
-        if arch.vendor() == Vendor::Nvidia {
-            self.set("CUDAARCHS", arch.for_cmake());
-        }
-        let defaults = names.iter().map(|&name| (name, arch.for_cmake().to_owned()));
-        self.environment.cmake_defaults.extend(defaults);
     }
 
     /// Whether CMake will run `program`, and the OS does not have it.

@@ -1,5 +1,6 @@
 //! Starting a command on a cell's OS. This is the one interface to all back ends.
 
+mod alias;
 mod bubblewrap;
 mod carrier;
 mod engine;
@@ -14,8 +15,8 @@ use std::{
 use kernelyard_matrix::{Gpu, Trust, Vendor};
 use tokio::process::Command;
 
+pub use self::{alias::Alias, engine::Container, look::Sight};
 pub(crate) use self::{bubblewrap::Root, engine::Engine, image::Image};
-pub use self::{engine::Container, look::Sight};
 use crate::{
     Error,
     program::{self, BRIEFLY},
@@ -33,6 +34,7 @@ pub struct Sandbox {
     way: Way,
     mounts: Vec<Mount>,
     guard: Guard,
+    alias: Option<Alias>,
 }
 
 /// What a sandbox withholds, besides the node's files.
@@ -90,7 +92,7 @@ impl Sandbox {
             Trust::Trusted => Guard::None,
             Trust::Untrusted => Guard::Offline,
         };
-        Self { way, mounts: Vec::new(), guard }
+        Self { way, mounts: Vec::new(), guard, alias: None }
     }
 
     /// Gives commands the node's network, if they lack it.
@@ -133,6 +135,11 @@ impl Sandbox {
         self.mount(tree, JOB.into(), true)
     }
 
+    /// Makes commands on the host see one folder in the place of another.
+    pub fn set_alias(&mut self, alias: Alias) {
+        self.alias = Some(alias);
+    }
+
     /// Lets commands read the source until its tree is admitted, and returns where they see it.
     pub(crate) fn show_source(&mut self, source: &Path) -> PathBuf {
         self.mount(source, Path::new(JOB).join("source"), false)
@@ -171,6 +178,7 @@ impl Sandbox {
     pub fn enter(&self, launch: &Launch) -> Entrance {
         let plain = |command| Entrance { command, container: None, own_failure: None };
         match &self.way {
+            Way::Host if let Some(alias) = &self.alias => plain(alias.enter(launch)),
             Way::Host => {
                 // Left to search a `PATH` that is not its own, `Command` forks the whole agent.
                 let name = &launch.arguments[0];

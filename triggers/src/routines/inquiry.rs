@@ -117,9 +117,10 @@ impl Project {
         let [name, commit] =
             [&origin.git_ref, &origin.commit].map(|it| it.clone().unwrap_or_default());
         let file = self.file(&Tip { name, commit }).await?;
+        // If both ends fail, a bisection follows the failure of the end that is named first.
         let span = match along.as_str() {
             COMMIT => {
-                let (commits, backwards) = self.repository.span([&from, &to]).await?;
+                let (commits, backwards) = self.repository.span([&to, &from]).await?;
                 let trees = commits.iter().map(|it| Tree::trusted(it, &file.folder)).collect();
                 let sources = self.repository.upload(&self.coordinator, trees).await?;
                 let commits = commits.into_iter().zip(sources);
@@ -128,7 +129,7 @@ impl Project {
                     .collect();
                 Span::Commits(v1::Commits { commits, backwards })
             }
-            _ => Span::Releases(v1::Releases { axis: along, from, to }),
+            _ => Span::Releases(v1::Releases { axis: along, from: to, to: from }),
         };
         Ok(v1::BisectRequest {
             key,

@@ -1,7 +1,7 @@
 //! What people with write access have ordered in a pull request's comments.
 
 use itertools::Itertools;
-use kernelyard_dashboards::comment::{APPROVE, RETRY};
+use kernelyard_dashboards::comment::{ACCEPT_LOST_TESTS, APPROVE, RETRY};
 use kernelyard_forges::Comment;
 
 use crate::{remote::Remote, trouble::Result};
@@ -13,6 +13,14 @@ pub(super) async fn is_approved(
     commit: &str,
 ) -> Result<bool> {
     is_ordered(remote, comments.iter(), &format!("{APPROVE} {commit}")).await
+}
+
+pub(super) async fn accepts_lost_tests(
+    remote: &Remote,
+    comments: &[Comment],
+    commit: &str,
+) -> Result<bool> {
+    is_ordered(remote, comments.iter(), &format!("{ACCEPT_LOST_TESTS} {commit}")).await
 }
 
 pub(super) async fn is_retried(remote: &Remote, comments: &[Comment], after: u64) -> Result<bool> {

@@ -76,10 +76,10 @@ impl Project {
         let submit = async {
             Ok(match &watch.target {
                 Some(target) => {
-                    runs.gate(
-                        self.gate_request(key, [&watch.head, target], plan, watch.trust).await?,
-                    )
-                    .await?
+                    let mut request =
+                        self.gate_request(key, [&watch.head, target], plan, watch.trust).await?;
+                    request.accept_lost_tests = watch.accepts_lost_tests;
+                    runs.gate(request).await?
                 }
                 None => runs.submit(self.plan_request(key, &watch.head, plan).await?).await?,
             })

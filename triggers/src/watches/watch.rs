@@ -20,6 +20,9 @@ pub(super) struct Watch {
     pub trust: Trust,
     /// Whether it waits for approval. It has no asks meanwhile.
     pub is_held: bool,
+    /// Whether someone with write access has let this commit skip or remove tests.
+    #[serde(default)]
+    pub accepts_lost_tests: bool,
     /// The id of the last comment that has been searched for an order to retry.
     pub read_up_to: u64,
     /// Once there is a comment, it is kept true.
@@ -62,6 +65,7 @@ impl Watch {
             target,
             trust: Trust::Trusted,
             is_held,
+            accepts_lost_tests: false,
             read_up_to,
             has_comment,
             asks,
@@ -101,12 +105,7 @@ impl Watch {
             .filter(|_| self.asks.len() > 1)
             .map(|plan| format!("{plan}: "))
             .join("");
-        let lacking = self.asks.iter().filter(|it| it.state == State::Success && it.run.is_none());
-        let lacking = lacking
-            .flat_map(|it| &it.plan)
-            .map(|plan| format!("; {plan} is not in its file"))
-            .join("");
-        Some((ask.state, format!("{plan}{}{lacking}", ask.gist)))
+        Some((ask.state, format!("{plan}{}", ask.gist)))
     }
 
     /// A new comment sends mail, and an edit does not. So none is made just to say "running".

@@ -94,7 +94,11 @@ impl Project {
             return Ok(Some(Watch { is_held: true, ..new }));
         }
         new.asks = gates(&policy, &self.repository.file(&new.head).await?, event);
-        let is_retried = match old.filter(|_| has_begun) {
+        let old_run = old.filter(|_| has_begun);
+        new.accepts_lost_tests = old_run.is_some_and(|old| old.accepts_lost_tests)
+            || orders::accepts_lost_tests(remote, &comments, &new.head.commit).await?;
+        let is_retried = match old_run {
+            Some(old) if old.accepts_lost_tests != new.accepts_lost_tests => true,
             Some(old) => orders::is_retried(remote, &comments, old.read_up_to).await?,
             None => false,
         };
@@ -114,15 +118,13 @@ fn gates(policy: &Found, own: &Found, event: Event) -> Vec<Ask> {
         if let (Some(name), Ok(own)) = (plan, own)
             && !own.matrix.plans().any(|it| it == name)
         {
-            ask.end(State::Success, "the change's file lacks this plan");
+            let why = "the change deletes this plan; to retire it, first merge a change that \
+                       gives it `on = []`";
+            ask.end(State::Error, why);
         }
         ask
     };
-    let mut asks: Vec<_> = plans.into_iter().map(ask).collect();
-    if !asks.is_empty() && asks.iter().all(|it| it.is_over) {
-        asks.push(Ask::new(None));
-    }
-    asks
+    plans.into_iter().map(ask).collect()
 }
 
 fn carry_on(old: Option<&Watch>, mut new: Watch, is_retried: bool) -> Watch {
@@ -146,7 +148,7 @@ mod tests {
     use super::*;
     use crate::repository::File;
 
-    /// The plans that run, and in brackets those that are only mentioned.
+    /// The plans that run, and in brackets those that end at once with an error.
     fn asked(policy: &str, own: &str) -> String {
         let [policy, own] = [policy, own].map(|text| match MatrixFile::parse(text) {
             _ if text == "absent" => Err(Flaw::Absent(String::new())),
@@ -155,7 +157,7 @@ mod tests {
         });
         let name = |ask: Ask| {
             let plan = ask.plan.unwrap_or("default".to_owned());
-            if ask.is_over { format!("({plan})") } else { plan }
+            if ask.state == State::Error { format!("({plan})") } else { plan }
         };
         gates(&policy, &own, Event::PullRequest { labels: &[] }).into_iter().map(name).join(" ")
     }
@@ -168,7 +170,7 @@ mod tests {
             "a b"
         );
         assert_eq!(asked(policy, "plans.a = {}"), "a (b)");
-        assert_eq!(asked(policy, "plans.easy.on = []"), "(a) (b) default");
+        assert_eq!(asked(policy, "plans.easy.on = []"), "(a) (b)");
         assert_eq!([asked(policy, "absent"), asked(policy, "broken")], ["a b", "a b"]);
     }
 

@@ -170,7 +170,7 @@ impl<'a> Line<'a> {
             ),
         };
         match (self.all, search::flips(marks).next()) {
-            (true, _) => format!("{ends} So does all between them that could tell."),
+            (true, _) => format!("{ends} So does each point between them that gave a result."),
             (false, Some(_)) => format!("{ends} Not all between them do: --all finds every flip."),
             (false, None) => format!("{ends} Only --all tries what lies between them."),
         }

@@ -1,20 +1,25 @@
 //! Whether a change may be merged: each of its cells is run, and whatever fails is set against the base.
 
 mod entrant;
+mod lost_tests;
 mod symptoms;
 mod weighing;
+mod wording;
 
 use std::collections::HashSet;
 
+use indexmap::IndexSet;
 use itertools::Itertools;
 use kernelyard_matrix::{
-    Cell, CellOutcome, CellResult, Conclusions, Effect, GateVerdict, GatedCell, Gating, Origin,
-    Pace, Plan, PlanError, Planner, Require, Trust, Verdict, count_each,
+    Cell, CellOutcome, CellResult, Check, Conclusions, Contrast, Effect, GateVerdict, GatedCell,
+    Gating, Origin, Outcome, Pace, Plan, PlanError, Planner, Require, TestOutcome, Trust, Verdict,
+    count_each,
 };
 use serde::{Deserialize, Serialize};
 
 use self::{
     entrant::{Entrant, Results},
+    lost_tests::TestList,
     symptoms::Take,
 };
 use crate::{Answer, Next, Purpose, Room, Trial, TrialResult, compare};
@@ -32,6 +37,15 @@ pub struct Gate {
     is_narrowed: bool,
     has_base_file: bool,
     lost_modules: Vec<String>,
+    deleted_plan: Option<String>,
+    #[serde(default)]
+    excluded: u32,
+    /// Patterns for the names of the tests that the change may lose.
+    #[serde(default)]
+    retired_tests: Vec<String>,
+    /// The base's tests in earlier runs. Most cells have the same, so each list is kept once.
+    #[serde(default)]
+    test_lists: Vec<TestList>,
 }
 
 /// A change as it is submitted.
@@ -43,6 +57,12 @@ pub struct Proposal<'a> {
     pub is_narrowed: bool,
     /// The submodules that the base's snapshot lacks.
     pub lost_modules: Vec<String>,
+    /// The base's default plan, if the change's file lacks it.
+    pub deleted_plan: Option<String>,
+    /// How many cells its plan excludes.
+    pub excluded: u32,
+    /// Whether it may skip or remove any test.
+    pub accept_lost_tests: bool,
 }
 
 impl Gate {
@@ -64,16 +84,25 @@ impl Gate {
         removed.retain(|it| {
             !planned.contains(&it.id) && (covers_less || change.file.member(&it.axes).is_none())
         });
+        let retired_tests = match change.accept_lost_tests {
+            true => vec!["*".to_owned()],
+            false => policy.map(|policy| policy.file().retired_tests.clone()).unwrap_or_default(),
+        };
+        let entrant = |cell| Entrant::new(cell, policy, !removed.is_empty());
         Ok(Self {
             source: change.source.to_owned(),
             trust: Trust::Trusted,
             base,
             require: require.unwrap_or(Require::Passed),
-            entrants: change.plan.cells.into_iter().map(|it| Entrant::new(it, policy)).collect(),
+            entrants: change.plan.cells.into_iter().map(entrant).collect(),
             removed,
             is_narrowed: change.is_narrowed,
             lost_modules: change.lost_modules,
             has_base_file: policy.is_some(),
+            deleted_plan: change.deleted_plan,
+            excluded: change.excluded,
+            retired_tests,
+            test_lists: Vec::new(),
         })
     }
 
@@ -92,14 +121,27 @@ impl Gate {
     /// Takes over what earlier runs saw of the base, and what has failed on this very change.
     pub fn remember(&mut self, earlier: &[TrialResult]) {
         let by_work = earlier.iter().into_group_map_by(|it| &it.result.work);
-        let takes = |work: Option<String>| {
+        let ended = |work: Option<String>| {
             let found = work.and_then(|work| by_work.get(&work)).into_iter().flatten();
-            found.filter(|it| it.result.outcome.is_some()).map(|it| Take::of(&it.result)).collect()
+            found.map(|trial| &trial.result).filter(|result| result.outcome.is_some()).collect_vec()
         };
-        let takes = self.entrants.iter().map(|it| it.works(self).map(takes)).collect_vec();
-        for (entrant, [of_change, of_base]) in self.entrants.iter_mut().zip(takes) {
-            entrant.remember(of_change, of_base);
+        let takes = |results: &[&CellResult]| results.iter().copied().map(Take::of).collect();
+        let results =
+            self.entrants.iter().map(|entrant| entrant.works(self).map(ended)).collect_vec();
+        let mut lists = IndexSet::new();
+        for (entrant, [of_change, of_base]) in self.entrants.iter_mut().zip(results) {
+            entrant.remember(takes(&of_change), takes(&of_base));
+            // A base that never builds has no tests to lose.
+            let is_unbuilt = |result: &&CellResult| {
+                let failure = result.failure().filter(|check| check.name < Check::Test);
+                failure.is_some() && Take::of(result).excuse.is_none()
+            };
+            let list = TestList::of_all(&of_base);
+            if !list.is_empty() || !of_base.is_empty() && of_base.iter().all(is_unbuilt) {
+                entrant.known_tests = Some(lists.insert_full(list).0);
+            }
         }
+        self.test_lists = lists.into_iter().collect();
     }
 
     /// Notes what has flipped among `results`, which are all of one source that is not the change's.
@@ -143,7 +185,12 @@ impl Gate {
 
     fn judge(&self, results: &[TrialResult], room: Room) -> (Gating, Vec<Trial<'_>>) {
         let benches = self.entrants.iter().map(Entrant::benches).sum();
-        let results = Results { gate: self, ended: compare::ended(results), benches };
+        let results = Results {
+            gate: self,
+            ended: compare::ended(results),
+            benches,
+            retired_tests: lost_tests::matcher(&self.retired_tests),
+        };
 
         let notes = [
             (
@@ -162,6 +209,7 @@ impl Gate {
             regressions,
             undecided,
             kernels,
+            excluded: self.excluded,
         };
         let mut wanted = Vec::new();
         for entrant in &self.entrants {
@@ -190,18 +238,37 @@ impl Gate {
             }
         }
         gating.cells.extend(self.removed.iter().map(|cell| judged(cell, Effect::Removed, None)));
+        let size = |contrast: &Contrast| contrast.change.unwrap_or(f64::INFINITY).ln_1p().abs();
+        gating.regressions.sort_by(|one, other| size(other).total_cmp(&size(one)));
         let blocks = !gating.regressions.is_empty()
             || gating.cells.iter().any(|it| it.change == Effect::New);
         gating.verdict = blocks.then_some(GateVerdict::Block);
+        if gating.blocks_for_lost_tests() {
+            gating.notes.push(
+                "to drop these tests on purpose, run `gate --accept-lost-tests`, or first merge a \
+                 change that lists them under `retired_tests`"
+                    .to_owned(),
+            );
+        }
         (gating, wanted)
     }
 
     /// Why a change that nothing blocks does not pass either.
     fn withheld(&self, gating: &Gating, results: &[TrialResult], room: Room) -> Vec<String> {
-        let has_passed = |it: &CellResult| match self.require {
-            Require::Passed => it.outcome == Some(CellOutcome::Passed),
-            Require::Built => it.is_sound(),
+        // A failure that the base has too does not undo what has passed beside it.
+        let has_passed = |cell: &CellResult| {
+            let passed = cell.checks.iter().filter(|check| check.outcome == Some(Outcome::Passed));
+            let furthest = passed.map(|check| check.name).max();
+            let required =
+                if self.require == Require::Built { Check::Compile } else { Check::Test };
+            cell.outcome == Some(CellOutcome::Passed)
+                || furthest >= Some(required)
+                || cell.tests().any(|test| test.outcome == TestOutcome::Passed)
+                || cell.checks.iter().any(|check| check.name == Check::Bench && check.has_figures())
         };
+        let deleted = self.deleted_plan.iter().map(|plan| {
+            format!("the change deletes the plan `{plan}`; to retire it, first merge a change that makes another plan the default")
+        });
         let reasons = [
             (room == Room::Closed, "the run was cancelled"),
             (
@@ -209,7 +276,7 @@ impl Gate {
                 "not every cell could be judged",
             ),
             (self.is_narrowed, "the run was narrowed by --where or --cover"),
-            (!own(results).any(has_passed), "no cell has passed"),
+            (!own(results).any(has_passed), "nothing has passed in any cell"),
             (
                 self.require == Require::Passed
                     && own(results).any(|it| it.outcome == Some(CellOutcome::Built))
@@ -217,7 +284,7 @@ impl Gate {
                 "to gate on the build alone, give the plan `require = \"built\"` in the base's file",
             ),
         ];
-        those_that_hold(&reasons)
+        deleted.chain(those_that_hold(&reasons)).collect()
     }
 }
 
@@ -241,5 +308,7 @@ fn judged(cell: &Cell, change: Effect, reason: Option<String>) -> GatedCell {
         trials,
         removed_checks,
         altered_checks,
+        skipped_tests: Vec::new(),
+        missing_tests: Vec::new(),
     }
 }

@@ -1,13 +1,17 @@
 //! A result, cut down to what tells one failure from another.
 
-use std::{collections::BTreeSet, fmt, sync::LazyLock};
+use std::{collections::BTreeSet, fmt};
 
 use itertools::Itertools;
 use kernelyard_matrix::{
-    Cause, CellResult, Check, CheckResult, JobKind, Outcome, TestOutcome, fingerprint,
+    Cause, CellResult, Check, CheckResult, Diagnosis, JobKind, Outcome, TestOutcome, fingerprint,
 };
-use regex::Regex;
 use serde::{Deserialize, Serialize};
+
+use super::wording::{Message, lacks_network_or_secret, steady, telling_lines};
+
+/// How much of a test's message is shown as evidence.
+const MOST_LINES: usize = 12;
 
 /// One of a cell's checks. Several may have one title.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -29,7 +33,9 @@ pub(super) struct Symptom {
 pub(super) enum Sign {
     /// With how many of that name come before it.
     Test(String, usize),
-    /// A digest of the first error.
+    /// One error of a build, with how many that read alike come before it.
+    Error(String, usize),
+    /// A digest of the diagnosis, used if that matches no listed error.
     Words(String),
 }
 
@@ -41,7 +47,13 @@ pub(super) struct Take {
     /// The checks that passed or failed.
     ran: BTreeSet<Place>,
     pub symptoms: BTreeSet<Symptom>,
-    /// Why a check did neither, unless that is the project's own doing.
+    /// Those of them that come from a lack of the network or of a secret.
+    #[serde(default)]
+    pub deprived: BTreeSet<Symptom>,
+    /// What each failed test said, as a digest for each line.
+    #[serde(default)]
+    messages: Vec<(Symptom, Message)>,
+    /// Why a check told nothing of the project, if one did not.
     pub excuse: Option<String>,
 }
 
@@ -49,11 +61,25 @@ impl Take {
     pub(super) fn of(result: &CellResult) -> Self {
         let is = |outcome| move |(_, check): &(Place, &CheckResult)| check.outcome == Some(outcome);
         let failed = places(result).filter(is(Outcome::Failed));
-        let symptoms: BTreeSet<_> = failed
-            .flat_map(|(place, check)| {
-                signs(check).into_iter().map(move |sign| Symptom { place: place.clone(), sign })
-            })
-            .collect();
+        let (mut symptoms, mut deprived, mut messages) =
+            (BTreeSet::new(), BTreeSet::new(), Vec::new());
+        let mut excuse = result.reason.clone().filter(|_| result.failure().is_none());
+        for (place, check) in failed {
+            for (sign, message) in signs(check) {
+                let symptom = Symptom { place: place.clone(), sign };
+                if let Some(line) = deprivation(check, message) {
+                    excuse.get_or_insert(format!(
+                        "it seems to lack the network or a secret ({line})"
+                    ));
+                    deprived.insert(symptom.clone());
+                }
+                if matches!(symptom.sign, Sign::Test(..)) {
+                    messages.push((symptom.clone(), Message::of(message.unwrap_or_default())));
+                }
+                symptoms.insert(symptom);
+            }
+        }
+        messages.sort();
         let passed = places(result).filter(is(Outcome::Passed)).map(|(place, _)| place);
         // A tool of the node's own comes with its path.
         let tools = result.facts.tools.values().map(|it| it.split(" at ").next()).collect_vec();
@@ -61,7 +87,9 @@ impl Take {
             packages: fingerprint(&(tools, &result.facts.packages)),
             ran: passed.chain(symptoms.iter().map(|it| it.place.clone())).collect(),
             symptoms,
-            excuse: result.reason.clone().filter(|_| result.failure().is_none()),
+            deprived,
+            messages,
+            excuse,
         }
     }
 
@@ -69,9 +97,19 @@ impl Take {
         self.symptoms.iter().any(|it| it.place == *place)
     }
 
-    /// Nothing, if its check did not run.
+    /// Returns None if its check did not run, or could not get as far as to show it.
     pub(super) fn shows(&self, symptom: &Symptom) -> Option<bool> {
-        self.ran.contains(&symptom.place).then(|| self.symptoms.contains(symptom))
+        let hides_it = |other: &Symptom| {
+            other.place == symptom.place
+                && (other == symptom || !matches!(other.sign, Sign::Test(..)))
+        };
+        let has_run = self.ran.contains(&symptom.place) && !self.deprived.iter().any(hides_it);
+        has_run.then(|| self.symptoms.contains(symptom))
+    }
+
+    pub(super) fn message(&self, symptom: &Symptom) -> Option<&Message> {
+        let at = self.messages.binary_search_by(|(own, _)| own.cmp(symptom)).ok()?;
+        Some(&self.messages[at].1)
     }
 }
 
@@ -84,10 +122,26 @@ impl Symptom {
         places(result).find(|(place, _)| *place == self.place).map(|(_, check)| check)
     }
 
-    pub(super) fn is_first_in(&self, result: &CellResult) -> bool {
-        let Sign::Test(name, _) = &self.sign else { return true };
-        let mut tests = self.check_in(result).into_iter().flat_map(|check| &check.tests);
-        tests.find(|it| it.outcome == TestOutcome::Failed).is_some_and(|it| it.name == *name)
+    /// The check's diagnosis is of its first failure, which may be another than this one.
+    pub(super) fn diagnosis_in(&self, result: &CellResult) -> Option<Diagnosis> {
+        let check = self.check_in(result)?;
+        let first = check.diagnosis.as_ref()?;
+        let all = signs(check);
+        let own = all.iter().find(|(sign, _)| *sign == self.sign).map(|(_, text)| *text);
+        Some(match (&self.sign, own) {
+            (Sign::Words(_), _) => first.clone(),
+            (Sign::Test(..), Some(_)) if all.len() == 1 => first.clone(),
+            (Sign::Test(name, _), message) => {
+                let lines = message.flatten().unwrap_or_default().lines().rev().take(MOST_LINES);
+                let mut evidence = lines.map(str::to_owned).collect_vec();
+                evidence.reverse();
+                Diagnosis::plain(Cause::TestFailure, &format!("`{name}` failed"), evidence)
+            }
+            (Sign::Error(..), Some(Some(error))) if !is_diagnosed(first, error) => {
+                Diagnosis::plain(Cause::Unknown, error, vec![error.to_owned()])
+            }
+            (Sign::Error(..), _) => first.clone(),
+        })
     }
 
     /// Whether that very test or check has passed, and not merely failed in another way.
@@ -95,9 +149,12 @@ impl Symptom {
         self.check_in(result).is_some_and(|check| match &self.sign {
             Sign::Test(name, nth) => {
                 let test = check.tests.iter().filter(|it| it.name == *name).nth(*nth);
-                test.is_some_and(|it| it.outcome == TestOutcome::Passed)
+                // A bench lists only the benchmarks that had an error.
+                test.map_or(check.name == Check::Bench && check.has_figures(), |test| {
+                    test.outcome == TestOutcome::Passed
+                })
             }
-            Sign::Words(_) => check.outcome == Some(Outcome::Passed),
+            Sign::Error(..) | Sign::Words(_) => check.outcome == Some(Outcome::Passed),
         })
     }
 }
@@ -106,7 +163,7 @@ impl fmt::Display for Symptom {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.sign {
             Sign::Test(name, _) => write!(f, "`{name}`"),
-            Sign::Words(_) => f.write_str(&self.place.title),
+            Sign::Error(..) | Sign::Words(_) => f.write_str(&self.place.title),
         }
     }
 }
@@ -119,63 +176,71 @@ fn places(result: &CellResult) -> impl Iterator<Item = (Place, &CheckResult)> {
     })
 }
 
-fn signs(check: &CheckResult) -> Vec<Sign> {
+/// Each comes with its own words, if it has any: a test's message, or an error's line.
+fn signs(check: &CheckResult) -> Vec<(Sign, Option<&str>)> {
     let namesakes = check.tests.iter().into_group_map_by(|test| &test.name).into_values();
     let failed = namesakes
         .flat_map(|all| all.into_iter().enumerate())
-        .filter(|(_, it)| it.outcome == TestOutcome::Failed);
-    // A bench that has failed has done so for another reason than those that it skips.
-    let tests = failed
-        .filter(|_| check.name == Check::Test)
-        .map(|(nth, test)| Sign::Test(test.name.clone(), nth))
+        .filter(|(_, test)| test.outcome == TestOutcome::Failed);
+    let mut signs = failed
+        .map(|(nth, test)| (Sign::Test(test.name.clone(), nth), test.message.as_deref()))
         .collect_vec();
-    if !tests.is_empty() {
-        return tests;
+    // A bench without figures may have failed for more than its benchmarks' errors.
+    if !signs.is_empty() && (check.name == Check::Test || check.has_figures()) {
+        return signs;
     }
-    let lines = check.diagnosis.iter().flat_map(|it| {
-        // Without a rule to point at the error, it is somewhere in the end of the log.
-        let is_vague = matches!(it.cause, Cause::Unknown | Cause::TestFailure | Cause::Timeout);
-        [&it.rule, &it.summary].into_iter().chain(it.evidence.iter().take(if is_vague {
-            usize::MAX
-        } else {
-            1
-        }))
-    });
-    vec![Sign::Words(fingerprint(&lines.chain(&check.reason).map(|it| steady(it)).collect_vec()))]
+
+    let errors = check.diagnosis.iter().flat_map(|diagnosis| &diagnosis.errors);
+    let alike = errors.into_group_map_by(|error| fingerprint(&steady(error)));
+
+    for (digest, errors) in alike {
+        let numbered = errors.into_iter().enumerate();
+        signs.extend(
+            numbered.map(|(nth, error)| (Sign::Error(digest.clone(), nth), Some(&**error))),
+        );
+    }
+    let is_listed = |first: &Diagnosis| first.errors.iter().any(|error| is_diagnosed(first, error));
+    if !check.diagnosis.as_ref().is_some_and(is_listed) {
+        signs.push((Sign::Words(words(check)), None));
+    }
+    signs
 }
 
-/// Without what differs between two runs of one error, or moves when lines are added above it.
-fn steady(line: &str) -> String {
-    static PASSING: LazyLock<Regex> = LazyLock::new(|| {
-        let kinds = [
-            // The folders of an absolute path, and a passing file.
-            r"\B/(?:[^\s/]+/)+|tmpxft_[\w-]+|cmTC_\w+|\bcc\w{6}\.[os]\b",
-            // A date, a time of day, and a length of time.
-            r"\d{4}-\d\d-\d\d|\b\d\d:\d\d:\d\d[.,]?\d*|\d[\d.]* ?(?:[mun]?s|sec|seconds)\b",
-            // A place in a file.
-            r"\b(?::\d+)+|\(\d+(?:,\d+)?\):|\bline \d+",
-            // A build's progress.
-            r"\[ *\d+%\]|\[\d+/\d+\]",
-            // An address, an offset and a process.
-            r"0x[0-9a-f]{9,}|\+0x[0-9a-f]+|==\d+==|(?i:\bpid[ =:]*\d+)",
-        ];
-        Regex::new(&kinds.join("|")).expect("a valid pattern")
-    });
-    PASSING.replace_all(line, "").split_whitespace().join(" ")
+/// Whether `error` is among the lines that the diagnosis has found.
+fn is_diagnosed(diagnosis: &Diagnosis, error: &str) -> bool {
+    let lines = diagnosis.evidence.iter().take(if is_vague(diagnosis) { 1 } else { 4 });
+    let mut lines = lines.map(|line| line.trim().trim_end_matches('…'));
+    lines.any(|line| !line.is_empty() && error.starts_with(line))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::steady;
+/// Without a rule to point at the error, it is somewhere in the end of the log.
+fn is_vague(diagnosis: &Diagnosis) -> bool {
+    matches!(diagnosis.cause, Cause::Unknown | Cause::TestFailure | Cause::Timeout)
+}
 
-    #[test]
-    fn an_error_is_the_same_wherever_it_has_moved_and_no_other_is() {
-        let same = |one, other| steady(one) == steady(other);
-        assert!(same("src/a.cu(7): error: no `x`", "src/a.cu(19): error: no `x`"));
-        assert!(same("/w/3.1/a.cpp:7:2: error, in 0.5 s", "/w/12.1/a.cpp:70:5: error, in 12 s"));
-        assert!(!same("src/a.cu(7): error: no `x`", "test/a.cu(7): error: no `x`"));
-        assert!(same("==71==ERROR at 0x7ffd5e1c3a40", "==902==ERROR at 0x7ffc00000008"));
-        assert!(!same("want 0x10, got 0x11", "want 0x10, got 0xdead"));
-        assert!(!same("failures: 1 of 10", "failures: 7 of 10"));
+fn words(check: &CheckResult) -> String {
+    let lines = check.diagnosis.iter().flat_map(|diagnosis| {
+        let count = if is_vague(diagnosis) { usize::MAX } else { 1 };
+        [&diagnosis.rule, &diagnosis.summary]
+            .into_iter()
+            .chain(diagnosis.evidence.iter().take(count))
+    });
+    fingerprint(&lines.chain(&check.reason).map(|line| steady(line)).collect_vec())
+}
+
+/// The line that shows a failure to come from a lack of the network or of a secret, if one does.
+/// `own` are the words of that failure, if it is one of several in its check.
+fn deprivation<'a>(check: &'a CheckResult, own: Option<&'a str>) -> Option<&'a str> {
+    let diagnosis = check.diagnosis.as_ref()?;
+    let evidence = diagnosis.evidence.iter().map(|line| line.trim());
+    let is_network = diagnosis.cause == Cause::Network;
+    match own.filter(|_| check.name.job_kind() == JobKind::Device) {
+        Some(message) => telling_lines(message).into_iter().find(|line| {
+            lacks_network_or_secret(line)
+                || is_network && evidence.clone().next().is_some_and(|first| line.contains(first))
+        }),
+        None => evidence
+            .clone()
+            .find(|line| is_network || is_vague(diagnosis) && lacks_network_or_secret(line)),
     }
 }

@@ -1,5 +1,6 @@
 //! Whose one symptom is: the change's, the base's, or chance's.
 
+use itertools::Itertools;
 use kernelyard_matrix::{CellResult, Effect};
 
 use super::symptoms::{Sign, Symptom, Take};
@@ -13,8 +14,8 @@ const RERUNS: usize = 4;
 
 /// All that is known of one cell, besides its failure.
 pub(super) struct Evidence<'a> {
-    /// Those of the change's cell.
-    pub packages: &'a str,
+    /// The change's first run.
+    pub own: &'a Take,
     /// The base, in earlier runs and in this one.
     pub stored: &'a [Take],
     pub base: Vec<Take>,
@@ -34,15 +35,20 @@ impl Evidence<'_> {
         symptom: &Symptom,
         has_flipped: bool,
     ) -> Result<(Effect, String), Want> {
-        let is_alike = |take: &&Take| take.packages == self.packages;
-        let stored = self.stored.iter().filter(is_alike).filter_map(|take| take.shows(symptom));
+        let is_alike = |take: &&Take| take.packages == self.own.packages;
+        // The network of an earlier run says nothing of today's.
+        let earlier = if self.own.deprived.contains(symptom) { &[] } else { self.stored };
+        let takes = earlier.iter().chain(&self.base).filter(is_alike);
+        let stored = earlier.iter().filter(is_alike).filter_map(|take| take.shows(symptom));
         let own = self.base.iter().filter(is_alike).filter_map(|take| take.shows(symptom));
         let seen = stored.clone().chain(own);
         let (fails, times) = (seen.clone().filter(|&shows| shows).count(), seen.count());
 
+        let messages = takes.clone().filter_map(|take| take.message(symptom)).collect_vec();
+        let says_more = self.own.message(symptom).is_some_and(|own| own.adds_to(&messages));
         // Being flaky on the base does not excuse failing every time.
         let flips = has_flipped || (1..times).contains(&fails);
-        if flips {
+        if flips && !says_more {
             if self.reruns.iter().chain([&self.first]).any(|it| symptom.is_cleared_in(it)) {
                 return Ok((Effect::Flaky, "it also comes and goes without the change".to_owned()));
             } else if self.reruns.len() < RERUNS {
@@ -56,9 +62,8 @@ impl Evidence<'_> {
         }
 
         let new = |why: &str| (Effect::New, why.to_owned());
-        let mut takes = self.stored.iter().chain(&self.base).filter(is_alike);
-        let fails_otherwise =
-            matches!(symptom.sign, Sign::Words(_)) && takes.any(|it| it.fails(&symptom.place));
+        let fails_otherwise = !matches!(symptom.sign, Sign::Test(..))
+            && takes.clone().any(|take| take.fails(&symptom.place));
         let excuse = self.base.iter().find_map(|take| take.excuse.as_ref());
         Ok(match excuse {
             Some(why) if times == 0 => {
@@ -68,6 +73,7 @@ impl Evidence<'_> {
                 new("the base has other packages")
             }
             _ if times == 0 => new("the base does not get to this check"),
+            _ if says_more => new("on the base it fails with another message"),
             _ if fails == times => (Effect::Existing, "the base fails in the same way".to_owned()),
             _ if flips && self.reruns.iter().all(|it| Take::of(it).shows(symptom).is_none()) => (
                 Effect::Error,
@@ -79,7 +85,7 @@ impl Evidence<'_> {
             _ if fails_otherwise && symptom.is_on_device() => new(
                 "on the base it fails with other output; with `format = \"junit\"` each test is judged apart",
             ),
-            _ if fails_otherwise => new("the base has another first error"),
+            _ if fails_otherwise => new("the base does not have this error"),
             _ if times == 1 => new("on the base it does not"),
             _ => new(&format!("on the base it does not, in {times} tries")),
         })

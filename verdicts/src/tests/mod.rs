@@ -19,8 +19,7 @@ pub(crate) fn pinned(text: &str) -> PinnedFile {
 }
 
 pub(crate) fn failure(cause: Cause, summary: &str) -> Option<Diagnosis> {
-    let (rule, summary) = (cause.to_string(), summary.to_owned());
-    Some(Diagnosis { cause, rule, summary, evidence: Vec::new(), remedy: None, cures: Vec::new() })
+    Some(Diagnosis::plain(cause, summary, Vec::new()))
 }
 
 fn result(cell: &Cell, diagnosis: Option<Diagnosis>) -> CellResult {

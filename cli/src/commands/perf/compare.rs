@@ -112,7 +112,7 @@ async fn upload(
 ) -> Result<v1::TwoSources, Failure> {
     let scratch = tempfile::tempdir()?;
     let mut history = History::new(&project.source, scratch.path());
-    let commit = Commits(&project.source).commit(base).map_err(Failure::bad_input)?;
+    let commit = Commits(&project.source).commit(base)?;
     let base = project::send_commit(&session.connection, &mut history, commit).await?;
     let head = project.upload(&session.connection, session.folders.clone()).await?;
     let (base, head) = (Some(base.into()), Some(head.into()));

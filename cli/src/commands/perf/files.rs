@@ -46,7 +46,8 @@ pub(super) fn compare(
     Ok(if has_failed || comparison.has_regressed() { Exit::Failed } else { Exit::Fine })
 }
 
-/// Whether a benchmark has an error in the head alone, where the base gives a figure.
+/// Whether a benchmark has an error in the head alone, where the base gives a figure. That is the only
+/// sure failure in a report of an old Google Benchmark, which marks a skip as an error too.
 fn has_new_error(base: &Report, head: &Report) -> bool {
     let mut sound: HashSet<_> = base.figures.iter().map(|figure| &figure.name).collect();
     base.errors.iter().for_each(|(name, _)| _ = sound.remove(name));

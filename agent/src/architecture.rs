@@ -1,0 +1,135 @@
+//! Telling a build its GPU architecture: where the file asks for that, and where the project tries
+//! to detect a GPU that the build does not have.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use itertools::Itertools;
+use kernelyard_matrix::{Adjustments, Arch, ArchChoice, Check, Setup, Vendor};
+use regex::Regex;
+
+use crate::audit::Record;
+
+/// What nvcc says when it goes on with its default.
+const NVCC_FOUND_NO_GPU: &str = "Cannot find valid GPU for '-arch=native'";
+/// What hipcc builds for when it is given no target and finds no GPU.
+const HIPCC_DEFAULTS: [&str; 2] = ["gfx803", "gfx906"];
+
+/// The architecture that the build is told, if any.
+pub(crate) fn given<'a>(setup: &'a Setup, adjustments: &'a Adjustments) -> Option<&'a Arch> {
+    match setup.arch_choice {
+        ArchChoice::Named | ArchChoice::Auto => setup.arch.as_ref(),
+        ArchChoice::Project => adjustments.supplied_arch.as_ref(),
+    }
+}
+
+/// The variables by which CMake projects take an architecture.
+pub(crate) fn cmake_variables(setup: &Setup) -> &'static [&'static str] {
+    match (setup.vendor, setup.toolkits.len()) {
+        (Vendor::Cpu, _) => &[],
+        (Vendor::Nvidia, 2) => &["CMAKE_CUDA_ARCHITECTURES", "CMAKE_HIP_ARCHITECTURES"],
+        (Vendor::Nvidia, _) => &["CMAKE_CUDA_ARCHITECTURES"],
+        // ROCm's own packages read one of the last two, depending on their age.
+        (Vendor::Amd, _) => &["CMAKE_HIP_ARCHITECTURES", "GPU_TARGETS", "AMDGPU_TARGETS"],
+    }
+}
+
+/// A script for `cmake -C` that sets those variables, and yields to a preset's.
+pub(crate) fn defaults_script(setup: &Setup) -> String {
+    let pairs = cmake_variables(setup).iter().cartesian_product(&setup.arch);
+    pairs
+        .map(|(name, arch)| format!("set({name} {} CACHE STRING \"\")\n", arch.for_cmake()))
+        .join("")
+}
+
+pub(crate) fn set_variables(
+    env: &mut BTreeMap<String, String>,
+    setup: &Setup,
+    adjustments: &Adjustments,
+) {
+    let Some(arch) = given(setup, adjustments) else { return };
+    let (name, is_supplied) = (arch.for_cmake(), adjustments.supplied_arch.is_some());
+    let mut set = |variable: &str, value: String| env.insert(variable.to_owned(), value);
+    match arch.vendor() {
+        Vendor::Nvidia => {
+            set("CUDAARCHS", name.to_owned());
+            if is_supplied {
+                let (major, minor) = name.split_at(name.len() - 1);
+                set("TORCH_CUDA_ARCH_LIST", format!("{major}.{minor}"));
+            }
+        }
+        _ if is_supplied => {
+            set("HCC_AMDGPU_TARGET", name.to_owned());
+            set("PYTORCH_ROCM_ARCH", name.to_owned());
+        }
+        _ => {}
+    }
+}
+
+/// What a check of a build that has no GPU has left behind.
+pub(crate) struct Traces<'a> {
+    pub check: Check,
+    pub has_passed: bool,
+    pub log: &'a str,
+    pub record: Option<Record>,
+    /// What `compile` has built for, if CMake has left no record.
+    pub built: Vec<Arch>,
+}
+
+impl Traces<'_> {
+    /// If the project has tried to detect a GPU: how to do the build again.
+    pub(crate) fn adjustments(&self, arch: &Arch, so_far: &Adjustments) -> Option<Adjustments> {
+        static DETECTION_FAILED: LazyLock<Regex> = LazyLock::new(|| {
+            let pattern = r#"(?x) set\s+to\s+"native",\s+but\s+no
+                | (?:find|detect)\s+a\s+default\s+HIP\s+architecture
+                | HIP_ARCHITECTURES\s+(?:is\s+empty|must\s+be\s+non-empty)
+                | (?i: (?:could\s+not|cannot|failed\s+to|unable\s+to)\s+(?:auto-?)?(?:detect|determine)
+                       \s+(?:\w+\s+)?(?:GPU|CUDA|AMDGPU|amdgcn|nvptx\w*|ROCm)\s+(?:arch|target|compute) )
+                | but\s+no\s+(?:Kokkos_ARCH|(?:NVIDIA|AMD)\s+GPU\s+architecture)
+                | _get_cuda_arch_flags"#;
+            Regex::new(pattern).expect("a valid pattern")
+        });
+        let keeps_native = so_far.supplied_arch.is_some()
+            && self.record.as_ref().is_some_and(|record| record.asks_for_native);
+        let overrides_native = arch.vendor() == Vendor::Nvidia
+            && (keeps_native
+                || self.check == Check::Compile && self.log.contains(NVCC_FOUND_NO_GPU));
+        let detects = overrides_native
+            || !self.has_passed && DETECTION_FAILED.is_match(self.log)
+            || self.record.as_ref().is_some_and(|record| {
+                record.asks_for_native || arch.vendor() == Vendor::Amd && record.lacks_hip_target()
+            })
+            || !self.built.is_empty()
+                && self.built.iter().all(|built| HIPCC_DEFAULTS.contains(&built.for_cmake()));
+        let is_new = so_far.supplied_arch.is_none() || overrides_native && !so_far.overrides_native;
+        (detects && is_new).then(|| Adjustments {
+            supplied_arch: Some(arch.clone()),
+            arch_options: self
+                .kokkos_option(arch)
+                .into_iter()
+                .chain(so_far.arch_options.clone())
+                .unique()
+                .collect(),
+            overrides_native,
+            plain_compile: false,
+        })
+    }
+
+    /// Kokkos reads none of the usual variables, and has an option for each architecture.
+    fn kokkos_option(&self, arch: &Arch) -> Option<String> {
+        let (wanted, variables) =
+            (arch.for_cmake().to_uppercase(), &self.record.as_ref()?.variables);
+        let is_its = |name: &&String| {
+            let rest =
+                name.strip_prefix("Kokkos_ARCH_").and_then(|rest| rest.strip_suffix(&wanted));
+            rest.is_some_and(|family| match arch.vendor() {
+                Vendor::Amd => family == "AMD_",
+                _ => {
+                    !family.starts_with("ARM")
+                        && family.bytes().all(|byte| byte.is_ascii_alphabetic())
+                }
+            })
+        };
+        let name = variables.keys().filter(|_| !self.has_passed).find(is_its)?;
+        Some(format!("-D{name}=ON"))
+    }
+}

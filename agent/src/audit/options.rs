@@ -1,0 +1,27 @@
+//! The warning for an option that the project has not read.
+
+use itertools::Itertools;
+use kernelyard_matrix::{Cause, Mismatch, Step};
+
+const UNUSED: &str = "Manually-specified variables were not used by the project:";
+
+/// The file's `-D` options that nothing has read, as when one is misspelt. CMake's own come and go with its version.
+pub(super) fn unread(step: &Step, log: &str) -> Option<Mismatch> {
+    let (_, list) = log.rsplit_once(UNUSED)?;
+    let names = list.lines().skip(2).map_while(|line| line.strip_prefix("    "));
+    let arguments = step.options.iter().map(ToString::to_string).collect_vec();
+    let is_the_files = |name: &&str| {
+        let mut set =
+            arguments.iter().flat_map(|it| it.trim_start_matches("-D").split([':', '=']).next());
+        !name.starts_with("CMAKE_") && set.any(|own| own == *name)
+    };
+    let asked = names.filter(is_the_files).map(|name| format!("-D{name}")).join(", ");
+    (!asked.is_empty()).then(|| Mismatch {
+        check: step.check,
+        cause: Cause::Unknown,
+        asked,
+        found: "never reads that option".to_owned(),
+        finding: None,
+        fatal: false,
+    })
+}

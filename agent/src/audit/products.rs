@@ -1,0 +1,131 @@
+//! Whether what `compile` has built is what the cell asked for, whatever the build system.
+
+use std::path::Path;
+
+use itertools::Itertools;
+use kernelyard_matrix::{
+    ArchChoice, AuditEntry, AuditFinding, Cause, Check, Family, Mismatch, Setup, recipes::Part,
+};
+use regex::bytes::Regex;
+
+use super::{
+    Audited,
+    binaries::{self, Held},
+};
+use crate::{built::Built, workspace::Places};
+
+/// `seen` is the `tree` as the cell sees it. Does blocking I/O.
+pub(super) fn judge(setup: &Setup, tree: &Places, seen: &Places) -> Audited {
+    let built = Built::in_tree(tree);
+    let held = binaries::scan(&built);
+    let entry =
+        |arch| AuditEntry { subject: "GPU code".to_owned(), path: None, version: Some(arch) };
+    let mismatches = missing_arch(setup, &held).into_iter();
+    Audited {
+        entries: held.archs.iter().map(ToString::to_string).map(entry).collect(),
+        mismatches: mismatches.chain(unused_toolkit(setup, tree, seen, &built, &held)).collect(),
+        architectures: held.archs.into_iter().collect(),
+        unfound: Vec::new(),
+    }
+}
+
+fn missing_arch(setup: &Setup, held: &Held) -> Option<Mismatch> {
+    let asked = setup.arch.as_ref().filter(|_| setup.arch_choice == ArchChoice::Named)?;
+    let found = match held.archs.iter().join(", ").as_str() {
+        _ if held.archs.iter().any(|built| asked.is_met_by(built)) => return None,
+        _ if held.has_compressed => {
+            "built compressed code, whose targets cannot be seen".to_owned()
+        }
+        "" => "built no GPU code".to_owned(),
+        list => format!("built for {list}"),
+    };
+    Some(Mismatch {
+        check: Check::Compile,
+        cause: Cause::ArchMismatch,
+        asked: asked.to_string(),
+        found,
+        finding: Some(AuditFinding::Arch),
+        fatal: !held.has_compressed,
+    })
+}
+
+fn unused_toolkit(
+    setup: &Setup,
+    tree: &Places,
+    seen: &Places,
+    built: &Built,
+    held: &Held,
+) -> Option<Mismatch> {
+    let toolkit = setup.toolkits.first()?;
+    if held.has_compressed || held.archs.iter().any(|arch| arch.vendor() == setup.vendor) {
+        return None;
+    }
+    let mismatch = |cause, found: &str, finding: Option<_>| Mismatch {
+        check: Check::Compile,
+        cause,
+        asked: toolkit.to_string(),
+        found: found.to_owned(),
+        fatal: finding.is_some(),
+        finding,
+    };
+    let mut products =
+        binaries::contents(built.objects()).chain(binaries::linked(built)).peekable();
+    // A library of headers alone passes with any toolkit.
+    if products.peek().is_none() {
+        return Some(mismatch(
+            Cause::Unknown,
+            "has compiled nothing; turn its tests or examples on",
+            None,
+        ));
+    }
+    let configured = Built::find(&tree.build());
+    let headers =
+        binaries::contents(built.dependency_lists()).map(|list| outside(&list, seen.path()));
+    let lists = headers.chain(binaries::contents(configured.link_rules()));
+    let signs = signs_of(setup.toolkits.iter().map(|toolkit| toolkit.family));
+    let found = "built programs or libraries with none of its device code, headers or libraries";
+    let finding = AuditFinding::Unused(toolkit.family.name());
+    (!lists.chain(products).any(|bytes| signs.is_match(&bytes)))
+        .then(|| mismatch(Cause::ToolkitNotFound, found, Some(finding)))
+}
+
+/// The paths of a `list` that lie outside the `tree`. A project may have a `cuda.h` of its own.
+fn outside(list: &[u8], tree: &Path) -> Vec<u8> {
+    let paths = list.split(|byte| byte.is_ascii_whitespace() || byte.is_ascii_control());
+    let is_outside = |path: &&[u8]| {
+        path.starts_with(b"/") && !path.starts_with(tree.as_os_str().as_encoded_bytes())
+    };
+    paths.filter(is_outside).collect_vec().join(&b' ')
+}
+
+/// Matches the headers, libraries and symbols of these toolkits and of their components.
+fn signs_of(families: impl Iterator<Item = Family>) -> Regex {
+    let mut patterns = Vec::new();
+    for family in families {
+        for part in Part::all().filter(|part| part.name == family.name() || family.has(part.name)) {
+            let headers = part.signs.headers.iter().map(|name| name.trim_start_matches("../"));
+            patterns.extend(headers.map(|name| format!("/{}", regex::escape(name))));
+            let libraries = part.signs.libraries.iter();
+            patterns.extend(libraries.map(|name| format!(r"(?:lib|-l){}\b", regex::escape(name))));
+        }
+        patterns.extend_from_slice(&family.kit().traces);
+    }
+    Regex::new(&format!("(?-u){}", patterns.join("|"))).expect("the recipes' patterns are valid")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_symbol_is_a_sign_and_a_message_is_not() {
+        let shows = |family: &str, bytes: &[u8]| {
+            signs_of([family.parse().unwrap()].into_iter()).is_match(bytes)
+        };
+        assert!(shows("cuda", b"\0cudaMalloc\0") && shows("cuda", b"\0libcublas.so.12\0"));
+        assert!(shows("rocm", b"\0hipMalloc\0") && shows("pocl", b"\0clGetPlatformIDs\0"));
+        assert!(shows("oneapi", b"\0libsycl.so.8\0"));
+        assert!(!shows("cuda", b"\0built without CUDA: no cudaMalloc\0curl_easy_init\0"));
+        assert!(!shows("rocm", b"\0cudaMalloc\0hippo\0"));
+    }
+}

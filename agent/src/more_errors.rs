@@ -1,0 +1,52 @@
+//! The errors that a failed build did not reach, which a gate needs to tell a new one from old ones.
+
+use std::{collections::HashSet, path::Path, sync::LazyLock};
+
+use itertools::Itertools;
+use regex::Regex;
+
+use crate::{audit::read, check::Checking, invocation::append};
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("a valid pattern")
+}
+
+static FAILED_TARGET: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?m)^g?make\S* \*\*\* \[.*\] Error|^FAILED: "));
+static ANY_ERROR: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)error|fatal|undefined"));
+static ERROR_IN_SOURCE: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^\S+[:(]\d+[\d:,)]* (?:fatal )?error"));
+/// In the makefile with which CMake orders the targets.
+static DEPENDENCY: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^\S+\.dir/all: \S+\.dir/all"));
+
+pub(crate) fn has_failed_target(log: &str) -> bool {
+    FAILED_TARGET.is_match(log)
+}
+
+/// Runs the failed `check` once more as `again`, if that can reach more of the source, and adds
+/// the further errors to its log. The result stays as it is.
+pub(crate) async fn add(check: &mut Checking<'_>, mut again: Checking<'_>, build: &Path) {
+    let log = check.log.opening();
+    let (flag, wanted) = if !has_failed_target(&log) {
+        return;
+    } else if !check.step.is_build_tool() {
+        ("--keep-going", &ANY_ERROR)
+    } else if DEPENDENCY.is_match(&read(&build.join("CMakeFiles/Makefile2"))) {
+        // make has skipped each target that depends on a failed one. Those cannot be linked, so
+        // only the compiler's errors count.
+        ("--ignore-errors", &ERROR_IN_SOURCE)
+    } else {
+        return;
+    };
+    append(&mut again.invocation.env, "MAKEFLAGS", flag);
+    again.launch().await;
+
+    let (known, output): (HashSet<_>, _) = (log.lines().collect(), again.log.opening());
+    let mut more = output.lines().filter(|line| wanted.is_match(line) && !known.contains(line));
+    let more = more.join("\n");
+    if !more.is_empty() {
+        check
+            .log
+            .write(format!("[with `make {flag}`, the build also reports:]\n{more}\n").as_bytes());
+    }
+}

@@ -1,0 +1,161 @@
+//! Running `discover` or `compile`, and running it again where its first result may be
+//! kernelyard's own doing.
+
+use kernelyard_matrix::{Adjustments, ArchChoice, Check, CheckResult, Outcome};
+use kernelyard_proto::v1;
+
+use crate::{
+    Agent,
+    architecture::Traces,
+    audit::{self, Record},
+    blocking,
+    check::Checking,
+    invocation::Invocation,
+    log::Log,
+    more_errors,
+    reuse::{self, CompilerCache},
+    steps::Side,
+};
+
+pub(crate) struct BuildStep<'a> {
+    pub agent: &'a Agent,
+    pub ticket: &'a v1::Ticket,
+    pub side: &'a Side<'a>,
+    /// Among the side's steps.
+    pub at: usize,
+    /// Whether a later run may reuse the build.
+    pub is_reusable: bool,
+}
+
+impl<'a> BuildStep<'a> {
+    pub(crate) async fn run(&self, check: &mut Checking<'a>) {
+        check.result = self.launch(self.at, check).await;
+        while let Some(adjustments) = self.architecture_to_supply(check).await {
+            let (before, why) =
+                (self.side.workbench.adjustments(), adjustments.notes().collect::<String>());
+            self.side.workbench.adjust(adjustments);
+            // A second adjustment is a flag for nvcc, which changes nothing in `discover`.
+            if before.supplied_arch.is_none() || check.step.check == Check::Compile {
+                check.log.start_over(&why);
+                check.result = self.launch_from_clean(check).await;
+            }
+        }
+        if check.step.check != Check::Compile || check.result.outcome != Some(Outcome::Failed) {
+            return;
+        }
+        // A build that keeps going can run out of time where a plain one stops at its error.
+        if !check.result.timed_out || more_errors::has_failed_target(&check.log.opening()) {
+            self.confirm_failure(check).await;
+        }
+        if check.result.outcome == Some(Outcome::Failed) && !check.result.timed_out {
+            let again = self.unlogged(self.at, check);
+            more_errors::add(check, again, &self.side.workbench.tree.build()).await;
+        }
+    }
+
+    /// Runs the side's step `at`, as the workbench is adjusted now.
+    async fn launch(&self, at: usize, check: &mut Checking<'_>) -> CheckResult {
+        let Side { spec, workbench } = self.side;
+        let step = &spec.steps[at];
+        check.invocation = Invocation::new(spec, at, workbench, &[]);
+        if self.is_reusable {
+            reuse::ask_for_trace(&mut check.invocation, step, workbench);
+        }
+        let has_extras = workbench.adjustments().has_extras(step.check);
+        let cache = workbench.compiler_cache.as_ref().filter(|_| has_extras);
+        if let Some(cache) = cache {
+            cache.turn_on(&mut check.invocation, workbench).await;
+        }
+        workbench.begin(step);
+        let result = check.launch().await;
+        if let Some(tally) = cache.and_then(|_| CompilerCache::tally(&workbench.tree)) {
+            check.log.write(format!("[{tally}]\n").as_bytes());
+        }
+        result
+    }
+
+    /// Lays the tree out again, and runs the steps up to this one.
+    async fn launch_from_clean(&self, check: &mut Checking<'a>) -> CheckResult {
+        let Side { spec, workbench } = self.side;
+        let lay_out = async {
+            let source =
+                self.agent.sources.get(self.agent, Some(self.ticket), &spec.source).await?;
+            let tree = workbench.tree.clone();
+            blocking(move || tree.lay_out(&source)).await
+        };
+        if let Err(why) = lay_out.await {
+            return check
+                .result
+                .clone()
+                .ended(Outcome::Error, format!("cannot get the source: {why}"));
+        }
+        for at in 0..self.at {
+            let mut earlier = self.unlogged(at, check);
+            let result = self.launch(at, &mut earlier).await;
+            if let Some(outcome) = result.outcome.filter(|&outcome| outcome != Outcome::Passed) {
+                check.log.write(earlier.log.opening().as_bytes());
+                return check.result.clone().ended(outcome, result.as_obstacle());
+            }
+        }
+        self.launch(self.at, check).await
+    }
+
+    /// The side's step `at`, with a log that nobody is sent.
+    fn unlogged(&self, at: usize, like: &Checking<'a>) -> Checking<'a> {
+        let Side { spec, workbench } = self.side;
+        let (step, invocation) = (&spec.steps[at], Invocation::new(spec, at, workbench, &[]));
+        let (log, result) = (Log::unsent(like.log.mask), like.result.clone());
+        Checking { position: like.position, step, invocation, log, result }
+    }
+
+    async fn architecture_to_supply(&self, check: &Checking<'_>) -> Option<Adjustments> {
+        let Side { spec, workbench } = self.side;
+        let is_open = spec.setup.arch_choice == ArchChoice::Project && !workbench.build_sees_gpu;
+        let arch = spec.setup.arch.clone().filter(|_| is_open)?;
+        let (workbench, log, kind) = (workbench.clone(), check.log.opening(), check.step.check);
+        let has_passed = check.result.outcome == Some(Outcome::Passed);
+        blocking(move || {
+            let record = Record::read(&workbench.tree.build(), "");
+            let is_by_script = kind == Check::Compile && record.is_none();
+            let built =
+                if is_by_script { audit::architectures(&workbench.tree) } else { Vec::new() };
+            let traces = Traces { check: kind, has_passed, log: &log, record, built };
+            traces.adjustments(&arch, &workbench.adjustments())
+        })
+        .await
+    }
+
+    /// Compiles again as a user would: without parallel make, the compiler cache or any flag of
+    /// ours. If that passes, so has the check.
+    async fn confirm_failure(&self, check: &mut Checking<'a>) {
+        let workbench = &self.side.workbench;
+        let usual = workbench.adjustments();
+        workbench.adjust(Adjustments { plain_compile: true, ..usual.clone() });
+        let has_passed = |result: &CheckResult| result.outcome == Some(Outcome::Passed);
+
+        // Going on where the build has stopped is quick. A pass proves nothing that way, since a
+        // failed command may have left a file that now counts as up to date.
+        let (mut again, mut result) = (self.unlogged(self.at, check), None);
+        if check.step.is_build_tool() {
+            result =
+                Some(self.launch(self.at, &mut again).await).filter(|result| !has_passed(result));
+        }
+        let result = match result {
+            Some(failed) => failed,
+            None => {
+                again = self.unlogged(self.at, check);
+                self.launch_from_clean(&mut again).await
+            }
+        };
+        if has_passed(&result) {
+            check.log.start_over("without parallel make, the compiler cache and its own flags");
+            check.log.write(again.log.opening().as_bytes());
+            check.result = result;
+            return;
+        }
+        if check.result.timed_out {
+            check.result = result;
+        }
+        workbench.adjust(usual);
+    }
+}

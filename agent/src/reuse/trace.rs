@@ -1,0 +1,233 @@
+//! What CMake has looked at while it configured, by its own trace of every command.
+
+use std::{
+    collections::BTreeSet,
+    fs::File,
+    io::{BufRead, BufReader},
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
+
+use itertools::Itertools;
+use kernelyard_matrix::{Step, Version};
+use regex::bytes::Regex;
+use serde::Deserialize;
+
+use super::inputs::{is_nodes, paths_in};
+use crate::{invocation::Invocation, workbench::Workbench};
+
+const FILE: &str = "trace.json";
+/// The commands of `cmake -E` that read no file but those that they name.
+const PLAIN_TOOLS: [&str; 14] = [
+    "cat",
+    "compare_files",
+    "copy",
+    "copy_if_different",
+    "create_symlink",
+    "echo",
+    "echo_append",
+    "make_directory",
+    "remove",
+    "remove_directory",
+    "rename",
+    "rm",
+    "touch",
+    "true",
+];
+
+/// Makes CMake's own command for `discover` write the trace, if that CMake can.
+pub(crate) fn ask_for_trace(discover: &mut Invocation, step: &Step, workbench: &Workbench) {
+    let can_trace = workbench.environment.cmake.as_ref() >= Some(&Version::from([3, 17]));
+    if can_trace && step.configures() && workbench.secrets.is_empty() {
+        let file = format!("--trace-redirect={}", workbench.seen.path().join(FILE).display());
+        let options = ["--trace-expand".to_owned(), "--trace-format=json-v1".to_owned(), file];
+        discover.arguments.splice(1..1, options);
+    }
+}
+
+#[derive(Deserialize)]
+struct Call {
+    cmd: String,
+    args: Vec<String>,
+    file: PathBuf,
+}
+
+#[derive(Default)]
+pub(super) struct Trace {
+    /// What was read, tested for or searched, whether or not it exists.
+    pub paths: BTreeSet<PathBuf>,
+    /// Each folder that was listed, with how many levels below it were listed too.
+    pub listed: BTreeSet<(PathBuf, usize)>,
+    /// In lower case: the folders and files that searches have named, and the packages.
+    pub names: BTreeSet<String>,
+    pub packages: BTreeSet<String>,
+    /// The folders in which the compiler may have read headers for a `try_compile`.
+    pub probed: BTreeSet<PathBuf>,
+    pub runs_pkg_config: bool,
+    /// The first thing that the project does whose inputs nothing records.
+    pub unknowable: Option<String>,
+    /// The same for each custom target that is built only on demand, by its name.
+    on_demand: Vec<(String, String)>,
+    demanded: BTreeSet<String>,
+}
+
+impl Trace {
+    /// Removes the file, which is large. `names_targets` tells whether `compile` may build more
+    /// than the default target.
+    pub(super) fn take(workbench: &Workbench, names_targets: bool) -> Option<Self> {
+        // Most lines only compute, and parsing them all would take longer than CMake did.
+        static RELEVANT: LazyLock<Regex> = LazyLock::new(|| {
+            let pattern = r#"(?xi-u) "cmd":\s*"(?: file | find_\w+ | include | configure_file | add_subdirectory
+                | get_filename_component | exec\w+ | try_\w+ | add_custom_\w+ | add_dependencies
+                | ExternalProject_Add | load_cache )"
+                | "(?:EXISTS|IS_[A-Z_]+)" | "args":\s*\[(?:"[A-Z_]+",\s*)?"[^"]*_(?:PATHS?|ROOT|DIRS?)\}?",.*"/"#;
+            Regex::new(pattern).expect("a valid pattern")
+        });
+        let path = workbench.tree.path().join(FILE);
+        let file = File::open(Some(&path).filter(|path| workbench.tree.holds(path))?).ok()?;
+        std::fs::remove_file(&path).ok()?;
+        let mut trace = Self::default();
+        for line in BufReader::new(file).split(b'\n') {
+            if let Some(line) = Some(line.ok()?).filter(|line| RELEVANT.is_match(line)) {
+                trace.add(&serde_json::from_str(&String::from_utf8_lossy(&line)).ok()?, workbench);
+            }
+        }
+        let mut built = trace
+            .on_demand
+            .iter()
+            .filter(|(name, _)| names_targets || trace.demanded.contains(name));
+        let unknowable =
+            trace.unknowable.take().or_else(|| built.next().map(|(_, what)| what.clone()));
+        Some(Self { unknowable, ..trace })
+    }
+
+    fn add(&mut self, call: &Call, workbench: &Workbench) {
+        let words =
+            call.args.iter().flat_map(|list| list.split(';')).filter(|word| !word.is_empty());
+        let (command, words) = (call.cmd.to_lowercase(), words.collect_vec());
+        let beside = |word: &str| call.file.with_file_name("").join(word);
+        let absolute =
+            words.iter().flat_map(|word| word.split(':')).filter(|word| word.starts_with('/'));
+        self.paths.extend(absolute.map(PathBuf::from));
+        let mut unknowable = None;
+        match (command.as_str(), &words[..]) {
+            ("file", [mode @ ("GLOB" | "GLOB_RECURSE"), _, patterns @ ..]) => {
+                let is_recursive = *mode == "GLOB_RECURSE";
+                for pattern in patterns.iter().map(|pattern| beside(pattern)) {
+                    let (folder, depth) = listed_by(&pattern);
+                    self.paths.remove(&pattern);
+                    self.listed.insert((folder, if is_recursive { usize::MAX } else { depth }));
+                }
+            }
+            ("file", ["COPY" | "INSTALL" | "ARCHIVE_CREATE", sources @ ..]) => {
+                let is_folder = |path: &&&str| {
+                    let path = Path::new(path);
+                    path.is_absolute()
+                        && is_nodes(path, workbench)
+                        && workbench.environment.on_node(path).is_some_and(|real| real.is_dir())
+                };
+                unknowable =
+                    sources.iter().find(is_folder).map(|folder| format!("copies {folder}"));
+            }
+            ("file", [_, path, ..]) | ("include" | "configure_file", [path, ..]) => {
+                self.paths.insert(beside(path));
+                let is_live = ["/proc/", "/sys/", "/dev/"].iter().any(|top| path.starts_with(top));
+                unknowable = is_live.then(|| format!("reads {path}"));
+            }
+            (search, [first, ..]) if search.starts_with("find_") => {
+                let parts = words
+                    .iter()
+                    .filter(|word| !word.starts_with('/'))
+                    .flat_map(|word| word.split('/'));
+                self.names.extend(parts.map(str::to_lowercase));
+                if search == "find_package" {
+                    let others = words.iter().skip_while(|word| **word != "NAMES").skip(1);
+                    let others = others.take_while(|word| word.chars().any(char::is_lowercase));
+                    self.packages.extend(others.chain([first]).map(|name| name.to_lowercase()));
+                }
+            }
+            ("execute_process" | "add_custom_command", _) => {
+                self.runs_pkg_config |= words
+                    .iter()
+                    .any(|word| word.ends_with("pkg-config") || word.ends_with("pkgconf"));
+                let folder = words.iter().skip_while(|word| **word != "WORKING_DIRECTORY").nth(1);
+                let outside = folder.filter(|folder| {
+                    folder.starts_with('/') && is_nodes(Path::new(folder), workbench)
+                });
+                unknowable = unknown_program(&words)
+                    .or(outside.map(|folder| format!("runs a program in {folder}")));
+            }
+            ("try_compile", _) => {
+                let pieces = words.iter().flat_map(|word| word.split(' '));
+                self.probed.extend(pieces.flat_map(paths_in));
+            }
+            ("add_custom_target", [name, rest @ ..]) => {
+                let (is_default, rest) =
+                    rest.strip_prefix(&["ALL"]).map_or((false, rest), |rest| (true, rest));
+                // The first command needs no keyword.
+                let is_keyword =
+                    |word: &&str| word.chars().all(|c| c.is_ascii_uppercase() || c == '_');
+                let lead = rest.first().filter(|word| !is_keyword(word)).map(|_| "COMMAND");
+                unknowable =
+                    unknown_program(&lead.into_iter().chain(rest.iter().copied()).collect_vec());
+                if !is_default && is_projects(&call.file, workbench) {
+                    self.on_demand.extend(unknowable.take().map(|what| ((*name).to_owned(), what)));
+                }
+            }
+            ("add_dependencies", [_, needed @ ..]) => {
+                self.demanded.extend(needed.iter().map(|&name| name.to_owned()));
+            }
+            ("try_run" | "exec_program" | "externalproject_add", _) => {
+                unknowable = Some(format!("calls {}", call.cmd));
+            }
+            _ => {}
+        }
+        if self.unknowable.is_none() && is_projects(&call.file, workbench) {
+            self.unknowable = unknowable;
+        }
+    }
+}
+
+/// CMake's own modules and those of toolkits and packages ask only the tools that they describe.
+fn is_projects(script: &Path, workbench: &Workbench) -> bool {
+    let Workbench { seen, environment, .. } = workbench;
+    if script.starts_with(seen.path()) {
+        return !script.starts_with(seen.build().join("CMakeFiles"));
+    }
+    let mut toolkits = environment.toolkits.iter().flat_map(|supplied| &supplied.root);
+    let is_cmakes = script
+        .ancestors()
+        .any(|folder| folder.ends_with("Modules") && folder.with_file_name("Templates").is_dir());
+    is_nodes(script, workbench)
+        && !script.starts_with("/usr")
+        && !is_cmakes
+        && !toolkits.any(|root| script.starts_with(root))
+}
+
+/// The folder in which a pattern begins to match, and how many levels below it are listed.
+fn listed_by(pattern: &Path) -> (PathBuf, usize) {
+    let is_plain = |path: &&Path| !path.to_string_lossy().contains(['*', '?', '[']);
+    let mut folders = pattern.ancestors().skip(1).enumerate();
+    let (depth, folder) = folders.find(|(_, folder)| is_plain(folder)).unwrap_or((0, pattern));
+    (folder.to_owned(), depth)
+}
+
+/// The first program after a `COMMAND` of which it is not known what it reads.
+fn unknown_program(words: &[&str]) -> Option<String> {
+    let mut commands = words.split(|word| *word == "COMMAND").skip(1);
+    commands.find_map(|command| {
+        let (program, arguments) = command.split_first()?;
+        let name = program.rsplit('/').next()?;
+        let is_known = match (name, arguments) {
+            ("cmake", ["-E", tool, ..]) => PLAIN_TOOLS.contains(tool),
+            // The copy of the source is no repository, and clones are looked for elsewhere.
+            ("git", _) => !arguments
+                .iter()
+                .any(|word| ["-C", "ls-remote"].contains(word) || word.starts_with("--git-dir")),
+            ("uname" | "nproc", _) => true,
+            (_, [only, ..]) => ["--version", "-dumpversion", "-dumpmachine"].contains(only),
+            _ => false,
+        };
+        (!is_known).then(|| format!("runs `{name}`"))
+    })
+}

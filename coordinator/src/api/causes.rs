@@ -1,0 +1,74 @@
+//! Why a check has failed, and whether the node shows that to be the fleet's fault.
+
+use kernelyard_diagnosis::{Book, diagnose};
+use kernelyard_matrix::{Cause, Check, CheckResult, Diagnosis, Facts, JobSpec, Outcome};
+use tonic::Status;
+
+use super::{Api, unavailable};
+use crate::store::Duty;
+
+impl Api {
+    /// Makes `check` an error if it has missed a GPU that a broken driver has withheld.
+    pub(super) async fn blame_broken_driver(
+        &self,
+        held: &Duty,
+        step: u32,
+        check: &mut CheckResult,
+    ) {
+        let cause = check.diagnosis.as_ref().map(|diagnosis| diagnosis.cause);
+        let misses_gpu = check.outcome == Some(Outcome::NotRun)
+            || matches!(cause, Some(Cause::DriverFault | Cause::DriverTooOld));
+        if misses_gpu && let Some(fault) = self.driver_fault(held, step).await {
+            (check.outcome, check.reason) = (Some(Outcome::Error), Some(fault));
+        }
+    }
+
+    /// If `step` went without the GPUs that it wants: the broken driver that may have withheld them.
+    async fn driver_fault(&self, Duty { job, spec, .. }: &Duty, step: u32) -> Option<String> {
+        let step = spec.steps.get(step as usize)?;
+        let vendor = spec.gpus.as_ref().filter(|_| step.gpus as usize > job.gpus.len())?.vendor;
+        let roster = self.0.roster().await;
+        let nodes = roster.connected().map(|member| &member.node);
+        nodes.filter(|node| job.class.needs.unmet_by(node).is_none()).find_map(|node| {
+            let (name, why) = (&node.name, node.driver_faults.get(&vendor)?);
+            Some(format!("the {} driver on {name} does not work: {why}", vendor.title()))
+        })
+    }
+
+    pub(super) async fn diagnose(
+        &self,
+        held: &Duty,
+        log: Vec<u8>,
+        check: &mut CheckResult,
+        facts: &Facts,
+    ) -> Result<(), Status> {
+        let mut tx = self.0.store.read().await?;
+        let cell = tx.cell_of(held.job.id).await.map_err(unavailable)?;
+        let rules = tx.rules(held.job.run).await.map_err(unavailable)?;
+        drop(tx);
+        let (failed, known) = (check.clone(), facts.clone());
+        let diagnosis = tokio::task::spawn_blocking(move || {
+            diagnose(&Book::new(rules), &cell, &failed, &known, &String::from_utf8_lossy(&log))
+        });
+        check.diagnosis = diagnosis.await.ok();
+        if let Some(Diagnosis { cause: Cause::Network, summary, .. }) = &check.diagnosis
+            && let Some(evidence) = outage(&held.spec, check.name, facts)
+        {
+            let reason = format!("{summary}; {evidence}");
+            (check.outcome, check.reason) = (Some(Outcome::Error), Some(reason));
+        }
+        Ok(())
+    }
+}
+
+/// What shows that a check had no network, other than its own words: any program can print those.
+fn outage(spec: &JobSpec, check: Check, facts: &Facts) -> Option<String> {
+    match (&spec.setup.confinement, check) {
+        (None, _) => Some(format!("the node cannot resolve {}", facts.unresolved_host.as_ref()?)),
+        (Some(terms), Check::Discover) if terms.discover_online => None,
+        (Some(_), Check::Discover | Check::Compile) => Some(
+            "an untrusted run has no network, unless that is allowed for `discover`".to_owned(),
+        ),
+        (Some(_), Check::Test | Check::Bench) => None,
+    }
+}

@@ -1,0 +1,135 @@
+//! Whether a cell's failures are the change's doing.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use kernelyard_matrix::{Cause, CellResult, Effect, GatedCell};
+
+use super::{Entrant, Judged, Results, of_check, shortfall};
+use crate::{
+    Purpose,
+    gate::{
+        Gate, judged,
+        lost_tests::MOST_NAMES,
+        symptoms::{Sign, Take},
+        weighing::{Evidence, Want},
+    },
+};
+
+impl Entrant {
+    pub(super) fn judge_failures<'g>(
+        &'g self,
+        result: &CellResult,
+        results: &Results<'g, '_>,
+    ) -> Judged<'g, GatedCell> {
+        let worst = match (&self.change.allow_failure, result.failure()) {
+            (Some(why), Some(check)) => {
+                return Ok(of_check(result, Some(check), Effect::Allowed, why.clone()));
+            }
+            (Some(_), None) => None,
+            (None, _) => self.worst_symptom(result, results)?,
+        };
+        Ok(match (worst, shortfall(result, results.gate.require)) {
+            (Some(new), _) if new.change == Effect::New => new,
+            (_, Some(check)) => of_check(
+                result,
+                Some(check),
+                Effect::Error,
+                check.reason.clone().unwrap_or_default(),
+            ),
+            (Some(worst), None) => match self.doubt_of_base(&worst, results.gate) {
+                Some(why) => GatedCell { change: Effect::Error, reason: Some(why), ..worst },
+                None => worst,
+            },
+            (None, None) => {
+                let is_mended =
+                    |take: &Take| take.symptoms.iter().any(|it| it.is_cleared_in(result));
+                let is_fixed = !self.stored.is_empty() && self.stored.iter().all(is_mended);
+                judged(self.cell(), if is_fixed { Effect::Fixed } else { Effect::None }, None)
+            }
+        })
+    }
+
+    /// Why the base's failure cannot excuse that of `cell`, if so.
+    fn doubt_of_base(&self, cell: &GatedCell, gate: &Gate) -> Option<String> {
+        if let Some(name) = gate.lost_modules.first() {
+            return Some(format!(
+                "it fails, and the base cannot be tried without its submodule `{name}`"
+            ));
+        }
+        // A compiler's complaint is the same with any secret.
+        let is_explained = cell.diagnosis.as_ref().is_some_and(|diagnosis| {
+            !matches!(
+                diagnosis.cause,
+                Cause::Unknown | Cause::TestFailure | Cause::Timeout | Cause::Network
+            )
+        });
+        let name = self.withheld_secrets.first().filter(|_| !is_explained)?;
+        Some(format!(
+            "it fails on both sides, and an untrusted run does not get the secret `{name}`"
+        ))
+    }
+
+    /// One that is new is enough, whatever the others would turn out to be.
+    fn worst_symptom<'g>(
+        &'g self,
+        result: &CellResult,
+        results: &Results<'g, '_>,
+    ) -> Judged<'g, Option<GatedCell>> {
+        let take = Take::of(result);
+        // Passing this time does not undo a failure of this very source.
+        let earlier = self.failures.iter().filter(|it| it.packages == take.packages);
+        let symptoms: BTreeSet<_> = earlier.chain([&take]).flat_map(|it| &it.symptoms).collect();
+
+        let [base, reruns] =
+            [Purpose::Base, Purpose::Rerun].map(|it| self.ended_takes(it, results));
+        let trials = base.iter().chain(&reruns).map(|it| it.cell.id.clone()).collect();
+        let base = base.into_iter().map(Take::of).collect();
+        let evidence = Evidence { own: &take, stored: &self.stored, base, first: result, reruns };
+        let weigh = |symptom| match self.twin {
+            Some(_) => {
+                evidence.weigh(symptom, self.flips.contains(symptom)).map(|it| (it, symptom))
+            }
+            None => Ok(((Effect::New, "the base does not have this cell".to_owned()), symptom)),
+        };
+        let (weighed, wanted): (Vec<_>, Vec<Want>) =
+            symptoms.into_iter().map(weigh).partition_result();
+
+        // Effects are ordered with the weightiest first.
+        let mut worst = weighed.into_iter().min_set_by_key(|((effect, _), _)| *effect).into_iter();
+        let (worst, others) = (worst.next(), worst.map(|(_, symptom)| symptom));
+        let others = others.filter(|symptom| matches!(symptom.sign, Sign::Test(..))).collect_vec();
+        if !wanted.is_empty() && !matches!(worst, Some(((Effect::New, _), _))) {
+            let takes = wanted
+                .into_iter()
+                .unique()
+                .flat_map(|Want(purpose, count)| (0..count).map(move |nth| (purpose, nth)));
+            return Err(takes
+                .unique()
+                .map(|(purpose, nth)| self.take(purpose, nth, result, results.gate))
+                .collect());
+        }
+        Ok(worst.map(|((effect, why), symptom)| {
+            let is_now = take.symptoms.contains(symptom);
+            let when = if is_now { "fails" } else { "failed in an earlier run of this source" };
+            let (check, mut why) =
+                (symptom.check_in(result), format!("{symptom} {when}, and {why}"));
+            if effect == Effect::New && !others.is_empty() {
+                let more = if others.len() > MOST_NAMES { ", …" } else { "" };
+                why += &format!(
+                    "; also newly failing: {}{more}",
+                    others.iter().take(MOST_NAMES).format(", ")
+                );
+            }
+            let mut cell = of_check(result, check, effect, why);
+            cell.diagnosis = symptom.diagnosis_in(result);
+            GatedCell { trials, ..cell }
+        }))
+    }
+
+    /// As far as they have ended without a gap.
+    fn ended_takes<'r>(&self, purpose: Purpose, results: &Results<'_, 'r>) -> Vec<&'r CellResult> {
+        let id = |nth| self.cell().id.variant(&format!("{purpose} {nth}"));
+        (0..).map_while(|nth| results.ended.get(&id(nth)).copied()).collect()
+    }
+}

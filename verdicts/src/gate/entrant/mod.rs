@@ -1,0 +1,247 @@
+//! One cell of a gate: the trials that it takes to judge it, and what they come to.
+
+mod failures;
+mod pace;
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeSet, HashMap},
+};
+
+use itertools::Itertools;
+use kernelyard_matrix::{
+    Amendments, Cell, CellId, CellOutcome, CellResult, Check, CheckResult, Comparison, Effect,
+    GatedCell, Outcome, PlannedCell, Planner, Precedents, Require, Setup, Step,
+};
+use regex::RegexSet;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Gate, judged,
+    lost_tests::{LostTests, TestList},
+    symptoms::{Symptom, Take},
+};
+use crate::{Purpose, Trial};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Entrant {
+    /// Held to the base's file.
+    change: PlannedCell,
+    amendments: Amendments,
+    /// The same cell of the base, if it has that.
+    twin: Option<PlannedCell>,
+    /// From earlier runs: the change's own failures on a device, the base, and what has flipped before it.
+    failures: Vec<Take>,
+    stored: Vec<Take>,
+    flips: BTreeSet<Symptom>,
+    /// For a new cell that replaces a removed one: the same axes, planned with the base's file.
+    stand_in: Option<PlannedCell>,
+    /// Which of the gate's lists holds the base's tests, as an earlier run saw them.
+    pub known_tests: Option<usize>,
+    /// The secrets that the file names, and that an untrusted run goes without.
+    #[serde(default)]
+    withheld_secrets: Vec<String>,
+}
+
+pub(super) struct Results<'g, 'r> {
+    pub gate: &'g Gate,
+    pub ended: HashMap<&'r CellId, &'r CellResult>,
+    /// How many the whole gate compares.
+    pub benches: u32,
+    /// Matches the names of the tests that the change may lose.
+    pub retired_tests: RegexSet,
+}
+
+/// Something that has been judged, or the trials that it waits for.
+type Judged<'g, T> = Result<T, Vec<Trial<'g>>>;
+
+impl Entrant {
+    /// `replaces_cells` tells whether the change has removed any of the base's cells.
+    pub(super) fn new(
+        mut change: PlannedCell,
+        policy: Option<&Planner>,
+        replaces_cells: bool,
+    ) -> Self {
+        let twin = policy.and_then(|it| it.member(&change.cell.axes));
+        let likeness = twin.clone().or_else(|| policy?.likeness(&change.cell.axes));
+        let amendments = change.hold_to(likeness.as_ref());
+        // What excuses another cell does not excuse this one.
+        change.allow_failure.take_if(|_| twin.is_none());
+        let stand_in = likeness.filter(|_| twin.is_none() && replaces_cells);
+        let (failures, stored, flips, known_tests, withheld_secrets) = Default::default();
+        Self {
+            change,
+            amendments,
+            twin,
+            failures,
+            stored,
+            flips,
+            stand_in,
+            known_tests,
+            withheld_secrets,
+        }
+    }
+
+    pub(super) fn cell(&self) -> &Cell {
+        &self.change.cell
+    }
+
+    pub(super) fn setup_of_base(&self) -> Option<&Setup> {
+        self.twin.as_ref().map(|twin| &twin.setup)
+    }
+
+    pub(super) fn confine(&mut self, discover_online: bool, precedents: &Precedents) {
+        self.withheld_secrets.clone_from(&self.change.secrets);
+        for cell in self.twin.iter_mut().chain(&mut self.stand_in).chain([&mut self.change]) {
+            cell.confine(discover_online, precedents);
+        }
+    }
+
+    /// On the change, and on the base.
+    pub(super) fn works(&self, gate: &Gate) -> [Option<String>; 2] {
+        [(Some(&self.change), &gate.source), (self.twin.as_ref(), &gate.base.source)].map(
+            |(cell, source)| {
+                Some(Trial { cell: Cow::Borrowed(cell?), source, purpose: Purpose::Plan }.work())
+            },
+        )
+    }
+
+    pub(super) fn remember(&mut self, mut of_change: Vec<Take>, of_base: Vec<Take>) {
+        for Take { symptoms, deprived, .. } in &mut of_change {
+            symptoms.retain(|symptom| symptom.is_on_device() && !deprived.contains(symptom));
+        }
+        of_change.retain(|take| !take.symptoms.is_empty());
+        (self.failures, self.stored) = (of_change, of_base);
+    }
+
+    pub(super) fn remember_flips(&mut self, takes: &[Take]) {
+        for take in takes {
+            let alike = takes.iter().filter(|other| other.packages == take.packages);
+            let flips = |it: &&Symptom| alike.clone().any(|other| other.shows(it) == Some(false));
+            self.flips.extend(take.symptoms.iter().filter(flips).cloned());
+        }
+    }
+
+    pub(super) fn benches(&self) -> u32 {
+        self.change.steps.iter().filter(|it| it.bench.is_some()).count() as u32
+    }
+
+    pub(super) fn judge<'g>(
+        &'g self,
+        results: &Results<'g, '_>,
+    ) -> Judged<'g, (GatedCell, Comparison)> {
+        let Some(&result) = results.ended.get(&self.cell().id) else {
+            let (cell, source) = (Cow::Borrowed(&self.change), &results.gate.source);
+            return Err(vec![Trial { cell, source, purpose: Purpose::Plan }]);
+        };
+        let mut cell = self.judge_failures(result, results)?;
+        self.judge_lost_tests(&mut cell, result, results)?;
+        let has_built = result.failure().is_none_or(|check| check.name >= Check::Test);
+        let is_open = !matches!(cell.change, Effect::New | Effect::Error | Effect::Allowed);
+        let comparison = match is_open && has_built && result.outcome != Some(CellOutcome::Built) {
+            true => self.judge_pace(&mut cell, result, results)?,
+            false => Comparison::default(),
+        };
+        let Amendments { removed, altered } = self.amendments.clone();
+        Ok((GatedCell { removed_checks: removed, altered_checks: altered, ..cell }, comparison))
+    }
+
+    /// Lists the base's tests that no longer run, and amends the `cell` if they block.
+    fn judge_lost_tests<'g>(
+        &'g self,
+        cell: &mut GatedCell,
+        result: &CellResult,
+        results: &Results<'g, '_>,
+    ) -> Judged<'g, ()> {
+        let (gate, own) = (results.gate, TestList::of(result));
+        let has_tested = !own.is_empty()
+            || result
+                .checks
+                .iter()
+                .any(|check| check.name == Check::Test && check.outcome == Some(Outcome::Passed));
+        let base = self.twin.as_ref().or(self.stand_in.as_ref());
+        let lists_tests = base.is_some_and(|base| base.steps.iter().any(Step::lists_tests));
+        let known = self.known_tests.map(|at| &gate.test_lists[at]);
+        // An earlier run may have had another GPU, so it can clear the change but not block it.
+        if !has_tested
+            || !lists_tests
+            || self.works(gate).iter().all_equal()
+            || known.is_some_and(|known| known.clears(&own))
+        {
+            return Ok(());
+        }
+
+        let trial = self.take(Purpose::Base, 0, result, gate);
+        let id = &trial.cell.cell.id;
+        let Some(&base) = results.ended.get(id) else { return Err(vec![trial]) };
+        if !cell.trials.contains(id) {
+            cell.trials.push(id.clone());
+        }
+        let listed = TestList::of(base);
+        let lost = LostTests::between(&listed, &own);
+        let excuse = Take::of(base).excuse.filter(|_| listed.is_empty());
+        let finding = match (lost.objection(&results.retired_tests), excuse) {
+            (Some(why), _) => Some((Effect::New, why)),
+            (None, Some(why)) => {
+                Some((Effect::Error, format!("the base's tests could not be listed: {why}")))
+            }
+            (None, None) => None,
+        };
+        // Effects are ordered with the weightiest first.
+        if let Some((effect, why)) = finding
+            && effect < cell.change
+            && self.change.allow_failure.is_none()
+        {
+            let trials = std::mem::take(&mut cell.trials);
+            *cell = GatedCell { trials, ..judged(self.cell(), effect, Some(why)) };
+        }
+        (cell.skipped_tests, cell.missing_tests) = (lost.skipped, lost.missing);
+        Ok(())
+    }
+
+    /// The cell again, on the base or on the change, and on the node where it has failed.
+    fn take<'g>(
+        &self,
+        purpose: Purpose,
+        nth: usize,
+        failed: &CellResult,
+        gate: &'g Gate,
+    ) -> Trial<'g> {
+        let (cell, source) = match (purpose, self.twin.as_ref().or(self.stand_in.as_ref())) {
+            (Purpose::Base, Some(twin)) => (twin, &gate.base.source),
+            _ => (&self.change, &gate.source),
+        };
+        let mut cell = cell.as_take(&format!("{purpose} {nth}"));
+        cell.needs.node.clone_from(&failed.facts.node);
+        Trial { cell: Cow::Owned(cell), source, purpose }
+    }
+}
+
+fn of_check(
+    result: &CellResult,
+    check: Option<&CheckResult>,
+    effect: Effect,
+    why: String,
+) -> GatedCell {
+    let (title, diagnosis) =
+        (check.map(CheckResult::title), check.and_then(|it| it.diagnosis.clone()));
+    GatedCell { check_title: title, diagnosis, ..judged(&result.cell, effect, Some(why)) }
+}
+
+/// A check that should have told something and did not, through no failure of an earlier one.
+fn shortfall(result: &CellResult, require: Require) -> Option<&CheckResult> {
+    let last = result.failure().map_or(Check::Bench, |failure| failure.name);
+    let is_built = result.outcome != Some(CellOutcome::NotRun)
+        && !result
+            .checks
+            .iter()
+            .any(|it| it.name <= Check::Compile && it.outcome == Some(Outcome::NotRun));
+    result.checks.iter().find(|check| match check.outcome {
+        Some(Outcome::Error | Outcome::Cancelled) => true,
+        Some(Outcome::NotRun) if result.failure().is_some_and(|it| it.on_base) => false,
+        Some(Outcome::NotRun) => {
+            check.name <= last && (require == Require::Passed || !is_built) && !check.on_base
+        }
+        _ => false,
+    })
+}
