@@ -124,7 +124,7 @@ fn command_lines() -> String {
 
 #[test]
 fn a_matrix_runs_from_no_agent_and_back_to_none_each_on_the_gpu_that_slurm_gave() {
-    let file = r#"axes = { vendor = "nvidia", n = [1, 2, 3, 4, 5, 6] }
+    let file = r#"axes = { vendor = "nvidia", arch = "auto", n = [1, 2, 3, 4, 5, 6] }
         discover.command = []
         compile.command = ["sh", "-c", "echo $CUDAARCHS >> $YARD/archs"]
         [[test]]
