@@ -1,11 +1,12 @@
-//! The errors that a failed build did not reach, which a gate needs to tell a new one from old ones.
+//! The errors that the log of a failed build lacks: those that CMake hides, and those that make
+//! did not reach.
 
 use std::{collections::HashSet, path::Path, sync::LazyLock};
 
 use itertools::Itertools;
 use regex::Regex;
 
-use crate::{audit::read, check::Checking, invocation::append};
+use crate::{audit::read, check::Checking, invocation::append, log::Log, workspace::Places};
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("a valid pattern")
@@ -21,6 +22,20 @@ static DEPENDENCY: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)^\S+\.dir/al
 
 pub(crate) fn has_failed_target(log: &str) -> bool {
     FAILED_TARGET.is_match(log)
+}
+
+/// An old CMake says only that it cannot identify a compiler, and then fails on what follows from
+/// that. The compiler's own errors are in a file.
+pub(crate) fn add_from_cmake(log: &mut Log<'_>, tree: &Places) {
+    let file = tree.build().join("CMakeFiles/CMakeError.log");
+    if !log.opening().contains("CUDA compiler identification is unknown") || !tree.holds(&file) {
+        return;
+    }
+    let text = read(&file);
+    let errors = text.lines().filter(|line| ERROR_IN_SOURCE.is_match(line)).unique().join("\n");
+    if !errors.is_empty() {
+        log.write(format!("[CMakeFiles/CMakeError.log also has:]\n{errors}\n").as_bytes());
+    }
 }
 
 /// Runs the failed `check` once more as `again`, if that can reach more of the source, and adds

@@ -40,8 +40,11 @@ impl<'a> BuildStep<'a> {
                 check.result = self.launch_from_clean(check).await;
             }
         }
-        if check.step.check != Check::Compile || check.result.outcome != Some(Outcome::Failed) {
+        if check.result.outcome != Some(Outcome::Failed) {
             return;
+        }
+        if check.step.check == Check::Discover {
+            return more_errors::add_from_cmake(&mut check.log, &self.side.workbench.tree);
         }
         // A build that keeps going can run out of time where a plain one stops at its error.
         if !check.result.timed_out || more_errors::has_failed_target(&check.log.opening()) {
