@@ -9,7 +9,7 @@ use std::{
 
 use itertools::Itertools;
 use kernelyard_matrix::{Assignment, CheckResult, Facts, Gpu, JobKind, Outcome, Step};
-use kernelyard_toolchains::Alias;
+
 use tokio::time::sleep;
 
 use crate::{
@@ -83,8 +83,7 @@ impl Attempt<'_> {
             return Ok(());
         }
         let (original, copy) = (tree, self.private_copy(tree).await?);
-        let (tree, alias) =
-            copy.as_ref().map_or((tree, None), |(copy, alias)| (copy, alias.as_ref()));
+        let tree = copy.as_ref().unwrap_or(tree);
         let _turn = if copy.is_some() {
             None
         } else if assignment.shares_tree {
@@ -109,8 +108,8 @@ impl Attempt<'_> {
         for ((spec, places), original) in tree.places().sides(spec).into_iter().zip(originals) {
             let progress = outbox.progress();
             let mut workbench = Workbench::prepare(agent, &spec.setup, &places, &progress).await?;
-            if let Some(alias) = alias {
-                workbench.environment.sandbox.set_alias(alias.clone());
+            if copy.is_some() && !spec.setup.is_sandboxed() {
+                workbench.environment.sandbox.set_alias(places.path(), original.path());
                 workbench.seen = original;
             }
             workbench.secrets = secrets.clone();
@@ -147,24 +146,15 @@ impl Attempt<'_> {
 
     /// For a job that shares its build: a copy of the tree that it can see at the original's path.
     /// Returns None on a host that cannot show it so; such jobs take turns in the original's place.
-    async fn private_copy(
-        &self,
-        tree: &Tree,
-    ) -> Result<Option<(Arc<Tree>, Option<Alias>)>, String> {
+    async fn private_copy(&self, tree: &Tree) -> Result<Option<Arc<Tree>>, String> {
         let (agent, Assignment { spec, shares_tree, .. }) = (self.agent, self.assignment);
-        if !shares_tree {
+        if !shares_tree || !spec.setup.is_sandboxed() && !agent.host.can_alias().await {
             return Ok(None);
         }
         self.outbox.announce("copying the build tree");
-        let (copy, mut alias) = (agent.workspace.tree(spec), None);
-        if !spec.setup.is_sandboxed() {
-            alias = Alias::new(&agent.toolbox, copy.places().path(), tree.places().path()).await;
-            if alias.is_none() {
-                return Ok(None);
-            }
-        }
+        let copy = agent.workspace.tree(spec);
         tree.copy_to(&copy).await.map_err(uncopied)?;
-        Ok(Some((copy, alias)))
+        Ok(Some(copy))
     }
 
     /// Nothing, if the coordinator would do better to book other GPUs.

@@ -51,10 +51,7 @@ async fn run(
 ) -> CheckResult {
     let start = Instant::now();
     let ending = async {
-        invocation
-            .report
-            .as_ref()
-            .map_or(Ok(()), |report| report.clear(invocation.fence().as_ref()))?;
+        invocation.report.as_ref().map_or(Ok(()), |report| report.clear(&invocation.tree))?;
         process::run(invocation, step.timeout, log).await
     };
     let ending = ending.await;
@@ -83,11 +80,12 @@ async fn run(
         (None, signal) => Some(format!("`{program}` was killed by signal {}", signal.unwrap_or(0))),
     };
 
-    let mut report = match (invocation.report.clone(), invocation.fence()) {
-        (Some(report), fence) => {
-            blocking(move || report.read(fence.as_ref(), status.success())).await.map(Some)
+    let mut report = match invocation.report.clone() {
+        Some(report) => {
+            let tree = invocation.tree.clone();
+            blocking(move || report.read(&tree, status.success())).await.map(Some)
         }
-        (None, _) => Ok(None),
+        None => Ok(None),
     };
     // Beside tests that have failed it would go unnoticed, and so would those that it never got to.
     if let Ok(Some(Report::Tests(tests))) = &mut report
@@ -142,7 +140,7 @@ pub(crate) fn within_limits(mut result: CheckResult, log: &mut Log) -> CheckResu
 fn blame(error: &io::Error) -> Outcome {
     use rustix::io::Errno;
     match Errno::from_io_error(error) {
-        Some(Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE) => Outcome::Error,
+        Some(Errno::AGAIN | Errno::NOMEM | Errno::MFILE | Errno::NFILE) | None => Outcome::Error,
         _ => Outcome::Failed,
     }
 }

@@ -167,11 +167,6 @@ impl Invocation {
         matches!(self.report, Some(ReportFile::Figures(_, Format::Regex, _)))
     }
 
-    /// The tree, if the agent is to touch nothing outside it on the command's behalf.
-    pub(crate) fn fence(&self) -> Option<Places> {
-        self.sandbox.is_walled().then(|| self.tree.clone())
-    }
-
     /// One line, quoted as for a shell. Quoting would make a secret hard to tell afterwards.
     pub(crate) fn line(&self, mask: &Mask) -> String {
         let quote = |word: String| {

@@ -38,12 +38,14 @@ use std::{fs, io, num::NonZeroU32, path::PathBuf, sync::Arc};
 
 use kernelyard_matrix::{AttemptId, Node};
 use kernelyard_proto::{Connection, v1};
-use kernelyard_toolchains::{Cache, Toolbox, blocking};
+use kernelyard_toolchains::{
+    Cache, Host, Toolbox, blocking, create_private, declare_private, private_paths_of,
+};
 
 pub use folders::Folders;
 pub use link::Link;
 pub use machine::Machine;
-pub use options::Options;
+pub use options::{Options, Reach};
 pub use shell::Shell;
 
 use crate::{
@@ -59,6 +61,8 @@ pub enum Error {
     Workspace { path: PathBuf, cause: io::Error },
     #[error("the coordinator refuses this agent: {0}")]
     Refused(String),
+    #[error("{0}")]
+    Unreachable(String),
     #[error("cannot open the cell: {0}")]
     Shell(String),
     #[error(transparent)]
@@ -70,8 +74,8 @@ pub enum Error {
 impl Error {
     /// Whether it takes an operator to mend it, so that starting again is of no use.
     pub fn is_operators(&self) -> bool {
-        use kernelyard_toolchains::Error::BadSetting;
-        matches!(self, Self::Refused(_) | Self::Toolchains(BadSetting { .. }))
+        use kernelyard_toolchains::Error::{BadSetting, CannotConfine};
+        matches!(self, Self::Refused(_) | Self::Toolchains(BadSetting { .. } | CannotConfine(_)))
     }
 }
 
@@ -82,8 +86,8 @@ pub async fn work(
     options: Options,
 ) -> Result<(), Error> {
     let interrupted = program::interruption();
-    program::hide_environment();
     let link = Link::new(coordinator, folders, options).await?;
+    link.check_confinement().await?;
     // As a task, it needs no thread of its own woken for each message.
     tokio::spawn(link.run(interrupted.cancelled_owned())).await.expect("the link does not panic")
 }
@@ -97,6 +101,7 @@ struct Agent {
     /// Each compile's share of the CPUs.
     parallelism: u32,
     toolbox: Toolbox,
+    host: Arc<Host>,
     inventory: Inventory,
     probe: Probe,
     workspace: Workspace,
@@ -112,10 +117,14 @@ impl Agent {
         options: Options,
     ) -> Result<Arc<Self>, Error> {
         let id = uuid::Uuid::new_v4().simple().to_string();
+        program::hide_environment();
+        program::mark_descendants();
         let path = folders.home.join("work");
-        let workspace =
-            Workspace::create(&path, &id).map_err(|cause| Error::Workspace { path, cause })?;
-        let cache = Cache::new(folders.cache.clone());
+        let workspace = create_private(&folders.home).and_then(|()| Workspace::create(&path, &id));
+        let workspace = workspace.map_err(|cause| Error::Workspace { path, cause })?;
+        declare_private(&private_paths_of(&folders.home));
+        let host = options.reach.clone().host(&folders.home);
+        let cache = Cache::new(folders.cache.clone()).on(host.clone());
         let (toolbox, inventory) = tokio::join!(Toolbox::probe(cache), Inventory::probe());
         let toolbox = toolbox?;
         let cpus = std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32);
@@ -143,6 +152,7 @@ impl Agent {
                 ..toolbox.node()
             },
             toolbox,
+            host,
             inventory,
             workspace,
             sources: Sources::default(),

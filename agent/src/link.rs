@@ -9,11 +9,15 @@ use std::{
 
 use itertools::Itertools;
 use kernelyard_matrix::{Assignment, AttemptId, Node};
-use kernelyard_proto::{Connection, PROTOCOL, decode_all, describe, encode_all, is_transient, v1};
+use kernelyard_proto::{
+    Connection, LONGEST_PAUSE, PROTOCOL, decode_all, describe, encode_all, is_transient, pauses, v1,
+};
 use tokio::{
     task::{AbortHandle, JoinSet},
     time::{sleep, timeout},
 };
+
+use tonic::{Code, Status};
 
 use crate::{Agent, Error, Folders, Options, attempt, tenure::Tenure, workspace::Tree};
 
@@ -55,6 +59,15 @@ impl Link {
         })
     }
 
+    /// Fails if this agent takes cells on `host` and cannot confine them.
+    pub(crate) async fn check_confinement(&self) -> Result<(), Error> {
+        if !self.agent.node.sandboxed_only {
+            let method = self.agent.host.method_name().await?;
+            tracing::info!("jobs on `host` are confined by {method}");
+        }
+        Ok(())
+    }
+
     /// Works until `stop`, and leaves no process and no build tree behind.
     pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let ending = self.follow_orders(stop).await;
@@ -69,6 +82,7 @@ impl Link {
         let mut stop = pin!(stop);
         // Each trouble is told once in an outage.
         let (mut has_connected, mut troubles) = (false, HashSet::new());
+        let mut waits = pauses(LONGEST_PAUSE);
         loop {
             while let Some(ended) = self.tasks.try_join_next_with_id() {
                 let task = ended.map_or_else(|error| error.id(), |(task, ())| task);
@@ -85,7 +99,7 @@ impl Link {
                 request.node.iter().flat_map(|node| node.locked_gpus.clone()).collect_vec();
             let call = async {
                 if !troubles.is_empty() {
-                    sleep(Duration::from_secs(1)).await;
+                    sleep(waits.next().unwrap_or(LONGEST_PAUSE)).await;
                 }
                 client.sync(request).await
             };
@@ -105,14 +119,21 @@ impl Link {
                     }
                     has_connected = true;
                     troubles.clear();
+                    // A coordinator that comes back waits for one lease.
+                    let lease = Duration::from_millis(orders.get_ref().lease_milliseconds);
+                    waits = pauses(LONGEST_PAUSE.min(lease / 3));
                     self.obey(orders.into_inner())?;
                 }
-                Err(status) if is_transient(&status) => {
+                Err(status) if is_refusal(&status) => {
+                    return Err(Error::Refused(describe(&status)));
+                }
+                // A proxy that is being set up anew may answer anything.
+                Err(status) if has_connected || is_transient(&status) => {
                     if troubles.insert(describe(&status)) {
                         tracing::warn!("{}; trying again", describe(&status));
                     }
                 }
-                Err(status) => return Err(Error::Refused(describe(&status))),
+                Err(status) => return Err(Error::Unreachable(describe(&status))),
             }
         }
     }
@@ -133,6 +154,9 @@ impl Link {
 
     fn obey(&mut self, orders: v1::SyncResponse) -> Result<(), Error> {
         self.dead_agents.clear();
+        self.agent
+            .host
+            .set_coordinators_files(orders.private_paths.iter().map(Into::into).collect());
         let assignments: Vec<Assignment> = decode_all(orders.assignments)?;
         let needed_trees: Vec<AttemptId> = decode_all(orders.trees)?;
         let kept: Vec<AttemptId> = decode_all(orders.running)?;
@@ -172,4 +196,13 @@ impl Link {
         let task = self.tasks.spawn(attempt::run(self.agent.clone(), assignment, tree));
         self.running.insert(attempt, task);
     }
+}
+
+/// Whether the coordinator itself will not have this agent, so that trying again is of no use.
+fn is_refusal(status: &Status) -> bool {
+    use Code::{FailedPrecondition, InvalidArgument, PermissionDenied, Unauthenticated};
+    matches!(
+        status.code(),
+        Unauthenticated | PermissionDenied | FailedPrecondition | InvalidArgument
+    ) && !is_transient(status)
 }

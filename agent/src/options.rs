@@ -1,8 +1,16 @@
 //! What an operator tells an agent.
 
-use std::{env, num::NonZeroU32, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    env,
+    num::NonZeroU32,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use bytesize::ByteSize;
+use clap::builder::FalseyValueParser;
+use kernelyard_toolchains::{Host, HostSettings, private_paths_of};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Options {
@@ -37,6 +45,51 @@ pub struct Options {
     /// Take no new job after so long, and leave once the last has ended
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub retire_after: Option<Duration>,
+    #[command(flatten)]
+    pub reach: Reach,
+}
+
+/// What jobs may reach of the node. A local run reads only the variables.
+#[derive(Clone, Debug, Default, clap::Parser)]
+#[command(about = None, long_about = None)]
+pub struct Reach {
+    /// Hide this path from jobs too; can be repeated
+    #[arg(long, value_name = "PATH", value_delimiter = ':', env = "KERNELYARD_HIDE")]
+    hide: Vec<String>,
+    /// Let jobs read this path, though it is hidden by default; can be repeated
+    #[arg(long, value_name = "PATH", value_delimiter = ':', env = "KERNELYARD_ALLOW_READ")]
+    allow_read: Vec<String>,
+    /// Let jobs on `host` write to this path; can be repeated
+    #[arg(long, value_name = "PATH", value_delimiter = ':', env = "KERNELYARD_ALLOW_WRITE")]
+    allow_write: Vec<String>,
+    /// Let jobs on `host` read and write all that the agent's user can, its token included
+    #[arg(long, env = "KERNELYARD_UNCONFINED", value_parser = FalseyValueParser::new())]
+    unconfined: bool,
+}
+
+impl Reach {
+    pub fn from_env() -> Self {
+        clap::Parser::parse_from(["kernelyard"])
+    }
+
+    /// The node's policy, under which jobs also cannot see into `home`.
+    pub fn host(self, home: &Path) -> Arc<Host> {
+        let paths =
+            |list: Vec<String>| list.into_iter().filter(|path| !path.is_empty()).map(PathBuf::from);
+        Arc::new(Host::new(HostSettings {
+            unconfined: self.unconfined,
+            hide: paths(self.hide).chain(private_paths_of(home)).collect(),
+            allow_read: paths(self.allow_read).collect(),
+            allow_write: paths(self.allow_write).collect(),
+        }))
+    }
+}
+
+impl Options {
+    /// For the agent inside a local run, which has no flags.
+    pub fn from_env() -> Self {
+        Self { reach: Reach::from_env(), ..Self::default() }
+    }
 }
 
 fn label(text: &str) -> Result<String, &'static str> {

@@ -18,7 +18,7 @@ pub(crate) async fn unresolved_host(log: &str) -> Option<String> {
 fn named_in(log: &str) -> Option<&str> {
     static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
         let host = r#"(?i)(?:resolve (?:host address|host|proxy)|failed to resolve|failure resolving):? ['"‘]?([a-z0-9-]+(?:\.[a-z0-9-]+)+)"#;
-        [host, r"(?m)^\S+[:(]\d+[\d:,)]* error|undefined (?:reference|symbol)|multiple definition"]
+        [host, r"(?m)^\S+[:(]\d+[\d:,)]* (?:fatal )?error|undefined (?:reference|symbol)|multiple definition"]
             .map(|text| Regex::new(text).expect("a valid pattern"))
     });
     let [host, compile_error] = &*PATTERNS;
@@ -38,6 +38,7 @@ mod tests {
         ] {
             assert_eq!(named_in(log), Some("a.invalid"));
             assert_eq!(named_in(&format!("{log}\na.cu(3): error: no x")), None);
+            assert_eq!(named_in(&format!("{log}\na.c:1:2: fatal error: b.h: No such file")), None);
             assert_eq!(named_in(&format!("{log}\nld: undefined reference to `g'")), None);
         }
     }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures::{FutureExt, future::FusedFuture};
-use kernelyard_toolchains::{Container, Entrance};
+use kernelyard_toolchains::Container;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     net::unix::pipe,
@@ -49,19 +49,18 @@ pub(crate) async fn run(
         Some(path) => (fs::File::create(path)?.into(), writer.into()),
         None => (writer.try_clone()?.into(), writer.into()),
     };
-    let Entrance { mut command, container, own_failure } = invocation.enter(false);
-    let spawned =
-        command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).process_group(0).spawn();
-    // It holds the pipe open.
-    drop(command);
-    let mut child = match spawned {
-        Ok(child) => child,
+    let spawned = invocation.enter(false).spawn(|command| {
+        command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).process_group(0);
+    });
+    let (mut child, mut sandbox) = match spawned {
+        Ok(spawned) => spawned,
         Err(error) => return Ok(Ending::NotStarted(error)),
     };
+    let (container, mut opening) = (sandbox.container.take(), Vec::new());
     let family = Family::of(&child, &invocation.mark);
 
     let ending = {
-        let mut reading = pin!(copy(&mut output, log).fuse());
+        let mut reading = pin!(copy(&mut output, log, &mut opening).fuse());
         let mut waiting = pin!(time::timeout(timeout, child.wait()));
         let mut filling = pin!(fill_the_disk(invocation));
         let ending = loop {
@@ -82,14 +81,12 @@ pub(crate) async fn run(
         }
         ending
     };
-    invocation.fence().map_or(Ok(()), |tree| tree.disarm())?;
+    invocation.tree.disarm()?;
     if let Some(path) = invocation.stdout.as_ref().filter(|path| path.is_file()) {
-        copy(&mut tokio::fs::File::open(path).await?, log).await?;
+        copy(&mut tokio::fs::File::open(path).await?, log, &mut opening).await?;
     }
     match ending {
-        Ending::Exited(status) if own_failure.is_some() && status.code() == own_failure => {
-            Err(io::Error::other("the container engine failed; its words are in the log"))
-        }
+        Ending::Exited(status) => sandbox.ending(status, &opening).map(Ending::Exited),
         ending => Ok(ending),
     }
 }
@@ -105,7 +102,12 @@ async fn fill_the_disk(invocation: &Invocation) {
     }
 }
 
-async fn copy(output: &mut (impl AsyncRead + Unpin), log: &mut Log<'_>) -> io::Result<()> {
+/// Also keeps the first bytes in `opening`, if that is empty.
+async fn copy(
+    output: &mut (impl AsyncRead + Unpin),
+    log: &mut Log<'_>,
+    opening: &mut Vec<u8>,
+) -> io::Result<()> {
     let mut buffer = vec![0; READ_BYTES];
     let mut flushes = time::interval_at(Instant::now() + FLUSH_EVERY, FLUSH_EVERY);
     loop {
@@ -113,7 +115,12 @@ async fn copy(output: &mut (impl AsyncRead + Unpin), log: &mut Log<'_>) -> io::R
             _ = flushes.tick() => log.flush(),
             read = output.read(&mut buffer) => match read? {
                 0 => return Ok(()),
-                length => log.write(&buffer[..length]),
+                length => {
+                    if opening.is_empty() {
+                        opening.extend(&buffer[..length]);
+                    }
+                    log.write(&buffer[..length]);
+                }
             },
         }
         // A flood is always ready to be read. While this thread sifts it, tokio may have no other
@@ -135,7 +142,8 @@ mod tests {
         let ((outbox, _courier), mask) =
             (Outbox::new(unused, v1::Ticket::default()), Mask::default());
         let mut flood = tokio::io::repeat(b'\n').take(3 * READ_BYTES as u64);
-        let ending = copy(&mut flood, &mut Log::new(&outbox, &mask, 0)).now_or_never();
+        let ending =
+            copy(&mut flood, &mut Log::new(&outbox, &mask, 0), &mut Vec::new()).now_or_never();
         assert!(ending.is_none());
         assert_eq!(flood.limit(), 2 * READ_BYTES as u64);
     }

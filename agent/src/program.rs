@@ -10,7 +10,12 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 pub fn main(program: impl Future<Output = ExitCode>) -> ExitCode {
-    let runtime = tokio::runtime::Runtime::new().expect("the OS grants a few threads");
+    // bubblewrap ends a job when the thread that started it ends, so idle threads stay.
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_keep_alive(Duration::from_secs(u32::MAX.into()))
+        .build();
+    let runtime = runtime.expect("the OS grants a few threads");
     let status = runtime.block_on(program);
     // A thread may be stuck for good, on a sick GPU or behind another process's lock.
     runtime.shutdown_timeout(Duration::from_secs(1));
@@ -53,6 +58,14 @@ impl Logging {
 /// Keeps other processes of the same user, such as jobs, from reading this one's token in /proc.
 pub(crate) fn hide_environment() {
     set_dumpable_behavior(DumpableBehavior::NotDumpable).expect("any process may do that");
+}
+
+/// Lets a coordinator on this machine tell a job from its user's other processes. Linux ignores the
+/// limit on file locks, children inherit it, and a job cannot raise it again.
+pub(crate) fn mark_descendants() {
+    let lower = Some(getrlimit(Resource::Locks).maximum.unwrap_or(u64::MAX >> 1).saturating_sub(1));
+    setrlimit(Resource::Locks, Rlimit { current: lower, maximum: lower })
+        .expect("any process may lower a limit");
 }
 
 /// Each connection takes a file, and the usual limit is 1,024 of them.

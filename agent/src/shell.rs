@@ -10,7 +10,7 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_matrix::{Activity, Adjustments, JobSpec};
+use kernelyard_matrix::{Activity, Adjustments, JobSpec, printable};
 use kernelyard_proto::Connection;
 use kernelyard_toolchains::Progress;
 
@@ -40,7 +40,7 @@ impl Shell {
         adjustments: Adjustments,
         progress: &Progress,
     ) -> Result<Self, Error> {
-        let agent = Agent::new(coordinator, folders, Options::default()).await?;
+        let agent = Agent::new(coordinator, folders, Options::from_env()).await?;
         let build = jobs.first().ok_or_else(|| Error::Shell("the cell has no job".to_owned()))?;
         let tree = agent.workspace.tree(build);
         progress(Activity::new("copying the source"));
@@ -75,7 +75,7 @@ impl Shell {
         // A daemon would hold the pipe open.
         family::kill_all_under(&self.workbench.mark);
         let log = echo.await.map_err(trouble)?;
-        invocation.fence().map_or(Ok(()), |tree| tree.disarm()).map_err(trouble)?;
+        invocation.tree.disarm().map_err(trouble)?;
         if !status.success() {
             return Ok(None);
         }
@@ -132,8 +132,13 @@ async fn run(
     stdout: Stdio,
     on_terminal: bool,
 ) -> ExitStatus {
-    let mut entrance = invocation.enter(on_terminal);
-    let status = entrance.command.stdin(stdin).stdout(stdout).kill_on_drop(true).status().await;
+    let status = async {
+        let (mut child, _sandbox) = invocation.enter(on_terminal).spawn(|command| {
+            command.stdin(stdin).stdout(stdout).kill_on_drop(true);
+        })?;
+        child.wait().await
+    };
+    let status = status.await;
     status.unwrap_or_else(|error| {
         eprintln!("cannot start `{}`: {error}", invocation.arguments[0]);
         ExitStatus::from_raw(127 << 8)
@@ -145,7 +150,7 @@ fn echo(output: PipeReader) -> String {
     let mut opening = String::new();
     for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
         let line = String::from_utf8_lossy(&line) + "\n";
-        eprint!("{line}");
+        eprint!("{}", printable(&line));
         opening.extend((opening.len() < OPENING_BYTES).then_some(line));
     }
     opening

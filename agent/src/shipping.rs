@@ -2,22 +2,26 @@
 
 use std::{
     fs,
-    future::ready,
+    io::SeekFrom,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-use futures::{StreamExt, TryStreamExt};
-use kernelyard_proto::{PIECE_BYTES, v1};
+use futures::{StreamExt, TryStreamExt, stream};
+use kernelyard_proto::{TREE_PART_BYTES, persist, v1};
 use kernelyard_sources::archive;
-use tokio::{fs::File, io::AsyncWriteExt};
-use tokio_util::io::ReaderStream;
+use tokio::{
+    fs::File,
+    io::{AsyncReadExt, AsyncSeekExt, AsyncWriteExt},
+};
 
 use crate::{
     Agent, blocking,
-    transfer::{Trouble, persist},
+    transfer::{Trouble, resume},
     workspace::{Scratch, Tree},
 };
+
+const PARTS_AT_ONCE: usize = 4;
 
 pub(crate) async fn send(
     agent: &Agent,
@@ -28,8 +32,11 @@ pub(crate) async fn send(
     let target = path.clone();
     // The thread holds both folders, since it goes on if the attempt is dropped.
     let pack = move || archive::pack(tree.places().path(), &target).map(|()| folder);
-    let _folder = blocking(pack).await?;
-    persist(|| upload(agent, ticket, &path)).await
+    let (_folder, path) = (blocking(pack).await?, &path);
+    let offsets = (0..path.metadata()?.len()).step_by(TREE_PART_BYTES as usize);
+    let send_part =
+        |offset| resume(agent, Some(ticket), || 0, move || upload(agent, ticket, path, offset));
+    stream::iter(offsets).map(Ok).try_for_each_concurrent(PARTS_AT_ONCE, send_part).await
 }
 
 pub(crate) async fn fetch(
@@ -38,12 +45,20 @@ pub(crate) async fn fetch(
     tree: Arc<Tree>,
 ) -> Result<(), Trouble> {
     let (folder, path) = parcel(agent)?;
-    persist(|| download(agent, ticket, &path)).await?;
-    let unpack = move || archive::unpack(&path, tree.places().path()).map(|()| drop(folder));
-    Ok(blocking(unpack).await?)
+    let length = || path.metadata().map_or(0, |file| file.len());
+    resume(agent, Some(ticket), length, || download(agent, ticket, &path)).await?;
+    let unpack = move || {
+        let (_folder, unpacked) = (folder, archive::unpack(&path, tree.places().path()));
+        (unpacked.is_err() && !archive::is_whole(&path), unpacked)
+    };
+    let (is_damaged, unpacked) = blocking(unpack).await;
+    if is_damaged {
+        persist(|| async { agent.coordinator.link().reject_tree(ticket.clone()).await }).await?;
+    }
+    Ok(unpacked?)
 }
 
-/// A place for the archive on the disk, so that a transfer can be repeated.
+/// A place for the archive on the disk, so that a transfer can be resumed.
 fn parcel(agent: &Agent) -> Result<(Scratch, PathBuf), Trouble> {
     let folder = agent.workspace.scratch("parcel");
     fs::create_dir(&folder.0)?;
@@ -51,21 +66,30 @@ fn parcel(agent: &Agent) -> Result<(Scratch, PathBuf), Trouble> {
     Ok((folder, path))
 }
 
-async fn upload(agent: &Agent, ticket: &v1::Ticket, path: &Path) -> Result<(), Trouble> {
-    let file = File::open(path).await?;
-    let (ticket, total_bytes) = (Some(ticket.clone()), file.metadata().await?.len());
-    let piece = move |data| v1::PutTreeRequest { ticket: ticket.clone(), total_bytes, data };
-    // If a read fails, the coordinator finds the tree short.
-    let data = ReaderStream::with_capacity(file, PIECE_BYTES).filter_map(|data| ready(data.ok()));
-    agent.coordinator.link().put_tree(data.map(piece)).await?;
+async fn upload(
+    agent: &Agent,
+    ticket: &v1::Ticket,
+    path: &Path,
+    offset: u64,
+) -> Result<(), Trouble> {
+    let (mut file, mut data) = (File::open(path).await?, Vec::new());
+    file.seek(SeekFrom::Start(offset)).await?;
+    file.take(TREE_PART_BYTES).read_to_end(&mut data).await?;
+    let request = v1::PutTreeRequest { ticket: Some(ticket.clone()), offset, data: data.into() };
+    agent.coordinator.link().put_tree(request).await?;
     Ok(())
 }
 
+/// Adds to what the file at `path` has already.
 async fn download(agent: &Agent, ticket: &v1::Ticket, path: &Path) -> Result<(), Trouble> {
-    let mut pieces = agent.coordinator.link().get_tree(ticket.clone()).await?.into_inner();
-    let mut file = File::create(path).await?;
+    let mut file = File::options().create(true).append(true).open(path).await?;
+    let request =
+        v1::GetTreeRequest { ticket: Some(ticket.clone()), offset: file.metadata().await?.len() };
+    let mut pieces = agent.coordinator.link().get_tree(request).await?.into_inner();
     while let Some(piece) = pieces.try_next().await? {
         file.write_all(&piece.data).await?;
+        // The next try goes by the file's length.
+        file.flush().await?;
     }
-    Ok(file.flush().await?)
+    Ok(())
 }

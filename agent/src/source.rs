@@ -4,7 +4,10 @@ use std::{
     collections::VecDeque,
     path::Path,
     pin::pin,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use futures::TryStreamExt;
@@ -15,7 +18,7 @@ use tonic::Status;
 
 use crate::{
     Agent,
-    transfer::{Trouble, persist},
+    transfer::{Trouble, resume},
     workspace::Scratch,
 };
 
@@ -50,10 +53,9 @@ impl Sources {
         let fetch = || async {
             let blobs = agent.workspace.scratch("source");
             fs::create_dir(&blobs.0).await?;
-            persist(|| download(agent, ticket, vec![digest.to_string()], &blobs.0)).await?;
+            download(agent, ticket, &[&digest], &blobs.0).await?;
             let manifest = Manifest::decode(&fs::read(blobs.0.join(digest.as_str())).await?)?;
-            let digests: Vec<_> = manifest.blobs().into_iter().map(Digest::to_string).collect();
-            persist(|| download(agent, ticket, digests.clone(), &blobs.0)).await?;
+            download(agent, ticket, &Vec::from_iter(manifest.blobs()), &blobs.0).await?;
             Ok(Arc::new(Source { manifest, blobs }))
         };
         self.slot(&digest).get_or_try_init(fetch).await.cloned()
@@ -73,19 +75,25 @@ impl Sources {
 async fn download(
     agent: &Agent,
     ticket: Option<&v1::Ticket>,
-    digests: Vec<String>,
+    digests: &[&Digest],
     folder: &Path,
 ) -> Result<(), Trouble> {
-    let request = v1::GetBlobsRequest { digests, ticket: ticket.cloned() };
-    let pieces = agent.coordinator.blobs().get(request).await?.into_inner();
-    let mut blobs = pin!(join_pieces(pieces, MAX_FILE_BYTES));
-    while let Some((claimed, blob)) = blobs.try_next().await? {
-        let digest = Digest::of(&blob);
-        if digest.as_str() != claimed {
-            let damage = format!("the coordinator's copy of {claimed} is damaged");
-            return Err(Status::data_loss(damage).into());
+    // Blobs come in the order in which they were asked for.
+    let done = AtomicUsize::new(0);
+    let get_the_rest = || async {
+        let digests = digests[done.load(Relaxed)..].iter().map(ToString::to_string).collect();
+        let request = v1::GetBlobsRequest { digests, ticket: ticket.cloned() };
+        let pieces = agent.coordinator.blobs().get(request).await?.into_inner();
+        let mut blobs = pin!(join_pieces(pieces, MAX_FILE_BYTES));
+        while let Some((claimed, blob)) = blobs.try_next().await? {
+            let digest = Digest::of(&blob);
+            if digest.as_str() != claimed {
+                return Err(Status::unavailable(format!("{claimed} was damaged on its way")).into());
+            }
+            fs::write(folder.join(digest.as_str()), blob).await?;
+            done.fetch_add(1, Relaxed);
         }
-        fs::write(folder.join(digest.as_str()), blob).await?;
-    }
-    Ok(())
+        Ok(())
+    };
+    resume(agent, ticket, || done.load(Relaxed) as u64, get_the_rest).await
 }

@@ -1,33 +1,60 @@
-//! What can go wrong between the coordinator and the disk.
+//! Transfers between the coordinator and the disk: what can go wrong, and going on after it.
 
 use std::io;
 
-use kernelyard_proto::describe;
+use kernelyard_matrix::Activity;
+use kernelyard_proto::{LONGEST_PAUSE, describe, is_transient, pauses, persist, v1};
 use tonic::Status;
+
+use crate::Agent;
+
+const MOST_TRIES: usize = 8;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Trouble {
     #[error("{}", describe(.0))]
     Link(#[from] Status),
+    #[error("{MOST_TRIES} tries got no further: {0}")]
+    GivenUp(String),
     #[error(transparent)]
     Disk(#[from] io::Error),
     #[error(transparent)]
     Content(#[from] kernelyard_sources::Error),
 }
 
-/// Repeats a transfer for as long as its trouble is the link's, and may pass.
-pub(crate) async fn persist<F>(mut transfer: impl FnMut() -> F) -> Result<(), Trouble>
+/// Repeats a transfer whose trouble may pass. Each try must go on from where the last one stopped.
+///
+/// It gives up after [`MOST_TRIES`] in a row that did not change `progress`, since the job holds its
+/// GPUs meanwhile. Waiting for a coordinator that is away takes just one of them.
+pub(crate) async fn resume<F>(
+    agent: &Agent,
+    ticket: Option<&v1::Ticket>,
+    progress: impl Fn() -> u64,
+    mut transfer: impl FnMut() -> F,
+) -> Result<(), Trouble>
 where
     F: Future<Output = Result<(), Trouble>>,
 {
-    let call = || {
-        let transfer = transfer();
-        async {
-            match transfer.await {
-                Err(Trouble::Link(status)) => Err(status),
-                ending => Ok(ending),
-            }
+    let fresh = || pauses(LONGEST_PAUSE).take(MOST_TRIES - 1);
+    let mut left = fresh();
+    loop {
+        let before = progress();
+        let status = match transfer().await {
+            Err(Trouble::Link(status)) if is_transient(&status) => status,
+            ending => return ending,
+        };
+        if progress() != before {
+            left = fresh();
         }
-    };
-    kernelyard_proto::persist(call).await?
+        let pause = left.next().ok_or_else(|| Trouble::GivenUp(describe(&status)))?;
+        let news = format!("a transfer broke off, and is resumed: {}", describe(&status));
+        tracing::warn!("{news}");
+        if let Some(ticket) = ticket {
+            let activity = Some(Activity::new(news).into());
+            let request = v1::ReportActivityRequest { ticket: Some(ticket.clone()), activity };
+            persist(|| async { agent.coordinator.link().report_activity(request.clone()).await })
+                .await?;
+        }
+        tokio::time::sleep(pause).await;
+    }
 }

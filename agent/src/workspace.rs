@@ -10,7 +10,7 @@ use std::{
 
 use kernelyard_matrix::{Check, Cmake, JobSpec, Setup, fingerprint};
 use kernelyard_proto::v1;
-use kernelyard_toolchains::Lock;
+use kernelyard_toolchains::{Lock, create_private};
 use tokio::{
     runtime::Handle,
     sync::{Mutex, MutexGuard},
@@ -31,7 +31,9 @@ pub(crate) struct Workspace {
 impl Workspace {
     /// Also clears the folders and processes that killed agents left in `parent`.
     pub(crate) fn create(parent: &Path, agent: &str) -> io::Result<Self> {
-        fs::create_dir_all(parent)?;
+        create_private(parent)?;
+        // Jobs cannot follow a link that lies in the home.
+        let parent = &parent.canonicalize()?;
         let mut dead_agents = Vec::new();
         for other in fs::read_dir(parent)? {
             let other = other?.path();

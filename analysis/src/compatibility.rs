@@ -72,7 +72,7 @@ impl Analysis {
     }
 
     async fn gather(&self, project: &str, name: Option<String>) -> Result<Gathered, Status> {
-        let (view, own) = (self.archive.view().await?, project.to_owned());
+        let (view, own) = (self.view().await?, project.to_owned());
         let mut gathered =
             blocking(move || Gathered::choose(view, &own, name.as_deref())).await??;
         if let Some(newest) = gathered.timeline.stamps().first().map(|stamp| stamp.run) {
@@ -100,10 +100,9 @@ impl Analysis {
 impl Gathered {
     /// Chooses the runs, and reads no entry yet. Uncommitted changes count only if no ref is named.
     fn choose(view: View, project: &str, name: Option<&str>) -> Result<Self, Status> {
-        let running = view
-            .running
-            .iter()
-            .filter(|it| it.project == project && it.question == QuestionKind::Plan);
+        let running = view.running.iter().filter(|it| {
+            it.project == project && it.question == QuestionKind::Plan && !it.outside_repository
+        });
         let mut runs = view.plan_runs(project)?;
         runs.extend(running.map(|run| (run.id, run.origin.clone(), run.submitted_at)));
         sort_newest_first(&mut runs, |(run, origin, at)| Submission { run: *run, origin, at: *at });

@@ -48,8 +48,8 @@ impl Analysis {
         let (only, filter) = filter(&r#where)?;
         let threshold = threshold.map(|it| it.parse::<Threshold>()).transpose().map_err(invalid)?;
         let (project, mut runs) = self.runs_of(project).await?;
+        runs.retain(|run| !run.outside_repository);
         sort_newest_first(&mut runs, Submission::of);
-
         // Runs of two branches in turns would look like one noisy series.
         let git_ref = match git_ref {
             Some(name) => full_ref(&name, runs.iter().map(|run| &run.origin))?,
@@ -91,7 +91,7 @@ impl Analysis {
 
 /// The runs that `own` is set against, the newest first. A run of a newer commit is not among them.
 fn predecessors(own: &RunSummary, mut runs: Vec<RunSummary>) -> Vec<RunSummary> {
-    runs.retain(|run| run.id <= own.id);
+    runs.retain(|run| run.id <= own.id && (own.outside_repository || !run.outside_repository));
     sort_newest_first(&mut runs, Submission::of);
     runs.retain(|run| {
         let is_comparable = (&run.plan, run.state) == (&own.plan, RunState::Finished);

@@ -13,7 +13,7 @@ use std::{collections::HashMap, path::Path, sync::Arc};
 use futures::stream::BoxStream;
 use kernelyard_matrix::RunId;
 use kernelyard_proto::{
-    Connection,
+    Connection, ProjectScope,
     v1::{
         self,
         reports_server::{Reports, ReportsServer},
@@ -21,9 +21,9 @@ use kernelyard_proto::{
 };
 use polars::error::PolarsError;
 use tokio::sync::{Mutex, Semaphore};
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
-use crate::archive::Archive;
+use crate::archive::{Archive, Check, View};
 pub use crate::query::{WORKER_COMMAND, work};
 
 const AT_ONCE: usize = 2;
@@ -32,6 +32,7 @@ const AT_ONCE: usize = 2;
 pub struct Analysis {
     coordinator: Connection,
     archive: Arc<Archive>,
+    check: Check,
     queries: Arc<Semaphore>,
     /// A history reads hundreds of runs, and anybody may be asking.
     histories: Arc<Semaphore>,
@@ -44,17 +45,51 @@ impl Analysis {
     pub fn new(coordinator: Connection, folder: &Path) -> Self {
         let archive = Archive::new(coordinator.clone(), folder).into();
         let [queries, histories] = [AT_ONCE; 2].map(|turns| Semaphore::new(turns).into());
-        Self { coordinator, archive, queries, histories, files: Arc::default() }
+        Self {
+            coordinator,
+            archive,
+            check: Check::Quick,
+            queries,
+            histories,
+            files: Arc::default(),
+        }
     }
 
     pub fn service(&self) -> ReportsServer<Self> {
         ReportsServer::new(self.clone())
     }
 
+    async fn view(&self) -> Result<View, Status> {
+        self.archive.view(self.check).await
+    }
+
+    /// Answers within the caller's project. If the copy cannot be read, it is checked and tried again.
+    async fn answer<M: Clone, T, F>(
+        &self,
+        request: Request<M>,
+        work: impl Fn(Self, M) -> F,
+    ) -> Reply<T>
+    where
+        F: Future<Output = Result<T, Status>>,
+    {
+        let own = Self {
+            coordinator: self.coordinator.within(ProjectScope::of(&request)),
+            ..self.clone()
+        };
+        let answer = match work(own.clone(), request.get_ref().clone()).await {
+            Err(status) if status.code() == Code::Internal => {
+                work(Self { check: Check::Thorough, ..own }, request.into_inner()).await
+            }
+            answer => answer,
+        };
+        answer.map(Response::new)
+    }
+
     /// Copies runs as they end, so that no request has many to wait for. It never ends.
     pub async fn keep_up(self) {
-        loop {
-            if let Err(status) = self.archive.view().await {
+        for minute in 0_u64.. {
+            let check = if minute % 60 == 0 { Check::Thorough } else { Check::Quick };
+            if let Err(status) = self.archive.view(check).await {
                 tracing::warn!("the Parquet copy is behind: {}", status.message());
             }
             tokio::time::sleep(std::time::Duration::from_secs(60)).await;
@@ -68,42 +103,65 @@ type Reply<T> = Result<Response<T>, Status>;
 impl Reports for Analysis {
     async fn list_projects(
         &self,
-        _: Request<v1::ListProjectsRequest>,
+        request: Request<v1::ListProjectsRequest>,
     ) -> Reply<v1::ListProjectsResponse> {
-        let view = self.archive.view().await?;
-        let projects = blocking(move || view.projects()).await??;
-        Ok(Response::new(v1::ListProjectsResponse { projects }))
+        let scope = &ProjectScope::of(&request);
+        self.answer(request, |own, _| async move {
+            let view = own.view().await?;
+            let mut projects = blocking(move || view.projects()).await??;
+            projects.retain(|project| scope.allows(project));
+            Ok(v1::ListProjectsResponse { projects })
+        })
+        .await
     }
 
     async fn get_overview(&self, request: Request<v1::GetOverviewRequest>) -> Reply<v1::Overview> {
-        Ok(Response::new(self.overview(request.into_inner()).await?.into()))
+        self.answer(request, |own, asked| async move { Ok(own.overview(asked).await?.into()) })
+            .await
     }
 
     async fn get_table(&self, request: Request<v1::GetTableRequest>) -> Reply<v1::Table> {
-        Ok(Response::new(self.table(request.into_inner()).await?.into()))
+        self.answer(request, |own, asked| async move { Ok(own.table(asked).await?.into()) }).await
     }
 
     async fn get_since_last(
         &self,
         request: Request<v1::GetSinceLastRequest>,
     ) -> Reply<v1::SinceLast> {
-        Ok(Response::new(self.since_last(&request.get_ref().run).await?.into()))
+        self.answer(
+            request,
+            |own, asked| async move { Ok(own.since_last(&asked.run).await?.into()) },
+        )
+        .await
     }
 
     async fn get_changes(&self, request: Request<v1::GetChangesRequest>) -> Reply<v1::Changes> {
         let _turn = self.histories.acquire().await;
-        Ok(Response::new(self.changes(request.into_inner()).await?.into()))
+        self.answer(request, |own, asked| async move { Ok(own.changes(asked).await?.into()) }).await
     }
 
     async fn query(&self, request: Request<v1::QueryRequest>) -> Reply<v1::QueryResponse> {
-        let _turn = self.queries.acquire().await;
-        Ok(Response::new(query::ask(&self.archive.view().await?, request.into_inner()).await?))
+        ProjectScope::of(&request).check_unlimited()?;
+        let (_turn, asked) = (self.queries.acquire().await, request.into_inner());
+        let view = self.view().await?;
+        let refusal = match query::ask(&view, asked.clone()).await {
+            Ok(answer) => return Ok(Response::new(answer)),
+            Err(refusal) => refusal,
+        };
+        // A damaged file looks like a bad query.
+        let checked = self.archive.view(Check::Thorough).await?;
+        if checked.files == view.files {
+            Err(refusal)
+        } else {
+            query::ask(&checked, asked).await.map(Response::new)
+        }
     }
 
     type ExportStream = BoxStream<'static, Result<v1::ExportPiece, Status>>;
 
-    async fn export(&self, _: Request<v1::ExportRequest>) -> Reply<Self::ExportStream> {
-        Ok(Response::new(self.archive.view().await?.into_pieces()))
+    async fn export(&self, request: Request<v1::ExportRequest>) -> Reply<Self::ExportStream> {
+        ProjectScope::of(&request).check_unlimited()?;
+        Ok(Response::new(self.archive.view(Check::Thorough).await?.into_pieces()))
     }
 }
 
@@ -120,10 +178,7 @@ enum Error {
 
 impl From<Error> for Status {
     fn from(error: Error) -> Self {
-        Self::internal(format!(
-            "cannot use the Parquet copy of the results: {error}; if KERNELYARD_HOME/analysis is \
-             removed, it is made anew"
-        ))
+        Self::internal(format!("cannot use the Parquet copy in KERNELYARD_HOME/analysis: {error}"))
     }
 }
 

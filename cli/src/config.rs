@@ -47,6 +47,9 @@ pub(crate) struct Config {
     pub projects: BTreeMap<String, kernelyard_triggers::Settings>,
     pub pools: BTreeMap<String, Pool>,
     secrets: BTreeMap<String, toml::Value>,
+    /// Where it was read from.
+    #[serde(skip)]
+    pub path: Option<PathBuf>,
 }
 
 fn address<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SocketAddr>, D::Error> {
@@ -105,6 +108,7 @@ impl Config {
                 expected.map_or(error.message().to_owned(), |it| format!("expected {}", it.1))
             ))
         })?;
+        config.path = Some(path.to_owned());
         let folder = path.parent().unwrap_or(path);
         for file in config.tls_cert.iter_mut().chain(&mut config.tls_key) {
             *file = folder.join(&file);

@@ -132,6 +132,12 @@ impl Project {
                 "git is not installed, so the run has no commit, and lacks any tracked file that .gitignore matches",
             );
         }
+        if !snapshot.withheld.is_empty() {
+            terminal::warn(format!(
+                "left out of the source as credentials: {}; to send one, add it to git or write `!NAME` in .gitignore",
+                snapshot.withheld.join(", ")
+            ));
+        }
         for (link, target) in snapshot.links_that_leave() {
             terminal::warn(format!(
                 "{link} links to {target}, outside the source; cells may not find it"

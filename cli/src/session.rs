@@ -1,5 +1,7 @@
 //! Who a command talks to: a fleet, or the same services inside this process.
 
+use std::time::Duration;
+
 use kernelyard_agent::{Folders, Link, Options};
 use kernelyard_analysis::Analysis;
 use kernelyard_coordinator::{Coordinator, InProcess, Settings};
@@ -50,6 +52,15 @@ impl Session {
         match &self.place {
             Place::Fleet { url } => Some(url),
             Place::Local(_) => None,
+        }
+    }
+
+    /// Removes the logs and sources of this machine's old runs. A fleet does that itself.
+    pub(crate) async fn prune_local_runs(&self, keep: Duration) {
+        if let Place::Local(coordinator) = &self.place
+            && let Err(error) = coordinator.prune_local_runs(keep).await
+        {
+            tracing::warn!("cannot remove old logs and sources: {error}");
         }
     }
 

@@ -20,7 +20,15 @@ pub enum Error {
     BadBackup { path: PathBuf, why: String },
     #[error("in [pools.{pool}.kubernetes]: {why}")]
     BadPool { pool: String, why: String },
-    #[error("the objects are no URL; write s3://BUCKET or s3://BUCKET/PREFIX")]
+    #[error(
+        "{} is empty or missing, but {objects} holds the sources and logs of earlier runs; put the \
+         database back, use `kernelyard restore`, or move those objects away to start anew",
+        database.display()
+    )]
+    DatabaseLost { database: PathBuf, objects: String },
+    #[error("the object store has sent or taken nothing for too long")]
+    ObjectsStalled,
+    #[error("--objects must be a URL such as s3://BUCKET or s3://BUCKET/PREFIX")]
     ObjectsUrl,
     #[error(
         "this database's sources and logs are not in {0}; give every coordinator the same --objects, \
@@ -58,6 +66,7 @@ impl Error {
                 | Self::Database(_)
                 | Self::Unopenable { .. }
                 | Self::Objects(_)
+                | Self::ObjectsStalled
                 | Self::Overtaken
                 | Self::Stopped(_)
         )
@@ -65,13 +74,20 @@ impl Error {
 
     /// Whether the database was reached, and said no.
     pub(crate) fn is_refusal(&self) -> bool {
-        matches!(self, Self::Database(sqlx::Error::Database(_)))
+        matches!(self, Self::Database(sqlx::Error::Database(_))) || self.is_unreadable_row()
+    }
+
+    pub(crate) fn is_unreadable_row(&self) -> bool {
+        matches!(self, Self::Database(error) if store::flaw_in(error).is_some())
     }
 }
 
-/// The caller did nothing wrong, and may try again.
+/// The caller did nothing wrong, and may try again unless a row is damaged.
 impl From<Error> for tonic::Status {
     fn from(error: Error) -> Self {
-        Self::unavailable(error.to_string())
+        match error.is_unreadable_row() {
+            true => Self::data_loss(error.to_string()),
+            false => Self::unavailable(error.to_string()),
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use sqlx::{AnyConnection, Connection};
+use sqlx::{Connection, PgConnection};
 use tokio::time::{sleep, timeout};
 
 use crate::{
@@ -66,7 +66,8 @@ pub(crate) async fn lead<F: Future>(store: &Store, work: impl Fn() -> F) {
     }
 }
 
-async fn loss_of(mut connection: AnyConnection) {
+async fn loss_of(connection: Option<PgConnection>) {
+    let Some(mut connection) = connection else { return std::future::pending().await };
     while let Ok(Ok(())) = timeout(CHECK_LIMIT, connection.ping()).await {
         sleep(CHECK_LEAD_EVERY).await;
     }

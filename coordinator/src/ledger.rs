@@ -7,7 +7,10 @@ use jiff::{SignedDuration, Timestamp};
 use kernelyard_matrix::RunId;
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::{Coordinator, Error, store::Store};
+use crate::{
+    Coordinator, Error,
+    store::{Store, decoded},
+};
 
 /// GitHub can redeliver a hook for three days.
 const DELIVERIES_KEEP: SignedDuration = SignedDuration::from_hours(7 * 24);
@@ -32,6 +35,13 @@ impl Ledger {
 
     pub async fn run_with_key(&self, key: &str) -> Result<Option<RunId>, Error> {
         Ok(self.store.read().await?.run_with_key(key).await?)
+    }
+
+    /// Records that a run which the coordinator has started was asked for by `name`.
+    pub async fn note_submitter(&self, run: RunId, name: &str) -> Result<(), Error> {
+        let mut tx = self.store.write().await?;
+        tx.note_submitter(run, name).await?;
+        Ok(tx.commit().await?)
     }
 
     /// Stores a hook. Returns whether it is new.
@@ -64,7 +74,12 @@ impl Ledger {
 
     /// Nothing, if a newer one has taken its place.
     pub async fn post<P: DeserializeOwned>(&self, id: i64) -> Result<Option<P>, Error> {
-        Ok(self.store.read().await?.post(&self.project, id).await?)
+        let post = decoded(self.store.read().await?.post(&self.project, id).await)?;
+        if let Err(flaw) = &post {
+            tracing::error!("a post cannot be read, and is dropped: {flaw}");
+            self.strike_post(id).await?;
+        }
+        Ok(post.unwrap_or_default())
     }
 
     pub async fn strike_post(&self, id: i64) -> Result<(), Error> {
@@ -90,7 +105,19 @@ pub struct Shelf<T> {
 impl<T: Serialize + DeserializeOwned> Shelf<T> {
     pub async fn load(&mut self) -> Result<(), Error> {
         let Ledger { store, project } = &self.ledger;
-        self.items = store.read().await?.watches(project, self.kind).await?.into_iter().collect();
+        let (stored, mut items) =
+            (store.read().await?.watches(project, self.kind).await?, BTreeMap::new());
+        for (name, state, revision) in stored {
+            if let Some(state) = state {
+                items.insert(name, (state, revision));
+                continue;
+            }
+            tracing::error!("the stored state of {name} cannot be read, and is worked out anew");
+            let mut tx = store.write().await?;
+            tx.delete_watch([project, self.kind, &name]).await?;
+            tx.commit().await?;
+        }
+        self.items = items;
         Ok(())
     }
 

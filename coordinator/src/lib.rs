@@ -16,6 +16,7 @@ mod metrics;
 mod objects;
 mod owner;
 mod passes;
+mod repositories;
 mod retention;
 mod roster;
 mod scheduler;
@@ -26,20 +27,26 @@ mod submission;
 mod switchboard;
 mod tls;
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use futures::future::{join, join_all};
-use kernelyard_toolchains::Cache;
+use kernelyard_toolchains::{Cache, create_private, declare_private, private_paths_of};
 use tokio::sync::RwLockReadGuard;
 use tonic::service::Routes;
 
-pub use access::Reading;
-pub use backup::{Totals, back_up, restore};
+pub use access::{Guard, Reading};
+pub use backup::{Copied, Totals, back_up, restore};
 pub use error::Error;
 pub use in_process::InProcess;
 pub use launchers::Pool;
 pub use ledger::{Ledger, Shelf};
-pub use settings::{Settings, Storage, Timing};
+pub use repositories::Repositories;
+pub use settings::{ProjectPolicy, Settings, Storage, Timing};
 pub use tls::Identity;
 
 use crate::{
@@ -50,7 +57,7 @@ use crate::{
     owner::Owner,
     roster::{Offer, Roster},
     scheduler::{Decider, Scheduler, Shared},
-    store::Store,
+    store::{Location, Store},
 };
 
 pub struct Coordinator(Arc<Services>);
@@ -60,6 +67,15 @@ struct Services {
     owner: Owner,
     timing: Timing,
     secrets: BTreeMap<String, String>,
+    projects: BTreeMap<String, ProjectPolicy>,
+    repositories: OnceLock<Box<dyn Repositories>>,
+    /// What agents are to hide from jobs.
+    private_paths: Vec<String>,
+    /// The database's file and the objects' folder, unless they are on other machines.
+    on_disk: Vec<PathBuf>,
+    home: PathBuf,
+    /// Whether the home's own database shares the objects with this one.
+    shares_objects: bool,
     store: Store,
     objects: Objects,
     cache: Cache,
@@ -73,10 +89,25 @@ struct Services {
 impl Coordinator {
     /// Opens the state in `home`, or creates it, and takes up where the last coordinator stopped.
     pub async fn start(home: &Path, cache: Cache, settings: Settings) -> Result<Self, Error> {
-        let Settings { storage, pools, secrets, fleet, keep } = settings;
+        let Settings { storage, pools, secrets, projects, private_files, fleet, keep } = settings;
+        create_private(home).map_err(Error::at(home))?;
         let owner = if fleet.is_some() { Owner::fleet(home) } else { Owner::local(home) }?;
         let (timing, metrics) = (fleet.unwrap_or(Timing::LOCAL), Metrics::new());
         let (store, objects) = storage.open(home, Store::newest_schema()).await?;
+        let location = storage.location(home)?;
+        let of_pools = pools.values().flat_map(Pool::private_files).map(Path::to_owned);
+        let private = private_paths_of(home).into_iter().chain(private_files).chain(of_pools);
+        let private: Vec<_> =
+            private.chain(location.local_paths()).flat_map(std::path::absolute).collect();
+        if fleet.is_some() {
+            declare_private(&private);
+        }
+        let own_database = Location::usual_file(home);
+        let shares_objects =
+            !objects.is_bucket() && location.file() != Some(&own_database) && own_database.exists();
+        let on_disk =
+            location.file().into_iter().chain(objects.folder()).map(Path::to_owned).collect();
+
         let offers: Vec<_> = pools.into_iter().map(|(name, pool)| Offer::new(name, pool)).collect();
         let mut launchers = Vec::new();
         if fleet.is_some() {
@@ -91,6 +122,12 @@ impl Coordinator {
             owner,
             timing,
             secrets,
+            projects,
+            repositories: OnceLock::new(),
+            private_paths: private.iter().map(|path| path.display().to_string()).collect(),
+            on_disk,
+            home: home.to_owned(),
+            shares_objects,
             store,
             objects,
             cache,
@@ -101,7 +138,6 @@ impl Coordinator {
             launchers,
         });
         if fleet.is_some() {
-            services.objects.clear_unfinished_trees();
             tokio::spawn(retention::sweep_trees(Arc::downgrade(&services)));
         }
         if let Some(keep) = keep {
@@ -124,6 +160,13 @@ impl Coordinator {
             .await
         };
         installation::lead(&self.0.store, || join(launch(), work())).await;
+    }
+
+    /// Does for a machine without a fleet what a fleet's coordinator does every hour.
+    pub async fn prune_local_runs(&self, keep: Duration) -> Result<(), Error> {
+        // A fleet that has used this database has its own time to keep logs.
+        let has_fleet = self.0.store.read().await?.installation().await?.is_some();
+        if has_fleet { Ok(()) } else { self.0.prune_routinely(keep).await }
     }
 
     /// Its services, which trust whatever lets a call through to them.

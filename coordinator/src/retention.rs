@@ -1,6 +1,7 @@
-//! Removing the logs and sources of old runs, and spent build trees. Results are never removed.
+//! Removing the logs and sources of old runs, interrupted uploads and spent build trees. Results
+//! are never removed.
 
-use std::{collections::HashSet, sync::Weak, time::Duration};
+use std::{collections::HashSet, fs, sync::Weak, time::Duration};
 
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
@@ -13,16 +14,14 @@ use crate::{Error, Services};
 const SUBMISSION: SignedDuration = SignedDuration::from_hours(1);
 /// The database's one write lock is held while so many files are removed.
 const AT_A_TIME: usize = 32;
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+/// In the home. Its time is that of the last search for interrupted uploads.
+const LAST_SEARCH: &str = "pruned";
 
 pub(crate) async fn prune_hourly(services: Weak<Services>, keep: Duration) {
     while let Some(services) = services.upgrade() {
-        match async { services.prune(keep, services.store.read().await?.now().await?).await }.await
-        {
-            Ok(PruneResponse { runs: 0, bytes: 0 }) => {}
-            Ok(PruneResponse { runs, bytes }) => {
-                tracing::info!(runs, bytes, "old logs and sources were removed")
-            }
-            Err(error) => tracing::warn!("cannot remove old logs and sources: {error}"),
+        if let Err(error) = services.prune_routinely(keep).await {
+            tracing::warn!("cannot remove old logs and sources: {error}");
         }
         drop(services);
         tokio::time::sleep(Duration::from_secs(60 * 60)).await;
@@ -42,6 +41,46 @@ pub(crate) async fn sweep_trees(services: Weak<Services>) {
 }
 
 impl Services {
+    /// Searches for interrupted uploads only once a day, since that lists every blob.
+    pub(crate) async fn prune_routinely(&self, keep: Duration) -> Result<(), Error> {
+        let (now, stamp) = (self.store.read().await?.now().await?, self.home.join(LAST_SEARCH));
+        let PruneResponse { runs, mut bytes } = self.prune(keep, now).await?;
+        let age = stamp
+            .metadata()
+            .and_then(|file| file.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
+        if age.is_none_or(|age| age > DAY) {
+            bytes += self.prune_uploads(DAY, now).await?;
+            fs::write(&stamp, "").map_err(Error::at(stamp))?;
+        }
+        if runs > 0 || bytes > 0 {
+            tracing::info!(runs, bytes, "old logs and sources were removed");
+        }
+        Ok(())
+    }
+
+    /// Removes what was uploaded over `age` ago and never became part of a run. It spares the last
+    /// hour, and never more than the last day. Returns how many bytes that has freed.
+    pub(crate) async fn prune_uploads(&self, age: Duration, now: Timestamp) -> Result<u64, Error> {
+        let horizon = now - age.clamp(SUBMISSION.unsigned_abs(), DAY);
+        let bytes = self.objects.remove_unfinished(horizon).await;
+        let (mut tx, marks) = (self.store.read().await?, self.objects.installations().await?);
+        let (own, sources) =
+            (tx.installation().await?, tx.sources_used([Timestamp::MIN, Timestamp::MAX]).await?);
+        drop(tx);
+        // Another database may need a blob that this one knows nothing of.
+        if self.shares_objects || marks.iter().any(|mark| Some(mark) != own.as_ref()) {
+            return Ok(bytes);
+        }
+        let old = self.objects.blobs_before(horizon).await?;
+        Ok(if old.is_empty() {
+            bytes
+        } else {
+            bytes + self.remove_blobs(old, &sources, now - SUBMISSION).await?
+        })
+    }
+
     pub(crate) async fn prune(
         &self,
         keep: Duration,
@@ -66,8 +105,6 @@ impl Services {
         Ok(pruned)
     }
 
-    /// Sources share files, and one that is being submitted just now may share them too. It is noted
-    /// before its files are looked for, and so is either seen here or refused there.
     async fn prune_sources(&self, horizon: Timestamp) -> Result<u64, Error> {
         let mut tx = self.store.read().await?;
         let start = tx.now().await? - SUBMISSION;
@@ -77,29 +114,40 @@ impl Services {
         }
         let young = tx.sources_used([horizon, Timestamp::MAX]).await?;
         drop(tx);
-        let (mut doomed, mut needed, mut bytes) = (HashSet::new(), HashSet::new(), 0);
+        let mut doomed = HashSet::new();
         self.add_blobs(&old, &mut doomed).await?;
-        self.add_blobs(&young, &mut needed).await?;
-
         // Manifests go last, so that what a crash leaves can be found again.
         let manifests: HashSet<_> = old.iter().map(String::as_str).collect();
         let doomed =
-            doomed.difference(&needed).cloned().sorted_by_key(|it| manifests.contains(it.as_str()));
-        for some in doomed.collect_vec().chunks(AT_A_TIME) {
+            doomed.into_iter().sorted_by_key(|blob| manifests.contains(blob.as_str())).collect();
+        let bytes = self.remove_blobs(doomed, &young, start.max(horizon)).await?;
+        let mut tx = self.store.write().await?;
+        tx.forget_sources(horizon).await?;
+        tx.commit().await?;
+        Ok(bytes)
+    }
+
+    /// Removes those of `blobs` that neither the `kept` sources have, nor any that is used after `start`.
+    ///
+    /// A source that is being submitted just now is noted before its files are looked for, and so is
+    /// either seen here or refused there.
+    async fn remove_blobs(
+        &self,
+        mut blobs: Vec<Digest>,
+        kept: &[String],
+        start: Timestamp,
+    ) -> Result<u64, Error> {
+        let (mut needed, mut bytes) = (HashSet::new(), 0);
+        self.add_blobs(kept, &mut needed).await?;
+        blobs.retain(|blob| !needed.contains(blob));
+        for some in blobs.chunks(AT_A_TIME) {
             let mut tx = self.store.write().await?;
-            self.add_blobs(
-                &tx.sources_used([start.max(horizon), Timestamp::MAX]).await?,
-                &mut needed,
-            )
-            .await?;
-            for blob in some.iter().filter(|it| !needed.contains(it)) {
+            self.add_blobs(&tx.sources_used([start, Timestamp::MAX]).await?, &mut needed).await?;
+            for blob in some.iter().filter(|blob| !needed.contains(blob)) {
                 bytes += self.objects.remove_blob(blob).await?;
             }
             tx.commit().await?;
         }
-        let mut tx = self.store.write().await?;
-        tx.forget_sources(horizon).await?;
-        tx.commit().await?;
         Ok(bytes)
     }
 
@@ -123,7 +171,6 @@ impl Services {
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
 
     use kernelyard_proto::v1;
     use kernelyard_sources::Snapshot;

@@ -5,13 +5,13 @@ use std::{sync::Arc, time::Duration};
 use axum::{
     Router,
     extract::{Request, State},
-    http::{StatusCode, Version, header},
-    middleware::{Next, from_fn, from_fn_with_state},
+    http::{HeaderMap, StatusCode, Version, header},
+    middleware::{Next, from_fn, from_fn_with_state, map_request_with_state},
     response::{IntoResponse, Response},
     routing::get,
 };
 use futures::FutureExt;
-use kernelyard_proto::DESCRIPTORS;
+use kernelyard_proto::{DESCRIPTORS, PathPrefix, ProjectScope};
 use tokio::{
     net::TcpListener,
     time::{sleep, timeout},
@@ -24,7 +24,7 @@ use tonic::{
 };
 use tonic_health::{ServingStatus, server::health_reporter};
 
-use crate::{Coordinator, Error, Identity, Reading, Services, access, api};
+use crate::{Coordinator, Error, Guard, Identity, Services, access, api};
 
 /// How long calls under way have to end, once the coordinator is to stop. Watchers never do.
 const GRACE: Duration = Duration::from_secs(1);
@@ -32,14 +32,16 @@ const HEALTH_LIMIT: Duration = Duration::from_secs(2);
 /// An agent must be able to turn to another coordinator before its lease runs out.
 const URGENT_CALLS: [&str; 2] = ["/kernelyard.v1.Link/Sync", "/kernelyard.v1.Link/Deliver"];
 const URGENT_LIMIT: Duration = Duration::from_secs(10);
+const LEAST_FREE_BYTES: u64 = 512 << 10;
 
 impl Coordinator {
     /// Serves `routes` and `pages`, with health, reflection and metrics, to those whose tokens allow it.
+    /// `prefix` is the path under which a proxy serves all that, or empty.
     pub async fn serve(
         &self,
         (listener, identity): (TcpListener, Option<Identity>),
         (routes, pages): (Routes, Router),
-        reading: Reading,
+        (guard, prefix): (Guard, &str),
         stop: CancellationToken,
     ) -> Result<(), Error> {
         let (health, health_service) = health_reporter();
@@ -52,7 +54,7 @@ impl Coordinator {
             .add_service(health_service)
             .add_service(reflection().build_v1().expect("the descriptors are protox's"))
             .add_service(reflection().build_v1alpha().expect("the descriptors are protox's"));
-        let guard = from_fn_with_state((self.0.clone(), reading), access::guard);
+        let guard = from_fn_with_state(guard, access::guard);
         let router = Router::new()
             .route("/healthz", get(healthz))
             .route("/metrics", get(metrics))
@@ -61,6 +63,11 @@ impl Coordinator {
             .layer(guard.clone())
             .merge(grpc.into_axum_router().layer(guard).layer(from_fn(take_call)));
 
+        // The prefix must be gone before a route is chosen.
+        let prefix = Arc::<str>::from(prefix.trim_end_matches('/'));
+        let router = Router::new()
+            .fallback_service(router)
+            .layer(map_request_with_state(prefix, strip_prefix));
         let server = Server::builder()
             .accept_http1(true)
             .http2_keepalive_interval(Some(Duration::from_secs(20)))
@@ -85,6 +92,29 @@ impl Coordinator {
     }
 }
 
+/// A proxy may strip the prefix itself, and may name it in `X-Forwarded-Prefix`.
+async fn strip_prefix(State(own): State<Arc<str>>, mut request: Request) -> Request {
+    let is_path = |text: &&str| {
+        let is_plain =
+            text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/-_.~%".contains(&byte));
+        is_plain && text.starts_with('/') && !text.starts_with("//")
+    };
+    let told = request.headers().get("x-forwarded-prefix").and_then(|value| value.to_str().ok());
+    let told = told.filter(is_path).filter(|_| own.is_empty());
+    let prefix = told.unwrap_or(&own).trim_end_matches('/').to_owned();
+
+    let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
+    let rest =
+        target.strip_prefix(&prefix).filter(|rest| rest.is_empty() || rest.starts_with(['/', '?']));
+    if let Some(rest) = rest.filter(|_| !prefix.is_empty()) {
+        let mut parts = request.uri().clone().into_parts();
+        parts.path_and_query = format!("/{}", rest.trim_start_matches('/')).parse().ok();
+        *request.uri_mut() = parts.try_into().unwrap_or_default();
+    }
+    request.extensions_mut().insert(PathPrefix(prefix));
+    request
+}
+
 /// A web page can make a browser post to loopback, but not as gRPC does.
 async fn take_call(request: Request, next: Next) -> Response {
     if request.version() != Version::HTTP_2 || !access::is_grpc(&request) {
@@ -101,13 +131,23 @@ async fn take_call(request: Request, next: Next) -> Response {
 /// Anybody may ask, so it does not say why.
 async fn healthz(State(services): State<Arc<Services>>) -> (StatusCode, &'static str) {
     match timeout(HEALTH_LIMIT, services.store.read()).await {
-        Ok(Ok(_)) if services.scheduler.is_working() => (StatusCode::OK, "ok\n"),
+        Ok(Ok(_)) if services.scheduler.is_working() && !services.is_disk_full() => {
+            (StatusCode::OK, "ok\n")
+        }
         _ => (StatusCode::SERVICE_UNAVAILABLE, "the database cannot be written\n"),
     }
 }
 
-async fn metrics(State(services): State<Arc<Services>>) -> Response {
-    match api::fleet(&services).await {
+impl Services {
+    /// On a full disk, a small write can still succeed in room that a file has already.
+    fn is_disk_full(&self) -> bool {
+        let mut disks = self.on_disk.iter().filter_map(|path| rustix::fs::statvfs(path).ok());
+        disks.any(|disk| disk.f_blocks > 0 && disk.f_bavail * disk.f_frsize < LEAST_FREE_BYTES)
+    }
+}
+
+async fn metrics(State(services): State<Arc<Services>>, headers: HeaderMap) -> Response {
+    match api::fleet(&services, &ProjectScope::of_headers(&headers)).await {
         Ok(fleet) => {
             let kind = [(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)];
             (kind, services.metrics.render(&fleet)).into_response()

@@ -3,16 +3,18 @@
 pub mod chat;
 pub mod comment;
 pub mod junit;
+mod log_text;
 pub mod markdown;
 mod phrases;
 mod site;
 pub mod table;
 mod web;
 
+pub use log_text::LogText;
 pub use phrases::{
     CONFIDENCE, cell_counts, count, fails_when, filtered, first_block, flips_at, gist, interval,
-    moved, outcomes, percent, ref_name, result, runs_around, sandboxes, seconds, short, size,
-    slowdown, state, tally, undecided, untested,
+    moved, outcomes, people, percent, ref_name, result, runs_around, sandboxes, seconds, short,
+    size, slowdown, state, tally, undecided, untested,
 };
 pub use site::Site;
-pub use web::pages;
+pub use web::{TokenCheck, pages};

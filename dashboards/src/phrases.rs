@@ -266,3 +266,13 @@ pub fn result(run: &RunSummary) -> String {
         (state, _) => state.to_string(),
     }
 }
+
+/// Who has submitted and cancelled a run, and whether its project's tables leave it out.
+pub fn people(run: &RunSummary) -> impl Iterator<Item = String> {
+    let submitted = run.submitted_by.as_ref().map(|name| format!("submitted by {name}"));
+    let cancelled = run.cancelled_by.as_ref().map(|name| format!("cancelled by {name}"));
+    let outside = run.outside_repository.then(|| {
+        "in no table or badge, since the project's repository has no such commit".to_owned()
+    });
+    submitted.into_iter().chain(cancelled).chain(outside)
+}

@@ -27,9 +27,10 @@ impl Address {
             }
         }
         let path: Vec<_> = path.iter().map(String::as_str).collect();
-        let is_github_com = kind == Kind::GitHub && Kind::of_host(&site) == Some(kind);
+        // GitHub's own hosting, which is github.com and each NAME.ghe.com.
+        let is_hosted = kind == Kind::GitHub && Kind::of_host(&site) == Some(kind);
         let (above, owner, name) = match path[..] {
-            [ref above @ .., owner, name] if above.is_empty() || !is_github_com => {
+            [ref above @ .., owner, name] if above.is_empty() || !is_hosted => {
                 (above, owner, name.strip_suffix(".git").unwrap_or(name))
             }
             _ => {
@@ -41,7 +42,10 @@ impl Address {
         let mut host = site.clone();
         host.set_path("");
         let root = api.unwrap_or_else(|| match kind {
-            Kind::GitHub if is_github_com => "https://api.github.com".parse().expect("a URL"),
+            Kind::GitHub if is_hosted => {
+                let name = site.host_str().unwrap_or_default().trim_start_matches("www.");
+                format!("https://api.{name}").parse().expect("a host stays one with another label")
+            }
             Kind::GitHub => join(&join(&host, above), &["api", "v3"]),
             Kind::GitLab => join(&host, &["api", "v4"]),
             Kind::Gitea => join(&join(&host, above), &["api", "v1"]),
@@ -104,6 +108,7 @@ mod tests {
     fn the_api_follows_from_the_repository() {
         for (kind, repository, expected) in [
             (GitHub, "https://github.com/a/b.git", "https://api.github.com/repos/a/b"),
+            (GitHub, "https://acme.ghe.com/a/b", "https://api.acme.ghe.com/repos/a/b"),
             (GitHub, "https://www.github.com/a/b/", "https://api.github.com/repos/a/b"),
             (GitHub, "https://u:p@h.test:8443/a/b?x#y", "https://h.test:8443/api/v3/repos/a/b"),
             (GitLab, "https://h.test/a/b/c.git/", "https://h.test/api/v4/projects/a%2Fb%2Fc"),
@@ -149,6 +154,10 @@ mod tests {
     fn only_the_very_hosts_are_known() {
         let of = |url: &str| Kind::of_host(&url.parse().unwrap());
         assert_eq!(of("https://GitLab.com/a/b"), Some(GitLab));
+        assert_eq!(
+            [of("https://acme.ghe.com/a/b"), of("https://acmeghe.com/a/b")],
+            [Some(GitHub), None]
+        );
         assert_eq!(of("https://codeberg.org/a/b"), Some(Gitea));
         assert_eq!(of("https://github.com.test/a/b"), None);
     }

@@ -75,7 +75,13 @@ impl Forge {
         notes.sort_by_key(|it| it.id);
         notes.dedup_by_key(|it| it.id);
         let own_id = self.own_id().await?;
-        Ok(notes.into_iter().map(|it| it.into_comment(own_id)).collect())
+        let comments = notes.into_iter().map(|note| note.into_comment(own_id));
+        // On GitLab a reaction counts as an update too. There, only a note's author and the project's
+        // maintainers can edit it, so an edit gives nobody a right that they lack.
+        let tells_edits = self.kind != Kind::GitLab;
+        Ok(comments
+            .map(|comment| Comment { is_edited: comment.is_edited && tells_edits, ..comment })
+            .collect())
     }
 
     /// Edits the comment of the token's user that starts with `marker`, an HTML comment, or else
@@ -100,6 +106,7 @@ impl Forge {
             }
             written => written,
         }
+        .map_err(|error| error.in_write(self.kind))
     }
 
     fn comments_url(&self, pull: u64) -> Url {

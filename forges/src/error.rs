@@ -32,6 +32,11 @@ pub enum Error {
          turned on, and that the token may read it"
     )]
     Invisible(String),
+    #[error(
+        "{request} was answered {status}, as the token may read the repository and not write to \
+         it; {advice}. The post is kept until it may"
+    )]
+    ReadOnly { request: String, status: StatusCode, advice: &'static str },
     #[error("{request} was sent on to {to}, which is not followed; give the forge's present URL")]
     Redirected { request: String, to: String },
     #[error("cannot read the answer to {request}: {why}; check the forge's kind and its API's URL")]
@@ -54,6 +59,16 @@ impl Error {
         matches!(self, Self::Refused { status, .. } if statuses.contains(&status.as_u16()))
     }
 
+    /// For a write to what has just been read. GitHub answers 404 to a token that may not write.
+    pub(crate) fn in_write(self, kind: Kind) -> Self {
+        match self {
+            Self::Refused { request, status, .. } if self.is(&[403, 404]) => {
+                Self::ReadOnly { request, status, advice: advice(kind, StatusCode::FORBIDDEN) }
+            }
+            other => other,
+        }
+    }
+
     /// With other advice if this is a 403, whose cure depends on what was asked.
     pub(crate) fn if_forbidden(mut self, cure: &'static str) -> Self {
         if let Self::Refused { status: StatusCode::FORBIDDEN, advice, .. } = &mut self {
@@ -67,8 +82,9 @@ pub(crate) fn advice(kind: Kind, status: StatusCode) -> &'static str {
     match (status.as_u16(), kind) {
         (401, _) => "the token is wrong, expired or revoked: make a new one",
         (403, Kind::GitHub) => {
-            "the token's user needs write access, and the token the scope `repo`, or leave to \
-             write commit statuses and pull requests"
+            "the token's user needs write access, and the token must be a classic one with the scope \
+             `repo`, or a fine-grained one of the repository's owner that writes commit statuses \
+             and pull requests"
         }
         (403, Kind::GitLab) => {
             "the token needs the scope `api` and the role Developer, and for a protected branch \
@@ -76,7 +92,7 @@ pub(crate) fn advice(kind: Kind, status: StatusCode) -> &'static str {
         }
         (403, Kind::Gitea) => {
             "the token's user must be an administrator of the repository, and the token needs \
-             the scopes `write:repository`, `write:issue` and `read:user`"
+             the scopes `write:repository`, `write:issue`, `read:user` and `read:organization`"
         }
         (404 | 410, _) => "it is gone, or the API's URL is wrong, or the token may not see it",
         (400 | 413 | 422, _) => "the forge does not take this request as it is",

@@ -109,7 +109,7 @@ fn gitlab_subject(json: &Value) -> Result<Option<Subject>, HookError> {
     Ok(match json["object_kind"].as_str() {
         Some("push" | "tag_push") => branch_or_tag(text(json, "/ref")?),
         Some("merge_request") => Some(pull(json, "/object_attributes/iid")?),
-        Some("note") if json["merge_request"].is_object() => {
+        Some("note" | "pipeline") if json["merge_request"].is_object() => {
             Some(pull(json, "/merge_request/iid")?)
         }
         _ => None,
@@ -213,7 +213,7 @@ mod tests {
             (r#"{"object_kind": "note", "merge_request": {"id": 9, "iid": 3}}"#, three()),
             (r#"{"object_kind": "note", "issue": {"iid": 3}}"#, None),
             (r#"{"object_kind": "tag_push", "ref": "refs/tags/v1"}"#, named("refs/tags/v1")),
-            (r#"{"object_kind": "pipeline", "merge_request": {"iid": 3}}"#, None),
+            (r#"{"object_kind": "pipeline", "merge_request": {"iid": 3}}"#, three()),
         ] {
             assert_eq!(read(GitLab, "", body).unwrap().about, expected, "{body}");
         }

@@ -6,6 +6,7 @@ mod api;
 mod comments;
 mod error;
 mod hook;
+mod pipelines;
 mod pulls;
 mod statuses;
 mod users;
@@ -39,6 +40,7 @@ impl Kind {
     pub fn of_host(repository: &Url) -> Option<Self> {
         match repository.host_str()?.trim_start_matches("www.") {
             "github.com" => Some(Self::GitHub),
+            host if host.ends_with(".ghe.com") => Some(Self::GitHub),
             "gitlab.com" => Some(Self::GitLab),
             "codeberg.org" | "gitea.com" => Some(Self::Gitea),
             _ => None,
@@ -89,6 +91,11 @@ impl Forge {
             Kind::GitHub | Kind::Gitea => format!("refs/pull/{pull}/head"),
             Kind::GitLab => format!("refs/merge-requests/{pull}/head"),
         }
+    }
+
+    /// Whether a status belongs to a pipeline, so that a new pipeline needs it posted again.
+    pub fn has_pipelines(&self) -> bool {
+        self.kind == Kind::GitLab
     }
 
     /// The least time to leave between two writes.

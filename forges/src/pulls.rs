@@ -4,7 +4,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::IgnoredAny};
 use url::Url;
 
-use crate::{Error, Forge, Kind, address::with_query};
+use crate::{
+    Error, Forge, Kind,
+    address::with_query,
+    pipelines::Pipeline,
+    users::{Account, User},
+};
+
+const DEPENDABOT: [&str; 2] = ["dependabot[bot]", "dependabot-preview[bot]"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pull {
@@ -14,6 +21,10 @@ pub struct Pull {
     pub target: String,
     /// Unless its head is known to be a branch of the repository itself.
     pub is_fork: bool,
+    /// Whether Dependabot has opened it, and so has chosen code that nobody has read.
+    pub is_dependabots: bool,
+    /// The GitLab pipeline that decides whether it may be merged. A list of pulls does not tell it.
+    pub pipeline: Option<u64>,
     pub labels: Vec<String>,
     pub updated_at: Timestamp,
 }
@@ -81,6 +92,7 @@ impl Forge {
 struct PullRequest {
     number: u64,
     state: String,
+    user: Option<Account>,
     head: End,
     base: End,
     labels: Option<Vec<Label>>,
@@ -121,6 +133,10 @@ impl PullRequest {
             commit: head.sha.filter(|it| is_commit(it))?,
             target: base.branch,
             is_fork: is_agit || head.repo.is_none() || head.repo != base.repo,
+            is_dependabots: self
+                .user
+                .is_some_and(|user| DEPENDABOT.contains(&&*User::from(user).name)),
+            pipeline: None,
             labels: self.labels.into_iter().flatten().map(|it| it.name).collect(),
             updated_at: self.updated_at,
         })
@@ -137,6 +153,7 @@ pub(crate) struct MergeRequest {
     pub(crate) source_project_id: Option<u64>,
     target_branch: String,
     target_project_id: u64,
+    pub(crate) head_pipeline: Option<Pipeline>,
     #[serde(default)]
     labels: Vec<String>,
     updated_at: Timestamp,
@@ -153,6 +170,8 @@ impl MergeRequest {
             number: self.iid,
             commit: self.sha.filter(|it| is_commit(it))?,
             target: self.target_branch,
+            is_dependabots: false,
+            pipeline: self.head_pipeline.map(|pipeline| pipeline.id),
             labels: self.labels,
             updated_at: self.updated_at,
         })
@@ -228,6 +247,8 @@ mod tests {
                 commit: json["head"]["sha"].as_str().unwrap().into(),
                 target: "master".into(),
                 is_fork: false,
+                is_dependabots: false,
+                pipeline: None,
                 labels: vec!["bug".into()],
                 updated_at: json["updated_at"].as_str().unwrap().parse().unwrap(),
             });

@@ -5,11 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::{
-    Error, Forge, Kind, Subject,
-    address::{join, with_query},
-    pulls::MergeRequest,
-};
+use crate::{Error, Forge, Kind, Subject};
 
 /// Of a description, and on GitLab of a link too.
 const MAX_CHARS: usize = 255;
@@ -36,15 +32,15 @@ pub enum State {
 
 /// A status as a forge shows it.
 #[derive(Clone, Debug, PartialEq)]
-struct Shown {
-    state: String,
-    description: String,
+pub(crate) struct Shown {
+    pub state: String,
+    pub description: String,
     /// Empty for none.
-    url: String,
+    pub url: String,
 }
 
 impl Shown {
-    fn new(kind: Kind, status: &Status) -> Self {
+    pub(crate) fn new(kind: Kind, status: &Status) -> Self {
         let state = match (status.state, kind) {
             (State::Running, Kind::GitLab) => "running",
             (State::Failure | State::Error, Kind::GitLab) => "failed",
@@ -61,7 +57,7 @@ impl Shown {
     }
 
     /// `body` with this in it.
-    fn fill(&self, mut body: Value) -> Value {
+    pub(crate) fn fill(&self, mut body: Value) -> Value {
         body["state"] = json!(self.state);
         body["description"] = json!(self.description);
         if !self.url.is_empty() {
@@ -81,6 +77,7 @@ struct Listed {
     status: Option<String>,
     description: Option<String>,
     target_url: Option<String>,
+    pipeline_id: Option<u64>,
 }
 
 impl Forge {
@@ -106,69 +103,28 @@ impl Forge {
             list.set_query(Some("sort=leastindex"));
         }
         let wanted = Shown::new(self.kind, status);
-        if self.newest_status(&list, &status.context).await?.as_ref() == Some(&wanted) {
+        if self.newest_status(&list, &status.context, None).await?.as_ref() == Some(&wanted) {
             return Ok(());
         }
         let body = wanted.fill(json!({ "context": status.context }));
-        self.api.write(Method::POST, &self.address.repository(&["statuses", commit]), &body).await
+        let written = self
+            .api
+            .write(Method::POST, &self.address.repository(&["statuses", commit]), &body)
+            .await;
+        written.map_err(|error| error.in_write(self.kind))
     }
 
-    /// GitLab shows a status on a merge request if it is filed under the source project and branch.
-    async fn file_status(
+    /// On GitLab, only those of the `pipeline` count, if one is given.
+    pub(crate) async fn newest_status(
         &self,
-        commit: &str,
-        about: &Subject,
-        status: &Status,
-    ) -> Result<(), Error> {
-        let name = match about {
-            Subject::Ref(name) => {
-                let short = name.strip_prefix("refs/heads/").or(name.strip_prefix("refs/tags/"));
-                short.unwrap_or(name).to_owned()
-            }
-            Subject::Pull(number) => {
-                let request: MergeRequest = self.api.get(&self.pull_url(*number)).await?;
-                if request.is_fork()
-                    && let Some(id) = request.source_project_id
-                {
-                    let fork = self.address.root(&["projects", &id.to_string()]);
-                    match self.move_status(&fork, &request.source_branch, commit, status).await {
-                        // Few forks have the token's user as a member.
-                        Err(error) if error.is(&[403, 404]) => {}
-                        moved => return moved,
-                    }
-                }
-                // A fork's `main` must not pass for ours.
-                if request.is_fork() { self.head_ref(*number) } else { request.source_branch }
-            }
-        };
-        self.move_status(&self.address.repository(&[]), &name, commit, status).await
-    }
-
-    async fn move_status(
-        &self,
-        project: &Url,
-        branch: &str,
-        commit: &str,
-        status: &Status,
-    ) -> Result<(), Error> {
-        let list = join(project, &["repository", "commits", commit, "statuses"]);
-        let list = with_query(list, &[("name", &status.context), ("ref", branch)]);
-        let newest = self.newest_status(&list, &status.context).await?;
-        let url = join(project, &["statuses", commit]);
-        for step in gitlab_steps(newest, Shown::new(self.kind, status)) {
-            let body = step.fill(json!({ "name": status.context, "ref": branch }));
-            match self.api.write(Method::POST, &url, &body).await {
-                // The list was behind: the status is unfinished already, as it should be.
-                Err(Error::Refused { said, .. })
-                    if is_unfinished(&step) && said.contains("Cannot transition") => {}
-                written => written?,
-            }
-        }
-        Ok(())
-    }
-
-    async fn newest_status(&self, list: &Url, context: &str) -> Result<Option<Shown>, Error> {
+        list: &Url,
+        context: &str,
+        pipeline: Option<u64>,
+    ) -> Result<Option<Shown>, Error> {
         let all = self.api.list::<Listed>(list).await?.into_iter();
+        let all = all.filter(|status| {
+            pipeline.zip(status.pipeline_id).is_none_or(|(wanted, own)| wanted == own)
+        });
         let ours = all.filter(|it| it.context.as_deref().or(it.name.as_deref()) == Some(context));
         Ok(ours.max_by_key(|it| it.id).map(|it| Shown {
             state: it.state.or(it.status).unwrap_or_default(),
@@ -176,26 +132,6 @@ impl Forge {
             url: it.target_url.unwrap_or_default(),
         }))
     }
-}
-
-/// GitLab moves an unfinished status only forwards, and starts a new one after a finished one.
-fn gitlab_steps(newest: Option<Shown>, wanted: Shown) -> Vec<Shown> {
-    let Some(newest) = newest else { return vec![wanted] };
-    let is_forwards = newest.state == "pending" && wanted.state == "running";
-    if newest == wanted {
-        vec![]
-    } else if !is_unfinished(&newest) || !is_unfinished(&wanted) || is_forwards {
-        vec![wanted]
-    } else if newest.state == wanted.state && newest.url == wanted.url {
-        // New words are not worth a pipeline that shows as cancelled for a moment.
-        vec![]
-    } else {
-        vec![Shown { state: "canceled".into(), ..newest }, wanted]
-    }
-}
-
-fn is_unfinished(status: &Shown) -> bool {
-    matches!(status.state.as_str(), "pending" | "running")
 }
 
 /// One trimmed line that fits.
@@ -235,32 +171,5 @@ mod tests {
         };
         assert_eq!(words(Kind::GitHub).join(" "), "pending pending success failure error error");
         assert_eq!(words(Kind::GitLab).join(" "), "pending running success failed failed canceled");
-    }
-
-    #[test]
-    fn gitlab_is_asked_for_no_impossible_move() {
-        // State, link and description.
-        let shown = |text: &str| {
-            let [state, url, description] = text.split(' ').collect::<Vec<_>>()[..] else {
-                panic!()
-            };
-            Shown { state: state.into(), url: url.into(), description: description.into() }
-        };
-        for (newest, wanted, expected) in [
-            (None, "pending 1 a", "pending"),
-            (Some("pending 1 a"), "pending 1 a", ""),
-            (Some("pending 1 a"), "running 1 b", "running"),
-            (Some("running 1 a"), "running 1 b", ""),
-            (Some("running 1 a"), "running 2 a", "canceled running"),
-            (Some("running 1 a"), "pending 1 a", "canceled pending"),
-            (Some("running 1 a"), "failed 1 b", "failed"),
-            (Some("failed 1 a"), "failed 1 a", ""),
-            (Some("failed 1 a"), "failed 1 b", "failed"),
-            (Some("success 1 a"), "pending 2 a", "pending"),
-        ] {
-            let steps = gitlab_steps(newest.map(shown), shown(wanted));
-            let states: Vec<_> = steps.into_iter().map(|it| it.state).collect();
-            assert_eq!(states.join(" "), expected, "{newest:?} to {wanted}");
-        }
     }
 }

@@ -8,6 +8,8 @@ use crate::{Error, Forge, Kind};
 
 /// GitLab's lowest role that may push.
 const DEVELOPER: u32 = 30;
+const TEAM_ADVICE: &str = "to see who is in a team, the token needs the scope `read:organization`, \
+                           and its user must be in that team or own the organisation";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct User {
@@ -75,24 +77,26 @@ impl Forge {
             || (self.kind == Kind::Gitea && self.is_in_writing_team(user).await?))
     }
 
-    /// Gitea calls a team's member a reader though the team may write code. It shows a team's
-    /// members only to each other and to the organisation's owners; who is not shown does not count.
+    /// Gitea calls a team's member a reader though the team may write code. If it refuses to
+    /// show such a team's members, the answer is unknown, and so is an error.
     async fn is_in_writing_team(&self, user: &User) -> Result<bool, Error> {
         let teams: Vec<Team> = match self.api.list(&self.address.repository(&["teams"])).await {
             // 405: the repository is a person's.
-            Err(error) if error.is(&[403, 404, 405]) => return Ok(false),
+            Err(error) if error.is(&[404, 405]) => return Ok(false),
             teams => teams?,
         };
+        let mut answer = Ok(false);
         for Team { id, units_map } in teams {
             if units_map.unwrap_or_default().get("repo.code").is_some_and(|it| writes(it)) {
                 let url = self.address.root(&["teams", &id.to_string(), "members", &user.name]);
                 match self.api.get::<IgnoredAny>(&url).await {
-                    Err(error) if error.is(&[403, 404]) => {}
-                    member => return member.map(|_| true),
+                    Err(error) if error.is(&[404]) => {}
+                    Err(error) => answer = Err(error.if_forbidden(TEAM_ADVICE)),
+                    Ok(_) => return Ok(true),
                 }
             }
         }
-        Ok(false)
+        answer
     }
 
     async fn is_writing_member(&self, user: &User) -> Result<bool, Error> {

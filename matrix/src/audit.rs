@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use crate::{BadValue, Family, recipes::Part, spelling::serde_as_text};
+use crate::{BadValue, Family, FromStored, recipes::Part, spelling::serde_as_text, stored::intern};
 
 /// A `&str` is the name of a toolkit or of a component.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,4 +57,15 @@ impl fmt::Display for AuditFinding {
     }
 }
 
-serde_as_text!(AuditFinding);
+impl FromStored for AuditFinding {
+    fn from_stored(text: &str) -> Result<Self, BadValue> {
+        match text.split_once(':') {
+            Some(("missing", part)) => Ok(Self::Missing(intern(part))),
+            Some(("foreign", part)) => Ok(Self::Foreign(intern(part))),
+            Some(("unused", toolkit)) => Ok(Self::Unused(intern(toolkit))),
+            _ => text.parse(),
+        }
+    }
+}
+
+serde_as_text!(read by FromStored::from_stored: AuditFinding);

@@ -19,11 +19,23 @@ pub struct FleetNode {
     pub node: Node,
     pub state: Standing,
     pub reason: Option<String>,
+    pub drained_by: Option<String>,
     pub connected: bool,
     pub heard_at: Timestamp,
     /// How many it is running.
     pub jobs: u32,
     pub gpus: Vec<FleetGpu>,
+}
+
+impl FleetNode {
+    /// Why it takes no job, and who has drained it.
+    pub fn hold(&self) -> Option<String> {
+        let by = self.drained_by.as_ref().map(|name| format!("drained by {name}"));
+        match (&self.reason, by) {
+            (Some(reason), Some(by)) => Some(format!("{reason}; {by}")),
+            (reason, by) => reason.clone().or(by),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -141,6 +153,8 @@ pub struct Token {
     pub id: String,
     pub role: Role,
     pub name: Option<String>,
+    /// The one project that it is good for.
+    pub project: Option<String>,
     pub created_at: Timestamp,
     /// Only that of a launched agent has one.
     pub expires_at: Option<Timestamp>,

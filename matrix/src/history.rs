@@ -81,6 +81,7 @@ pub struct ChangeFinding {
     pub moved: Vec<Movement>,
     /// The reason, which may be empty; absent unless it has been accepted.
     pub accepted: Option<String>,
+    pub accepted_by: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -131,4 +132,5 @@ pub struct Acceptance {
     pub series: Vec<String>,
     pub reason: String,
     pub accepted_at: Timestamp,
+    pub accepted_by: Option<String>,
 }

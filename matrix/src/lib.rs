@@ -1,6 +1,6 @@
 //! The matrix file, its expansion into cells, and the words that all of kernelyard shares.
 //!
-//! Everything here is a plain function of data: this crate does no I/O.
+//! Everything here is a plain function of data: this crate reads no file but the time zones.
 
 mod answer;
 mod audit;
@@ -33,6 +33,7 @@ mod pinned;
 mod plan;
 mod planning;
 mod policy;
+mod printable;
 pub mod recipes;
 mod region;
 mod resolution;
@@ -44,6 +45,7 @@ mod selector;
 mod settings;
 mod setup;
 mod spelling;
+mod stored;
 mod supply;
 mod table;
 mod template;
@@ -88,6 +90,7 @@ pub use outcome::{CellOutcome, Check, Outcome, Require, TestOutcome, Verdict, co
 pub use pinned::{PinnedFile, Planner};
 pub use plan::{Coverage, Exclusion, Plan, PlannedCell};
 pub use policy::Amendments;
+pub use printable::printable;
 pub use reuse::{Imprint, Memory, Precedent, Reuse};
 pub use rule::{CureForm, LogPattern, Rank, Rule};
 pub use run::{
@@ -98,6 +101,7 @@ pub use schedule::{Schedule, ScheduledPlan, Timetable};
 pub use selector::Selector;
 pub use setup::{Arch, ArchChoice, Cmake, Compiler, Layout, Packages, Provision, Setup, Vendor};
 pub use spelling::{BadValue, nearest, suggest, time_with_unit};
+pub use stored::{FromStored, missing_recipe};
 pub use supply::{Catalogue, Supply};
 pub use table::{Breakage, Entry, Mark, Marks, Overview, Square, Stamp, Table, VersionRange};
 pub use template::{Template, Variable};

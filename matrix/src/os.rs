@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 use crate::{
-    BadValue,
+    BadValue, FromStored,
     recipes::{BOOK, Release},
     spelling::{serde_as_text, words},
 };
@@ -30,6 +30,15 @@ impl Backend {
 }
 
 impl Os {
+    /// The node's folder or file that it is made from, if any. apptainer makes an image of either.
+    pub fn path(&self) -> Option<&str> {
+        match self {
+            Self::Root(path) => Some(path),
+            Self::Image(name) if name.starts_with(['/', '.']) => Some(name),
+            _ => None,
+        }
+    }
+
     pub fn release(&self) -> Option<Release> {
         match self {
             Self::BuiltIn(name) => BOOK.release(name),
@@ -63,4 +72,10 @@ impl fmt::Display for Os {
     }
 }
 
-serde_as_text!(Os);
+impl FromStored for Os {
+    fn from_stored(text: &str) -> Result<Self, BadValue> {
+        Ok(text.parse().unwrap_or_else(|_| Self::BuiltIn(text.to_owned())))
+    }
+}
+
+serde_as_text!(read by FromStored::from_stored: Os);

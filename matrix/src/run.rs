@@ -60,6 +60,11 @@ pub struct RunSummary {
     pub tally: Tally,
     pub submitted_at: Timestamp,
     pub ended_at: Option<Timestamp>,
+    /// The name and id of a token, or `the coordinator`. A local run has neither of these two.
+    pub submitted_by: Option<String>,
+    pub cancelled_by: Option<String>,
+    /// Whether its project has a repository, and its source is no commit of that. No table counts it.
+    pub outside_repository: bool,
 }
 
 /// How many cells ended in each way.

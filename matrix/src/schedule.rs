@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use chrono::DateTime;
-use chrono_tz::{TZ_VARIANTS, Tz};
 use croner::{
     Cron,
     parser::{CronParser, FixedTimeRule},
 };
 use itertools::Itertools;
 use jiff::Timestamp;
+use jiff1::tz::{self, TimeZone};
 use serde::Serialize;
 
 use crate::{BadValue, RunId, spelling::nearest};
@@ -21,11 +20,15 @@ pub struct Schedule {
     /// Whether to leave out a firing that would run just what the last did.
     pub skip_unchanged: bool,
     cron: Cron,
-    zone: Tz,
+    zone: TimeZone,
 }
 
 impl Schedule {
-    pub(crate) fn new(pattern: &str, zone: Tz, skip_unchanged: bool) -> Result<Self, BadValue> {
+    pub(crate) fn new(
+        pattern: &str,
+        zone: TimeZone,
+        skip_unchanged: bool,
+    ) -> Result<Self, BadValue> {
         let bad = |why: &str| {
             BadValue::new(
                 format!("`{pattern}` is no schedule: {}", why.trim_end_matches('.')),
@@ -38,7 +41,10 @@ impl Schedule {
             return Err(bad("it must have five fields"));
         }
         let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard);
-        let pattern = fields.join(" ");
+        // In cron, a day field that begins with `*` makes both count, even with a step.
+        let needs_both_days =
+            [2, 4].iter().any(|&at| fields.get(at).is_some_and(|day| day.starts_with('*')));
+        let (parser, pattern) = (parser.dom_and_dow(needs_both_days), fields.join(" "));
         let cron = parser.sloppy_ranges(true).build().parse(&pattern);
         let cron = cron.map_err(|error| bad(&error.to_string()))?;
         let schedule = Self { pattern, skip_unchanged, cron, zone };
@@ -46,21 +52,28 @@ impl Schedule {
         Ok(schedule)
     }
 
-    pub fn timezone(&self) -> &'static str {
-        self.zone.name()
+    pub fn timezone(&self) -> &str {
+        self.zone.iana_name().unwrap_or("UTC")
     }
 
     /// A time of day that the clocks skip comes when they do, and one that they repeat comes once.
     pub fn next_after(&self, time: Timestamp) -> Option<Timestamp> {
-        let time = DateTime::from_timestamp(time.as_second(), 0)?.with_timezone(&self.zone);
-        Timestamp::from_second(self.cron.find_next_occurrence(&time, false).ok()?.timestamp()).ok()
+        let time = jiff1::Timestamp::from_second(time.as_second())
+            .ok()?
+            .to_zoned_datetime(self.zone.clone());
+        Timestamp::from_second(
+            self.cron.find_next_occurrence(&time, false).ok()?.timestamp().as_second(),
+        )
+        .ok()
     }
 }
 
-pub(crate) fn zone(name: &str) -> Result<Tz, BadValue> {
+/// Its rules are the system's, which are updated when a country changes its clocks.
+pub(crate) fn zone(name: &str) -> Result<TimeZone, BadValue> {
     let spelt = name.trim().replace(' ', "_");
-    TZ_VARIANTS.into_iter().find(|zone| zone.name().eq_ignore_ascii_case(&spelt)).ok_or_else(|| {
-        let like = nearest(&spelt, TZ_VARIANTS.iter().map(|zone| zone.name()));
+    TimeZone::get(&spelt).map_err(|_| {
+        let known = tz::db().available().map(|known| known.to_string()).collect_vec();
+        let like = nearest(&spelt, known.iter().map(String::as_str));
         let help = format!("name one of the IANA's, as in \"{}\"", like.unwrap_or("Europe/Berlin"));
         BadValue::new(format!("unknown time zone `{name}`"), help)
     })
@@ -118,8 +131,20 @@ mod tests {
     }
 
     #[test]
+    fn a_day_field_with_a_star_makes_both_count() {
+        let days = |pattern| {
+            firings(pattern, "2027-02-01T12:00Z").iter().map(|time| time[..2].to_owned()).join(" ")
+        };
+        // Mondays with an odd date; then the first of the month or any Monday.
+        assert_eq!(days("0 2 */2 * 1"), "15 01 15");
+        assert_eq!(days("0 2 2 * 1"), "02 08 15");
+        assert_eq!(days("0 2 1-7 * */7"), "07 07 04");
+        assert_eq!([days("0 2 * * 1"), days("0 2 */10 * *")], ["08 15 22", "11 21 01"]);
+    }
+
+    #[test]
     fn a_slip_is_named() {
-        let why = |pattern| Schedule::new(pattern, Tz::UTC, false).unwrap_err().cause;
+        let why = |pattern| Schedule::new(pattern, TimeZone::UTC, false).unwrap_err().cause;
         assert!(why("0 0 2 * * *").ends_with("five fields") && why("2am").ends_with("five fields"));
         assert!(why("0 2 30 2 *").ends_with("no such day"));
         assert!(why("0 24 * * *").starts_with("`0 24 * * *` is no schedule"));

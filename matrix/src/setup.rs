@@ -39,6 +39,11 @@ impl Setup {
         self.provisions.iter().any(|provision| provision.axis == axis)
     }
 
+    /// Why a set-up that was stored earlier cannot be made any more, if so.
+    pub fn missing_recipe(&self) -> Option<String> {
+        crate::missing_recipe(&self.os, &self.toolkits, &self.components)
+    }
+
     pub fn components_of(&self, family: Family) -> Vec<String> {
         self.components.iter().filter(|name| family.has(name)).cloned().collect()
     }

@@ -62,7 +62,7 @@ where
 
 /// Stores types as the text that people write for them.
 macro_rules! serde_as_text {
-    ($($type:ty),+) => {$(
+    (read by $read:path: $($type:ty),+) => {$(
         impl serde::Serialize for $type {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.collect_str(self)
@@ -71,10 +71,13 @@ macro_rules! serde_as_text {
 
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+                $read(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
             }
         }
     )+};
+    ($($type:ty),+) => {
+        $crate::spelling::serde_as_text!(read by std::str::FromStr::from_str: $($type),+);
+    };
 }
 
 /// For a setting such as `"90s"`.

@@ -1,13 +1,14 @@
 //! Toolkits. Their families are those that `recipes.toml` has.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, str::FromStr, sync::LazyLock};
 
 use itertools::Itertools;
 
 use crate::{
-    BadValue, Layout, Version,
+    BadValue, FromStored, Layout, Version,
     recipes::{BOOK, Kit},
     spelling::serde_as_text,
+    stored::intern,
 };
 
 /// A kind of toolkit, such as `cuda`.
@@ -23,8 +24,10 @@ impl Family {
         self.0
     }
 
+    /// It is empty for a stored family whose recipe has been removed.
     pub fn kit(self) -> &'static Kit {
-        &BOOK.toolkits[self.0]
+        static NONE: LazyLock<Kit> = LazyLock::new(Kit::default);
+        BOOK.toolkits.get(self.0).unwrap_or_else(|| &NONE)
     }
 
     /// Whether conda-forge has it. Any other comes from an OS, an image or the node.
@@ -113,4 +116,17 @@ impl fmt::Display for Toolkit {
     }
 }
 
-serde_as_text!(Family, Toolkit);
+impl FromStored for Family {
+    fn from_stored(text: &str) -> Result<Self, BadValue> {
+        Ok(Self::all().find(|family| family.0 == text).unwrap_or_else(|| Self(intern(text))))
+    }
+}
+
+impl FromStored for Toolkit {
+    fn from_stored(text: &str) -> Result<Self, BadValue> {
+        let (name, version) = Version::split(text);
+        Ok(Self { family: Family::from_stored(name)?, version })
+    }
+}
+
+serde_as_text!(read by FromStored::from_stored: Family, Toolkit);

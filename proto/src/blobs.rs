@@ -3,6 +3,8 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::PathBuf,
+    time::Duration,
+    vec,
 };
 
 use bytes::Bytes;
@@ -12,7 +14,8 @@ use tokio::sync::mpsc;
 use tonic::{Status, Streaming};
 
 use crate::{
-    Connection,
+    Connection, LONGEST_PAUSE, is_transient, pauses,
+    rota::TRIES_THROUGH_A_PROXY,
     v1::{BlobPiece, Digests},
 };
 
@@ -51,38 +54,61 @@ impl Connection {
     pub async fn put_source(
         &self,
         manifest: &Manifest,
-        mut files: BTreeMap<Digest, PathBuf>,
+        files: BTreeMap<Digest, PathBuf>,
     ) -> Result<String, Status> {
-        let missing = self.missing_among(files.keys().map(Digest::to_string).collect()).await?;
-        files.retain(|digest, _| missing.contains(digest));
-        // A file that has gone is sent empty, and refused like any other that has changed.
-        let blobs = stream::iter(files).then(|(digest, path): (Digest, PathBuf)| async move {
-            (digest, tokio::fs::read(path).await.unwrap_or_default())
-        });
         let manifest = manifest.encode();
         let source = Digest::of(&manifest);
-        self.put_blobs(blobs.chain(stream::iter([(source.clone(), manifest)]))).await?;
-        Ok(source.to_string())
+        let mut tries = Tries::new();
+        loop {
+            let (missing, mut files) = (self.missing_among(&files).await?, files.clone());
+            files.retain(|digest, _| missing.contains(digest));
+            // A file that has gone is sent empty, and refused like any other that has changed.
+            let blobs = stream::iter(files).then(|(digest, path): (Digest, PathBuf)| async move {
+                (digest, tokio::fs::read(path).await.unwrap_or_default())
+            });
+            let sent = self
+                .put_blobs(blobs.chain(stream::iter([(source.clone(), manifest.clone())])))
+                .await;
+            if tries.is_done(sent).await? {
+                return Ok(source.to_string());
+            }
+        }
     }
 
     /// Sends a snapshot of a folder whose files may still change, each as it is when it is read.
     /// Returns the manifest's digest, and the snapshot as it was sent.
     pub async fn put_snapshot(&self, mut snapshot: Snapshot) -> Result<(String, Snapshot), Status> {
-        let digests = snapshot.manifest.blobs().into_iter().map(Digest::to_string).collect();
-        let missing = self.missing_among(digests).await?;
-        let (sender, mut receiver) = mpsc::channel(1);
-        let reader = tokio::task::spawn_blocking(move || {
-            let send = |digest, blob| sender.blocking_send((digest, blob)).is_ok();
-            snapshot.read_blobs(missing, send).map(|()| snapshot)
-        });
-        self.put_blobs(stream::poll_fn(move |context| receiver.poll_recv(context))).await?;
-        let snapshot = reader.await.map_err(|panic| Status::internal(panic.to_string()))?;
-        let snapshot = snapshot.map_err(|error| Status::invalid_argument(error.to_string()))?;
-        Ok((self.put_source(&snapshot.manifest, BTreeMap::new()).await?, snapshot))
+        let mut tries = Tries::new();
+        loop {
+            let missing = self.missing_among(&snapshot.blobs()).await?;
+            let (sender, mut receiver) = mpsc::channel(1);
+            let reader = tokio::task::spawn_blocking(move || {
+                let send = |digest, blob| sender.blocking_send((digest, blob)).is_ok();
+                snapshot.read_blobs(missing, send).map(|()| snapshot)
+            });
+            let sent =
+                self.put_blobs(stream::poll_fn(move |context| receiver.poll_recv(context))).await;
+            let is_done = tries.is_done(sent).await?;
+            let read = reader.await.map_err(|panic| Status::internal(panic.to_string()))?;
+            snapshot = read.map_err(|error| Status::invalid_argument(error.to_string()))?;
+            if is_done {
+                return Ok((self.put_source(&snapshot.manifest, BTreeMap::new()).await?, snapshot));
+            }
+        }
     }
 
-    async fn missing_among(&self, digests: Vec<String>) -> Result<BTreeSet<Digest>, Status> {
-        let missing = self.blobs().find_missing(Digests { digests }).await?.into_inner().digests;
+    async fn missing_among(
+        &self,
+        files: &BTreeMap<Digest, PathBuf>,
+    ) -> Result<BTreeSet<Digest>, Status> {
+        let size = |(digest, path): (&Digest, &PathBuf)| {
+            Some((digest.to_string(), path.metadata().ok()?.len()))
+        };
+        let request = Digests {
+            digests: files.keys().map(Digest::to_string).collect(),
+            sizes: files.iter().filter_map(size).collect(),
+        };
+        let missing = self.blobs().find_missing(request).await?.into_inner().digests;
         Ok(missing.into_iter().filter_map(|digest| digest.try_into().ok()).collect())
     }
 
@@ -94,5 +120,25 @@ impl Connection {
             stream::iter(split_into_pieces(digest.to_string(), blob.into()))
         });
         self.blobs().put(pieces.boxed()).await.map(drop)
+    }
+}
+
+/// The tries of one upload. Each sends only what the coordinator still lacks.
+struct Tries(vec::IntoIter<Duration>);
+
+impl Tries {
+    fn new() -> Self {
+        Self(Vec::from_iter(pauses(LONGEST_PAUSE).take(TRIES_THROUGH_A_PROXY - 1)).into_iter())
+    }
+
+    /// Returns false, after a pause, if the upload is to be tried again.
+    async fn is_done(&mut self, sent: Result<(), Status>) -> Result<bool, Status> {
+        match (sent, self.0.next()) {
+            (Err(status), Some(pause)) if is_transient(&status) => {
+                tokio::time::sleep(pause).await;
+                Ok(false)
+            }
+            (sent, _) => sent.map(|()| true),
+        }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{any::type_name, fmt::Display, marker::PhantomData, str::FromStr};
 
+use kernelyard_matrix::FromStored;
+
 /// A message that breaks the protocol.
 #[derive(Debug, thiserror::Error)]
 #[error("malformed message: {0}")]
@@ -70,6 +72,19 @@ impl<T: Display + FromStr<Err: Display>> Codec<T, String> for Text {
 
     fn decode(wire: String) -> Result<T, Malformed> {
         wire.parse().map_err(|error| Malformed(format!("{wire:?}: {error}")))
+    }
+}
+
+/// Likewise, for a name whose recipe may have been removed since it was stored.
+pub(crate) struct Stored;
+
+impl<T: Display + FromStored> Codec<T, String> for Stored {
+    fn encode(value: T) -> String {
+        value.to_string()
+    }
+
+    fn decode(wire: String) -> Result<T, Malformed> {
+        T::from_stored(&wire).map_err(Malformed::new)
     }
 }
 

@@ -15,7 +15,7 @@ use crate::v1::{
     nodes_client::NodesClient, reports_client::ReportsClient, runs_client::RunsClient,
     schedules_client::SchedulesClient, tokens_client::TokensClient,
 };
-use crate::{rota::Rota, trouble::root_cause};
+use crate::{ProjectScope, rota::Rota, trouble::root_cause};
 
 /// Room for the largest run in one message.
 const MAX_ANSWER_BYTES: usize = 256 << 20;
@@ -59,14 +59,18 @@ pub struct Connection {
     bearer: Bearer,
 }
 
-#[derive(Clone)]
-pub struct Bearer(Option<AsciiMetadataValue>);
+#[derive(Clone, Default)]
+pub struct Bearer {
+    token: Option<AsciiMetadataValue>,
+    scope: ProjectScope,
+}
 
 impl Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        if let Some(value) = &self.0 {
+        if let Some(value) = &self.token {
             request.metadata_mut().insert("authorization", value.clone());
         }
+        self.scope.write_to(request.metadata_mut().as_mut());
         Ok(request)
     }
 }
@@ -83,7 +87,12 @@ impl Connection {
         let mut header: Option<AsciiMetadataValue> =
             header.transpose().map_err(|_| BadAddress::Token)?;
         header.iter_mut().for_each(|header| header.set_sensitive(true));
-        Ok(Self { channel, bearer: Bearer(header) })
+        Ok(Self { channel, bearer: Bearer { token: header, scope: ProjectScope::default() } })
+    }
+
+    /// The same connection, for calls on behalf of someone who is limited to `scope`.
+    pub fn within(&self, scope: ProjectScope) -> Self {
+        Self { channel: self.channel.clone(), bearer: Bearer { scope, ..self.bearer.clone() } }
     }
 
     pub fn transport(&self) -> Transport {
@@ -144,7 +153,7 @@ impl Connection {
 
 impl From<Channel> for Connection {
     fn from(channel: Channel) -> Self {
-        Self { channel: Rota::InProcess(channel), bearer: Bearer(None) }
+        Self { channel: Rota::InProcess(channel), bearer: Bearer::default() }
     }
 }
 

@@ -3,14 +3,17 @@
 mod blobs;
 mod codec;
 mod connection;
+mod proxy;
 mod rota;
+mod scope;
 mod trouble;
 mod twins;
 
 pub use blobs::{PIECE_BYTES, join_pieces, split_into_pieces};
 pub use codec::{Malformed, Numbered, decode_all, encode_all, required};
 pub use connection::{BadAddress, Connection, Credentials};
-pub use trouble::{describe, is_transient, persist, root_cause};
+pub use scope::{ProjectScope, Requester};
+pub use trouble::{LONGEST_PAUSE, describe, is_transient, pauses, persist, root_cause};
 
 /// The version of the link that this build speaks.
 pub const PROTOCOL: u32 = 5;
@@ -18,6 +21,13 @@ pub const PROTOCOL: u32 = 5;
 /// Where a browser keeps its token, and where it is sent to give one.
 pub const TOKEN_COOKIE: &str = "kernelyard_token";
 pub const SIGN_IN_PATH: &str = "/sign-in";
+
+/// On a request for a page: the path under which a proxy serves the coordinator, as in `/ci`.
+#[derive(Clone, Debug, Default)]
+pub struct PathPrefix(pub String);
+
+/// A build tree is sent and stored in parts of this size, so that a break costs only one.
+pub const TREE_PART_BYTES: u64 = 8 << 20;
 
 /// A check's log keeps this much of its beginning, and of its end.
 pub const LOG_HEAD_BYTES: usize = 8 << 20;

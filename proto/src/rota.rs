@@ -8,7 +8,11 @@ use std::{
 
 use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response};
-use tokio::{sync::Mutex, time::timeout};
+use http_body_util::{BodyExt, Full};
+use tokio::{
+    sync::Mutex,
+    time::{sleep, timeout},
+};
 use tonic::{
     Code, Status,
     body::Body,
@@ -16,7 +20,13 @@ use tonic::{
 };
 use tower::{Service, ServiceExt};
 
+use crate::{LONGEST_PAUSE, pauses, proxy};
+
 const HEALTH_LIMIT: Duration = Duration::from_secs(3);
+/// With their pauses, so many tries outlast a restart of the coordinator.
+pub(crate) const TRIES_THROUGH_A_PROXY: usize = 8;
+/// An agent repeats its own calls, and a stream of blobs cannot be held for a second try.
+const NEVER_REPEATED: [&str; 2] = ["/kernelyard.v1.Link/", "/kernelyard.v1.Blobs/Put"];
 
 #[derive(Clone)]
 pub enum Rota {
@@ -34,7 +44,14 @@ pub struct Remote {
 struct Turn {
     /// It only grows, so that the many calls which fail with one coordinator pass over no other.
     number: usize,
-    channel: Option<Channel>,
+    route: Option<Route>,
+}
+
+/// A channel, and the path of its URL, which tonic would drop.
+#[derive(Clone)]
+struct Route {
+    channel: Channel,
+    prefix: String,
 }
 
 impl Rota {
@@ -45,42 +62,82 @@ impl Rota {
 
 impl Remote {
     /// To the first that is healthy, or else to the last, whose call will then tell what is wrong.
-    async fn channel(&self) -> (usize, Channel) {
+    async fn route(&self) -> (usize, Route) {
         let mut turn = self.turn.lock().await;
         let last = turn.number + self.endpoints.len() - 1;
         loop {
-            if let Some(channel) = &turn.channel {
-                return (turn.number, channel.clone());
+            if let Some(route) = &turn.route {
+                return (turn.number, route.clone());
             }
-            let channel = self.endpoints[turn.number % self.endpoints.len()].connect_lazy();
-            if turn.number == last || is_healthy(channel.clone()).await {
-                turn.channel = Some(channel);
+            let endpoint = &self.endpoints[turn.number % self.endpoints.len()];
+            let prefix = endpoint.uri().path().trim_end_matches('/').to_owned();
+            let route = Route { channel: endpoint.connect_lazy(), prefix };
+            if turn.number == last || route.clone().answers_health_check().await {
+                turn.route = Some(route);
             } else {
                 turn.number += 1;
             }
         }
     }
 
-    /// The call is not repeated here: its body is spent, and its caller knows whether it may be.
+    /// Repeats a call for as long as a proxy says to try again, up to a limit.
     async fn call(self: Arc<Self>, request: Request<Body>) -> Result<Response<Body>, Error> {
-        let (number, channel) = self.channel().await;
-        let answer = channel.oneshot(request).await;
+        let in_grpc =
+            |answer: Response<Body>| proxy::refusal(&answer).map_or(answer, Status::into_http);
+        if NEVER_REPEATED.iter().any(|start| request.uri().path().starts_with(start)) {
+            return self.call_once(request).await.map(in_grpc);
+        }
+        let (head, body) = request.into_parts();
+        let body = match body.collect().await {
+            Ok(body) => Full::new(body.to_bytes()),
+            Err(status) => return Ok(status.into_http()),
+        };
+        let mut pauses = pauses(LONGEST_PAUSE).take(TRIES_THROUGH_A_PROXY - 1);
+        loop {
+            let answer =
+                self.call_once(Request::from_parts(head.clone(), Body::new(body.clone()))).await?;
+            let is_passing =
+                proxy::refusal(&answer).is_some_and(|status| status.code() == Code::Unavailable);
+            match pauses.next().filter(|_| is_passing) {
+                Some(pause) => sleep(pause).await,
+                None => return Ok(in_grpc(answer)),
+            }
+        }
+    }
+
+    async fn call_once(&self, request: Request<Body>) -> Result<Response<Body>, Error> {
+        let (number, route) = self.route().await;
+        let answer = route.send(request).await;
         // One that has lost its database still answers.
-        let status = answer.as_ref().map(|it| Status::from_header_map(it.headers()));
-        if status.map_or(true, |it| it.is_some_and(|it| it.code() == Code::Unavailable)) {
+        let status = answer.as_ref().map(|answer| {
+            proxy::refusal(answer).or_else(|| Status::from_header_map(answer.headers()))
+        });
+        if status
+            .map_or(true, |status| status.is_some_and(|status| status.code() == Code::Unavailable))
+        {
             let mut turn = self.turn.lock().await;
             if turn.number == number {
-                *turn = Turn { number: number + 1, channel: None };
+                *turn = Turn { number: number + 1, route: None };
             }
         }
         answer
     }
 }
 
-async fn is_healthy(channel: Channel) -> bool {
-    let request = Request::get("/healthz").body(Body::empty()).expect("the path is valid");
-    let answer = timeout(HEALTH_LIMIT, channel.oneshot(request)).await;
-    matches!(answer, Ok(Ok(answer)) if answer.status().is_success())
+impl Route {
+    async fn send(self, mut request: Request<Body>) -> Result<Response<Body>, Error> {
+        if !self.prefix.is_empty() {
+            let path = format!("{}{}", self.prefix, request.uri().path());
+            *request.uri_mut() = path.parse().expect("two valid paths make one");
+        }
+        self.channel.oneshot(request).await
+    }
+
+    async fn answers_health_check(self) -> bool {
+        let request = Request::get("/healthz").body(Body::empty()).expect("the path is valid");
+        let answer = timeout(HEALTH_LIMIT, self.send(request)).await;
+        matches!(answer, Ok(Ok(answer)) if answer.status().is_success())
+    }
 }
 
 impl Service<Request<Body>> for Rota {

@@ -2,7 +2,11 @@
 
 use std::{error::Error, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBuilder, Retryable};
 use tonic::{Code, Status};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// What rustls and h2 say of the usual slips, and what to do about each.
 const HINTS: [(&str, &str); 3] = [
@@ -32,20 +36,29 @@ pub fn describe(status: &Status) -> String {
 
 /// Whether the same call may go through later: the coordinator is away, or could not write.
 pub fn is_transient(status: &Status) -> bool {
-    status.code() == Code::Unavailable || status.source().is_some()
+    // This is all that tonic says of a stream that a proxy has cut off.
+    let was_cut_off =
+        status.code() == Code::Unknown && status.message().contains("missing grpc-status");
+    status.code() == Code::Unavailable || status.source().is_some() || was_cut_off
+}
+
+/// Pauses between tries that double up to `longest`. Each is partly random, so that the agents of a
+/// fleet do not all come back at once.
+pub fn pauses(longest: Duration) -> impl Iterator<Item = Duration> + Send + Sync + Unpin + use<> {
+    // The random part adds up to as much again.
+    let (first, last) = (FIRST_PAUSE.min(longest / 2), longest / 2);
+    ExponentialBuilder::new()
+        .with_min_delay(first)
+        .with_max_delay(last)
+        .with_jitter()
+        .without_max_times()
+        .build()
 }
 
 /// Repeats a call for as long as its trouble may pass.
-pub async fn persist<T, F>(mut call: impl FnMut() -> F) -> Result<T, Status>
+pub async fn persist<T, F>(call: impl FnMut() -> F) -> Result<T, Status>
 where
     F: Future<Output = Result<T, Status>>,
 {
-    loop {
-        match call().await {
-            Err(status) if is_transient(&status) => {
-                tokio::time::sleep(Duration::from_secs(1)).await
-            }
-            answer => return answer,
-        }
-    }
+    call.retry(pauses(LONGEST_PAUSE)).when(is_transient).await
 }

@@ -9,7 +9,7 @@ use kernelyard_matrix::{
 
 use crate::{
     Malformed, Numbered,
-    codec::{Codec, Number, Required, Same, Text, Twin},
+    codec::{Codec, Number, Required, Same, Stored, Text, Twin},
     v1,
 };
 
@@ -96,7 +96,7 @@ twin_structs! {
     Adjustments { supplied_arch: Option<Text>, arch_options, overrides_native, plain_compile }
     Installation { part, version: Option<Text>, root, compiler, include, libraries, package }
     AuditEntry { subject, path, version }
-    Mismatch { check: Number, cause: Text, asked, found, finding: Option<Text>, fatal }
+    Mismatch { check: Number, cause: Text, asked, found, finding: Option<Stored>, fatal }
     Activity { text, waiting, stranded, done_bytes, total_bytes }
     Gpu { vendor: Text, id, model, arch: Option<Text>, memory_bytes, driver, minor, card }
 
@@ -117,7 +117,8 @@ twin_structs! {
     RunSummary {
         id: Text, project, plan, origin: Required<Twin>, state: Number, verdict: Option<Number>,
         tally: Vec<Special>, submitted_at: Required<Special>, ended_at: Option<Special>,
-        question: Number, priority: Number, trust: Number,
+        question: Number, priority: Number, trust: Number, submitted_by, cancelled_by,
+        outside_repository,
     }
     Origin { source, git_ref, commit, dirty, committed_at: Option<Special> }
     CellResult {
@@ -161,10 +162,10 @@ twin_structs! {
         outcome: Option<Number>,
     }
     ChangeFinding {
-        run: Special, series, last_before: Special, first_after: Special, moved: Vec<Twin>, accepted,
+        run: Special, series, last_before: Special, first_after: Special, moved: Vec<Twin>, accepted, accepted_by,
     }
     Movement { what, from, to }
-    Acceptance { run: Text, series, reason, accepted_at: Required<Special> }
+    Acceptance { run: Text, series, reason, accepted_at: Required<Special>, accepted_by }
 
     Stamp { run: Text, commit, dirty, source, at: Required<Special> }
     Entry {
@@ -194,7 +195,7 @@ twin_structs! {
         short_of_disk, labels, sandboxed_only, locked_gpus, accepts_untrusted, is_retiring,
         driver_faults: Vec<Special>,
     }
-    NodeToolkit { family: Text, version: Text, root: Special, components }
+    NodeToolkit { family: Stored, version: Text, root: Special, components }
     Assignment {
         attempt: Required<Twin>, spec: Required<Twin>, build: Option<Twin>, ships, gpus, secrets,
         shares_tree,
@@ -208,7 +209,7 @@ twin_structs! {
         gpus: Option<Twin>, secrets, base: Option<Special>,
     }
     Setup {
-        os: Text, cmake: Text, toolkits: Vec<Text>, layout: Text, components, compiler: Text,
+        os: Stored, cmake: Text, toolkits: Vec<Stored>, layout: Text, components, compiler: Text,
         vendor: Text, arch: Option<Text>, packages: Required<Twin>, programs, provisions: Vec<Twin>,
         confinement: Option<Twin>, arch_choice: Text,
     }
@@ -218,7 +219,7 @@ twin_structs! {
     Step {
         check: Number, label, command: Special, options: Vec<Text>, env: Vec<Special>,
         timeout: Required<Special>, gpus, format: Option<Text>, audit: Option<Text>,
-        bench: Option<Twin>, waived: Vec<Text>,
+        bench: Option<Twin>, waived: Vec<Stored>,
     }
     Bench {
         pattern: Option<Text>, unit, better: Option<Text>, threshold: Text, repeat, processes,
@@ -236,13 +237,13 @@ twin_structs! {
         ended_at: Option<Special>,
     }
     FleetNode {
-        node: Required<Twin>, state: Number, reason, connected, heard_at: Required<Special>, jobs,
+        node: Required<Twin>, state: Number, reason, drained_by, connected, heard_at: Required<Special>, jobs,
         gpus: Vec<Twin>,
     }
     FleetGpu { gpu: Required<Twin>, state: Number, reason }
     Backlog { project, priority: Number, jobs, reason }
     Token {
-        id, role: Number, name, created_at: Required<Special>, expires_at: Option<Special>,
+        id, role: Number, name, project, created_at: Required<Special>, expires_at: Option<Special>,
         revoked_at: Option<Special>,
     }
 

@@ -67,6 +67,14 @@ pub fn unpack(archive: &Path, tree: &Path) -> Result<(), Error> {
     io::copy(&mut entries.into_inner(), &mut io::sink()).map(drop).map_err(Error::at(archive))
 }
 
+/// Whether the file is as it was packed, by its checksum.
+pub fn is_whole(archive: &Path) -> bool {
+    let read = File::open(archive)
+        .and_then(zstd::Decoder::new)
+        .and_then(|mut decoder| io::copy(&mut decoder, &mut io::sink()));
+    read.is_ok_and(|length| length > 0)
+}
+
 #[derive(Default)]
 struct Tally {
     files: usize,

@@ -48,12 +48,14 @@ pub(crate) struct Git {
     settings: Vec<String>,
     variables: Vec<(&'static str, OsString)>,
     time_limit: Option<&'static str>,
+    /// An exit status besides 0 with which the output counts.
+    accepted: Option<i32>,
 }
 
 impl Git {
     pub(crate) fn at(folder: &Path) -> Self {
         let (settings, variables) = Default::default();
-        Self { folder: folder.to_owned(), settings, variables, time_limit: None }
+        Self { folder: folder.to_owned(), settings, variables, time_limit: None, accepted: None }
     }
 
     pub(crate) fn moved_to(self, folder: &Path) -> Self {
@@ -74,6 +76,10 @@ impl Git {
     /// The limit, as `timeout` spells it, also ends a command that outlives this process.
     pub(crate) fn within(self, time_limit: &'static str) -> Self {
         Self { time_limit: Some(time_limit), ..self }
+    }
+
+    pub(crate) fn accepting_status(self, status: i32) -> Self {
+        Self { accepted: Some(status), ..self }
     }
 
     pub(crate) fn output(&self, arguments: &[impl AsRef<OsStr>]) -> Result<Vec<u8>, Error> {
@@ -129,7 +135,9 @@ impl Git {
             stdout.take((limit as u64).saturating_add(1)).read_to_end(&mut output)
         });
         let status = child.wait().and_then(|status| read.map(|_| status)).map_err(Error::NoGit)?;
-        if status.success() || output.len() > limit {
+        let is_accepted =
+            self.accepted.is_some() && status.code() == self.accepted && !output.is_empty();
+        if status.success() || is_accepted || output.len() > limit {
             return Ok(output);
         }
         let complaint = match self.time_limit.filter(|_| status.code() == Some(TIMED_OUT)) {

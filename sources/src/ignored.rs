@@ -8,7 +8,7 @@ use std::{
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder, gitconfig_excludes_path};
 
-use crate::{Error, git::Git, repository};
+use crate::{Error, credentials::is_credential, git::Git, repository};
 
 /// The named classes of git's patterns, which the `ignore` crate lacks.
 const CLASSES: [(&str, &str); 8] = [
@@ -68,19 +68,30 @@ impl Rules {
         let mut matches = self.0.iter().rev().map(|patterns| patterns.matched(path, is_folder));
         matches.find(|found| !found.is_none()).is_some_and(|found| found.is_ignore())
     }
+
+    /// Whether a line such as `!test.key` asks for the file. `!*` is no such wish.
+    fn ask_for(&self, path: &Path, is_folder: bool) -> bool {
+        let mut matches = self.0.iter().map(|patterns| patterns.matched(path, is_folder));
+        matches.any(|found| {
+            found.is_whitelist()
+                && found
+                    .inner()
+                    .is_some_and(|line| !line.original().trim_end_matches('/').ends_with('*'))
+        })
+    }
 }
 
 /// Calls `visit` with everything under `root` that is no folder, is not ignored and is not in
-/// `leave_out`.
+/// `leave_out`. Returns the files and folders that it has passed over as credentials.
 pub(crate) fn walk(
     root: &Path,
     leave_out: &[PathBuf],
     mut visit: impl FnMut(PathBuf) -> Result<(), Error>,
-) -> Result<(), Error> {
+) -> Result<Vec<PathBuf>, Error> {
     let depth = root.ancestors().position(repository::is_top).unwrap_or(0);
     let above: Vec<_> = root.ancestors().skip(1).take(depth).collect();
     let rules = above.into_iter().rev().try_fold(Rules::outermost(root)?, Rules::enter)?;
-    let mut folders = vec![(root.to_owned(), rules)];
+    let (mut folders, mut credentials) = (vec![(root.to_owned(), rules)], Vec::new());
     while let Some((folder, rules)) = folders.pop() {
         let rules = rules.enter(&folder)?;
         let entries = fs::read_dir(&folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
@@ -93,10 +104,16 @@ pub(crate) fn walk(
             {
                 continue;
             }
-            if is_folder { folders.push((path, rules.clone())) } else { visit(path)? }
+            if is_credential(&path, is_folder) && !rules.ask_for(&path, is_folder) {
+                credentials.push(path);
+            } else if is_folder {
+                folders.push((path, rules.clone()));
+            } else {
+                visit(path)?;
+            }
         }
     }
-    Ok(())
+    Ok(credentials)
 }
 
 /// Returns None if another program has removed or replaced `path` since it was listed.

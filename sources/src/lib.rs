@@ -4,6 +4,7 @@
 pub mod archive;
 mod checkout;
 mod commits;
+mod credentials;
 mod git;
 mod head;
 mod history;
@@ -69,6 +70,8 @@ pub enum Error {
     Escape(PathBuf),
     #[error("{0}")]
     History(String),
+    #[error("the merge has conflicts in {}", .0.join(", "))]
+    Conflict(Vec<String>),
     #[error("cannot fetch from {url}: {cause}")]
     Fetch { url: String, cause: String },
     #[error("the submodule `{path}` {trouble}")]

@@ -6,9 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use tempfile::TempDir;
 use url::Url;
 
-use crate::{Commits, Digest, Error, git::Git, repository::Repository};
+use crate::{
+    Commits, Digest, Error,
+    git::{Git, records},
+    repository::Repository,
+};
 
 /// The password never shows on a command line, and git asks for it only for the repository's own host.
 const HELPER: &str = r#"!f() { printf 'username=%s\npassword=%s\n' "$KERNELYARD_GIT_USER" "$KERNELYARD_GIT_PASSWORD"; }; f"#;
@@ -16,6 +21,10 @@ const HELPER: &str = r#"!f() { printf 'username=%s\npassword=%s\n' "$KERNELYARD_
 const USUAL_LIMIT: &str = "2m";
 const FETCH_LIMIT: &str = "60m";
 const SHA256_DIGITS: usize = 64;
+/// The exit status of `git merge-tree` when it lists conflicts.
+const CONFLICTS: i32 = 1;
+/// Begins the name of each folder that commits are checked out in.
+const SCRATCH: &str = "scratch-";
 
 const SETTINGS: [(&str, &str); 4] = [
     // A server that falls silent is given up.
@@ -56,6 +65,12 @@ impl Mirror {
             fs::create_dir_all(path).map_err(Error::at(path))?;
             Git::at(path).output(&["init", "--quiet", "--bare", "--object-format", hash])?;
         }
+        // A coordinator that was killed has left these.
+        for entry in fs::read_dir(&mirror.path).into_iter().flatten().flatten() {
+            if entry.file_name().to_string_lossy().starts_with(SCRATCH) {
+                fs::remove_dir_all(entry.path()).map_err(Error::at(entry.path()))?;
+            }
+        }
         Ok(mirror)
     }
 
@@ -92,6 +107,37 @@ impl Mirror {
             }
         }
         Ok(refs)
+    }
+
+    /// The commit that merging `head` into `target` would make, or `head` if that has all of `target`.
+    /// Both have been fetched. It takes git 2.38.
+    pub fn merge(&self, head: &str, target: &str) -> Result<String, Error> {
+        let git = Git::at(self.path_for(head));
+        if git.lookup(&["merge-base", "--is-ancestor", target, head])?.is_some() {
+            return Ok(head.to_owned());
+        }
+        let merge =
+            ["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", target, head];
+        let listing = git.clone().accepting_status(CONFLICTS).output(&merge)?;
+        let mut records =
+            records(&listing).map(|record| String::from_utf8_lossy(record).into_owned());
+        let tree = records.next().unwrap_or_default();
+        let conflicts: Vec<_> = records.collect();
+        if !conflicts.is_empty() {
+            return Err(Error::Conflict(conflicts));
+        }
+        // The same two commits always give the same merge.
+        let date = git.text(&["log", "-1", "--format=%ct +0000", head])?;
+        let git = git.set("user.name", "kernelyard").set("user.email", "kernelyard@invalid");
+        let git = git
+            .env("GIT_AUTHOR_DATE", format!("@{date}"))
+            .env("GIT_COMMITTER_DATE", format!("@{date}"));
+        git.text(&["commit-tree", "--no-gpg-sign", "-p", target, "-p", head, "-m", "Merge", &tree])
+    }
+
+    /// A private folder to check commits out in.
+    pub fn scratch(&self) -> Result<TempDir, Error> {
+        TempDir::with_prefix_in(SCRATCH, &self.path).map_err(Error::at(&self.path))
     }
 
     /// Gets `commit` by fetching the ref `name`, unless it is here already.

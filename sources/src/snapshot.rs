@@ -27,6 +27,8 @@ pub struct Snapshot {
     /// Whether the folder is in a repository and git is not installed. Nothing then says which of
     /// the ignored files are tracked.
     pub lacks_git: bool,
+    /// The untracked files and folders that were left out, since they usually hold credentials.
+    pub withheld: Vec<String>,
     /// The blobs that git has written, which lie in `_scratch`.
     checked_out: BTreeMap<Digest, PathBuf>,
     _scratch: TempDir,
@@ -54,7 +56,9 @@ impl Snapshot {
             index.map(|index| (index.present, index.checked_out)).unwrap_or_default();
 
         let mut manifest = written.manifest;
-        for (path, metadata) in list(&root, &[leave_out, &[scratch.path()]].concat(), tracked)? {
+        let Listing { files, withheld } =
+            list(&root, &[leave_out, &[scratch.path()]].concat(), tracked)?;
+        for (path, metadata) in files {
             let name = utf8(path.strip_prefix(&root).unwrap_or(&path))?;
             if !manifest.entries.contains_key(&name) {
                 manifest.entries.extend(entry(&path, &metadata)?.map(|entry| (name, entry)));
@@ -64,7 +68,15 @@ impl Snapshot {
             return Err(Error::Empty(root));
         }
         let head = if is_tracked { Head::of(&root, author)? } else { None };
-        Ok(Self { root, manifest, head, lacks_git, checked_out: written.files, _scratch: scratch })
+        Ok(Self {
+            root,
+            manifest,
+            head,
+            lacks_git,
+            withheld,
+            checked_out: written.files,
+            _scratch: scratch,
+        })
     }
 
     /// Each blob, and a file that held it when the snapshot was taken.
@@ -125,12 +137,13 @@ impl Snapshot {
     }
 }
 
+struct Listing {
+    files: BTreeMap<PathBuf, Metadata>,
+    withheld: Vec<String>,
+}
+
 /// The files and links of the tree. Limits are checked here, before anything is read.
-fn list(
-    root: &Path,
-    leave_out: &[&Path],
-    tracked: Vec<PathBuf>,
-) -> Result<BTreeMap<PathBuf, Metadata>, Error> {
+fn list(root: &Path, leave_out: &[&Path], tracked: Vec<PathBuf>) -> Result<Listing, Error> {
     let leave_out: Vec<_> = leave_out.iter().filter_map(|path| path.canonicalize().ok()).collect();
     let (mut files, mut bytes) = (BTreeMap::new(), 0);
     let mut add = |path: PathBuf| {
@@ -149,9 +162,12 @@ fn list(
             Ok(())
         }
     };
-    ignored::walk(root, &leave_out, &mut add)?;
+    let mut credentials = ignored::walk(root, &leave_out, &mut add)?;
     tracked.into_iter().try_for_each(add)?;
-    Ok(files)
+    credentials.retain(|path| !files.contains_key(path));
+    credentials.sort();
+    let name = |path: &PathBuf| path.strip_prefix(root).unwrap_or(path).display().to_string();
+    Ok(Listing { files, withheld: credentials.iter().map(name).collect() })
 }
 
 /// Returns None if the file is gone.

@@ -6,6 +6,7 @@ mod environment;
 mod hunt;
 mod layout;
 mod lock;
+mod private;
 mod program;
 mod recipe;
 mod sandbox;
@@ -21,8 +22,9 @@ use kernelyard_matrix::Activity;
 pub use cache::{Cache, Listed, Removed};
 pub use environment::{Ccache, Environment, Supplied};
 pub use lock::Lock;
+pub use private::{create_private, declare_private, private_paths_of};
 pub use recipe::Recipe;
-pub use sandbox::{Alias, Container, Entrance, Launch, Sandbox, Sight};
+pub use sandbox::{Container, Entrance, Host, HostSettings, Launch, Sandbox, Sight, Started};
 pub use sources::CachedCatalogue;
 pub use toolbox::Toolbox;
 
@@ -42,6 +44,19 @@ pub enum Error {
     UnfitCache { toolchain: String, path: PathBuf, character: char },
     #[error("{variable} is `{value}`; {help}")]
     BadSetting { variable: &'static str, value: String, help: String },
+    #[error(
+        "this node cannot confine jobs: {0}, and the kernel lacks the Landlock of Linux 6.2. \
+         To let jobs read and write all that this user can, give the agent --unconfined, or set \
+         KERNELYARD_UNCONFINED=1"
+    )]
+    CannotConfine(String),
+    #[error(
+        "the file names {}, and the agent hides {} from jobs; name another folder, or list that \
+         one in the agent's KERNELYARD_ALLOW_READ",
+        named.display(),
+        hidden.display()
+    )]
+    Hidden { named: PathBuf, hidden: PathBuf },
     #[error("{0}")]
     Unavailable(String),
 }

@@ -1,11 +1,14 @@
 //! Running the programs that make and enter environments.
 
-use std::{process::Stdio, time::Duration};
+use std::{io, process::Stdio, time::Duration};
 
 use itertools::Itertools;
 use kernelyard_matrix::TOKEN_VARIABLE;
 use rustix::process::{Pid, Signal, kill_process_group};
-use tokio::{process::Command, time::timeout};
+use tokio::{
+    process::{Child, Command},
+    time::timeout,
+};
 
 use crate::Error;
 
@@ -20,6 +23,16 @@ pub(crate) async fn output(
     command: &mut Command,
     limit: Duration,
 ) -> Result<String, Error> {
+    output_by(Command::spawn, action, command, limit).await
+}
+
+/// Like [`output`], for a command that `spawn` confines.
+pub(crate) async fn output_by(
+    spawn: impl FnOnce(&mut Command) -> io::Result<Child>,
+    action: &str,
+    command: &mut Command,
+    limit: Duration,
+) -> Result<String, Error> {
     let program = command.as_std().get_program().display().to_string();
     let failed = |cause| Error::Failed { action: action.to_owned(), cause };
     let streams = command
@@ -27,7 +40,7 @@ pub(crate) async fn output(
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
-    let child = streams.process_group(0).spawn();
+    let child = spawn(streams.process_group(0));
     let child = child.map_err(|error| failed(format!("cannot start {program}: {error}")))?;
     let mut group = Group(child.id().and_then(|id| Pid::from_raw(id.cast_signed())));
     let output = timeout(limit, child.wait_with_output()).await;

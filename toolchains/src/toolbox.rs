@@ -98,11 +98,16 @@ impl Toolbox {
         let mut variables = bare_variables();
         if !setup.is_sandboxed() {
             variables.insert("PATH".to_owned(), self.path_for(own_programs));
-            let sandbox = Sandbox::default();
-            let system = self.survey(String::new(), &sandbox, &path_of(&self.search_path)).await?;
+            let own_path = path_of(&self.search_path);
+            let system = self.survey(String::new(), &Sandbox::default(), &own_path).await?;
+            let confinement = self.cache.host.confinement(&self.cache.root).await?;
+            let sandbox = Sandbox::new(Way::Host(confinement), setup.trust());
             return Ok(Ground { sandbox, variables, system, toolchain: None });
         }
 
+        if let Some(path) = setup.os.path() {
+            self.cache.host.check_mountable(Path::new(path), &self.cache.root)?;
+        }
         let backend = self.backend_for(&setup.os).await?;
         let bubblewrap =
             |root| Way::Bubblewrap { bwrap: self.host.programs["bwrap"].clone(), root };
@@ -193,7 +198,7 @@ async fn system(cache: &Cache, recipe: &Recipe, progress: &Progress) -> Result<T
     cache.ensure(recipe, progress).await
 }
 
-fn allowed_backends() -> Result<Vec<Backend>, Error> {
+pub(crate) fn allowed_backends() -> Result<Vec<Backend>, Error> {
     let all = [[Backend::Bubblewrap].as_slice(), &Backend::ENGINES].concat();
     let Some(value) = setting(SANDBOXES) else { return Ok(all) };
     let names = all.iter().map(Backend::to_string).collect_vec();

@@ -4,6 +4,7 @@
 //! running is worked out from how things stand, stored under a key of its own, and only then
 //! submitted, so that a crash at any point loses and doubles nothing.
 
+mod confirmation;
 mod hooks;
 mod outbox;
 mod project;
@@ -25,7 +26,8 @@ use tracing::Instrument;
 
 pub use crate::settings::{Settings, web_address};
 use crate::{
-    outbox::Courier, project::Project, remote::Turns, routines::Schedules, watches::Watcher,
+    confirmation::Confirmer, outbox::Courier, project::Project, remote::Turns, routines::Schedules,
+    watches::Watcher,
 };
 
 #[derive(Debug, thiserror::Error)]
@@ -53,12 +55,19 @@ impl Triggers {
         let (mut projects, mut turns) = (Projects::new(), Turns::default());
         for (name, settings) in settings {
             let bad = |why| BadProject { project: name.clone(), why };
+            let Some(url) = settings.repository.clone() else { continue };
             settings.check(&name).map_err(bad)?;
-            let project =
-                Project::open((coordinator, connection), home, site, (&name, settings), &mut turns);
+            let project = Project::open(
+                (coordinator, connection),
+                home,
+                site,
+                (&name, url, settings),
+                &mut turns,
+            );
             let project = Arc::new(project.map_err(bad)?);
             projects.insert(name, project);
         }
+        coordinator.set_repositories(Confirmer(projects.clone()));
         Ok(Self { schedules: Schedules::new(&projects), projects })
     }
 

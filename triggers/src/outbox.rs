@@ -3,10 +3,11 @@
 //! A post is stored with the change that it tells of, and struck once it has arrived. If it is
 //! repeated after a crash, a forge is found to show it already; a chat shows it twice.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kernelyard_forges::{Status, Subject};
+use kernelyard_matrix::printable;
 use reqwest::{StatusCode, header};
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -16,7 +17,7 @@ use crate::{
     trouble::{Result, Retries, Trouble},
 };
 
-/// About three days' worth.
+/// About three days' worth. A post that the token may not make waits for any time.
 const MOST_TRIES: u32 = 4000;
 const CHAT_LIMIT: Duration = Duration::from_secs(30);
 /// Slack takes a message a second.
@@ -42,7 +43,11 @@ pub(crate) enum Post {
 
 impl Post {
     /// With its place, in which only the newest post is worth making.
-    pub(crate) fn placed(self) -> (String, Self) {
+    pub(crate) fn placed(mut self) -> (String, Self) {
+        let (Self::Status { status: Status { description: text, .. }, .. }
+        | Self::Comment { body: text, .. }
+        | Self::Chat { text }) = &mut self;
+        *text = printable(text).into_owned();
         let place = match &self {
             Self::Status { commit, status, .. } => format!("status/{commit}/{}", status.context),
             Self::Comment { pull, .. } => format!("comment/{pull}"),
@@ -62,11 +67,13 @@ impl Project {
 pub(crate) struct Courier {
     project: Arc<Project>,
     retries: Retries,
+    /// The places whose last post the token was not allowed to make.
+    refused: HashSet<String>,
 }
 
 impl Courier {
     pub(crate) fn new(project: Arc<Project>) -> Self {
-        Self { project, retries: Retries::default() }
+        Self { project, retries: Retries::default(), refused: HashSet::new() }
     }
 
     pub(crate) async fn run(mut self) {
@@ -82,14 +89,30 @@ impl Courier {
         let ledger = &self.project.ledger;
         let posts = ledger.outbox().await?;
         self.retries.retain(|place| posts.iter().any(|it| it.1 == place));
-        let mut is_chat_behind = false;
+        // Of the statuses and of the comments, only the first that the token may not post is tried.
+        let (mut is_chat_behind, mut refused_kinds) = (false, HashSet::new());
         for (id, place) in posts {
-            let is_chat = place.starts_with("chat/");
+            let kind = place.split('/').next().unwrap_or_default().to_owned();
+            if refused_kinds.contains(&kind) {
+                continue;
+            }
+            if self.refused.contains(&place) && !self.retries.is_due(&place, now) {
+                refused_kinds.insert(kind);
+                continue;
+            }
+            let is_chat = kind == "chat";
             // Messages keep their order.
             let is_due = self.retries.is_due(&place, now) && !(is_chat && is_chat_behind);
             is_chat_behind |= is_chat && !is_due;
             let Some(post) = (if is_due { ledger.post(id).await? } else { None }) else { continue };
+            self.refused.remove(&place);
             match self.deliver(&post).await {
+                Err(trouble @ Trouble::ReadOnly(_)) => {
+                    self.retries.note::<()>(&place, now, Err(trouble));
+                    self.refused.insert(place);
+                    refused_kinds.insert(kind);
+                    continue;
+                }
                 Err(trouble @ Trouble::Passing(_))
                     if self.retries.failures(&place) < MOST_TRIES =>
                 {

@@ -9,13 +9,16 @@ use kernelyard_forges::{Forge, State};
 use kernelyard_matrix::{GateVerdict, Run, RunId, RunState, Trust, Verdict};
 use kernelyard_proto::{Connection, Numbered, v1};
 use kernelyard_sources::{Login, Mirror};
+use kernelyard_toolchains::create_private;
 use tokio::{sync::Notify, time::Instant};
+
+use url::Url;
 
 use crate::{
     Settings,
     remote::{Remote, Turns},
-    repository::{File, Repository, Tip, Tree},
-    trouble::{Result, Trouble},
+    repository::{Repository, Tip, Tree},
+    trouble::Result,
 };
 
 /// The least time between two rounds of any of a project's loops, unless it is woken.
@@ -23,6 +26,7 @@ pub(crate) const BEAT: Duration = Duration::from_millis(500);
 
 pub(crate) struct Project {
     pub name: String,
+    pub url: Url,
     pub settings: Settings,
     pub site: Site,
     pub repository: Repository,
@@ -38,21 +42,25 @@ impl Project {
         (coordinator, connection): (&Coordinator, &Connection),
         home: &Path,
         site: &Site,
-        (name, settings): (&str, Settings),
+        (name, url, settings): (&str, Url, Settings),
         turns: &mut Turns,
     ) -> std::result::Result<Self, String> {
         let (mut remote, mut login) = (None, None);
         if let Some((kind, token)) = settings.kind().zip(settings.token.as_deref().map(str::trim)) {
-            let forge = Forge::new(kind, &settings.repository, settings.api.clone(), token);
+            let forge = Forge::new(kind, &url, settings.api.clone(), token);
             let forge = forge.map_err(|error| error.to_string())?;
             login = Some(Login { user: forge.git_user().to_owned(), password: token.to_owned() });
             remote = Some(Remote::new(forge, token, turns));
         }
-        let path = home.join("mirrors").join(format!("{name}.git"));
-        let mirror = Mirror::open(&path, settings.repository.clone(), login);
+        let mirrors = home.join("mirrors");
+        create_private(&mirrors)
+            .map_err(|error| format!("cannot use {}: {error}", mirrors.display()))?;
+        let path = mirrors.join(format!("{name}.git"));
+        let mirror = Mirror::open(&path, url.clone(), login);
         let mirror = mirror.map_err(|error| error.to_string())?;
         Ok(Self {
             name: name.to_owned(),
+            url,
             site: site.clone(),
             repository: Repository::new(mirror, settings.file().unwrap_or_default()),
             settings,
@@ -96,13 +104,6 @@ impl Project {
         Ok(self.coordinator.run(&run.to_string()).await?)
     }
 
-    /// For a trusted run.
-    pub(crate) async fn file(&self, tip: &Tip) -> Result<File> {
-        let file = self.repository.file(tip).await??;
-        self.check_secrets(&file)?;
-        Ok(file)
-    }
-
     /// Uploads the source of a plan's run, and does not start it yet.
     pub(crate) async fn plan_request(
         &self,
@@ -110,7 +111,7 @@ impl Project {
         tip: &Tip,
         plan: Option<&str>,
     ) -> Result<v1::SubmitRequest> {
-        let file = self.file(tip).await?;
+        let file = self.repository.file(tip).await??;
         let trees = vec![Tree::trusted(&tip.commit, &file.folder)];
         let source = self.repository.upload(&self.coordinator, trees).await?.remove(0);
         Ok(v1::SubmitRequest {
@@ -122,7 +123,7 @@ impl Project {
         })
     }
 
-    /// Likewise for a gate.
+    /// Likewise for a gate, which sets the merge of the change against its target.
     pub(crate) async fn gate_request(
         &self,
         key: &str,
@@ -130,16 +131,13 @@ impl Project {
         plan: Option<&str>,
         trust: Trust,
     ) -> Result<v1::GateRequest> {
-        let file = self.repository.file(head).await??;
-        let ancestors = self.repository.base_and_ancestors(head, target).await?;
-        let base = target.at(&ancestors[0]);
-        let base_file = self.repository.file(&base).await?.ok();
-        if trust == Trust::Trusted {
-            base_file.iter().chain([&file]).try_for_each(|file| self.check_secrets(file))?;
-        }
+        let merge = self.repository.merge(head, target).await??;
+        let file = self.repository.file(&merge).await??;
+        let ancestors = self.repository.base_and_ancestors(&merge, target).await?;
+        let base_file = self.repository.file(target).await?.ok();
         let trees = vec![
-            Tree::trusted(&base.commit, base_file.as_ref().map_or("", |it| &it.folder)),
-            Tree { commit: head.commit.clone(), folder: file.folder.clone(), trust },
+            Tree::trusted(&target.commit, base_file.as_ref().map_or("", |it| &it.folder)),
+            Tree { commit: merge.commit, folder: file.folder.clone(), trust },
         ];
         let mut sources = self.repository.upload(&self.coordinator, trees).await?;
         Ok(v1::GateRequest {
@@ -147,24 +145,13 @@ impl Project {
             project: self.name.clone(),
             plan: Some(file.request(plan)),
             origin: sources.pop().map(|source| head.origin(source)),
-            base: sources.pop().map(|source| base.origin(source)),
+            base: sources.pop().map(|source| target.origin(source)),
             base_file: base_file.map(|it| it.text),
             ancestors,
             trust: Some(trust.number()),
             discover_online: self.settings.forks_discover_online,
             ..Default::default()
         })
-    }
-
-    /// Whoever can push to one project is not to read the secrets of another.
-    fn check_secrets(&self, file: &File) -> Result<()> {
-        match file.matrix.secrets().find(|name| !self.settings.secrets.contains(name)) {
-            Some(name) => Err(Trouble::Lasting(format!(
-                "the file asks for the secret `{name}`; the server must list it in `secrets` under [projects.{}]",
-                self.name
-            ))),
-            None => Ok(()),
-        }
     }
 }
 

@@ -5,7 +5,9 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use itertools::Itertools;
 use jiff::Timestamp;
+use kernelyard_dashboards::ref_name;
 use kernelyard_matrix::{MatrixFile, Origin, Trust};
 use kernelyard_proto::{Connection, v1};
 use kernelyard_sources::{Error, Exporter, Mirror, Refs};
@@ -56,7 +58,7 @@ impl Tip {
 pub(crate) struct Uploaded {
     /// The digest of its manifest.
     pub source: String,
-    committed_at: Option<Timestamp>,
+    pub committed_at: Option<Timestamp>,
 }
 
 /// A folder of a commit. An untrusted one may have only the submodules of those that are sent before it.
@@ -157,6 +159,39 @@ impl Repository {
         .await
     }
 
+    /// Fetches both, and merges `head` into `target`. The inner error says why that cannot be done.
+    pub(crate) async fn merge(
+        &self,
+        head: &Tip,
+        target: &Tip,
+    ) -> Result<std::result::Result<Tip, Flaw>> {
+        let (head, target) = (head.clone(), target.clone());
+        self.with_mirror(move |mirror| {
+            mirror.fetch(&target.name, &target.commit)?;
+            mirror.fetch(&head.name, &head.commit)?;
+            let branch = ref_name(&target.name);
+            Ok(match mirror.merge(&head.commit, &target.commit) {
+                Ok(commit) => Ok(head.at(&commit)),
+                Err(Error::Conflict(paths)) => Err(Flaw::Broken(format!(
+                    "Merge conflict with {branch} in {}; merge or rebase, and push",
+                    paths.iter().take(5).join(", ")
+                ))),
+                Err(error) => {
+                    Err(Flaw::Broken(format!("It cannot be merged into {branch}: {error}")))
+                }
+            })
+        })
+        .await
+    }
+
+    /// The file as the merge of `head` into `target` has it.
+    pub(crate) async fn merged_file(&self, head: &Tip, target: &Tip) -> Result<Found> {
+        match self.merge(head, target).await? {
+            Ok(merge) => self.file(&merge).await,
+            Err(flaw) => Ok(Err(flaw)),
+        }
+    }
+
     /// The commits from the older of two that have been fetched to the newer.
     pub(crate) async fn span(&self, ends: [&str; 2]) -> Result<(Vec<String>, bool)> {
         let [from, to] = ends.map(str::to_owned);
@@ -171,8 +206,7 @@ impl Repository {
     ) -> Result<Vec<Uploaded>> {
         let (coordinator, runtime) = (coordinator.clone(), Handle::current());
         self.with_mirror(move |mirror| {
-            let scratch =
-                tempfile::tempdir().map_err(|error| Trouble::Passing(error.to_string()))?;
+            let scratch = mirror.scratch()?;
             let mut exporter = Exporter::new(mirror, scratch.path());
             let mut sources = Vec::new();
             for Tree { commit, folder, trust } in trees {

@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use kernelyard_coordinator::ProjectPolicy;
 use kernelyard_forges::Kind;
 use kernelyard_matrix::MatrixFile;
 use serde::{Deserialize, Deserializer, de::Error};
@@ -13,10 +14,11 @@ const LEAST_POLL: Duration = Duration::from_secs(1);
 const MOST_POLL: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table such as [projects.NAME]")]
+#[serde(remote = "Self", deny_unknown_fields, expecting = "a table such as [projects.NAME]")]
 pub struct Settings {
-    #[serde(deserialize_with = "repository")]
-    pub(crate) repository: Url,
+    /// A project without one only has its secrets listed.
+    #[serde(default, deserialize_with = "repository")]
+    pub(crate) repository: Option<Url>,
     #[serde(default, deserialize_with = "forge")]
     forge: Option<Kind>,
     #[serde(default, deserialize_with = "web_address")]
@@ -37,9 +39,27 @@ pub struct Settings {
     pub(crate) forks_discover_online: bool,
 }
 
+impl<'de> Deserialize<'de> for Settings {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let settings = Self::deserialize(from)?;
+        let needs_repository = settings.secrets.is_empty()
+            || settings.token.is_some()
+            || settings.hook_secret.is_some()
+            || settings.chat.is_some();
+        match settings.repository {
+            None if needs_repository => Err(Error::missing_field("repository")),
+            _ => Ok(settings),
+        }
+    }
+}
+
 impl Settings {
+    pub fn policy(&self) -> ProjectPolicy {
+        ProjectPolicy { secrets: self.secrets.clone(), has_repository: self.repository.is_some() }
+    }
+
     pub(crate) fn kind(&self) -> Option<Kind> {
-        self.forge.or_else(|| Kind::of_host(&self.repository))
+        self.forge.or_else(|| Kind::of_host(self.repository.as_ref()?))
     }
 
     /// From the top of the repository.
@@ -81,7 +101,7 @@ fn usual_poll() -> Duration {
     Duration::from_secs(60)
 }
 
-fn repository<'de, D: Deserializer<'de>>(from: D) -> Result<Url, D::Error> {
+fn repository<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Url>, D::Error> {
     let url = Url::deserialize(from).ok();
     match url.filter(|url| ["https", "http", "ssh", "file"].contains(&url.scheme())) {
         None => Err(Error::custom("give its URL, as in \"https://github.com/OWNER/NAME\"")),
@@ -89,7 +109,7 @@ fn repository<'de, D: Deserializer<'de>>(from: D) -> Result<Url, D::Error> {
         Some(url) if url.password().is_some() || url.scheme() != "ssh" && url.username() != "" => {
             Err(Error::custom("the URL has a login in it; give that as `token`"))
         }
-        Some(url) => Ok(url),
+        url => Ok(url),
     }
 }
 

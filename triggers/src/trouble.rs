@@ -14,6 +14,9 @@ pub(crate) enum Trouble {
     Lasting(String),
     #[error("{0}")]
     Passing(String),
+    /// The token may not write to the forge, which holds for every post until somebody lets it.
+    #[error("{0}")]
+    ReadOnly(String),
 }
 
 pub(crate) type Result<T> = std::result::Result<T, Trouble>;
@@ -32,7 +35,10 @@ impl From<kernelyard_coordinator::Error> for Trouble {
 
 impl From<kernelyard_forges::Error> for Trouble {
     fn from(error: kernelyard_forges::Error) -> Self {
-        Self::new(error.is_final(), error)
+        match error {
+            kernelyard_forges::Error::ReadOnly { .. } => Self::ReadOnly(error.to_string()),
+            _ => Self::new(error.is_final(), error),
+        }
     }
 }
 
@@ -59,7 +65,7 @@ impl From<Trouble> for tonic::Status {
     fn from(trouble: Trouble) -> Self {
         match trouble {
             Trouble::Lasting(why) => Self::invalid_argument(why),
-            Trouble::Passing(why) => Self::unavailable(why),
+            Trouble::Passing(why) | Trouble::ReadOnly(why) => Self::unavailable(why),
         }
     }
 }

@@ -32,13 +32,13 @@ pub(crate) enum Report {
 
 impl ReportFile {
     /// Makes sure that an earlier check's report is not taken for this one's.
-    pub(crate) fn clear(&self, fence: Option<&Places>) -> io::Result<()> {
-        self.find(fence).map_or(Ok(()), fs::remove_file)
+    pub(crate) fn clear(&self, tree: &Places) -> io::Result<()> {
+        self.find(tree).map_or(Ok(()), fs::remove_file)
     }
 
-    /// A file outside the `fence` is not there.
-    fn find(&self, fence: Option<&Places>) -> Option<PathBuf> {
-        let is_there = |path: &PathBuf| path.is_file() && fence.is_none_or(|tree| tree.holds(path));
+    /// A file outside the `tree` is not there: a job may have linked to one that it cannot read.
+    fn find(&self, tree: &Places) -> Option<PathBuf> {
+        let is_there = |path: &PathBuf| path.is_file() && tree.holds(path);
         let path = match self {
             Self::Ctest(folder) => {
                 ctest::report_by(&Some(folder.join("Testing/TAG")).filter(is_there)?)
@@ -50,12 +50,8 @@ impl ReportFile {
 
     /// An error is the project's fault, and says what is wrong. `has_succeeded` is whether the
     /// command exited with 0.
-    pub(crate) fn read(
-        &self,
-        fence: Option<&Places>,
-        has_succeeded: bool,
-    ) -> Result<Report, String> {
-        let path = self.find(fence);
+    pub(crate) fn read(&self, tree: &Places, has_succeeded: bool) -> Result<Report, String> {
+        let path = self.find(tree);
         let file = || open(path.as_ref().ok_or("the command wrote no file at ${output}")?);
         let (report, kind) = match self {
             // CTest writes no report when there is no test.

@@ -5,13 +5,16 @@
 
 use std::{
     collections::BTreeSet,
-    fs::{self, File},
+    fs::{self, DirBuilder, File},
     io::{self, Write},
+    os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    time::SystemTime,
 };
 
 use jiff::Timestamp;
 use kernelyard_matrix::{RunId, RunState, RunSummary};
+use kernelyard_sources::Digest;
 use polars::prelude::{ParquetReader, ParquetWriter, SerReader};
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +25,7 @@ use super::{
 use crate::Error;
 
 /// A new set of columns takes a new name, and so a new copy.
-const INDEX: &str = "index-3.json";
+const INDEX: &str = "index-4.json";
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Index {
@@ -38,6 +41,43 @@ struct Segment {
     name: String,
     /// In all tables together.
     rows: usize,
+    /// Of its file for each of the tables.
+    checksums: Vec<Checksum>,
+}
+
+/// A file as it was written.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Checksum {
+    bytes: u64,
+    modified: SystemTime,
+    digest: Digest,
+}
+
+/// How closely the files are checked before they are used.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Check {
+    /// Only those whose size or time has changed are read.
+    Quick,
+    Thorough,
+}
+
+impl Checksum {
+    fn of(path: &Path) -> io::Result<Self> {
+        let metadata = path.metadata()?;
+        Ok(Self {
+            bytes: metadata.len(),
+            modified: metadata.modified()?,
+            digest: Digest::of(&fs::read(path)?),
+        })
+    }
+
+    fn fits(&self, path: &Path, check: Check) -> bool {
+        let seems_same = |file: fs::Metadata| {
+            file.len() == self.bytes && file.modified().ok() == Some(self.modified)
+        };
+        check == Check::Quick && path.metadata().is_ok_and(seems_same)
+            || Self::of(path).is_ok_and(|now| now.digest == self.digest)
+    }
 }
 
 impl Segment {
@@ -84,14 +124,27 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn open(folder: &Path) -> Result<Self, Error> {
-        TABLES.iter().try_for_each(|table| fs::create_dir_all(folder.join(table)))?;
+    /// Starts a new copy if any file of the old one is missing or damaged.
+    pub(super) fn open(folder: &Path, check: Check) -> Result<Self, Error> {
+        TABLES.iter().try_for_each(|table| {
+            DirBuilder::new().recursive(true).mode(0o700).create(folder.join(table))
+        })?;
         let (folder, _lock) = (folder.canonicalize()?, File::create(folder.join("writing.lock"))?);
         _lock.lock()?;
         let stored =
             fs::read(folder.join(INDEX)).ok().and_then(|it| serde_json::from_slice(&it).ok());
-        let is_whole = |it: &Index| {
-            TABLES.iter().flat_map(|table| it.files(&folder, table)).all(|it| it.exists())
+        let is_whole = |index: &Index| {
+            let fits = |segment: &Segment| {
+                TABLES
+                    .iter()
+                    .zip(&segment.checksums)
+                    .all(|(table, sum)| sum.fits(&segment.file(&folder, table), check))
+            };
+            let is_whole = index.segments.iter().all(fits);
+            if !is_whole {
+                tracing::warn!("the Parquet copy of the results is damaged, and is made anew");
+            }
+            is_whole
         };
         let stored = stored.filter(is_whole).unwrap_or_default();
         Ok(Self { index: stored.clone(), stored, folder, _lock })
@@ -109,12 +162,14 @@ impl Writer {
             rows = earlier;
         }
         if rows.len() > 0 {
-            let segment =
-                Segment { name: uuid::Uuid::new_v4().simple().to_string(), rows: rows.len() };
+            let name = uuid::Uuid::new_v4().simple().to_string();
+            let mut segment = Segment { name, rows: rows.len(), checksums: Vec::new() };
             for (table, mut frame) in TABLES.into_iter().zip(rows.0) {
-                let file = File::create(segment.file(&self.folder, table))?;
+                let path = segment.file(&self.folder, table);
+                let file = File::create(&path)?;
                 ParquetWriter::new(&file).finish(&mut frame)?;
                 file.sync_all()?;
+                segment.checksums.push(Checksum::of(&path)?);
             }
             self.index.segments.push(segment);
         }

@@ -1,7 +1,7 @@
 //! The Parquet copy of the runs that have ended.
 //!
 //! The database is the record. This is brought up to date before each use, and made anew if it is
-//! missing or belongs to another database. Any number of processes can share it.
+//! missing, damaged or belongs to another database. Any number of processes can share it.
 
 mod index;
 mod rows;
@@ -17,7 +17,10 @@ use kernelyard_proto::{Connection, v1};
 use tokio::sync::Mutex;
 use tonic::Status;
 
-pub(crate) use self::view::{PastResult, View, scan};
+pub(crate) use self::{
+    index::Check,
+    view::{PastResult, View, scan},
+};
 use self::{index::Writer, rows::Rows};
 use crate::{Error, blocking};
 
@@ -34,15 +37,15 @@ impl Archive {
     }
 
     /// With every run that has ended by now. The copying goes on if the caller leaves.
-    pub(crate) async fn view(self: &Arc<Self>) -> Result<View, Status> {
+    pub(crate) async fn view(self: &Arc<Self>, check: Check) -> Result<View, Status> {
         let archive = self.clone();
-        let task = tokio::spawn(async move { archive.catch_up().await });
+        let task = tokio::spawn(async move { archive.catch_up(check).await });
         task.await.map_err(|panic| Status::internal(panic.to_string()))?
     }
 
-    async fn catch_up(&self) -> Result<View, Status> {
+    async fn catch_up(&self, check: Check) -> Result<View, Status> {
         let (_turn, folder) = (self.turn.lock().await, self.folder.clone());
-        let mut writer = blocking(move || Writer::open(&folder)).await??;
+        let mut writer = blocking(move || Writer::open(&folder, check)).await??;
         let mut runs = self.runs_after(&writer).await?;
         if !writer.index.is_of(&runs) {
             writer.index = Default::default();

@@ -87,12 +87,14 @@ impl View {
         Ok(all.sorted().dedup().map(str::to_owned).collect())
     }
 
-    /// The runs of a project's plans, each with what it was made on and when it was submitted.
+    /// The runs of a project's plans that count in its tables, each with what it was made on and when it was submitted.
     pub(crate) fn plan_runs(
         &self,
         project: &str,
     ) -> Result<Vec<(RunId, Origin, Timestamp)>, Error> {
-        let is_plan = col("question").eq(lit(QuestionKind::Plan.to_string()));
+        let is_plan = col("question")
+            .eq(lit(QuestionKind::Plan.to_string()))
+            .and(col("outside_repository").not());
         let times = cols(["committed_at", "submitted_at"]).as_expr().cast(DataType::Int64);
         let runs = self.scan("runs")?.filter(col("project").eq(lit(project)).and(is_plan));
         let runs = runs

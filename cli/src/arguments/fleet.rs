@@ -58,10 +58,10 @@ pub(crate) struct Serve {
     /// Do without TLS off loopback, where a proxy or a private network protects the tokens
     #[arg(long)]
     pub plaintext: bool,
-    /// Let anybody read runs, logs and the fleet's state, off loopback too
+    /// Let anybody read runs, logs and the fleet's state
     #[arg(long)]
     pub public: bool,
-    /// Want a token for reading, on loopback too, as behind a proxy
+    /// Want a token for reading even from your own user on this machine
     #[arg(long, conflicts_with = "public")]
     pub private: bool,
     /// How long a job waits for an agent that can take it, before it ends as not-run [default: 2m]
@@ -141,9 +141,12 @@ pub(crate) enum TokenCommand {
         /// `submit` includes `read`, and `admin` all the others
         #[arg(long, value_parser = word::<Role>())]
         role: Role,
-        /// Whose it is, for the list
+        /// Whose it is, for the list and for the record of who did what
         #[arg(long)]
         name: Option<String>,
+        /// The one project that it is good for. It then gets that project's secrets
+        #[arg(long)]
+        project: Option<String>,
     },
     /// List the tokens, by their ids
     List {

@@ -319,6 +319,9 @@ pub(crate) struct Logs {
     /// Only this check's
     #[arg(long, value_parser = word::<Check>())]
     pub check: Option<Check>,
+    /// Print the very bytes of the log, colours and control characters included
+    #[arg(long)]
+    pub raw: bool,
     /// Go on printing until the checks have ended
     #[arg(long, short)]
     pub follow: bool,

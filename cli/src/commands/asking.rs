@@ -5,7 +5,7 @@ use std::{num::NonZeroU32, time::Duration};
 use jiff::Timestamp;
 use kernelyard_agent::{Options, program};
 use kernelyard_matrix::{Entry, Priority, QuestionKind, Run, RunState, SinceLast};
-use kernelyard_proto::{Numbered, describe, is_transient, v1};
+use kernelyard_proto::{LONGEST_PAUSE, Numbered, describe, is_transient, pauses, v1};
 use kernelyard_verdicts::Pivot;
 use serde::Serialize;
 use tokio::time::sleep;
@@ -41,6 +41,7 @@ impl Pursuit {
         if self.detach && session.fleet().is_none() {
             return Err(Failure::bad_input("--detach needs a fleet: give --coordinator URL"));
         }
+        let keep = super::serve::keep(None)?;
         let work = async {
             let interrupted = program::interruption();
             let submitted = interrupted.run_until_cancelled(submit).await;
@@ -50,10 +51,11 @@ impl Pursuit {
             if !self.detach && following().await.transpose()?.is_none() {
                 give_up(session, &id).await?;
             }
+            interrupted.run_until_cancelled(session.prune_local_runs(keep)).await;
             Ok(id)
         };
         // It is offered no run but this one.
-        let options = Options { slots: self.slots, accept_untrusted: true, ..Options::default() };
+        let options = Options { slots: self.slots, accept_untrusted: true, ..Options::from_env() };
         let id = session.with_agent(options, work).await?;
         Ok(session.connection.run(&id).await?)
     }
@@ -138,12 +140,13 @@ async fn give_up(session: &Session, id: &str) -> Result<(), Failure> {
 
 /// Shows progress until the run has ended, and sits out a restart of the coordinator.
 pub(super) async fn follow(session: &Session, id: &str, is_quiet: bool) -> Result<(), Failure> {
-    let mut progress = Progress::default();
+    let (mut progress, mut waits) = (Progress::default(), pauses(LONGEST_PAUSE));
     loop {
         let watch = async {
             let request = v1::WatchRunRequest { run: id.to_owned() };
             let mut updates = session.connection.runs().watch_run(request).await?.into_inner();
             while let Some(update) = updates.message().await? {
+                waits = pauses(LONGEST_PAUSE);
                 let run = Run::try_from(update)?;
                 if !is_quiet {
                     progress.update(&run);
@@ -160,7 +163,7 @@ pub(super) async fn follow(session: &Session, id: &str, is_quiet: bool) -> Resul
             }
             ending => return Ok(ending?),
         }
-        sleep(Duration::from_secs(1)).await;
+        sleep(waits.next().unwrap_or(LONGEST_PAUSE)).await;
     }
 }
 

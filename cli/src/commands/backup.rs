@@ -1,15 +1,17 @@
 //! `backup` and `restore`.
 
 use kernelyard_agent::Folders;
-use kernelyard_coordinator::Totals;
+use kernelyard_coordinator::{Copied, Totals};
 
 use super::Ending;
 use crate::{
     arguments::Backup,
     config::Config,
-    failure::Exit,
+    failure::{Exit, Failure},
     terminal::{self, count, size},
 };
+
+const MOST_FAULTS_SHOWN: usize = 50;
 
 pub(super) async fn backup(Backup { file, state, json }: Backup) -> Ending {
     let storage = Config::of_state(state)?.storage();
@@ -29,7 +31,7 @@ pub(super) async fn restore(Backup { file, state, json }: Backup) -> Ending {
     )
 }
 
-fn report(done: &str, totals: Totals, as_json: bool) -> Ending {
+fn report(done: &str, Copied { totals, faults }: Copied, as_json: bool) -> Ending {
     let Totals { runs, rows, objects, object_bytes } = totals;
     let [runs, rows, objects] = [(runs, "run"), (rows, "row"), (objects, "object")]
         .map(|(it, what)| count(it as usize, what));
@@ -40,5 +42,13 @@ fn report(done: &str, totals: Totals, as_json: bool) -> Ending {
             size(object_bytes)
         ))?,
     }
-    Ok(Exit::Fine)
+    if faults.is_empty() {
+        return Ok(Exit::Fine);
+    }
+    faults.iter().take(MOST_FAULTS_SHOWN).for_each(terminal::warn);
+    Err(Failure::Trouble(format!(
+        "the objects have {}, and all else was {done}. A new run of a source sends its files again, \
+     and `kernelyard prune` gives up the logs and sources of old runs",
+        count(faults.len(), "fault")
+    )))
 }

@@ -4,7 +4,7 @@ use std::{collections::HashSet, path::Path};
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use kernelyard_agent::{Folders, Options, program};
+use kernelyard_agent::{Folders, Options, Reach, program};
 use kernelyard_dashboards::size;
 use kernelyard_matrix::{Setup, fingerprint};
 use kernelyard_proto::decode_all;
@@ -21,7 +21,8 @@ use crate::{
 };
 
 pub(super) async fn cache(url: Option<String>, arguments: arguments::Cache) -> Ending {
-    let cache = Cache::new(Folders::from_env().cache);
+    let Folders { home, cache } = Folders::from_env();
+    let cache = Cache::new(cache).on(Reach::from_env().host(&home));
     match arguments.command {
         None | Some(CacheCommand::List) => list(&cache, arguments.json).await,
         Some(CacheCommand::Prune(limits)) => prune(&cache, limits, arguments.json).await,

@@ -3,7 +3,7 @@
 use std::{fs, path::Path};
 
 use kernelyard_dashboards::{junit, markdown};
-use kernelyard_matrix::{Gating, MatrixFile, Priority, RunId, Trust};
+use kernelyard_matrix::{Gating, MatrixFile, Priority, RunId, Trust, printable};
 use kernelyard_proto::{Numbered, v1};
 use kernelyard_sources::{Author, Commits, History};
 use serde::Serialize;
@@ -83,7 +83,7 @@ pub(super) async fn gate(url: Option<String>, arguments: arguments::Gate) -> End
             .map_err(|why| Failure::Trouble(format!("cannot write {}: {why}", path.display())))
     };
     if let Some(path) = markdown {
-        write(&path, markdown::gate(&run.summary, gating).as_bytes())?;
+        write(&path, printable(&markdown::gate(&run.summary, gating)).as_bytes())?;
     }
     if let Some(path) = junit {
         let mut xml = Vec::new();

@@ -3,6 +3,7 @@
 use std::{io, pin::pin, time::Duration};
 
 use futures::{StreamExt, TryFutureExt};
+use kernelyard_dashboards::LogText;
 use kernelyard_matrix::Check;
 use kernelyard_proto::{Numbered, is_transient, v1};
 use tonic::{Response, Status};
@@ -16,10 +17,10 @@ use crate::{
 };
 
 pub(super) async fn logs(session: &Session, arguments: arguments::Logs) -> Ending {
-    let arguments::Logs { run, cell, check, follow } = arguments;
+    let arguments::Logs { run, cell, check, raw, follow } = arguments;
     let run = latest::run(session, run).await?;
     let request = v1::ReadLogRequest { run, cell, check: check.map(Check::number), follow };
-    let mut shown = Shown::default();
+    let mut shown = Shown { tamer: (!raw).then(LogText::default), ..Shown::default() };
     loop {
         match show_log(session, request.clone(), &mut shown).await? {
             Err(status) if follow && !shown.text.is_empty() && is_transient(&status) => {
@@ -49,8 +50,7 @@ async fn show_log(
             Err(status) => return Ok(Err(status)),
         };
         if let Some(title) = title {
-            let line = format!("{}\n", console::style(format!("== {}", plain(&title))).bold());
-            shown.print(line.as_bytes())?;
+            shown.print(format!("== {}\n", plain(&title)).as_bytes())?;
         }
         shown.print(&data)?;
     }
@@ -63,6 +63,8 @@ struct Shown {
     text: Vec<u8>,
     /// How much of it has come again.
     repeated: usize,
+    /// Absent if the bytes are to be printed as they are.
+    tamer: Option<LogText>,
 }
 
 impl Shown {
@@ -75,6 +77,9 @@ impl Shown {
             self.text.extend(new);
         }
         self.repeated += piece.len();
-        terminal::print(new)
+        match &mut self.tamer {
+            Some(tamer) => terminal::print(tamer.push(new)),
+            None => terminal::print_raw(new),
+        }
     }
 }

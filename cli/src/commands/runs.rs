@@ -24,7 +24,15 @@ pub(super) async fn runs(session: &Session, arguments: arguments::Runs) -> Endin
         terminal::note("There is no run to list; `kernelyard run` starts one.");
     } else {
         let names = ["run", "project", "plan", "source", "submitted", "result", "cells"];
-        terminal::print(terminal::listing(names, runs.iter().map(row)))?;
+        // Local runs have no submitter.
+        let has_names = runs.iter().any(|run| run.submitted_by.is_some());
+        let rows = runs.iter().map(|run| {
+            row(run).into_iter().chain(run.submitted_by.as_deref().map(plain)).collect()
+        });
+        terminal::print(terminal::listing(
+            names.into_iter().chain(has_names.then_some("by")),
+            rows,
+        ))?;
     }
     Ok(Exit::Fine)
 }

@@ -3,13 +3,14 @@
 use std::{
     net::{Ipv4Addr, SocketAddr},
     ops::RangeInclusive,
+    sync::Arc,
     time::Duration,
 };
 
 use humantime::format_duration;
 use kernelyard_agent::{Folders, program};
-use kernelyard_coordinator::{Identity, Reading, Settings, Timing};
-use kernelyard_dashboards::{Site, pages};
+use kernelyard_coordinator::{Guard, Identity, Reading, Settings, Timing};
+use kernelyard_dashboards::{Site, TokenCheck, pages};
 use kernelyard_triggers::Triggers;
 use tokio::net::TcpListener;
 
@@ -35,9 +36,9 @@ pub(super) async fn serve(arguments: Serve) -> Ending {
     let listen = config.listen.unwrap_or((Ipv4Addr::LOCALHOST, USUAL_PORT).into());
     let identity = identity(&config, listen)?;
     let reading = match config.public {
-        Some(true) => Reading::Open,
-        None if listen.ip().is_loopback() => Reading::ByAddress,
-        _ => Reading::WithToken,
+        Some(true) => Reading::Anybody,
+        None if listen.ip().is_loopback() => Reading::OwnUser,
+        _ => Reading::Nobody,
     };
     let timing = Timing {
         patience: within(
@@ -48,10 +49,19 @@ pub(super) async fn serve(arguments: Serve) -> Ending {
         lease: within("lease", config.lease.unwrap_or(Timing::USUAL.lease), &LEASES)?,
         ..Timing::USUAL
     };
-    let keep = Some(within("time to keep logs", config.keep.unwrap_or(USUAL_KEEP), &KEEPS)?);
+    let keep = Some(keep(config.keep)?);
     let (secrets, fleet) = (config.secrets()?, Some(timing));
-    let settings =
-        Settings { storage: config.storage(), pools: config.pools, secrets, fleet, keep };
+    let projects = config.projects.iter().map(|(name, own)| (name.clone(), own.policy())).collect();
+    let private_files = config.path.iter().chain(&config.tls_key).cloned().collect();
+    let settings = Settings {
+        storage: config.storage(),
+        pools: config.pools,
+        secrets,
+        projects,
+        private_files,
+        fleet,
+        keep,
+    };
 
     program::allow_many_files();
     let stop = program::interruption();
@@ -62,6 +72,7 @@ pub(super) async fn serve(arguments: Serve) -> Ending {
     let services = Services::start(&folders, settings).await?;
     let (routes, Services { coordinator, analysis, connection, server }) =
         (services.routes(), services);
+    let prefix = config.url.as_ref().map(|url| url.path().to_owned()).unwrap_or_default();
     let site = Site(config.url);
     let triggers =
         Triggers::new((&coordinator, &connection), &folders.home, &site, config.projects);
@@ -69,12 +80,22 @@ pub(super) async fn serve(arguments: Serve) -> Ending {
     let routes = routes.add_service(triggers.service());
     tokio::spawn(server.serve(routes.clone()));
     tokio::spawn(analysis.keep_up());
-    let routes = (routes, pages(connection, site, identity.is_some()).merge(triggers.hooks()));
-
-    let scheme = if identity.is_some() { "https" } else { "http" };
-    terminal::print(format!("listening on {scheme}://{}\n", listener.local_addr()?))?;
+    let guard = coordinator.guard(reading);
+    let pages = pages(connection, site, identity.is_some(), token_check(guard.clone()));
+    let routes = (routes, pages.merge(triggers.hooks()));
+    let root = format!(
+        "{}://{}",
+        if identity.is_some() { "https" } else { "http" },
+        listener.local_addr()?
+    );
+    let mut greeting = format!("listening on {root}\n");
+    // On other addresses, the output usually goes to a log that more people can read.
+    if listen.ip().is_loopback() && reading != Reading::Anybody {
+        greeting += &format!("to sign a browser in, open {root}{}\n", guard.sign_in_link());
+    }
+    terminal::print(greeting)?;
     tokio::select! {
-        served = coordinator.serve((listener, identity), routes, reading, stop) => {
+        served = coordinator.serve((listener, identity), routes, (guard, &prefix), stop) => {
             served.map_err(Failure::trouble)?;
         }
         () = triggers.keep_schedules() => {}
@@ -82,6 +103,23 @@ pub(super) async fn serve(arguments: Serve) -> Ending {
     }
     tracing::info!("stopped; runs go on at the next start");
     Ok(Exit::Fine)
+}
+
+/// How long logs and sources are kept: as `chosen`, or as KERNELYARD_KEEP says.
+pub(super) fn keep(chosen: Option<Duration>) -> Result<Duration, Failure> {
+    let set = std::env::var("KERNELYARD_KEEP").ok().filter(|time| !time.is_empty());
+    let set = set.map(|time| humantime::parse_duration(&time)).transpose();
+    let set = set.map_err(|why| {
+        Failure::BadInput(format!("KERNELYARD_KEEP must be a time such as 30d: {why}"))
+    })?;
+    within("time to keep logs", chosen.or(set).unwrap_or(USUAL_KEEP), &KEEPS)
+}
+
+fn token_check(guard: Guard) -> TokenCheck {
+    Arc::new(move |token| {
+        let guard = guard.clone();
+        Box::pin(async move { guard.check_reader(&token).await })
+    })
 }
 
 fn identity(config: &Config, listen: SocketAddr) -> Result<Option<Identity>, Failure> {

@@ -34,9 +34,10 @@ pub(super) async fn token(url: Option<String>, arguments: arguments::Token) -> E
     };
     let mut tokens = session.connection.tokens();
     match command {
-        TokenCommand::Create { role, name } => {
-            let made =
-                tokens.create_token(v1::CreateTokenRequest { role: role.number(), name }).await?;
+        TokenCommand::Create { role, name, project } => {
+            let made = tokens
+                .create_token(v1::CreateTokenRequest { role: role.number(), name, project })
+                .await?;
             terminal::print(made.into_inner().token + "\n")?;
         }
         TokenCommand::List { json } => {
@@ -61,8 +62,15 @@ fn list(tokens: &[Token], as_json: bool) -> std::io::Result<()> {
     let row = |token: &Token| {
         let name = or_dash(token.name.as_deref());
         let revoked = token.revoked_at.map(local_time).unwrap_or_default();
-        vec![token.id.clone(), token.role.to_string(), name, local_time(token.created_at), revoked]
+        vec![
+            token.id.clone(),
+            token.role.to_string(),
+            name,
+            or_dash(token.project.as_deref()),
+            local_time(token.created_at),
+            revoked,
+        ]
     };
-    let names = ["id", "role", "name", "created", "revoked"];
+    let names = ["id", "role", "name", "project", "created", "revoked"];
     terminal::print(terminal::listing(names, tokens.iter().map(row)))
 }

@@ -61,10 +61,11 @@ fn finding(it: &ChangeFinding, mut own: Vec<&SeriesChange>, most: usize) -> Stri
         ]
     };
     let title = format!("run {}: {} series", it.run, own.len());
+    let by = it.accepted_by.iter().map(|name| format!(" by {name}")).join("");
     let accepted = it
         .accepted
         .iter()
-        .map(|why| format!("  accepted: {why}").trim_end_matches([':', ' ']).to_owned());
+        .map(|why| format!("  accepted{by}: {why}").trim_end_matches([':', ' ']).to_owned());
     let cause = format!("  between {}", runs_around(it, &own));
     let more =
         (own.len() > most).then(|| format!("  and {} more, which --all lists\n", own.len() - most));

@@ -108,7 +108,7 @@ fn troubles(member: &FleetNode) -> Vec<String> {
     let name = &member.node.name;
     let gone = (!member.connected)
         .then(|| format!("{name} was last heard at {}", local_time(member.heard_at)));
-    let own = member.reason.iter().map(|reason| format!("{name}: {reason}"));
+    let own = member.hold().map(|reason| format!("{name}: {reason}"));
     let sick = member
         .gpus
         .iter()

@@ -21,19 +21,33 @@ use std::{
     io::{self, Write},
 };
 
-use console::{Style, StyledObject, measure_text_width, style};
+use console::{AnsiCodeIterator, Style, StyledObject, measure_text_width, style};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use jiff::{Timestamp, tz::TimeZone};
 pub(crate) use kernelyard_dashboards::{count, percent, seconds, size};
 use kernelyard_figures::Quantity;
+use kernelyard_matrix::printable;
+
+/// Whatever in `text` could steer a terminal is written out, except for colours.
+pub(crate) fn print(text: impl AsRef<[u8]>) -> io::Result<()> {
+    print_raw(tamed(&String::from_utf8_lossy(text.as_ref()), console::colors_enabled()).as_bytes())
+}
 
 /// A reader that has seen enough, as `head` has, is no error.
-pub(crate) fn print(text: impl AsRef<[u8]>) -> io::Result<()> {
-    match io::stdout().write_all(text.as_ref()) {
+pub(crate) fn print_raw(bytes: &[u8]) -> io::Result<()> {
+    match io::stdout().write_all(bytes) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         other => other,
     }
+}
+
+fn tamed(text: &str, has_colours: bool) -> String {
+    let is_colour = |code: &str| has_colours && code.starts_with("\x1b[") && code.ends_with('m');
+    let tame = |(part, is_code): (&str, bool)| {
+        if is_code && is_colour(part) { part.to_owned() } else { printable(part).into_owned() }
+    };
+    AnsiCodeIterator::new(text).map(tame).collect()
 }
 
 pub(crate) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
@@ -42,7 +56,8 @@ pub(crate) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
 
 pub(crate) fn note(text: impl Display) {
     // With stderr closed there is nobody left to tell.
-    let _ = writeln!(io::stderr(), "{text}");
+    let _ =
+        writeln!(io::stderr(), "{}", tamed(&text.to_string(), console::colors_enabled_stderr()));
 }
 
 pub(crate) fn warn(text: impl AsRef<str>) {
@@ -51,7 +66,7 @@ pub(crate) fn warn(text: impl AsRef<str>) {
 
 /// Someone else's text as one line that cannot steer the terminal.
 pub(crate) fn plain(text: &str) -> String {
-    text.replace(char::is_control, " ")
+    printable(&text.replace(char::is_control, " ")).into_owned()
 }
 
 /// Likewise, for a field that may have none.

@@ -2,7 +2,7 @@
 
 use console::style;
 use itertools::Itertools;
-use kernelyard_dashboards::{cell_counts, ref_name, short, state, untested};
+use kernelyard_dashboards::{cell_counts, people, ref_name, short, state, untested};
 use kernelyard_figures::Samples;
 use kernelyard_matrix::{
     CellId, CellOutcome, CellResult, Check, CheckResult, Conclusions, Cure, Measurement, Origin,
@@ -77,7 +77,11 @@ impl<'a> Report<'a> {
         let base = comparison.iter().flat_map(|it| &it.base).chain(gate.iter().map(|it| &it.base));
         let base = base.filter_map(origin);
         let base = base.map(|base| format!("against {base}"));
-        parts.into_iter().chain(plan).chain(origin(&run.origin)).chain(base).join(", ") + "\n"
+        let title = parts.into_iter().chain(plan).chain(origin(&run.origin)).chain(base).join(", ");
+        let note = self.run.conclusions.note.clone().filter(|_| run.question == QuestionKind::Plan);
+        let remarks =
+            [people(run).join(", ")].into_iter().chain(note).filter(|line| !line.is_empty());
+        [title].into_iter().chain(remarks.map(|line| plain(&line))).join("\n") + "\n"
     }
 
     pub(super) fn cells(&self) -> String {

@@ -4,8 +4,8 @@ use std::num::NonZeroU32;
 
 use itertools::Itertools;
 use kernelyard_matrix::{
-    Explanation, MatrixFile, Origin, Plan, PlannedCell, Priority, Require, Reuse, RunState,
-    Selector, Trust, UnreadAxis,
+    Explanation, MatrixFile, Origin, PinnedFile, Plan, PlannedCell, Priority, Require, Reuse,
+    RunState, Selector, Trust, UnreadAxis,
 };
 use kernelyard_proto::{Numbered, required, v1};
 use kernelyard_verdicts::{Asks, Bisection, Blame, Curing, Purpose, Question, Span};
@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     scheduler::Event,
-    store::{Depth, NewRun},
+    store::{Depth, NewRun, Submitter},
     submission::{self, Pinned, invalid},
 };
 
@@ -30,31 +30,46 @@ impl Api {
             v1::Curing::Any => Some(Curing::Any),
         };
         let v1::SubmitRequest { key, project, plan, origin, priority, fresh, .. } = request;
-        let origin: Origin = required(origin)?;
+        self.scope.check(&project)?;
+        let mut origin: Origin = required(origin)?;
         self.check_sources([origin.source.clone()].into()).await?;
         let pinned = self.pin(plan, cure == Some(Curing::Any)).await?;
         self.check_axes_are_read(&pinned.matrix, &origin.source).await?;
         let (Pinned { file, rules, .. }, mut plan, explanations) = pinned.expand().await?;
         check_not_empty(&plan, &explanations)?;
-        if self.0.owner.is_fleet() && plan.require != Some(Require::Built) {
+        if self.services.owner.is_fleet() && plan.require != Some(Require::Built) {
             let known =
-                self.0.store.read().await?.gpu_cells(&project).await.map_err(unavailable)?;
+                self.services.store.read().await?.gpu_cells(&project).await.map_err(unavailable)?;
             let cells = plan.cells.iter_mut().filter(|planned| known.contains(&planned.cell.id));
             cells.for_each(PlannedCell::insist_on_gpu);
         }
         let priority = priority_or(priority, plan.priority)?;
         let (name, excluded) = (plan.name.clone(), std::mem::take(&mut plan.excluded));
+        let outside_repository =
+            self.is_outside_repository(&project, &mut origin, &file.text).await;
+        let submitter = Submitter { outside_repository, ..self.submitter() };
         let question =
             Question { file, asks: Asks::Plan { source: origin.source.clone(), plan, cure } };
         let reuse = reuse_unless(fresh);
-        Ok(NewRun { key, project, plan: name, priority, reuse, origin, question, rules, excluded })
+        Ok(NewRun {
+            key,
+            project,
+            plan: name,
+            priority,
+            reuse,
+            origin,
+            question,
+            rules,
+            excluded,
+            submitter,
+        })
     }
 
     pub(super) async fn retry_run(&self, request: v1::RetryRequest) -> Result<NewRun, Status> {
         let earlier = self.plans_run(&request.run).await?;
         let cell = self.trial(&earlier.id.to_string(), &request.cell).await?.trial.result.cell;
         self.check_sources([earlier.origin.source.clone()].into()).await?;
-        let mut tx = self.0.store.read().await?;
+        let mut tx = self.services.store.read().await?;
         let mut question = tx.question(earlier.id).await.map_err(unavailable)?;
         if let Asks::Plan { plan, cure, .. } = &mut question.asks {
             plan.cells.retain(|planned| planned.cell.id == cell.id);
@@ -76,6 +91,10 @@ impl Api {
             origin: earlier.origin,
             question,
             excluded: Vec::new(),
+            submitter: Submitter {
+                outside_repository: earlier.outside_repository,
+                ..self.submitter()
+            },
         })
     }
 
@@ -88,7 +107,7 @@ impl Api {
             )));
         }
         self.check_sources([base.origin.source.clone()].into()).await?;
-        let mut tx = self.0.store.read().await?;
+        let mut tx = self.services.store.read().await?;
         let Question { file, asks } = tx.question(id).await.map_err(unavailable)?;
         let rules = tx.rules(id).await.map_err(unavailable)?;
         let trials = tx.results(id, Depth::Outcomes).await.map_err(unavailable)?.into_iter();
@@ -115,7 +134,18 @@ impl Api {
         let (key, question) = (request.key, question.await?);
         let (project, plan, origin) = (base.project, base.plan, base.origin);
         let (reuse, excluded) = (Reuse::Allowed, Vec::new());
-        Ok(NewRun { key, project, plan, priority, reuse, origin, question, rules, excluded })
+        Ok(NewRun {
+            key,
+            project,
+            plan,
+            priority,
+            reuse,
+            origin,
+            question,
+            rules,
+            excluded,
+            submitter: self.submitter(),
+        })
     }
 
     pub(super) async fn bisect_run(&self, request: v1::BisectRequest) -> Result<NewRun, Status> {
@@ -156,7 +186,7 @@ impl Api {
         });
         let (mut bisection, file) = made.await?;
         if !fresh {
-            let mut tx = self.0.store.read().await?;
+            let mut tx = self.services.store.read().await?;
             let (works, since) =
                 (bisection.works(), tx.now().await.map_err(unavailable)? - RESULTS_KEEP);
             for run in tx.runs_that_did(&works, &rules, since).await.map_err(unavailable)? {
@@ -170,7 +200,18 @@ impl Api {
         let (plan, question) =
             (file.plan.clone(), Question { file, asks: Asks::Bisect(bisection) });
         let (reuse, excluded) = (reuse_unless(fresh), Vec::new());
-        Ok(NewRun { key, project, plan, priority, reuse, origin, question, rules, excluded })
+        Ok(NewRun {
+            key,
+            project,
+            plan,
+            priority,
+            reuse,
+            origin,
+            question,
+            rules,
+            excluded,
+            submitter: self.submitter(),
+        })
     }
 
     /// Refuses an axis that names a platform or a tool, if neither the file nor `source` reads it.
@@ -185,7 +226,7 @@ impl Api {
         }
         let manifest = self.manifest(source).await?;
         for digest in UnreadAxis::readers(manifest.files()).collect_vec() {
-            let contents = self.0.objects.blob(digest).await?.unwrap_or_default();
+            let contents = self.blob(digest).await?;
             unread.retain(|axis| !axis.is_read_by(&contents));
             if unread.is_empty() {
                 return Ok(());
@@ -194,13 +235,22 @@ impl Api {
         Err(invalid(unread.iter().map(|axis| axis.problem.in_one_line()).join("\n")))
     }
 
+    pub(super) fn submitter(&self) -> Submitter {
+        Submitter { name: self.caller_name(), outside_repository: false }
+    }
+
     /// Returns once the run is on disk.
     pub(super) async fn start(&self, run: NewRun) -> Result<v1::SubmitResponse, Status> {
         check_name("the submission key", &run.key)?;
         check_name("the project's name", &run.project)?;
+        self.scope.check(&run.project)?;
+        if run.question.trust() == Trust::Trusted {
+            self.check_secrets(&run.project, &parse_again(&run.question.file)?)?;
+        }
         let key = run.key.clone();
-        self.0.scheduler.send(Event::Submit(run.into())).await?;
-        let run = self.0.store.read().await?.run_with_key(&key).await.map_err(unavailable)?;
+        self.services.scheduler.send(Event::Submit(run.into())).await?;
+        let run =
+            self.services.store.read().await?.run_with_key(&key).await.map_err(unavailable)?;
         let run = run.ok_or_else(|| Status::internal("the run was not stored"))?;
         Ok(v1::SubmitResponse { run: run.to_string() })
     }
@@ -211,11 +261,13 @@ impl Api {
         seeks_versions: bool,
     ) -> Result<Pinned, Status> {
         let request = request.ok_or_else(|| invalid("the plan is missing"))?;
-        let pinned = submission::pin(request, &self.0, Trust::Trusted, seeks_versions).await?;
+        let pinned =
+            submission::pin(request, &self.services, Trust::Trusted, seeks_versions).await?;
         // A CI that withholds a secret sets its variable to nothing.
-        let is_unset = |name: &&String| self.0.secrets.get(*name).is_none_or(String::is_empty);
+        let is_unset =
+            |name: &&String| self.services.secrets.get(*name).is_none_or(String::is_empty);
         if let Some(name) = pinned.matrix.secrets().find(is_unset) {
-            let whose = if self.0.owner.is_fleet() {
+            let whose = if self.services.owner.is_fleet() {
                 "give `serve` one under [secrets] in its --config, or in"
             } else {
                 "set"
@@ -226,6 +278,11 @@ impl Api {
         }
         Ok(pinned)
     }
+}
+
+/// A stored file may name what this version no longer has.
+pub(super) fn parse_again(file: &PinnedFile) -> Result<MatrixFile, Status> {
+    MatrixFile::parse(&file.text).map_err(|problems| invalid(problems[0].in_one_line()))
 }
 
 pub(super) fn priority_or(asked: Option<i32>, usual: Priority) -> Result<Priority, Status> {

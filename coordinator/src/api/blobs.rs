@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use futures::{StreamExt, TryStreamExt, stream};
+use kernelyard_matrix::Role;
 use kernelyard_proto::{
     join_pieces, split_into_pieces,
     v1::{self, blobs_server::Blobs},
@@ -16,10 +17,22 @@ use crate::{access::Caller, objects::AT_ONCE, submission::invalid};
 #[tonic::async_trait]
 impl Blobs for Api {
     async fn find_missing(&self, request: Request<v1::Digests>) -> Reply<v1::Digests> {
-        let asked = digests(request.into_inner().digests)?;
-        let here = self.0.objects.sizes(asked.clone()).await?;
-        let missing = asked.iter().filter(|digest| !here.contains_key(digest));
-        Ok(Response::new(v1::Digests { digests: missing.map(Digest::to_string).collect() }))
+        let (v1::Digests { digests: asked, sizes }, objects) =
+            (request.into_inner(), &self.services.objects);
+        let asked = digests(asked)?;
+        let mut here = objects.sizes(asked.clone()).await?;
+        for digest in &asked {
+            let is_suspect = here
+                .get(digest)
+                .zip(sizes.get(digest.as_str()))
+                .is_some_and(|(own, told)| own != told);
+            if is_suspect && objects.blob(digest).await?.is_none() {
+                here.remove(digest);
+            }
+        }
+        let missing =
+            asked.iter().filter(|digest| !here.contains_key(digest)).map(Digest::to_string);
+        Ok(Response::new(v1::Digests { digests: missing.collect(), ..Default::default() }))
     }
 
     async fn put(&self, request: Request<Streaming<v1::BlobPiece>>) -> Reply<v1::PutResponse> {
@@ -28,7 +41,7 @@ impl Blobs for Api {
             if digest.as_str() != claimed {
                 return Err(invalid("a file changed while the source was being read; try again"));
             }
-            Ok(self.0.objects.put_blob(&digest, blob).await?)
+            Ok(self.services.objects.put_blob(&digest, blob).await?)
         };
         // The last blob is a source's manifest.
         let mut room = MAX_TOTAL_BYTES + MAX_FILE_BYTES;
@@ -52,7 +65,7 @@ impl Blobs for Api {
         let (api, caller) = (self.clone(), Caller::of(&request));
         let v1::GetBlobsRequest { digests: asked, ticket } = request.into_inner();
         let asked = digests(asked)?;
-        if caller.is_agent() {
+        if caller.has_role(Role::Agent) {
             self.check_ticket_covers(&caller, ticket, &asked).await?;
         }
         let blobs = stream::iter(asked).then(move |digest| {
@@ -67,10 +80,11 @@ impl Blobs for Api {
 }
 
 impl Api {
-    async fn blob(&self, digest: &Digest) -> Result<bytes::Bytes, Status> {
-        self.0.objects.blob(digest).await?.ok_or_else(|| {
+    pub(super) async fn blob(&self, digest: &Digest) -> Result<bytes::Bytes, Status> {
+        self.services.objects.blob(digest).await?.ok_or_else(|| {
             Status::not_found(format!(
-                "there is no blob {digest}; an old run's source is removed with its logs"
+                "the stored file {digest} was damaged, or was removed with its logs for its age; \
+                 a new run of the source sends it again"
             ))
         })
     }
@@ -104,7 +118,7 @@ impl Api {
     /// A run is acknowledged only if all of its sources are here, and within the limits.
     pub(super) async fn check_sources(&self, digests: BTreeSet<String>) -> Result<(), Status> {
         // From here on, none of their files is removed for its age.
-        let mut tx = self.0.store.write().await?;
+        let mut tx = self.services.store.write().await?;
         let now = tx.now().await.map_err(unavailable)?;
         for digest in &digests {
             tx.use_source(digest, now).await.map_err(unavailable)?;
@@ -116,7 +130,7 @@ impl Api {
             let manifest = self.manifest(&digest).await?;
             let new = manifest.blobs().into_iter().filter(|blob| !sizes.contains_key(*blob));
             let new: Vec<_> = new.cloned().collect();
-            let (wanted, found) = (new.len(), self.0.objects.sizes(new).await?);
+            let (wanted, found) = (new.len(), self.services.objects.sizes(new).await?);
             if let missing @ 1.. = wanted - found.len() {
                 return Err(Status::failed_precondition(format!(
                     "{missing} files of the source are missing"

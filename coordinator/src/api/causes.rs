@@ -27,7 +27,7 @@ impl Api {
     async fn driver_fault(&self, Duty { job, spec, .. }: &Duty, step: u32) -> Option<String> {
         let step = spec.steps.get(step as usize)?;
         let vendor = spec.gpus.as_ref().filter(|_| step.gpus as usize > job.gpus.len())?.vendor;
-        let roster = self.0.roster().await;
+        let roster = self.services.roster().await;
         let nodes = roster.connected().map(|member| &member.node);
         nodes.filter(|node| job.class.needs.unmet_by(node).is_none()).find_map(|node| {
             let (name, why) = (&node.name, node.driver_faults.get(&vendor)?);
@@ -42,7 +42,7 @@ impl Api {
         check: &mut CheckResult,
         facts: &Facts,
     ) -> Result<(), Status> {
-        let mut tx = self.0.store.read().await?;
+        let mut tx = self.services.store.read().await?;
         let cell = tx.cell_of(held.job.id).await.map_err(unavailable)?;
         let rules = tx.rules(held.job.run).await.map_err(unavailable)?;
         drop(tx);

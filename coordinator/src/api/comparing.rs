@@ -10,7 +10,7 @@ use tonic::Status;
 
 use super::{
     Api,
-    asking::{check_not_empty, priority_or},
+    asking::{check_not_empty, parse_again, priority_or},
     unavailable,
 };
 use crate::{
@@ -43,6 +43,7 @@ impl Api {
         };
         self.check_sources([&base, &head].map(|it| it.origin.source.clone()).into()).await?;
 
+        self.check_secrets(&head.project, &parse_again(&base.file)?)?;
         let Side { project, origin, file, rules, plan } = head;
         let (name, priority) = (plan.name.clone(), priority_or(priority, Priority::Normal)?);
         let compare = Compare::new((base.origin, base.plan), (&origin.source, plan), &terms);
@@ -57,12 +58,13 @@ impl Api {
             question,
             rules,
             excluded: Vec::new(),
+            submitter: self.submitter(),
         })
     }
 
     async fn side_of(&self, run: &str) -> Result<Side, Status> {
         let run = self.plans_run(run).await?;
-        let mut tx = self.0.store.read().await?;
+        let mut tx = self.services.store.read().await?;
         let rules = tx.rules(run.id).await.map_err(unavailable)?;
         match tx.question(run.id).await.map_err(unavailable)? {
             Question { file, asks: Asks::Plan { plan, .. } } => {

@@ -47,6 +47,10 @@ impl Api {
         self.check_sources([origin.source.clone(), base.source.clone()].into()).await?;
         let mut request = plan.ok_or_else(|| invalid("the plan is missing"))?;
         let policy = base_file.and_then(|text| Some((MatrixFile::parse(&text).ok()?, text)));
+        self.scope.check(&project)?;
+        if let Some((policy, _)) = policy.as_ref().filter(|_| trust == Trust::Trusted) {
+            self.check_secrets(&project, policy)?;
+        }
         // Or a change could put an easier plan first.
         let mut deleted_plan = None;
         if let (None, Some((policy, _)), Ok(own)) =
@@ -96,14 +100,25 @@ impl Api {
             gate.distrust(discover_online);
         }
 
-        let mut tx = self.0.store.read().await?;
+        let mut tx = self.services.store.read().await?;
         if !fresh {
             remember(&mut tx, &mut gate, &rules).await.map_err(unavailable)?;
         }
         remember_flips(&mut tx, &mut gate, &project, &ancestors).await.map_err(unavailable)?;
         let question = Question { file, asks: Asks::Gate(gate) };
         let reuse = reuse_unless(fresh);
-        Ok(NewRun { key, project, plan: name, priority, reuse, origin, question, rules, excluded })
+        Ok(NewRun {
+            key,
+            project,
+            plan: name,
+            priority,
+            reuse,
+            origin,
+            question,
+            rules,
+            excluded,
+            submitter: self.submitter(),
+        })
     }
 
     /// To the nodes that would take its jobs. Which secrets there are is none of its business.
@@ -112,7 +127,7 @@ impl Api {
         request: v1::PlanRequest,
         seeks_versions: bool,
     ) -> Result<Pinned, Status> {
-        submission::pin(request, &self.0, Trust::Untrusted, seeks_versions).await
+        submission::pin(request, &self.services, Trust::Untrusted, seeks_versions).await
     }
 }
 

@@ -12,7 +12,7 @@ use kernelyard_proto::{
 };
 use prost::Message;
 use tokio::time::timeout;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::{Request, Response, Status};
 
 use super::{Api, Reply, Stream, check_name, unavailable};
 use crate::{
@@ -50,7 +50,7 @@ impl Link for Api {
         let known = self.check_agent(&caller, &id).await?;
         for agent in dead {
             if self.check_agent(&caller, &agent).await.is_ok() {
-                self.0.scheduler.send(Event::Died { agent }).await?;
+                self.services.scheduler.send(Event::Died { agent }).await?;
             }
         }
         if known
@@ -59,10 +59,10 @@ impl Link for Api {
         {
             self.check_newcomer(&caller, &id, &node).await?;
         }
-        self.0.activities.keep_only(&id, &running);
+        self.services.activities.keep_only(&id, &running);
         let agent = Agent { node, token: caller.token_id() }.into();
         let heard = self
-            .0
+            .services
             .scheduler
             .post(Event::Heard { id: id.clone(), agent, running: running.clone() })
             .await?;
@@ -73,7 +73,8 @@ impl Link for Api {
                 || running.iter().any(|&attempt| line.orders.duty(attempt).is_none())
                 || held.iter().any(|tree| trees.get(&tree.job) != Some(tree))
         };
-        let (switchboard, hold) = (&self.0.shared.switchboard, HOLD.min(self.0.timing.lease / 6));
+        let (switchboard, hold) =
+            (&self.services.shared.switchboard, HOLD.min(self.services.timing.lease / 6));
         match known.and_then(|_| switchboard.watch(&id)) {
             None => heard.await?,
             Some(mut line) => {
@@ -90,13 +91,13 @@ impl Link for Api {
                 }
             }
         }
-        caller.confirm(&self.0).await?;
+        caller.confirm(&self.services).await?;
         Ok(Response::new(self.orders(&switchboard.line(&id).unwrap_or_default(), &running)))
     }
 
     async fn leave(&self, request: Request<v1::LeaveRequest>) -> Reply<v1::LeaveResponse> {
         self.check_agent(&Caller::of(&request), &request.get_ref().agent).await?;
-        self.0.scheduler.send(Event::Left { agent: request.into_inner().agent }).await?;
+        self.services.scheduler.send(Event::Left { agent: request.into_inner().agent }).await?;
         Ok(Response::new(v1::LeaveResponse {}))
     }
 
@@ -116,7 +117,7 @@ impl Link for Api {
             if check.outcome == Some(Outcome::Failed) {
                 let log = match short_logs.get(&step) {
                     Some(short) => short.clone().into_bytes(),
-                    None => self.0.objects.log(&held.log(step), 0).await?,
+                    None => self.services.objects.log(&held.log(step), 0).await?,
                 };
                 self.diagnose(&held, log, check, &facts).await?;
                 self.doubt_precedents(&held).await?;
@@ -132,7 +133,7 @@ impl Link for Api {
             disk_full,
             reused_from: None,
         };
-        self.0.scheduler.send(Event::Results(results.into())).await?;
+        self.services.scheduler.send(Event::Results(results.into())).await?;
         Ok(Response::new(v1::DeliverResponse {}))
     }
 
@@ -147,7 +148,7 @@ impl Link for Api {
             return Err(invalid(format!("a log is at most {MAX_LOG_BYTES} bytes")));
         }
         held.spec.checks().get(step as usize).ok_or_else(|| invalid("the job has no such step"))?;
-        self.0.objects.append_log(&held.log(step), offset, data).await?;
+        self.services.objects.append_log(&held.log(step), offset, data).await?;
         Ok(Response::new(v1::AppendLogResponse {}))
     }
 
@@ -181,7 +182,10 @@ impl Link for Api {
         let caller = Caller::of(&request);
         let v1::ReportSicknessRequest { ticket, gpus, after_use } = request.into_inner();
         let attempt = self.held(&caller, ticket).await?.job.attempt();
-        self.0.scheduler.send(Event::Sick { attempt, gpus: decode_all(gpus)?, after_use }).await?;
+        self.services
+            .scheduler
+            .send(Event::Sick { attempt, gpus: decode_all(gpus)?, after_use })
+            .await?;
         Ok(Response::new(v1::ReportSicknessResponse {}))
     }
 
@@ -192,23 +196,27 @@ impl Link for Api {
         let caller = Caller::of(&request);
         let v1::HandBackRequest { ticket, reason } = request.into_inner();
         let attempt = self.held(&caller, ticket).await?.job.attempt();
-        self.0.scheduler.send(Event::HandedBack { attempt, reason }).await?;
+        self.services.scheduler.send(Event::HandedBack { attempt, reason }).await?;
         Ok(Response::new(v1::HandBackResponse {}))
     }
 
-    async fn put_tree(
-        &self,
-        request: Request<Streaming<v1::PutTreeRequest>>,
-    ) -> Reply<v1::PutTreeResponse> {
+    async fn put_tree(&self, request: Request<v1::PutTreeRequest>) -> Reply<v1::PutTreeResponse> {
         self.receive_tree(&Caller::of(&request), request.into_inner()).await?;
         Ok(Response::new(v1::PutTreeResponse {}))
     }
 
     type GetTreeStream = Stream<v1::TreePiece>;
 
-    async fn get_tree(&self, request: Request<v1::Ticket>) -> Reply<Self::GetTreeStream> {
+    async fn get_tree(&self, request: Request<v1::GetTreeRequest>) -> Reply<Self::GetTreeStream> {
+        let caller = Caller::of(&request);
+        let v1::GetTreeRequest { ticket, offset } = request.into_inner();
+        self.send_tree(&self.held(&caller, ticket).await?.job, offset).await.map(Response::new)
+    }
+
+    async fn reject_tree(&self, request: Request<v1::Ticket>) -> Reply<v1::RejectTreeResponse> {
         let held = self.held(&Caller::of(&request), Some(request.into_inner())).await?;
-        self.send_tree(&held.job).await.map(Response::new)
+        self.services.scheduler.send(Event::TreeMissing(held.job.attempt())).await?;
+        Ok(Response::new(v1::RejectTreeResponse {}))
     }
 
     async fn report_activity(
@@ -218,7 +226,7 @@ impl Link for Api {
         let caller = Caller::of(&request);
         let v1::ReportActivityRequest { ticket, activity } = request.into_inner();
         let job = &self.held(&caller, ticket).await?.job;
-        self.0.activities.set(
+        self.services.activities.set(
             job.agent.clone().unwrap_or_default(),
             job.attempt(),
             required(activity)?,
@@ -240,12 +248,18 @@ impl Duty {
 impl Api {
     /// Refuses to let one token speak for another's agent. Returns its line, if this coordinator knows it.
     async fn check_agent(&self, caller: &Caller, id: &str) -> Result<Option<Arc<Line>>, Status> {
-        let line = self.0.shared.switchboard.line(id);
+        let line = self.services.shared.switchboard.line(id);
         let token = match &line {
             Some(line) => Some(line.token.clone()),
-            None => {
-                self.0.store.read().await?.agent(id).await.map_err(unavailable)?.map(|it| it.token)
-            }
+            None => self
+                .services
+                .store
+                .read()
+                .await?
+                .agent(id)
+                .await
+                .map_err(unavailable)?
+                .map(|it| it.token),
         };
         match token {
             Some(token) if token != caller.token_id() => {
@@ -256,7 +270,8 @@ impl Api {
     }
 
     async fn check_newcomer(&self, caller: &Caller, id: &str, node: &Node) -> Result<(), Status> {
-        let (mut tx, token, name) = (self.0.store.read().await?, caller.token_id(), &node.name);
+        let (mut tx, token, name) =
+            (self.services.store.read().await?, caller.token_id(), &node.name);
         let first =
             tx.launched_agent(token.as_deref().unwrap_or_default()).await.map_err(unavailable)?;
         if first.is_some_and(|first| first != id) {
@@ -266,7 +281,8 @@ impl Api {
         }
         // Two machines of one name would share their drains and quarantines. It may pass: after a
         // crash and a reboot, the other is this node's own last agent.
-        let others = tx.namesakes(self.0.owner.name(), name, id).await.map_err(unavailable)?;
+        let others =
+            tx.namesakes(self.services.owner.name(), name, id).await.map_err(unavailable)?;
         if others.iter().any(|other| other.machine != node.machine) {
             return Err(Status::unavailable(format!(
                 "another machine is called {name}, so this one needs a --name"
@@ -284,7 +300,7 @@ impl Api {
         let (kept, new): (Vec<_>, Vec<_>) =
             orders.duties.values().partition(|it| running.contains(&it.job.attempt()));
         let assignment = |duty: &Arc<Duty>| {
-            let mut secrets = self.0.secrets.clone();
+            let mut secrets = self.services.secrets.clone();
             secrets.retain(|name, _| duty.spec.all_secrets().contains(name));
             Assignment { secrets, ..duty.assignment() }
         };
@@ -293,6 +309,8 @@ impl Api {
             running: encode_all(kept.iter().map(|duty| duty.job.attempt())),
             trees: encode_all(orders.trees.values().copied()),
             revision: *revision,
+            private_paths: self.services.private_paths.clone(),
+            lease_milliseconds: self.services.timing.lease.as_millis() as u64,
         }
     }
 }

@@ -10,12 +10,11 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::Status;
 
 use super::{Api, Stream, unavailable};
-use crate::{access::Caller, objects::LogId, store::Attempt};
+use crate::{objects::LogId, store::Attempt};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
 pub(super) struct Wish {
-    pub caller: Caller,
     pub only: Option<Check>,
     pub follow: bool,
 }
@@ -65,7 +64,7 @@ impl Reader {
     async fn send_job(&mut self, mut id: JobId) -> Result<(), Status> {
         let (mut place, mut told) = (Place::default(), 0);
         loop {
-            let mut tx = self.api.0.store.read().await?;
+            let mut tx = self.api.services.store.read().await?;
             let job = tx.job(id).await.map_err(unavailable)?;
             let checks = tx.checks(id).await.map_err(unavailable)?;
             let attempts = tx.attempts(id).await.map_err(unavailable)?;
@@ -107,7 +106,7 @@ impl Reader {
                 return Ok(());
             }
             tokio::time::sleep(LOOK_EVERY).await;
-            self.wish.caller.confirm(&self.api.0).await?;
+            self.api.caller.confirm(&self.api.services).await?;
         }
     }
 
@@ -127,8 +126,12 @@ impl Reader {
         } else if let Some(log) = log {
             let text = match short {
                 Some(short) => short.bytes().skip(*offset as usize).collect(),
-                None => self.api.0.objects.log(&log, *offset).await?,
+                None => self.api.services.objects.log(&log, *offset).await?,
             };
+            if *offset == 0 && text.is_empty() && check.seconds > 0.0 {
+                self.remark("this log is missing from the coordinator's objects".to_owned())
+                    .await?;
+            }
             *offset += text.len() as u64;
             self.send(&text).await?;
         }

@@ -8,6 +8,7 @@ mod gating;
 mod link;
 mod logs;
 mod nodes;
+mod projects;
 mod reuse;
 mod runs;
 mod tokens;
@@ -19,13 +20,13 @@ use std::sync::Arc;
 use futures::stream::BoxStream;
 use kernelyard_matrix::AttemptId;
 use kernelyard_proto::{
-    MAX_MESSAGE_BYTES, required,
+    MAX_MESSAGE_BYTES, ProjectScope, required,
     v1::{
         self, blobs_server::BlobsServer, link_server::LinkServer, nodes_server::NodesServer,
         runs_server::RunsServer, tokens_server::TokensServer,
     },
 };
-use tonic::{Response, Status, service::Routes};
+use tonic::{Request, Response, Status, service::Routes};
 
 pub(crate) use self::nodes::fleet;
 use crate::{Services, access::Caller, scheduler::Event, store::Duty};
@@ -34,10 +35,15 @@ type Reply<T> = Result<Response<T>, Status>;
 type Stream<T> = BoxStream<'static, Result<T, Status>>;
 
 #[derive(Clone)]
-struct Api(Arc<Services>);
+struct Api {
+    services: Arc<Services>,
+    /// These two are those of the call that is being answered, once [`Self::answering`] has set them.
+    caller: Caller,
+    scope: ProjectScope,
+}
 
 pub(crate) fn routes(services: Arc<Services>) -> Routes {
-    let api = Api(services);
+    let api = Api { services, caller: Caller::Anonymous, scope: ProjectScope::default() };
     Routes::new(RunsServer::new(api.clone()))
         .add_service(LinkServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(BlobsServer::new(api.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
@@ -46,13 +52,27 @@ pub(crate) fn routes(services: Arc<Services>) -> Routes {
 }
 
 impl Api {
+    fn answering<T>(&self, request: &Request<T>) -> Self {
+        Self {
+            services: self.services.clone(),
+            caller: Caller::of(request),
+            scope: ProjectScope::of(request),
+        }
+    }
+
+    /// Who is to be recorded as having done it.
+    fn caller_name(&self) -> Option<String> {
+        let is_fleet = self.services.owner.is_fleet();
+        self.caller.token_name().or_else(|| is_fleet.then(|| "the coordinator".to_owned()))
+    }
+
     /// The job of a running attempt that is its caller's. Another agent's gets the same answer as one that is over.
     async fn held(&self, caller: &Caller, ticket: Option<v1::Ticket>) -> Result<Arc<Duty>, Status> {
         let v1::Ticket { agent, attempt } = ticket.unwrap_or_default();
         let attempt: AttemptId = required(attempt)?;
         let look = || {
             let line = self
-                .0
+                .services
                 .shared
                 .switchboard
                 .line(&agent)
@@ -63,7 +83,7 @@ impl Api {
             return Ok(duty);
         }
         // Another coordinator may only just have placed it.
-        self.0.scheduler.send(Event::CatchUp).await?;
+        self.services.scheduler.send(Event::CatchUp).await?;
         look().ok_or_else(|| {
             Status::failed_precondition(format!(
                 "attempt {attempt} is over, or is not this agent's"

@@ -4,7 +4,10 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use itertools::Itertools;
 use kernelyard_matrix::{Backlog, BadValue, Fleet};
-use kernelyard_proto::v1::{self, nodes_server::Nodes};
+use kernelyard_proto::{
+    ProjectScope,
+    v1::{self, nodes_server::Nodes},
+};
 use tonic::{Request, Response, Status};
 
 use super::{Api, Reply, check_name};
@@ -14,29 +17,32 @@ const ENDED_LAUNCHES_SHOWN: u32 = 5;
 
 #[tonic::async_trait]
 impl Nodes for Api {
-    async fn get_fleet(&self, _: Request<v1::GetFleetRequest>) -> Reply<v1::Fleet> {
-        Ok(Response::new(fleet(&self.0).await?.into()))
+    async fn get_fleet(&self, request: Request<v1::GetFleetRequest>) -> Reply<v1::Fleet> {
+        Ok(Response::new(fleet(&self.services, &ProjectScope::of(&request)).await?.into()))
     }
 
     async fn drain(&self, request: Request<v1::DrainRequest>) -> Reply<v1::DrainResponse> {
+        let by = self.answering(&request).caller_name();
         let v1::DrainRequest { node, reason } = request.into_inner();
         self.check_node(&node).await?;
         reason.iter().try_for_each(|reason| check_name("the reason", reason))?;
-        self.0.scheduler.send(Event::Drain { node, reason }).await?;
+        self.services.scheduler.send(Event::Drain { node, reason, by }).await?;
         Ok(Response::new(v1::DrainResponse {}))
     }
 
     async fn resume(&self, request: Request<v1::ResumeRequest>) -> Reply<v1::ResumeResponse> {
+        let by = self.answering(&request).caller_name();
         let v1::ResumeRequest { node } = request.into_inner();
         self.check_node(&node).await?;
-        self.0.scheduler.send(Event::Resume { node }).await?;
+        tracing::info!(node, by, "a node is to resume");
+        self.services.scheduler.send(Event::Resume { node }).await?;
         Ok(Response::new(v1::ResumeResponse {}))
     }
 }
 
 impl Api {
     async fn check_node(&self, name: &str) -> Result<(), Status> {
-        let roster = self.0.roster().await;
+        let roster = self.services.roster().await;
         let names = roster.members().map(|member| member.node.name.as_str());
         if names.clone().contains(name) {
             return Ok(());
@@ -45,7 +51,7 @@ impl Api {
     }
 }
 
-pub(crate) async fn fleet(services: &Services) -> Result<Fleet, Error> {
+pub(crate) async fn fleet(services: &Services, scope: &ProjectScope) -> Result<Fleet, Error> {
     let (mut tx, owner) = (services.store.read().await?, services.owner.name());
     let (lanes, now) = (tx.lanes(owner).await?, tx.now().await?);
     let (offers, mut pools) = (services.roster().await.offers.clone(), Vec::new());
@@ -55,7 +61,7 @@ pub(crate) async fn fleet(services: &Services) -> Result<Fleet, Error> {
     }
     drop(tx);
     let (roster, mut waiting) = (services.roster().await, BTreeMap::<_, u32>::new());
-    for (head, jobs) in lanes {
+    for (head, jobs) in lanes.into_iter().filter(|(head, _)| scope.allows(&head.project)) {
         let reason = roster.wait_of(&head.class).unwrap_or_else(|stranded| stranded.why);
         *waiting.entry((Reverse(head.priority), head.project, reason)).or_default() += jobs;
     }

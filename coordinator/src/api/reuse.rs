@@ -21,7 +21,7 @@ pub(super) fn reuse_unless(fresh: bool) -> Reuse {
 
 impl Api {
     pub(super) async fn memory_for(&self, build: &Duty) -> Result<Option<Memory>, Status> {
-        let mut tx = self.0.store.read().await?;
+        let mut tx = self.services.store.read().await?;
         let recall = async {
             let Some(generation) = generation(&mut tx, build).await? else { return Ok(None) };
             let mut precedents = Vec::new();
@@ -40,7 +40,7 @@ impl Api {
         if !precedents.into_iter().any(|it| it.job == earlier) {
             return Ok(false);
         }
-        let found = self.0.store.read().await?.results_of_build(earlier).await;
+        let found = self.services.store.read().await?.results_of_build(earlier).await;
         let (checks, facts) = found.map_err(unavailable)?;
         let results = Results {
             attempt: build.job.attempt(),
@@ -51,7 +51,7 @@ impl Api {
             disk_full: false,
             reused_from: Some(earlier),
         };
-        self.0.scheduler.send(Event::Results(results.into())).await.map(|()| true)
+        self.services.scheduler.send(Event::Results(results.into())).await.map(|()| true)
     }
 
     pub(super) async fn keep_in_mind(&self, build: &Duty, imprint: &Imprint) -> Result<(), Status> {
@@ -59,7 +59,7 @@ impl Api {
         if imprint.paths.len() > Imprint::MOST_PATHS {
             return Err(invalid(format!("an imprint has at most {} paths", Imprint::MOST_PATHS)));
         }
-        let mut tx = self.0.store.write().await?;
+        let mut tx = self.services.store.write().await?;
         let store = async {
             let Some(generation) = generation(&mut tx, build).await? else { return Ok(()) };
             let now = tx.now().await?;
@@ -75,14 +75,15 @@ impl Api {
         if failed.spec.kind != JobKind::Build || failed.spec.setup.programs.is_empty() {
             return Ok(());
         }
-        let mut tx = self.0.store.write().await?;
+        let mut tx = self.services.store.write().await?;
         tx.withdraw_precedents(&key(failed)).await.map_err(unavailable)?;
         tx.commit().await.map_err(unavailable)
     }
 
     /// Only results are kept. They do for tests that will find no GPU on the node that they are bound to.
     async fn is_tree_needed(&self, tx: &mut Tx, Duty { job, .. }: &Duty) -> sqlx::Result<bool> {
-        let line = job.agent.as_ref().and_then(|agent| self.0.shared.switchboard.line(agent));
+        let line =
+            job.agent.as_ref().and_then(|agent| self.services.shared.switchboard.line(agent));
         let Some(line) = line.filter(|_| !job.class.ships) else { return Ok(true) };
         for device in tx.dependents(&[job.id]).await? {
             let gpus = device.class.gpus_on(&line.node).len();

@@ -3,16 +3,15 @@
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use kernelyard_matrix::{Acceptance, CellResult, Check, Run, RunId, RunState, Trust};
+use kernelyard_matrix::{Acceptance, CellResult, Check, Run, RunId, RunState, RunSummary, Trust};
 use kernelyard_proto::{
-    Numbered, encode_all,
+    Numbered, ProjectScope, encode_all,
     v1::{self, runs_server::Runs},
 };
 use tonic::{Request, Response, Status};
 
 use super::{Api, Reply, Stream, check_name, logs::Wish, unavailable};
 use crate::{
-    access::Caller,
     scheduler::Event,
     store::{Depth, JobState, StoredTrial},
     submission,
@@ -24,13 +23,18 @@ const WATCH_EVERY: Duration = Duration::from_millis(100);
 impl Runs for Api {
     async fn plan(&self, request: Request<v1::PlanRequest>) -> Reply<v1::PlanResponse> {
         let without_downloads = request.get_ref().without_downloads;
-        let pinned = submission::pin(request.into_inner(), &self.0, Trust::Trusted, false).await?;
+        let pinned =
+            submission::pin(request.into_inner(), &self.services, Trust::Trusted, false).await?;
         let (_, plan, explanations) = pinned.expand().await?;
         let downloads = match without_downloads {
             true => Vec::new(),
-            false => submission::downloads(&plan, &self.0).await,
+            false => submission::downloads(&plan, &self.services).await,
         };
-        let caveats = submission::caveats(&plan, &*self.0.roster().await, self.0.owner.is_fleet());
+        let caveats = submission::caveats(
+            &plan,
+            &*self.services.roster().await,
+            self.services.owner.is_fleet(),
+        );
         let cells = plan.cells.into_iter().zip(caveats).map(|(cell, caveat)| v1::PlannedCell {
             caveat,
             checks: cell.steps.iter().map(|step| step.check.number()).collect(),
@@ -48,42 +52,49 @@ impl Runs for Api {
     }
 
     async fn submit(&self, request: Request<v1::SubmitRequest>) -> Reply<v1::SubmitResponse> {
-        Ok(Response::new(self.start(self.plan_run(request.into_inner()).await?).await?))
+        let api = self.answering(&request);
+        Ok(Response::new(api.start(api.plan_run(request.into_inner()).await?).await?))
     }
 
     async fn retry(&self, request: Request<v1::RetryRequest>) -> Reply<v1::SubmitResponse> {
-        Ok(Response::new(self.start(self.retry_run(request.into_inner()).await?).await?))
+        let api = self.answering(&request);
+        Ok(Response::new(api.start(api.retry_run(request.into_inner()).await?).await?))
     }
 
     async fn blame(&self, request: Request<v1::BlameRequest>) -> Reply<v1::SubmitResponse> {
-        Ok(Response::new(self.start(self.blame_run(request.into_inner()).await?).await?))
+        let api = self.answering(&request);
+        Ok(Response::new(api.start(api.blame_run(request.into_inner()).await?).await?))
     }
 
     async fn bisect(&self, request: Request<v1::BisectRequest>) -> Reply<v1::SubmitResponse> {
-        Ok(Response::new(self.start(self.bisect_run(request.into_inner()).await?).await?))
+        let api = self.answering(&request);
+        Ok(Response::new(api.start(api.bisect_run(request.into_inner()).await?).await?))
     }
 
     async fn compare(&self, request: Request<v1::CompareRequest>) -> Reply<v1::SubmitResponse> {
-        Ok(Response::new(self.start(self.compare_run(request.into_inner()).await?).await?))
+        let api = self.answering(&request);
+        Ok(Response::new(api.start(api.compare_run(request.into_inner()).await?).await?))
     }
 
     async fn gate(&self, request: Request<v1::GateRequest>) -> Reply<v1::SubmitResponse> {
-        Ok(Response::new(self.start(self.gate_run(request.into_inner()).await?).await?))
+        let api = self.answering(&request);
+        Ok(Response::new(api.start(api.gate_run(request.into_inner()).await?).await?))
     }
 
     async fn get_run(&self, request: Request<v1::GetRunRequest>) -> Reply<v1::Run> {
+        let api = self.answering(&request);
         let v1::GetRunRequest { run, kernels, brief } = request.into_inner();
         let depth = match (brief, kernels) {
             (true, _) => Depth::Brief,
             (_, false) => Depth::Figures,
             (_, true) => Depth::Kernels,
         };
-        Ok(Response::new(self.view(&run, depth).await?.into()))
+        Ok(Response::new(api.view(&run, depth).await?.into()))
     }
 
     async fn get_file(&self, request: Request<v1::GetFileRequest>) -> Reply<v1::GetFileResponse> {
-        let run = self.summary(&request.get_ref().run).await?.id;
-        let text = self.0.store.read().await?.file(run).await.map_err(unavailable)?;
+        let run = self.answering(&request).summary(&request.get_ref().run).await?.id;
+        let text = self.services.store.read().await?.file(run).await.map_err(unavailable)?;
         Ok(Response::new(v1::GetFileResponse { text }))
     }
 
@@ -93,13 +104,14 @@ impl Runs for Api {
         &self,
         request: Request<v1::WatchRunRequest>,
     ) -> Reply<Self::WatchRunStream> {
-        let first = self.view(&request.get_ref().run, Depth::Outcomes).await?;
+        let api = self.answering(&request);
+        let first = api.view(&request.get_ref().run, Depth::Outcomes).await?;
         let later = stream::try_unfold(
-            (self.clone(), Caller::of(&request), first.clone(), WATCH_EVERY),
-            |(api, caller, seen, mut pause)| async move {
+            (api, first.clone(), WATCH_EVERY),
+            |(api, seen, mut pause)| async move {
                 let next = api.next_view(&seen, &mut pause).await?;
-                caller.confirm(&api.0).await?;
-                Ok(next.map(|run| (run.clone(), (api, caller, run, pause))))
+                api.caller.confirm(&api.services).await?;
+                Ok(next.map(|run| (run.clone(), (api, run, pause))))
             },
         );
         Ok(Response::new(stream::iter([Ok(first)]).chain(later).map_ok(v1::Run::from).boxed()))
@@ -109,29 +121,38 @@ impl Runs for Api {
         &self,
         request: Request<v1::ListRunsRequest>,
     ) -> Reply<v1::ListRunsResponse> {
+        let scope = ProjectScope::of(&request);
         let v1::ListRunsRequest { project, limit, after } = request.into_inner();
+        project.iter().try_for_each(|project| scope.check(project))?;
+        let project = project.or(scope.0);
         let after = after.map_or(Ok(RunId(0)), |it| it.parse()).map_err(submission::invalid)?;
-        let mut tx = self.0.store.read().await?;
+        let mut tx = self.services.store.read().await?;
         let runs = tx.runs_after(after, project.as_deref(), limit.unwrap_or(u32::MAX)).await;
         Ok(Response::new(v1::ListRunsResponse { runs: encode_all(runs.map_err(unavailable)?) }))
     }
 
     async fn cancel_run(&self, request: Request<v1::CancelRunRequest>) -> Reply<v1::RunSummary> {
-        let run = self.summary(&request.get_ref().run).await?.id;
-        self.0.scheduler.send(Event::Cancel(run)).await?;
+        let api = self.answering(&request);
+        let RunSummary { id: run, project, submitted_by, .. } =
+            api.summary(&request.get_ref().run).await?;
+        if submitted_by != api.caller_name() {
+            api.check_may_overrule(&project)?;
+        }
+        self.services.scheduler.send(Event::Cancel(run, api.caller_name())).await?;
         Ok(Response::new(self.summary(&run.to_string()).await?.into()))
     }
 
     async fn get_cell(&self, request: Request<v1::GetCellRequest>) -> Reply<v1::GetCellResponse> {
+        let api = self.answering(&request);
         let v1::GetCellRequest { run, cell } = request.into_inner();
-        let summary = self.summary(&run).await?;
+        let summary = api.summary(&run).await?;
         let StoredTrial { trial, jobs } = self.trial(&summary.id.to_string(), &cell).await?;
-        let (mut tx, mut specs) = (self.0.store.read().await?, Vec::new());
+        let (mut tx, mut specs) = (self.services.store.read().await?, Vec::new());
         for job in &jobs {
             specs.push(tx.spec(job.id).await.map_err(unavailable)?.into());
         }
         let activity = match jobs.iter().find(|job| job.state != JobState::Ended) {
-            Some(job) => Some(self.activity(job, &*self.0.roster().await)),
+            Some(job) => Some(self.activity(job, &*self.services.roster().await)),
             None => None,
         };
         let result = Some(CellResult { activity, ..trial.result }.into());
@@ -139,15 +160,19 @@ impl Runs for Api {
     }
 
     async fn accept(&self, request: Request<v1::AcceptRequest>) -> Reply<v1::AcceptResponse> {
+        let api = self.answering(&request);
         let v1::AcceptRequest { run, series, reason, undo } = request.into_inner();
         if !reason.is_empty() {
             check_name("the reason", &reason)?;
         }
-        let run = self.plans_run(&run).await?.id;
-        let mut tx = self.0.store.write().await?;
+        let RunSummary { id: run, project, .. } = api.plans_run(&run).await?;
+        api.check_may_overrule(&project)?;
+        let accepted_by = api.caller_name();
+        tracing::info!(%run, by = accepted_by, undo, "a finding's acceptance has been changed");
+        let mut tx = self.services.store.write().await?;
         if !undo {
             let accepted_at = tx.now().await.map_err(unavailable)?;
-            tx.accept(&Acceptance { run, series, reason, accepted_at })
+            tx.accept(&Acceptance { run, series, reason, accepted_at, accepted_by })
                 .await
                 .map_err(unavailable)?;
         } else if !tx.withdraw_acceptance(run).await.map_err(unavailable)? {
@@ -161,7 +186,8 @@ impl Runs for Api {
         &self,
         request: Request<v1::ListAcceptancesRequest>,
     ) -> Reply<v1::ListAcceptancesResponse> {
-        let found = self.0.store.read().await?.acceptances(&request.get_ref().project).await;
+        ProjectScope::of(&request).check(&request.get_ref().project)?;
+        let found = self.services.store.read().await?.acceptances(&request.get_ref().project).await;
         let acceptances = encode_all(found.map_err(unavailable)?);
         Ok(Response::new(v1::ListAcceptancesResponse { acceptances }))
     }
@@ -169,18 +195,20 @@ impl Runs for Api {
     async fn prune(&self, request: Request<v1::PruneRequest>) -> Reply<v1::PruneResponse> {
         let age = request.into_inner().older_than.and_then(|it| it.try_into().ok());
         let age = age.ok_or_else(|| submission::invalid("the age is missing"))?;
-        let now = self.0.store.read().await?.now().await.map_err(unavailable)?;
-        Ok(Response::new(self.0.prune(age, now).await?))
+        let now = self.services.store.read().await?.now().await.map_err(unavailable)?;
+        let mut pruned = self.services.prune(age, now).await?;
+        pruned.bytes += self.services.prune_uploads(age, now).await?;
+        Ok(Response::new(pruned))
     }
 
     type ReadLogStream = Stream<v1::LogPiece>;
 
     async fn read_log(&self, request: Request<v1::ReadLogRequest>) -> Reply<Self::ReadLogStream> {
-        let caller = Caller::of(&request);
+        let api = self.answering(&request);
         let v1::ReadLogRequest { run, cell, check, follow } = request.into_inner();
         let only = check.map(Check::from_number).transpose()?;
-        let jobs = self.trial(&run, &cell).await?.jobs.iter().map(|job| job.id).collect();
-        Ok(Response::new(self.logs(jobs, Wish { caller, only, follow })))
+        let jobs = api.trial(&run, &cell).await?.jobs.iter().map(|job| job.id).collect();
+        Ok(Response::new(api.logs(jobs, Wish { only, follow })))
     }
 }
 

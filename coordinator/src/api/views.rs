@@ -4,19 +4,20 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use kernelyard_matrix::{Activity, CellResult, QuestionKind, Run, RunState, RunSummary};
+use kernelyard_proto::ProjectScope;
 use kernelyard_verdicts::{Asks, Purpose};
 use tonic::Status;
 
 use super::{Api, unavailable};
 use crate::{
     roster::Roster,
-    store::{Depth, Job, JobState, StoredTrial, Tx},
+    store::{Depth, Job, JobState, StoredTrial, Tx, decoded},
     submission::invalid,
 };
 
 impl Api {
     pub(super) async fn summary(&self, name: &str) -> Result<RunSummary, Status> {
-        find(&mut self.0.store.read().await?, name).await
+        find(&mut self.services.store.read().await?, name, &self.scope).await
     }
 
     pub(super) async fn plans_run(&self, name: &str) -> Result<RunSummary, Status> {
@@ -29,17 +30,23 @@ impl Api {
     }
 
     pub(super) async fn view(&self, name: &str, depth: Depth) -> Result<Run, Status> {
-        let mut tx = self.0.store.read().await?;
-        let summary = find(&mut tx, name).await?;
-        let trials = tx.trials(summary.id, depth).await.map_err(unavailable)?;
-        let mut conclusions = tx.conclusions(summary.id).await.map_err(unavailable)?;
-        let excluded = tx.exclusions(summary.id).await.map_err(unavailable)?;
+        let mut tx = self.services.store.read().await?;
+        let summary = find(&mut tx, name, &self.scope).await?;
+        // What can be read of a damaged run is shown, and holds up no table.
+        let trials = decoded(tx.trials(summary.id, depth).await).map_err(unavailable)?;
+        let conclusions = decoded(tx.conclusions(summary.id).await).map_err(unavailable)?;
+        let excluded = decoded(tx.exclusions(summary.id).await).map_err(unavailable)?;
+        let flaw = trials.as_ref().err().or(conclusions.as_ref().err()).or(excluded.as_ref().err());
+        let note = flaw.map(|flaw| format!("the run's record cannot be used: {flaw}"));
+        let (trials, excluded) = (trials.unwrap_or_default(), excluded.unwrap_or_default());
+        let mut conclusions = conclusions.unwrap_or_default();
+        conclusions.note = conclusions.note.or(note);
         // Another process may be running it, with an agent of its own.
         let mut foreign = None;
         let owner = tx.owner_of(summary.id).await.map_err(unavailable)?;
-        if summary.state == RunState::Running && owner != self.0.owner.name() {
+        if summary.state == RunState::Running && owner != self.services.owner.name() {
             let roster =
-                Roster::new(self.0.timing, Vec::new(), tx.now().await.map_err(unavailable)?);
+                Roster::new(self.services.timing, Vec::new(), tx.now().await.map_err(unavailable)?);
             foreign.insert(roster).read_all(&mut tx, &owner).await.map_err(unavailable)?;
         }
         let is_gate = summary.question == QuestionKind::Gate;
@@ -51,8 +58,11 @@ impl Api {
             conclusions.gate = Some(gate.so_far(&results));
         }
         drop(tx);
-        let own =
-            if summary.state == RunState::Running { Some(self.0.roster().await) } else { None };
+        let own = if summary.state == RunState::Running {
+            Some(self.services.roster().await)
+        } else {
+            None
+        };
         let (roster, mut waits) = (foreign.as_ref().or(own.as_deref()), HashMap::new());
         let mut cell = |StoredTrial { trial, jobs }| {
             let unended = jobs.iter().find(|job: &&Job| job.state != JobState::Ended);
@@ -73,7 +83,7 @@ impl Api {
     pub(super) fn activity(&self, job: &Job, roster: &Roster) -> Activity {
         match &job.agent {
             Some(agent) => self
-                .0
+                .services
                 .activities
                 .get(agent, job.attempt())
                 .unwrap_or_else(|| Activity::new("running")),
@@ -82,8 +92,8 @@ impl Api {
     }
 
     pub(super) async fn trial(&self, run: &str, cell: &str) -> Result<StoredTrial, Status> {
-        let mut tx = self.0.store.read().await?;
-        let run = find(&mut tx, run).await?;
+        let mut tx = self.services.store.read().await?;
+        let run = find(&mut tx, run, &self.scope).await?;
         let trials = tx.trials(run.id, Depth::Figures).await.map_err(unavailable)?;
         drop(tx);
         let named =
@@ -104,9 +114,9 @@ fn wait(job: &Job, roster: &Roster) -> Activity {
     Activity { waiting: true, stranded, ..Activity::new(format!("waiting: {why}")) }
 }
 
-async fn find(tx: &mut Tx, name: &str) -> Result<RunSummary, Status> {
+async fn find(tx: &mut Tx, name: &str, scope: &ProjectScope) -> Result<RunSummary, Status> {
     if name == "latest" {
-        let latest = tx.runs(None, 1).await.map_err(unavailable)?.pop();
+        let latest = tx.runs(scope.0.as_deref(), 1).await.map_err(unavailable)?.pop();
         return latest
             .ok_or_else(|| Status::not_found("there is no run yet; `kernelyard run` starts one"));
     }
@@ -115,5 +125,6 @@ async fn find(tx: &mut Tx, name: &str) -> Result<RunSummary, Status> {
         .map_err(|_| invalid(format!("`{name}` is not a run; give its number, or `latest`")))?;
     let missing =
         || Status::not_found(format!("there is no run {id}; `kernelyard runs` lists them"));
-    tx.run(id).await.map_err(unavailable)?.ok_or_else(missing)
+    let run = tx.run(id).await.map_err(unavailable)?.ok_or_else(missing)?;
+    scope.check(&run.project).map(|()| run)
 }

@@ -1,6 +1,7 @@
 //! Writing all of an installation to one file, and making a new one from it.
 
 mod format;
+mod inventory;
 
 use std::{
     fs::File,
@@ -16,6 +17,7 @@ use tokio_util::io::{StreamReader, SyncIoBridge};
 
 pub use self::format::Totals;
 use self::format::{FORMAT, HEADER, Header, OBJECTS, PAGES, TOTALS, Writer};
+use self::inventory::{Expected, Inventory};
 use crate::{
     Error, Storage, installation,
     objects::{AT_ONCE, KINDS, Objects},
@@ -25,9 +27,17 @@ use crate::{
 
 const PIECE_BYTES: u64 = 1 << 20;
 
+/// What a backup or a restore has copied. All that is sound is copied, whatever else is not.
+#[derive(Debug)]
+pub struct Copied {
+    pub totals: Totals,
+    /// A sentence for each object that is damaged or missing.
+    pub faults: Vec<String>,
+}
+
 /// Coordinators can go on meanwhile. The tables are of one moment, and no object is changed once
 /// it is written, so those that are read later serve as well.
-pub async fn back_up(home: &Path, storage: &Storage, file: &Path) -> Result<Totals, Error> {
+pub async fn back_up(home: &Path, storage: &Storage, file: &Path) -> Result<Copied, Error> {
     let failed = |cause| Error::Io { path: file.to_owned(), cause };
     if file.exists() {
         return Err(Error::BadBackup {
@@ -55,6 +65,7 @@ pub async fn back_up(home: &Path, storage: &Storage, file: &Path) -> Result<Tota
     let mut writing = Writing {
         archive: Writer::new(unfinished.reopen().map_err(failed)?).map_err(failed)?,
         totals: Totals::default(),
+        inventory: Inventory::default(),
         file,
     };
     writing.add_json(HEADER, &Header { format: FORMAT, schema })?;
@@ -63,6 +74,7 @@ pub async fn back_up(home: &Path, storage: &Storage, file: &Path) -> Result<Tota
     for table in TABLES {
         writing.add_table(&mut tx, table).await?;
     }
+    let expected = Expected::by(&mut tx).await?;
     drop(tx);
     for kind in rest {
         writing.add_objects(&objects, kind).await?;
@@ -71,13 +83,17 @@ pub async fn back_up(home: &Path, storage: &Storage, file: &Path) -> Result<Tota
     writing.add_json(TOTALS, &totals)?;
     writing.archive.finish().map_err(failed)?;
     unfinished.as_file().sync_all().map_err(failed)?;
+    block_in_place(|| format::verify(unfinished.reopen()?)).map_err(failed)?;
+    let expected = expected.still(&Expected::by(&mut store.read().await?).await?);
+    let faults = writing.inventory.faults(expected, &objects).await?;
     unfinished.persist_noclobber(file).map_err(|error| failed(error.error))?;
-    Ok(totals)
+    Ok(Copied { totals, faults })
 }
 
 struct Writing<'a> {
     archive: Writer<File>,
     totals: Totals,
+    inventory: Inventory,
     file: &'a Path,
 }
 
@@ -104,7 +120,16 @@ impl Writing<'_> {
         let mut paths = objects.list(kind);
         while let Some(path) = paths.try_next().await? {
             // One that has gone since the listing was pruned, or is a tree, which can be built again.
-            let Some((size, pieces)) = objects.read(&path).await? else { continue };
+            if Inventory::checks(&path) {
+                let Some(data) = objects.bytes(&path).await? else { continue };
+                if self.inventory.admit(&path, &data) {
+                    block_in_place(|| self.archive.add_bytes(&format!("{OBJECTS}{path}"), &data))
+                        .map_err(Error::at(self.file))?;
+                    self.totals.count_object(data.len() as u64);
+                }
+                continue;
+            }
+            let Some((size, pieces)) = objects.read(&path, 0).await? else { continue };
             let data = SyncIoBridge::new(StreamReader::new(pieces.map_err(io::Error::other)));
             block_in_place(|| self.archive.add(&format!("{OBJECTS}{path}"), size, data))
                 .map_err(Error::at(self.file))?;
@@ -115,7 +140,7 @@ impl Writing<'_> {
 }
 
 /// Into a database that holds nothing. That has all of it afterwards, or still nothing.
-pub async fn restore(home: &Path, storage: &Storage, file: &Path) -> Result<Totals, Error> {
+pub async fn restore(home: &Path, storage: &Storage, file: &Path) -> Result<Copied, Error> {
     let bad = |why: String| Error::BadBackup { path: PathBuf::from(file), why };
     let damaged =
         |cause: &dyn std::error::Error| bad(format!("it is damaged, or is no backup: {cause}"));
@@ -125,8 +150,9 @@ pub async fn restore(home: &Path, storage: &Storage, file: &Path) -> Result<Tota
         return Err(bad("a newer kernelyard wrote it".to_owned()));
     }
 
-    let _owner = Owner::fleet(home)?;
-    let (store, objects) = storage.open(home, schema).await?;
+    // A home that has lost its database may be restored in place.
+    let (objects, _owner) = (storage.open_objects(home)?, Owner::fleet(home)?);
+    let store = storage.open_store(home, schema).await?;
     let mut tx = store.write().await?;
     tx.take_time().await?;
     if tx.schema().await? != schema || tx.has_rows().await? || tx.installation().await?.is_some() {
@@ -136,7 +162,7 @@ pub async fn restore(home: &Path, storage: &Storage, file: &Path) -> Result<Tota
 
     let (mut archive, mut totals) =
         (format::reader(open()?).map_err(|error| damaged(&error))?, Totals::default());
-    let mut under_way = FuturesUnordered::new();
+    let (mut under_way, mut inventory) = (FuturesUnordered::new(), Inventory::default());
     for entry in archive.entries().map_err(|error| damaged(&error))? {
         let mut entry = entry.map_err(|error| damaged(&error))?;
         let (name, size) =
@@ -148,16 +174,27 @@ pub async fn restore(home: &Path, storage: &Storage, file: &Path) -> Result<Tota
                 return Err(bad(format!("{name} does not fit the schema")));
             }
         } else if let Some(path) = name.strip_prefix(OBJECTS) {
-            let mut writer =
-                objects.writer(ObjectPath::parse(path).map_err(|error| damaged(&error))?);
-            for _ in 0..size.div_ceil(PIECE_BYTES) {
+            let path = ObjectPath::parse(path).map_err(|error| damaged(&error))?;
+            let (is_checked, mut writer) = (Inventory::checks(&path), objects.writer(path.clone()));
+            let mut read = |bytes| {
                 let mut piece = Vec::new();
                 entry
                     .by_ref()
-                    .take(PIECE_BYTES)
+                    .take(bytes)
                     .read_to_end(&mut piece)
-                    .map_err(|error| damaged(&error))?;
-                writer.put(piece.into()).await?;
+                    .map(|_| piece)
+                    .map_err(|error| damaged(&error))
+            };
+            if is_checked {
+                let whole = read(size)?;
+                if !inventory.admit(&path, &whole) {
+                    continue;
+                }
+                writer.put(whole.into()).await?;
+            } else {
+                for _ in 0..size.div_ceil(PIECE_BYTES) {
+                    writer.put(read(PIECE_BYTES)?.into()).await?;
+                }
             }
             under_way.push(tokio::spawn(async move { writer.shutdown().await }));
             if under_way.len() >= AT_ONCE {
@@ -171,10 +208,11 @@ pub async fn restore(home: &Path, storage: &Storage, file: &Path) -> Result<Tota
     }
     if schema < Store::newest_schema() {
         tx.commit().await?;
-        tx = storage.open(home, Store::newest_schema()).await?.0.write().await?;
+        tx = storage.open_store(home, Store::newest_schema()).await?.write().await?;
     }
+    let faults = inventory.faults(Expected::by(&mut tx).await?, &objects).await?;
     // With an id of its own, it cannot take the original's launches for its strays.
-    installation::found(tx, &objects).await.map(|_| totals)
+    installation::found(tx, &objects).await.map(|_| Copied { totals, faults })
 }
 
 fn stored(

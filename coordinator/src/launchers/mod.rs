@@ -173,8 +173,19 @@ impl Launcher {
         let (Offer { name, pool, .. }, mut tx) = (&self.offer, services.store.write().await?);
         let (title, life) =
             (format!("an agent of the pool {name}"), pool.queue_limit + pool.time_limit);
-        let (token, now) =
-            (access::issue(&mut tx, Role::Agent, Some(title), Some(life)).await?, tx.now().await?);
+        let (token, now) = (
+            access::issue(
+                &mut tx,
+                access::Grant {
+                    role: Role::Agent,
+                    name: Some(title),
+                    project: None,
+                    life: Some(life),
+                },
+            )
+            .await?,
+            tx.now().await?,
+        );
         tx.forget_launches(now - LAUNCHES_KEEP).await?;
         let mut record = tx.insert_launch(name, access::id_of(&token), now).await?;
         tx.commit().await?;

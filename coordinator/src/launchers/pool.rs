@@ -132,6 +132,10 @@ impl Pool {
             .map_or(Ok(()), |(_, why)| Err(format!("in [pools.{name}]: {why}")))
     }
 
+    pub(crate) fn private_files(&self) -> impl Iterator<Item = &Path> {
+        self.kubernetes.iter().filter_map(|settings| settings.token_file.as_deref())
+    }
+
     pub(crate) fn engine(&self) -> &'static str {
         if self.slurm.is_some() { "slurm" } else { "kubernetes" }
     }

@@ -19,6 +19,7 @@ pub(crate) struct Member {
     pub node: Arc<Node>,
     pub heard_at: Timestamp,
     pub drain: Option<Hold>,
+    pub drained_by: Option<String>,
     /// With its end.
     pub quarantine: Option<(Hold, Timestamp)>,
     pub has_strikes: bool,
@@ -45,8 +46,8 @@ pub(crate) struct Load {
 
 impl Member {
     pub(crate) fn new(agent: Option<String>, node: Arc<Node>, heard_at: Timestamp) -> Self {
-        let (token, drain, quarantine, has_strikes, load) = Default::default();
-        Self { agent, token, node, heard_at, drain, quarantine, has_strikes, load }
+        let (token, drain, drained_by, quarantine, has_strikes, load) = Default::default();
+        Self { agent, token, node, heard_at, drain, drained_by, quarantine, has_strikes, load }
     }
 
     pub(crate) fn idle_slots(&self) -> u32 {

@@ -52,6 +52,7 @@ impl Roster {
             },
             state,
             reason: member.hold(self.now).and_then(|hold| hold.reason.clone()),
+            drained_by: member.drained_by.clone(),
             connected,
             heard_at: member.heard_at,
             jobs,

@@ -85,6 +85,10 @@ impl Decider {
     ) -> Result<()> {
         let roster = &mut *self.shared.roster.clone().write_owned().await;
         roster.now = now;
+        // After a failure, only a batch that writes shows that the database works again.
+        if self.last_commit.is_some() && self.revision.is_none() {
+            tx.force_a_write();
+        }
         let revision = self.catch_up(&mut tx, roster).await?;
         let Self { ref owner, timing, ref metrics, ref mut turns, last_commit, .. } = *self;
         // Agents cannot be blamed for a silence in which nobody was listening.
@@ -185,12 +189,14 @@ impl Batch<'_> {
             Event::Submit(run) => {
                 if self.tx.run_with_key(&run.key).await?.is_none() {
                     let id = self.tx.insert_run(run, owner, self.now).await?;
-                    tracing::info!(run = %id, project = run.project, "a run was submitted");
+                    tracing::info!(run = %id, project = run.project, by = run.submitter.name, "a run was submitted");
                     self.to_ask.insert(id);
                 }
                 Ok(())
             }
-            Event::Cancel(run) => self.cancel(*run, "the run was cancelled").await,
+            Event::Cancel(run, by) => {
+                self.cancel(*run, "the run was cancelled", by.as_deref()).await
+            }
             Event::CatchUp | Event::Heard { .. } | Event::Results(_) => Ok(()),
             Event::Left { agent } => self.dismiss_agent(agent).await,
             Event::Died { agent } => self.lose_agent(agent).await,
@@ -199,9 +205,9 @@ impl Batch<'_> {
                 None => Ok(()),
             },
             Event::TreeMissing(attempt) => self.replace_tree(*attempt).await,
-            Event::Drain { node, reason } => {
-                tracing::info!(node, reason, "a node is to drain");
-                self.tx.drain_node(owner, node, reason.as_deref()).await
+            Event::Drain { node, reason, by } => {
+                tracing::info!(node, reason, by, "a node is to drain");
+                self.tx.drain_node(owner, node, reason.as_deref(), by.as_deref()).await
             }
             Event::Resume { node } => self.resume(node).await,
             Event::HandedBack { attempt, reason } => match self.tx.job_of(*attempt).await? {
@@ -219,7 +225,7 @@ impl Batch<'_> {
         }
         for owner in self.tx.active_owners().await?.iter().filter(|owner| me.has_outlived(owner)) {
             for run in self.tx.running_runs(owner).await? {
-                self.cancel(run, "the process that ran it has died").await?;
+                self.cancel(run, "the process that ran it has died", None).await?;
             }
             self.tx.forget_owner(owner).await?;
         }

@@ -41,7 +41,8 @@ pub(crate) enum Event {
     /// Somebody wants to see what other coordinators have done.
     CatchUp,
     Submit(Box<NewRun>),
-    Cancel(RunId),
+    /// With who has asked for it.
+    Cancel(RunId, Option<String>),
     Heard {
         id: String,
         agent: Box<Agent>,
@@ -64,11 +65,12 @@ pub(crate) enum Event {
         attempt: AttemptId,
         reason: String,
     },
-    /// The tree that this attempt is to run in is not among the objects.
+    /// The tree that this attempt is to run in is damaged, or is not among the objects.
     TreeMissing(AttemptId),
     Drain {
         node: String,
         reason: Option<String>,
+        by: Option<String>,
     },
     Resume {
         node: String,
@@ -191,10 +193,18 @@ async fn gather(
 
 async fn commit(store: &Store, decider: &mut Decider, events: &[Event]) -> Result<(), Error> {
     let _timer = decider.metrics.batch_seconds.start_timer();
-    let committed = async {
+    let mut committed = decide(store, decider, events).await;
+    if committed.as_ref().is_err_and(Error::is_unreadable_row) {
         let mut tx = store.write().await?;
-        let now = tx.now().await?;
-        Ok(decider.decide(tx, now, events).await?)
-    };
-    committed.await.inspect_err(|error: &Error| tracing::error!("{error}"))
+        tx.set_aside_unreadable().await?;
+        tx.commit().await?;
+        committed = decide(store, decider, events).await;
+    }
+    committed.inspect_err(|error| tracing::error!("{error}"))
+}
+
+async fn decide(store: &Store, decider: &mut Decider, events: &[Event]) -> Result<(), Error> {
+    let mut tx = store.write().await?;
+    let now = tx.now().await?;
+    Ok(decider.decide(tx, now, events).await?)
 }

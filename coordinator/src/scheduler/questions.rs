@@ -44,13 +44,20 @@ impl Batch<'_> {
         self.start(run, &trials, results.len()).await
     }
 
-    pub(super) async fn cancel(&mut self, run: RunId, reason: &str) -> Result<()> {
+    pub(super) async fn cancel(
+        &mut self,
+        run: RunId,
+        reason: &str,
+        by: Option<&str>,
+    ) -> Result<()> {
         // A run that was submitted in this very batch has no trials yet.
         self.ask(run).await?;
         if self.tx.progress(run).await?.is_none() {
             return Ok(());
         }
         self.metrics.runs_ended.with_label_values(&[RunState::Cancelled.to_string()]).inc();
+        tracing::info!(%run, by, "a run was cancelled");
+        self.tx.note_canceller(run, by).await?;
         self.end_jobs(run, reason).await?;
         let (question, results) = self.state_of(run).await?;
         let answer = match next(&question, &results, Room::Closed) {

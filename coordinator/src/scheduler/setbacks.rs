@@ -111,7 +111,7 @@ impl Batch<'_> {
         self.tx.restart_job(build, class, self.now).await
     }
 
-    /// A backup can lack the tree of a job that ended while it was being written.
+    /// A tree can be damaged, or missing from a backup that was written while its job ended.
     pub(super) async fn replace_tree(&mut self, attempt: AttemptId) -> Result<()> {
         let Some(build) = self.tx.job_of(attempt).await?.and_then(|job| job.build) else {
             return Ok(());

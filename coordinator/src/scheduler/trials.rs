@@ -51,9 +51,9 @@ impl Batch<'_> {
                 .map(|spec| add(trial.key(), spec, Class { least_gpus, ..on_device }, Some(build)));
             links.push((trial, [build].into_iter().chain(device).collect()));
 
-            let refusal = trial.cell.refusal().map(|why| (Outcome::NotRun, why));
-            let obstacle =
-                refusal.or(trial.cell.unpinned.as_deref().map(|why| (Outcome::Error, why)));
+            let refusal = trial.cell.refusal().map(|why| (Outcome::NotRun, why.to_owned()));
+            let trouble = trial.cell.unpinned.clone().or_else(|| trial.cell.setup.missing_recipe());
+            let obstacle = refusal.or(trouble.map(|why| (Outcome::Error, why)));
             hopeless.extend(obstacle.map(|(outcome, why)| (build, outcome, why)));
         }
         let sharers = jobs.iter().filter_map(|new| new.job.build).counts();
@@ -66,7 +66,7 @@ impl Batch<'_> {
         self.tx.insert_jobs(self.owner.name(), &jobs).await?;
         self.tx.insert_trials(run.id, &links).await?;
         for (build, outcome, why) in hopeless {
-            self.abandon(&jobs[(build.0 - first) as usize].job, outcome, why).await?;
+            self.abandon(&jobs[(build.0 - first) as usize].job, outcome, &why).await?;
         }
         Ok(())
     }

@@ -9,11 +9,11 @@ use super::{
 
 impl Tx {
     pub(crate) async fn accept(&mut self, acceptance: &Acceptance) -> Result<()> {
-        let Acceptance { run, series, reason, accepted_at } = acceptance;
+        let Acceptance { run, series, reason, accepted_at, accepted_by } = acceptance;
         self.withdraw_acceptance(*run).await?;
-        let insert =
-            "INSERT INTO acceptances (run_id, series, reason, accepted_at) VALUES ($1, $2, $3, $4)";
-        self.execute(insert, values![*run, json(series), reason, *accepted_at]).await
+        let insert = "INSERT INTO acceptances (run_id, series, reason, accepted_at, accepted_by)
+                      VALUES ($1, $2, $3, $4, $5)";
+        self.execute(insert, values![*run, json(series), reason, *accepted_at, accepted_by]).await
     }
 
     /// Returns whether there was one.
@@ -26,7 +26,13 @@ impl Tx {
         self.all(all, values![project], |row| {
             let (run, series, reason) =
                 (row.get("run_id")?, row.json("series")?, row.get("reason")?);
-            Ok(Acceptance { run, series, reason, accepted_at: row.get("accepted_at")? })
+            Ok(Acceptance {
+                run,
+                series,
+                reason,
+                accepted_at: row.get("accepted_at")?,
+                accepted_by: row.maybe("accepted_by")?,
+            })
         })
         .await
     }

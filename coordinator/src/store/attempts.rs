@@ -7,7 +7,7 @@ use kernelyard_matrix::{Assignment, AttemptId, CellId, JobId, JobKind, JobSpec, 
 
 use super::{
     Job, Result, Tx,
-    sql::{Columns, Row, jobs, json, values, word},
+    sql::{Columns, Row, jobs, json, undecodable, values, word},
 };
 
 /// Why an attempt's results do not count.
@@ -64,13 +64,12 @@ impl Duty {
     }
 
     pub(super) fn read(row: &Row) -> Result<Self> {
-        let job = Job::read(row)?;
+        let (job, spec): (_, JobSpec) = (Job::read(row)?, row.json("spec")?);
+        if let Some(why) = spec.setup.missing_recipe().filter(|_| job.is_due()) {
+            return Err(undecodable(why));
+        }
         let build = job.build.zip(row.maybe("build_attempt")?);
-        Ok(Self {
-            spec: row.json("spec")?,
-            build: build.map(|(job, number)| AttemptId { job, number }),
-            job,
-        })
+        Ok(Self { spec, build: build.map(|(job, number)| AttemptId { job, number }), job })
     }
 }
 

@@ -3,11 +3,11 @@
 use futures::{Stream, StreamExt, TryStreamExt};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
-use sqlx::{AssertSqlSafe, Executor};
+use sqlx::AssertSqlSafe;
 
 use super::{
     Result, Tx,
-    sql::{Columns, Row, Value, statement, values},
+    sql::{Columns, Row, Value, values},
 };
 
 /// All but `journal` and `installation`, each after those that it refers to. A table that a
@@ -99,7 +99,7 @@ impl Page {
 impl Tx {
     /// For one that waits on files or on the network.
     pub(crate) async fn take_time(&mut self) -> Result<()> {
-        self.inner.execute(self.dialect.take_time).await.map(drop)
+        self.inner.script(self.dialect.take_time).await
     }
 
     /// None, if the schema has no such table.
@@ -118,15 +118,14 @@ impl Tx {
         .await
     }
 
-    pub(super) async fn has_table(&mut self, table: &str) -> Result<bool> {
+    pub(crate) async fn has_table(&mut self, table: &str) -> Result<bool> {
         Ok(!self.columns(table).await?.is_empty())
     }
 
     pub(crate) async fn has_rows(&mut self) -> Result<bool> {
         for table in TABLES {
-            let any = statement(AssertSqlSafe(format!("SELECT 1 FROM {table} LIMIT 1")), []);
-            if self.has_table(table).await? && any.fetch_optional(&mut *self.inner).await?.is_some()
-            {
+            let any = AssertSqlSafe(format!("SELECT 1 FROM {table} LIMIT 1"));
+            if self.has_table(table).await? && !self.rows(any, Vec::new()).await?.is_empty() {
                 return Ok(true);
             }
         }
@@ -144,7 +143,7 @@ impl Tx {
             true => "SELECT 1 WHERE false".to_owned(),
             false => format!("SELECT * FROM {table} ORDER BY 1"),
         };
-        let rows = statement(AssertSqlSafe(all), []).fetch(&mut *self.inner).map(move |row| {
+        let rows = self.inner.rows(AssertSqlSafe(all), Vec::new()).map(move |row| {
             let row = row?;
             columns.iter().map(|(name, kind)| kind.read(&row, name)).collect::<Result<Vec<_>>>()
         });

@@ -2,11 +2,13 @@
 
 use itertools::Itertools;
 use jiff::Timestamp;
-use kernelyard_matrix::{AttemptId, JobId, JobSpec, Priority, RunId, RunSummary, fingerprint};
+use kernelyard_matrix::{
+    AttemptId, JobId, JobSpec, Needs, Priority, RunId, RunSummary, fingerprint, missing_recipe,
+};
 
 use super::{
     Result, Tx,
-    sql::{Columns, Row, jobs, json, values, word},
+    sql::{Columns, Row, jobs, json, undecodable, values, word},
 };
 use crate::class::Class;
 
@@ -72,7 +74,21 @@ impl Job {
         AttemptId { job: self.id, number: self.attempts }
     }
 
+    /// Refuses a job that is yet to be done, and needs a recipe that has been removed.
     pub(super) fn read(row: &Row) -> Result<Self> {
+        let job = Self::decode(row)?;
+        let Needs { os, toolkits, components, .. } = &job.class.needs;
+        match missing_recipe(os, toolkits, components).filter(|_| job.is_due()) {
+            Some(why) => Err(undecodable(why)),
+            None => Ok(job),
+        }
+    }
+
+    pub(super) fn is_due(&self) -> bool {
+        matches!(self.state, JobState::Queued | JobState::Running)
+    }
+
+    fn decode(row: &Row) -> Result<Self> {
         Ok(Self {
             id: row.get("id")?,
             run: row.get("run_id")?,

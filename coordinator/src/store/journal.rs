@@ -26,6 +26,9 @@ pub(crate) struct Changes {
     pub pools: bool,
     /// Whether one is no longer good.
     pub tokens: bool,
+    /// Set only to have something to write, when it is in doubt whether the database can.
+    #[serde(skip)]
+    is_probe: bool,
 }
 
 impl Changes {
@@ -50,6 +53,11 @@ impl Tx {
     pub(crate) fn take_unread(&mut self) -> Changes {
         self.changes.add(&self.unread);
         std::mem::take(&mut self.unread)
+    }
+
+    /// Makes the commit fail if the disk is full, even if nothing else has changed.
+    pub(crate) fn force_a_write(&mut self) {
+        self.changes.is_probe = true;
     }
 
     /// The number of the last entry.

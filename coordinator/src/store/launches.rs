@@ -28,7 +28,9 @@ pub(crate) struct LaunchRecord {
 impl Tx {
     /// By name, each with the digest of the settings that it goes with.
     pub(crate) async fn pool_states(&mut self) -> Result<HashMap<String, (String, PoolState)>> {
-        let read = |row: &Row| Ok((row.get("name")?, (row.get("settings")?, row.json("state")?)));
+        // What cannot be read is found out again.
+        let state = |row: &Row| row.json("state").unwrap_or_default();
+        let read = |row: &Row| Ok((row.get("name")?, (row.get("settings")?, state(row))));
         Ok(self.all("SELECT * FROM pools", [], read).await?.into_iter().collect())
     }
 
@@ -126,7 +128,7 @@ impl Tx {
 }
 
 fn record(row: &Row) -> Result<LaunchRecord> {
-    let node: Option<Node> = row.json("node")?;
+    let node: Option<Node> = row.json("node").unwrap_or_default();
     Ok(LaunchRecord {
         launch: Launch {
             id: row.get("id")?,

@@ -5,7 +5,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     Result, Tx,
-    sql::{Columns, json, values},
+    sql::{Columns, Row, json, values},
 };
 
 impl Tx {
@@ -31,7 +31,9 @@ impl Tx {
         project: &str,
     ) -> Result<Vec<(String, S)>> {
         let open = "SELECT * FROM deliveries WHERE project = $1 AND subject IS NOT NULL";
-        self.all(open, values![project], |row| Ok((row.get("id")?, row.json("subject")?))).await
+        // The next poll does the work of one that cannot be read.
+        let read = |row: &Row| Ok(Some(row.get("id")?).zip(row.json("subject").ok()));
+        Ok(self.all(open, values![project], read).await?.into_iter().flatten().collect())
     }
 
     pub(crate) async fn close_delivery(&mut self, project: &str, id: &str) -> Result<()> {
@@ -39,15 +41,15 @@ impl Tx {
         self.execute(close, values![project, id]).await
     }
 
-    /// By name, each with its revision.
+    /// By name, each with its revision. A state that cannot be read is None.
     pub(crate) async fn watches<T: DeserializeOwned>(
         &mut self,
         project: &str,
         kind: &str,
-    ) -> Result<Vec<(String, (T, String))>> {
+    ) -> Result<Vec<(String, Option<T>, String)>> {
         let all = "SELECT * FROM watches WHERE project = $1 AND kind = $2";
         self.all(all, values![project, kind], |row| {
-            Ok((row.get("name")?, (row.json("state")?, row.get("revision")?)))
+            Ok((row.get("name")?, row.json("state").ok(), row.get("revision")?))
         })
         .await
     }

@@ -3,18 +3,18 @@
 use futures::TryStreamExt;
 use itertools::Itertools;
 use kernelyard_matrix::{RunId, RunState};
-use sqlx::AssertSqlSafe;
 
 use super::{tests::Database, *};
 use crate::{Storage, Timing, back_up, restore, roster::Roster};
 
 /// The rows that are added under each schema. They never change, and a new migration adds a file.
-const SAMPLES: [&str; 5] = [
+const SAMPLES: [&str; 6] = [
     include_str!("samples/1.sql"),
     include_str!("samples/2.sql"),
     include_str!("samples/3.sql"),
     include_str!("samples/4.sql"),
     include_str!("samples/5.sql"),
+    include_str!("samples/6.sql"),
 ];
 
 impl Database {
@@ -24,7 +24,7 @@ impl Database {
 
     async fn fill_up_to(&self, schema: i64) {
         for (sample, schema) in SAMPLES.into_iter().zip(1..=schema) {
-            self.migrate(schema).await.unwrap().writer.execute(sample).await.unwrap();
+            Self::execute(&self.migrate(schema).await.unwrap(), sample).await;
         }
     }
 
@@ -70,6 +70,12 @@ impl Database {
         let message = passed.checks[0].tests.first().and_then(|test| test.message.as_ref());
         assert_eq!([committed_at.is_some(), message.is_some()], [schema >= 5; 2]);
         assert_eq!(tx.gpu_cells("sample").await.unwrap().len(), usize::from(schema >= 5));
+        let (run, token) =
+            (tx.run(RunId(1)).await.unwrap().unwrap(), tx.tokens().await.unwrap().remove(0));
+        assert_eq!(
+            [run.submitted_by.is_some(), run.outside_repository, token.project.is_some()],
+            [schema >= 6; 3]
+        );
     }
 }
 
@@ -80,10 +86,13 @@ async fn every_schema_is_migrated_in_place_and_restored_into_either_database() {
         for old in Database::each_at(0).await {
             old.fill_up_to(schema).await;
             let (rows, file) = (old.rows().await, old.home.path().join("backup"));
-            let saved = back_up(old.home.path(), &old.storage(), &file).await.unwrap();
+            let saved = back_up(old.home.path(), &old.storage(), &file).await.unwrap().totals;
             assert_eq!(old.store.read().await.unwrap().schema().await.unwrap(), schema);
             for new in Database::each_at(0).await {
-                assert_eq!(restore(new.home.path(), &new.storage(), &file).await.unwrap(), saved);
+                assert_eq!(
+                    restore(new.home.path(), &new.storage(), &file).await.unwrap().totals,
+                    saved
+                );
                 new.check_samples(schema).await;
                 assert_eq!(new.rows().await, rows);
             }
@@ -98,7 +107,7 @@ async fn a_database_of_a_newer_version_is_refused_untouched() {
     for database in Database::each_at(1).await {
         database.fill_up_to(1).await;
         let newer = "INSERT INTO _sqlx_migrations SELECT 9999, description, installed_on, success, checksum, 0 FROM _sqlx_migrations";
-        database.store.writer.execute(AssertSqlSafe(newer)).await.unwrap();
+        Database::execute(&database.store, newer).await;
         let refusal = database.migrate(Store::newest_schema()).await.err().unwrap();
         assert!(refusal.to_string().ends_with("a newer kernelyard wrote it"), "{refusal}");
         assert!(!database.store.read().await.unwrap().has_table("journal").await.unwrap());

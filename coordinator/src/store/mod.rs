@@ -3,12 +3,14 @@
 mod acceptances;
 mod agents;
 mod attempts;
+mod driver;
 mod dump;
 mod entries;
 mod jobs;
 mod journal;
 mod launches;
 mod ledger;
+mod location;
 #[cfg(test)]
 mod migration_tests;
 mod nodes;
@@ -21,19 +23,17 @@ mod sql;
 #[cfg(test)]
 pub(crate) mod tests;
 mod tokens;
+mod unreadable;
 
 use std::{path::Path, time::Duration};
 
 use jiff::Timestamp;
 use kernelyard_toolchains::Lock;
 use sqlx::{
-    Any, AnyConnection, AnyPool, Connection, Executor,
-    any::{AnyPoolOptions, install_default_drivers},
+    Executor, PgConnection,
     migrate::{MigrateError, Migrator},
 };
-use url::Url;
 
-use self::sql::{Columns, values};
 pub(crate) use self::{
     agents::Agent,
     attempts::{Attempt, Duty, Setback},
@@ -42,19 +42,21 @@ pub(crate) use self::{
     jobs::{Job, JobState, NewJob},
     journal::Changes,
     launches::LaunchRecord,
+    location::Location,
     queue::Progress,
     results::StoredTrial,
-    runs::NewRun,
+    runs::{NewRun, Submitter},
+    unreadable::{decoded, flaw_in},
+};
+use self::{
+    driver::{Pool, Transaction},
+    sql::{Columns, values},
 };
 use crate::Error;
 
 type Result<T, E = sqlx::Error> = std::result::Result<T, E>;
 
 static MIGRATIONS: Migrator = sqlx::migrate!();
-const WAIT_FOR_LOCK: Duration = Duration::from_secs(120);
-/// A connection that has rested for longer is tried before it is trusted: the server may have restarted.
-const TRUSTED_REST: Duration = Duration::from_secs(1);
-
 /// All that the two databases are told differently.
 struct Dialect {
     on_connect: &'static str,
@@ -70,8 +72,6 @@ struct Dialect {
     columns: &'static str,
     /// Lets a transaction rest for as long as it likes.
     take_time: &'static str,
-    /// Waits while another connection has done so. With SQLite, the lock of the home does that.
-    take_lead: &'static str,
     /// How often the scheduler looks at what other processes have done.
     tick: Duration,
 }
@@ -85,7 +85,7 @@ const SQLITE: Dialect = Dialect {
     json_rows: "jsonb_each($1)",
     columns: "SELECT name, upper(type) AS kind FROM pragma_table_info($1) ORDER BY cid",
     take_time: "",
-    take_lead: "",
+
     tick: Duration::from_millis(500),
 };
 
@@ -98,27 +98,31 @@ const POSTGRES: Dialect = Dialect {
                   SET enable_bitmapscan = off; SET jit = off; SET plan_cache_mode = force_generic_plan;
                   SET idle_in_transaction_session_timeout = '20s'",
     begin_reading: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-    begin_writing: "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(7421)",
+    // Advisory locks span the database, and another installation may be in another schema.
+    begin_writing: "BEGIN ISOLATION LEVEL READ COMMITTED;
+                    SELECT pg_advisory_xact_lock(7421, hashtext(current_schema()))",
     now: "SELECT CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT) AS now",
     json_rows: "jsonb_array_elements(CAST($1 AS jsonb))",
     columns: "SELECT CAST(column_name AS TEXT) AS name, upper(data_type) AS kind FROM information_schema.columns
               WHERE table_schema = current_schema() AND table_name = $1 ORDER BY ordinal_position",
     take_time: "SET LOCAL idle_in_transaction_session_timeout = 0",
-    take_lead: "SET idle_session_timeout = '20s'; SELECT pg_advisory_lock(7422)",
     tick: Duration::from_millis(100),
 };
 
+const TAKE_LEAD: &str =
+    "SET idle_session_timeout = '20s'; SELECT pg_advisory_lock(7422, hashtext(current_schema()))";
+
 #[derive(Clone)]
 pub(crate) struct Store {
-    readers: AnyPool,
+    readers: Pool,
     /// Of one connection, since writers take turns anyway, and its cache then stays warm.
-    writer: AnyPool,
+    writer: Pool,
     dialect: &'static Dialect,
 }
 
 /// Sees one state of the database throughout. Rolls back unless it is committed.
 pub(crate) struct Tx {
-    inner: sqlx::Transaction<'static, Any>,
+    inner: Transaction,
     dialect: &'static Dialect,
     /// For the journal; and what is yet to be added to that.
     changes: Changes,
@@ -136,50 +140,32 @@ impl Store {
         // SQLite makes neither the switch to WAL nor sqlx's migrations wait for another process.
         let lock = home.join("opening.lock");
         let _lock = Lock::take(&lock).await.map_err(Error::at(&lock))?;
-        let (url, dialect) = locate(home, url).ok_or(Error::DatabaseUrl)?;
-        // Without the user and the options, either of which can hold a password.
-        let place = format!("{}{}", url.host_str().unwrap_or_default(), url.path());
-        let unopenable = |cause: String| Error::Unopenable { place: place.clone(), cause };
-
-        install_default_drivers();
-        // A pool would try again until it timed out, and then not say why.
-        let migrated = async {
-            let mut first = AnyConnection::connect(url.as_str()).await?;
-            first.execute(dialect.on_connect).await?;
-            MIGRATIONS.run_to(schema, &mut first).await?;
-            Ok(first.close().await?)
-        };
-        migrated.await.map_err(|error| match error {
-            MigrateError::VersionMissing(_) => unopenable("a newer kernelyard wrote it".to_owned()),
-            MigrateError::Execute(error) => unopenable(describe(&error)),
-            other => unopenable(other.to_string()),
-        })?;
-        let pool = |settings: &'static str| {
-            AnyPoolOptions::new()
-                .test_before_acquire(false)
-                .before_acquire(|it, known| {
-                    Box::pin(
-                        async move { Ok(known.idle_for < TRUSTED_REST || it.ping().await.is_ok()) },
-                    )
-                })
-                .after_connect(move |it, _| {
-                    Box::pin(async move {
-                        it.execute(dialect.on_connect).await?;
-                        it.execute(settings).await.map(drop)
-                    })
-                })
-        };
-        let writer = pool(dialect.for_writing).max_connections(1).acquire_timeout(WAIT_FOR_LOCK);
-        let (readers, writer) =
-            (pool("").connect_lazy(url.as_str())?, writer.connect_lazy(url.as_str())?);
+        let location = Location::new(home, url)?;
+        let dialect = if location.file().is_some() { &SQLITE } else { &POSTGRES };
+        location.make_private();
+        let unopenable = |cause: String| Error::Unopenable { place: location.name(), cause };
+        location.migrate(dialect.on_connect, &MIGRATIONS, schema).await.map_err(
+            |error| match error {
+                MigrateError::VersionMissing(_) => {
+                    unopenable("a newer kernelyard wrote it".to_owned())
+                }
+                MigrateError::Execute(error) => unopenable(describe(&error)),
+                other => unopenable(other.to_string()),
+            },
+        )?;
+        let readers = location.pool([dialect.on_connect, ""], false);
+        let writer = location.pool([dialect.on_connect, dialect.for_writing], true);
         Ok(Self { readers, writer, dialect })
     }
 
     /// Waits until no other coordinator leads. This one then does, for as long as the connection lasts.
-    pub(crate) async fn take_lead(&self) -> Result<AnyConnection, Error> {
-        let mut connection = self.readers.acquire().await?.detach();
-        connection.execute(self.dialect.take_lead).await?;
-        Ok(connection)
+    /// With SQLite there is no connection, since the lock of the home admits only one coordinator.
+    pub(crate) async fn take_lead(&self) -> Result<Option<PgConnection>, Error> {
+        let mut session = self.readers.session().await?;
+        if let Some(connection) = &mut session {
+            connection.execute(TAKE_LEAD).await?;
+        }
+        Ok(session)
     }
 
     pub(crate) fn tick(&self) -> Duration {
@@ -194,28 +180,15 @@ impl Store {
         self.begin(&self.writer, self.dialect.begin_writing).await
     }
 
-    async fn begin(&self, pool: &AnyPool, statement: &'static str) -> Result<Tx, Error> {
+    async fn begin(&self, pool: &Pool, statement: &'static str) -> Result<Tx, Error> {
         let (changes, unread) = Default::default();
-        Ok(Tx { inner: pool.begin_with(statement).await?, dialect: self.dialect, changes, unread })
+        Ok(Tx { inner: pool.begin(statement).await?, dialect: self.dialect, changes, unread })
     }
 }
 
 /// Without the line of PostgreSQL's own source that has complained.
 pub(crate) fn describe(error: &sqlx::Error) -> String {
     error.as_database_error().map_or_else(|| error.to_string(), |it| it.message().to_owned())
-}
-
-fn locate(home: &Path, url: Option<&str>) -> Option<(Url, &'static Dialect)> {
-    let file = match url {
-        None => home.join("kernelyard.db"),
-        Some(url) => match url.split_once(':')? {
-            ("postgres" | "postgresql", _) => return Some((url.parse().ok()?, &POSTGRES)),
-            ("sqlite", path) => std::path::absolute(path.trim_start_matches("//")).ok()?,
-            _ => return None,
-        },
-    };
-    let url = format!("sqlite://{}?mode=rwc", Url::from_file_path(file).ok()?.path());
-    Some((url.parse().ok()?, &SQLITE))
 }
 
 impl Tx {

@@ -22,7 +22,7 @@ impl Tx {
         self.given(
             ("whose, wanted", names.iter().map(|name| values![owner, name]).collect()),
             "SELECT id, token_id, coalesce(agents.node, nodes.node) AS node, coalesce(agents.heard_at, nodes.heard_at) AS heard_at,
-                    is_drained, drain_reason, quarantined_until, quarantine_reason, strikes
+                    is_drained, drain_reason, drained_by, quarantined_until, quarantine_reason, strikes
              FROM given CROSS JOIN nodes LEFT JOIN agents ON agents.owner = nodes.owner AND agents.name = nodes.name
              WHERE nodes.owner = whose AND nodes.name = wanted",
             member,
@@ -62,11 +62,12 @@ impl Tx {
         owner: &str,
         node: &str,
         reason: Option<&str>,
+        by: Option<&str>,
     ) -> Result<()> {
         self.unread.nodes.insert(node.to_owned());
-        let drain =
-            "UPDATE nodes SET is_drained = 1, drain_reason = $3 WHERE owner = $1 AND name = $2";
-        self.execute(drain, values![owner, node, reason]).await
+        let drain = "UPDATE nodes SET is_drained = 1, drain_reason = $3, drained_by = $4
+                     WHERE owner = $1 AND name = $2";
+        self.execute(drain, values![owner, node, reason, by]).await
     }
 
     pub(crate) async fn quarantine_node(
@@ -132,9 +133,11 @@ fn member(row: &Row) -> Result<Member> {
         hold(Standing::Drained, "drain_reason")?,
         hold(Standing::Quarantined, "quarantine_reason")?,
     );
+    let is_drained: bool = row.get("is_drained")?;
     Ok(Member {
         token: row.maybe("token_id")?,
-        drain: row.get::<bool>("is_drained")?.then_some(drain),
+        drain: is_drained.then_some(drain),
+        drained_by: row.maybe("drained_by")?.filter(|_| is_drained),
         quarantine: row.maybe("quarantined_until")?.map(|until| (quarantine, until)),
         has_strikes: row.get::<u32>("strikes")? > 0,
         ..Member::new(row.maybe("id")?, Arc::new(row.json("node")?), row.get("heard_at")?)

@@ -5,7 +5,7 @@ use kernelyard_matrix::{AttemptId, RunId};
 
 use super::{
     Result, Tx,
-    sql::{Columns, values},
+    sql::{Columns, Row, values},
 };
 use crate::objects::LogId;
 
@@ -20,11 +20,25 @@ impl Tx {
                     JOIN attempts ON attempts.job_id = id JOIN checks ON checks.job_id = id WHERE run_id = $1
                       AND NOT EXISTS (SELECT 1 FROM short_logs WHERE short_logs.job_id = id AND short_logs.step = checks.step
                                         AND number = attempt)";
-        self.all(logs, values![run], |row| {
-            let attempt = AttemptId { job: row.get("job_id")?, number: row.get("number")? };
-            Ok(LogId { agent: row.get("agent_id")?, attempt, step: row.get("step")? })
-        })
-        .await
+        self.all(logs, values![run], log_id).await
+    }
+
+    /// The logs that must be among the objects, each with its run: those of the checks that have run.
+    pub(crate) async fn kept_logs(&mut self) -> Result<Vec<(RunId, LogId)>> {
+        let logs = "SELECT run_id, jobs.agent_id, job_id, attempt AS number, step
+                    FROM runs JOIN jobs ON run_id = runs.id JOIN checks ON job_id = jobs.id
+                    WHERE is_pruned = 0 AND seconds > 0 AND jobs.agent_id IS NOT NULL AND reused_from IS NULL
+                    AND NOT EXISTS (SELECT 1 FROM short_logs
+                                    WHERE short_logs.job_id = jobs.id AND short_logs.step = checks.step)";
+        self.all(logs, [], |row| Ok((row.get("run_id")?, log_id(row)?))).await
+    }
+
+    /// The sources that must be among the objects, each with the last run that had it.
+    pub(crate) async fn kept_sources(&mut self) -> Result<Vec<(RunId, String)>> {
+        let sources = "SELECT max(run_id) AS run_id, digest
+                       FROM runs JOIN trials ON run_id = runs.id JOIN sources ON digest = trials.source
+                       WHERE is_pruned = 0 GROUP BY digest";
+        self.all(sources, [], |row| Ok((row.get("run_id")?, row.get("digest")?))).await
     }
 
     /// Removes its short logs, and returns how many bytes they had.
@@ -71,4 +85,9 @@ impl Tx {
     pub(crate) async fn forget_sources(&mut self, until: Timestamp) -> Result<()> {
         self.execute("DELETE FROM sources WHERE used_at < $1", values![until]).await
     }
+}
+
+fn log_id(row: &Row) -> Result<LogId> {
+    let attempt = AttemptId { job: row.get("job_id")?, number: row.get("number")? };
+    Ok(LogId { agent: row.get("agent_id")?, attempt, step: row.get("step")? })
 }

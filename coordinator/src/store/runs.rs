@@ -11,7 +11,7 @@ use kernelyard_verdicts::{Answer, Question, Trial};
 use serde::Deserialize;
 
 use super::{
-    Result, Tx,
+    Result, Tx, decoded,
     sql::{Columns, Row, json, values, word},
 };
 
@@ -26,6 +26,14 @@ pub(crate) struct NewRun {
     pub question: Question,
     pub rules: Vec<Rule>,
     pub excluded: Vec<Exclusion>,
+    pub submitter: Submitter,
+}
+
+/// Who has asked for a run, and whether its project's tables may count it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Submitter {
+    pub name: Option<String>,
+    pub outside_repository: bool,
 }
 
 impl Tx {
@@ -37,10 +45,22 @@ impl Tx {
     ) -> Result<RunId> {
         let insert =
             "INSERT INTO runs (id, submission_key, owner, project, plan, priority, question,
-                               source, git_ref, git_commit, dirty, state, submitted_at, trust, reuse, committed_at)
-             VALUES ((SELECT coalesce(max(id), 0) + 1 FROM runs), $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 'running', $11, $12, $13, $14)
+                               source, git_ref, git_commit, dirty, state, submitted_at, trust, reuse, committed_at,
+                                        submitted_by, outside_repository)
+             VALUES ((SELECT coalesce(max(id), 0) + 1 FROM runs), $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 'running', $11, $12, $13, $14, $15, $16)
              RETURNING id";
-        let NewRun { key, project, plan, priority, reuse, origin, question, rules, excluded } = run;
+        let NewRun {
+            key,
+            project,
+            plan,
+            priority,
+            reuse,
+            origin,
+            question,
+            rules,
+            excluded,
+            submitter,
+        } = run;
         let Origin { source, git_ref, commit, dirty, committed_at } = origin;
         let (priority, kind, trust) =
             (word(*priority), word(question.kind()), word(question.trust()));
@@ -58,7 +78,9 @@ impl Tx {
             now,
             trust,
             word(*reuse),
-            *committed_at
+            *committed_at,
+            &submitter.name,
+            submitter.outside_repository
         ];
         let id: RunId = self.one(insert, values, |row| row.get("id")).await?;
         self.execute(
@@ -89,6 +111,14 @@ impl Tx {
             values![run, word(state), answer.map(json), now],
         )
         .await
+    }
+
+    pub(crate) async fn note_submitter(&mut self, run: RunId, name: &str) -> Result<()> {
+        self.execute("UPDATE runs SET submitted_by = $2 WHERE id = $1", values![run, name]).await
+    }
+
+    pub(crate) async fn note_canceller(&mut self, run: RunId, name: Option<&str>) -> Result<()> {
+        self.execute("UPDATE runs SET cancelled_by = $2 WHERE id = $1", values![run, name]).await
     }
 
     pub(crate) async fn run_with_key(&mut self, key: &str) -> Result<Option<RunId>> {
@@ -127,7 +157,10 @@ impl Tx {
         limit: u32,
     ) -> Result<Vec<RunSummary>> {
         let runs = "SELECT * FROM runs WHERE id > $3 AND ($1 IS NULL OR project = $1) ORDER BY id DESC LIMIT $2";
-        self.all(runs, values![project, limit, after], summary).await
+        // One damaged row must not hide all the others.
+        let runs =
+            self.all(runs, values![project, limit, after], |row| decoded(summary(row))).await?;
+        Ok(runs.into_iter().flatten().collect())
     }
 
     pub(crate) async fn question(&mut self, run: RunId) -> Result<Question> {
@@ -238,7 +271,8 @@ fn summary(row: &Row) -> Result<RunSummary> {
         verdict: Verdict,
         tally: Tally,
     }
-    let answer: Option<Gist> = row.json("answer")?;
+    let unreadable = |_| Some(Gist { verdict: Verdict::Inconclusive, tally: Tally::new() });
+    let answer: Option<Gist> = row.json("answer").unwrap_or_else(unreadable);
     let (verdict, tally) = answer.map(|answer| (answer.verdict, answer.tally)).unzip();
     Ok(RunSummary {
         id: row.get("id")?,
@@ -259,5 +293,8 @@ fn summary(row: &Row) -> Result<RunSummary> {
         tally: tally.unwrap_or_default(),
         submitted_at: row.get("submitted_at")?,
         ended_at: row.maybe("ended_at")?,
+        submitted_by: row.maybe("submitted_by")?,
+        cancelled_by: row.maybe("cancelled_by")?,
+        outside_repository: row.get("outside_repository")?,
     })
 }

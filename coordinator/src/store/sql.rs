@@ -2,11 +2,12 @@
 
 use std::{error::Error, str::FromStr};
 
+use futures::TryStreamExt;
 use itertools::Itertools;
 use jiff::Timestamp;
 use kernelyard_matrix::{JobId, RunId};
 use serde::{Serialize, de::DeserializeOwned};
-use sqlx::{Any, AssertSqlSafe, Row as _, SqlSafeStr, any::AnyArguments, query::Query};
+use sqlx::{AssertSqlSafe, Row as _, SqlSafeStr};
 
 use super::{Result, Tx};
 
@@ -87,7 +88,7 @@ impl Tx {
         sql: &'static str,
         values: [Value; N],
     ) -> Result<u64> {
-        Ok(statement(sql, values).execute(&mut *self.inner).await?.rows_affected())
+        self.inner.change(sql, values.into()).await
     }
 
     pub(super) async fn execute<const N: usize>(
@@ -113,7 +114,7 @@ impl Tx {
             };
             let sql =
                 AssertSqlSafe(format!("{head} VALUES {}", (0..some.len()).map(blanks).join(", ")));
-            statement(sql, some.into_iter().flatten()).execute(&mut *self.inner).await?;
+            self.inner.change(sql, some.into_iter().flatten().collect()).await?;
         }
     }
 
@@ -134,7 +135,7 @@ impl Tx {
                 "WITH given ({columns}) AS (SELECT {casts} FROM {from}) {sql}"
             ));
             let rows = json(&some.iter().map(<[_; N]>::as_slice).collect_vec());
-            for row in statement(sql, [rows]).fetch_all(&mut *self.inner).await? {
+            for row in self.rows(sql, vec![rows]).await? {
                 found.push(read(&row)?);
             }
         }
@@ -152,7 +153,15 @@ impl Tx {
     /// Of a table whose `id` is a number. It is good for as many rows as this transaction adds.
     pub(super) async fn next_id(&mut self, table: &'static str) -> Result<i64> {
         let sql = AssertSqlSafe(format!("SELECT coalesce(max(id), 0) + 1 AS id FROM {table}"));
-        Columns::get(&statement(sql, []).fetch_one(&mut *self.inner).await?, "id")
+        Columns::get(&self.rows(sql, Vec::new()).await?[0], "id")
+    }
+
+    pub(super) async fn rows(
+        &mut self,
+        sql: impl SqlSafeStr,
+        values: Vec<Value>,
+    ) -> Result<Vec<Row>> {
+        self.inner.rows(sql, values).try_collect().await
     }
 
     pub(super) async fn all<T, const N: usize>(
@@ -161,7 +170,7 @@ impl Tx {
         values: [Value; N],
         read: impl FnMut(&Row) -> Result<T>,
     ) -> Result<Vec<T>> {
-        statement(sql, values).fetch_all(&mut *self.inner).await?.iter().map(read).collect()
+        self.rows(sql, values.into()).await?.iter().map(read).collect()
     }
 
     pub(super) async fn maybe<T, const N: usize>(
@@ -188,18 +197,7 @@ pub(super) fn jobs(ids: impl IntoIterator<Item = JobId>) -> (&'static str, Vec<[
     ("job", ids.into_iter().map(|id| values![id]).collect())
 }
 
-pub(super) fn statement(
-    sql: impl SqlSafeStr,
-    values: impl IntoIterator<Item = Value>,
-) -> Query<'static, Any, AnyArguments> {
-    values.into_iter().fold(sqlx::query(sql), |query, value| match value {
-        Value::Integer(number) => query.bind(number),
-        Value::Real(number) => query.bind(number),
-        Value::Text(text) => query.bind(text),
-    })
-}
-
-fn undecodable(why: impl Into<sqlx::error::BoxDynError>) -> sqlx::Error {
+pub(super) fn undecodable(why: impl Into<sqlx::error::BoxDynError>) -> sqlx::Error {
     sqlx::Error::Decode(why.into())
 }
 

@@ -5,6 +5,7 @@ use std::{io::Write, time::Duration};
 use kernelyard_matrix::Role;
 use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection};
 use tempfile::TempDir;
+use url::Url;
 
 use super::*;
 
@@ -57,12 +58,18 @@ impl Database {
         Self { home, url, store }
     }
 
+    pub(crate) async fn execute(store: &Store, sql: &str) {
+        let mut tx = store.write().await.unwrap();
+        tx.inner.script(sql).await.unwrap();
+        tx.commit().await.unwrap();
+    }
+
     pub(crate) async fn empty(&self) {
         let tables = "tests measurements kernels acceptances short_logs checks attempts bookings trial_jobs jobs trials exclusions \
                       questions runs agents nodes";
         let mut tx = self.store.write().await.unwrap();
         for table in tables.split(' ') {
-            tx.inner.execute(AssertSqlSafe(format!("DELETE FROM {table}"))).await.unwrap();
+            tx.inner.script(&format!("DELETE FROM {table}")).await.unwrap();
         }
         tx.commit().await.unwrap();
     }
@@ -71,6 +78,7 @@ impl Database {
 fn token(id: &str) -> kernelyard_matrix::Token {
     let (id, created_at) = (id.to_owned(), Timestamp::UNIX_EPOCH);
     kernelyard_matrix::Token {
+        project: None,
         id,
         role: Role::Read,
         name: None,
@@ -123,7 +131,7 @@ async fn a_reader_that_the_journal_has_left_behind_is_told_so() {
     for Database { store, home: _home, .. } in Database::each().await {
         let mut tx = store.write().await.unwrap();
         for number in 1..=4400 {
-            tx.drain_node("fleet", &number.to_string(), None).await.unwrap();
+            tx.drain_node("fleet", &number.to_string(), None, None).await.unwrap();
             assert_eq!(tx.write_journal().await.unwrap(), Some(number));
         }
         let (changes, last) = tx.changes_since(4398).await.unwrap().unwrap();

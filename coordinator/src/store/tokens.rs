@@ -11,8 +11,17 @@ use super::{
 impl Tx {
     pub(crate) async fn insert_token(&mut self, token: &Token, hash: &str) -> Result<()> {
         self.execute(
-            "INSERT INTO tokens (id, hash, role, name, created_at, expires_at) VALUES ($1, $2, $3, $4, $5, $6)",
-            values![&token.id, hash, word(token.role), &token.name, token.created_at, token.expires_at],
+            "INSERT INTO tokens (id, hash, role, name, created_at, expires_at, project)
+             VALUES ($1, $2, $3, $4, $5, $6, $7)",
+            values![
+                &token.id,
+                hash,
+                word(token.role),
+                &token.name,
+                token.created_at,
+                token.expires_at,
+                &token.project
+            ],
         )
         .await
     }
@@ -38,6 +47,7 @@ fn token(row: &Row) -> Result<Token> {
         id: row.get("id")?,
         role: row.word("role")?,
         name: row.maybe("name")?,
+        project: row.maybe("project")?,
         created_at: row.get("created_at")?,
         expires_at: row.maybe("expires_at")?,
         revoked_at: row.maybe("revoked_at")?,

@@ -6,7 +6,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use itertools::Itertools;
-use kernelyard_matrix::{Selector, Square, Table};
+use kernelyard_matrix::{Selector, Square, Table, printable};
 use kernelyard_proto::v1::{self, get_table_request::Scope};
 use maud::{Markup, html};
 use tonic::{Code, Status};
@@ -234,7 +234,10 @@ pub(super) async fn file(visit: Visit, Path((project, name)): Path<(String, Stri
         })
     };
     match made.await {
-        Ok((kind, bytes)) => ([(header::CONTENT_TYPE, kind)], bytes).into_response(),
+        Ok((kind, bytes)) => {
+            let text = printable(&String::from_utf8_lossy(&bytes)).into_owned();
+            ([(header::CONTENT_TYPE, kind)], text).into_response()
+        }
         Err(status) => visit.refuse(&status),
     }
 }

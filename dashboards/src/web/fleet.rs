@@ -91,7 +91,8 @@ fn troubles(visit: &Visit, member: &FleetNode) -> Markup {
     let name = &member.node.name;
     let sick =
         member.gpus.iter().map(|it| (it.state, format!("{} on {name}", it.gpu.key()), &it.reason));
-    let all = [(member.state, name.clone(), &member.reason)].into_iter().chain(sick);
+    let hold = member.hold();
+    let all = [(member.state, name.clone(), &hold)].into_iter().chain(sick);
     html! {
         @for (state, who, reason) in all { @if let Some(reason) = reason {
             article.trouble.(state) {

@@ -10,13 +10,16 @@ use axum::{
 };
 use futures::TryStreamExt;
 use itertools::Itertools;
-use kernelyard_matrix::{CellId, CellResult, CheckResult, Outcome, RunId};
+use kernelyard_matrix::{CellId, CellResult, CheckResult, Outcome, RunId, printable};
 use kernelyard_proto::v1;
 use maud::{Markup, html};
 use tonic::{Status, Streaming};
 
 use super::{parts::chip, visit::Visit};
-use crate::phrases::{count, seconds};
+use crate::{
+    LogText,
+    phrases::{count, seconds},
+};
 
 /// So many lines are shown before the evidence, or at the end of a log without any.
 const LEAD: usize = 6;
@@ -50,8 +53,10 @@ pub(super) async fn read(visit: &Visit, run: RunId, cell: &CellId) -> Result<Log
 }
 
 pub(super) async fn raw(visit: Visit, Path((run, cell)): Path<(String, String)>) -> Response {
-    let text = |v1::LogPiece { title, data }| {
-        [title.map(|title| format!("== {title}\n")).unwrap_or_default().as_bytes(), &data].concat()
+    let mut log = LogText::default();
+    let text = move |v1::LogPiece { title, data }| {
+        let title = title.map(|title| format!("== {}\n", printable(&title)));
+        title.unwrap_or_default() + &log.push(&data)
     };
     match pieces(&visit, run, cell).await {
         Ok(pieces) => {

@@ -24,6 +24,7 @@ use axum::{
 };
 use kernelyard_proto::{Connection, SIGN_IN_PATH};
 
+pub use self::sign_in::TokenCheck;
 use self::visit::{AsJson, Host};
 use crate::Site;
 
@@ -35,7 +36,12 @@ const ICON: &str = include_str!("../../assets/icon.svg");
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; \
                       connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
-pub fn pages(coordinator: Connection, site: Site, has_tls: bool) -> Router {
+pub fn pages(
+    coordinator: Connection,
+    site: Site,
+    has_tls: bool,
+    check_token: TokenCheck,
+) -> Router {
     let views = Router::new()
         .route("/projects", get(project::all))
         .route("/projects/{project}", get(project::front))
@@ -61,7 +67,7 @@ pub fn pages(coordinator: Connection, site: Site, has_tls: bool) -> Router {
         .route("/assets/live.js", asset("text/javascript", SCRIPT))
         .route("/assets/icon.svg", asset("image/svg+xml", ICON))
         .layer(map_response(harden))
-        .with_state(Host { coordinator, site, has_tls })
+        .with_state(Host { coordinator, site, has_tls, check_token })
 }
 
 async fn harden(mut response: Response) -> Response {
@@ -69,7 +75,6 @@ async fn harden(mut response: Response) -> Response {
         (header::CONTENT_SECURITY_POLICY, POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::REFERRER_POLICY, "same-origin"),
-        (header::CACHE_CONTROL, "private, no-cache"),
     ] {
         response.headers_mut().insert(name, HeaderValue::from_static(value));
     }

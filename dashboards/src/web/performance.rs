@@ -107,7 +107,10 @@ fn finding(visit: &Visit, it: &ChangeFinding, own: &[&SeriesChange]) -> Markup {
             p { @if let Some(pace) = step.outcome { (chip(pace)) " " } strong { (step.change.map(percent).unwrap_or_default()) } " " (step.series) }
         }))
         @match &it.accepted {
-            Some(reason) => p { strong { "Accepted" } @if !reason.is_empty() { ": " (reason) } },
+            Some(reason) => p {
+                strong { "Accepted" } @if let Some(name) = &it.accepted_by { " by " (name) }
+                @if !reason.is_empty() { ": " (reason) }
+            },
             None => details { summary { "Accept it" } pre.command { (visit.command(&format!("perf accept {}", it.run))) } },
         }
     } }

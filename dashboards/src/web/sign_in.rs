@@ -1,20 +1,36 @@
-//! Handing a browser's token to its cookie. Whether the token is good shows on the next page.
+//! Handing a browser's token to its cookie, once it is known to be good.
+
+use std::sync::Arc;
 
 use axum::{
     body::Bytes,
+    extract::State,
     http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Redirect, Response},
 };
+use futures::future::BoxFuture;
 use kernelyard_proto::{SIGN_IN_PATH, TOKEN_COOKIE};
 use maud::html;
+use tonic::{Code, Status};
 use url::form_urlencoded;
 
-use super::{frame::Page, visit::Visit};
+use super::{
+    frame::Page,
+    visit::{Host, Visit},
+};
 
 const MONTH_SECONDS: u32 = 30 * 24 * 60 * 60;
 
-pub(super) async fn form(visit: Visit) -> Response {
-    page(&visit, &visit.one("next").unwrap_or_default(), visit.has("refused"))
+/// Fails unless the token may read the pages.
+pub type TokenCheck = Arc<dyn Fn(String) -> BoxFuture<'static, Result<(), Status>> + Send + Sync>;
+
+/// The link that `serve` prints has its token in the query.
+pub(super) async fn form(State(host): State<Host>, visit: Visit, headers: HeaderMap) -> Response {
+    let next = visit.one("next").unwrap_or_default();
+    match visit.one("token") {
+        Some(token) => sign_in(&host, &visit, &headers, &token, &next).await,
+        None => page(&visit, &next, visit.has("refused")),
+    }
 }
 
 fn page(visit: &Visit, next: &str, was_refused: bool) -> Response {
@@ -32,17 +48,28 @@ fn page(visit: &Visit, next: &str, was_refused: bool) -> Response {
     visit.show(&Page::new("Sign in", body))
 }
 
-pub(super) async fn enter(visit: Visit, headers: HeaderMap, body: Bytes) -> Response {
+pub(super) async fn enter(
+    State(host): State<Host>,
+    visit: Visit,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
     let field = |name| form_urlencoded::parse(&body).find(|it| it.0 == name).unwrap_or_default().1;
-    let (token, next) = (field("token"), field("next"));
-    let is_token = |it: &str| {
-        (1..200).contains(&it.len())
-            && it.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_')
-    };
-    if !is_token(token.trim()) {
-        return (StatusCode::BAD_REQUEST, page(&visit, &next, true)).into_response();
+    sign_in(&host, &visit, &headers, field("token").trim(), &field("next")).await
+}
+
+async fn sign_in(
+    host: &Host,
+    visit: &Visit,
+    headers: &HeaderMap,
+    token: &str,
+    next: &str,
+) -> Response {
+    match (host.check_token)(token.to_owned()).await {
+        Ok(()) => set_cookie(visit, headers, (token, MONTH_SECONDS), local(next)),
+        Err(status) if status.code() == Code::Unavailable => visit.refuse(&status),
+        Err(_) => (StatusCode::FORBIDDEN, page(visit, next, true)).into_response(),
     }
-    set_cookie(&visit, &headers, (token.trim(), MONTH_SECONDS), local(&next))
 }
 
 pub(super) async fn leave(visit: Visit, headers: HeaderMap) -> Response {
@@ -55,7 +82,8 @@ fn set_cookie(
     (token, seconds): (&str, u32),
     next: &str,
 ) -> Response {
-    if headers.get("sec-fetch-site").is_some_and(|it| it != "same-origin") {
+    // A link that is opened from a terminal comes from no site.
+    if headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none") {
         return (StatusCode::FORBIDDEN, "Another site cannot sign you in or out.\n")
             .into_response();
     }
@@ -65,7 +93,8 @@ fn set_cookie(
     let cookie = format!(
         "{TOKEN_COOKIE}={token}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}"
     );
-    ([(header::SET_COOKIE, cookie)], Redirect::to(next)).into_response()
+    ([(header::SET_COOKIE, cookie)], Redirect::to(&format!("{}{next}", visit.prefix)))
+        .into_response()
 }
 
 /// Only ever a page of this server. To a browser, a backslash is a slash and a tab is nothing.

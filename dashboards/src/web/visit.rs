@@ -8,13 +8,14 @@ use axum::{
     response::{Html, IntoResponse, Response},
 };
 use jiff::Timestamp;
-use kernelyard_proto::{Connection, TOKEN_COOKIE};
+use kernelyard_matrix::printable;
+use kernelyard_proto::{Connection, PathPrefix, ProjectScope, TOKEN_COOKIE};
 use maud::html;
 use serde::Serialize;
 use tonic::{Code, Status};
 use url::form_urlencoded;
 
-use super::frame::Page;
+use super::{TokenCheck, frame::Page};
 use crate::Site;
 
 #[derive(Clone)]
@@ -22,6 +23,7 @@ pub(super) struct Host {
     pub coordinator: Connection,
     pub site: Site,
     pub has_tls: bool,
+    pub check_token: TokenCheck,
 }
 
 /// On the requests under `/api/v1`.
@@ -32,6 +34,8 @@ pub(super) struct Visit {
     pub coordinator: Connection,
     /// The server's own address or, without one, that by which it was reached.
     pub site: Site,
+    /// The path under which a proxy serves the pages, or nothing.
+    pub prefix: String,
     pub is_json: bool,
     pub is_signed_in: bool,
     pub now: Timestamp,
@@ -45,12 +49,17 @@ impl FromRequestParts<Host> for Visit {
         let text = |name| parts.headers.get_all(name).into_iter().flat_map(|it| it.to_str());
         let name =
             parts.uri.authority().map(|it| it.as_str()).or_else(|| text(header::HOST).next());
-        let reached =
-            || format!("{}://{}", if host.has_tls { "https" } else { "http" }, name?).parse().ok();
+        let PathPrefix(prefix) = parts.extensions.get().cloned().unwrap_or_default();
+        let is_secure = host.has_tls
+            || parts.headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
+        let reached = || {
+            format!("{}://{}{prefix}", if is_secure { "https" } else { "http" }, name?).parse().ok()
+        };
         let query = parts.uri.query().unwrap_or_default();
         Ok(Self {
-            coordinator: host.coordinator.clone(),
+            coordinator: host.coordinator.within(ProjectScope::of_headers(&parts.headers)),
             site: Site(host.site.0.clone().or_else(reached)),
+            prefix,
             is_json: parts.extensions.get::<AsJson>().is_some(),
             is_signed_in: text(header::COOKIE).any(|it| it.contains(TOKEN_COOKIE)),
             now: Timestamp::now(),
@@ -96,13 +105,20 @@ impl Visit {
         }
     }
 
+    /// Pages link from the root, and get their prefix here. Users' text has its quotes escaped, so it cannot pass for a link.
     pub(super) fn show(&self, page: &Page) -> Response {
-        Html(page.render(self).into_string()).into_response()
+        let mut html = printable(&page.render(self).into_string()).into_owned();
+        for attribute in ["href", "src", "action"].into_iter().filter(|_| !self.prefix.is_empty()) {
+            html = html
+                .replace(&format!(" {attribute}=\"/"), &format!(" {attribute}=\"{}/", self.prefix));
+        }
+        Html(html).into_response()
     }
 
     pub(super) fn refuse(&self, status: &Status) -> Response {
         let (code, title) = match status.code() {
             Code::NotFound => (StatusCode::NOT_FOUND, "Nothing here"),
+            Code::PermissionDenied => (StatusCode::FORBIDDEN, "Not with this token"),
             Code::InvalidArgument => (StatusCode::BAD_REQUEST, "That cannot be shown"),
             _ => (StatusCode::SERVICE_UNAVAILABLE, "Out of order"),
         };
@@ -117,6 +133,6 @@ impl Visit {
 }
 
 pub(super) fn json(data: &impl Serialize) -> Response {
-    let text = serde_json::to_vec(data).expect("it is plain data");
-    ([(header::CONTENT_TYPE, "application/json")], text).into_response()
+    let text = serde_json::to_string(data).expect("it is plain data");
+    ([(header::CONTENT_TYPE, "application/json")], printable(&text).into_owned()).into_response()
 }

@@ -53,7 +53,8 @@ fn read_schedule(table: &mut Table) -> Option<Schedule> {
         let cause = format!("`{}` does nothing without a schedule", idle.key());
         return idle.refuse_key(BadValue::new(cause, "add `schedule = \"0 2 * * *\"`"));
     };
-    let zone = zone.and_then(|it| it.accept(schedule::zone(it.text()?))).unwrap_or_default();
+    let zone = zone.and_then(|it| it.accept(schedule::zone(it.text()?)));
+    let zone = zone.unwrap_or(jiff1::tz::TimeZone::UTC);
     let skip = skip.and_then(Value::flag).unwrap_or_default();
     pattern.accept(Schedule::new(pattern.text()?, zone, skip))
 }

@@ -14,6 +14,7 @@ use std::{
     fs,
     path::{Path, PathBuf},
     pin::Pin,
+    sync::Arc,
 };
 
 use itertools::Itertools;
@@ -23,7 +24,7 @@ use rattler_conda_types::RepoDataRecord;
 pub use self::eviction::{Listed, Removed};
 pub(crate) use self::toolchain::{Manifest, Toolchain};
 use crate::{
-    Error, Lock, Progress, Recipe,
+    Error, Host, Lock, Progress, Recipe,
     recipe::Content,
     sandbox,
     sources::{self, Site, conda},
@@ -34,19 +35,25 @@ pub struct Cache {
     pub(crate) root: PathBuf,
     /// Whose toolchains it holds.
     pub(crate) trust: Trust,
+    /// What cells, and the packages that are built for them, may reach of the node.
+    pub(crate) host: Arc<Host>,
 }
 
 impl Cache {
     /// `root` must be absolute, since installed packages hold their own paths.
     pub fn new(root: PathBuf) -> Self {
-        Self { root, trust: Trust::Trusted }
+        Self { root, trust: Trust::Trusted, host: Arc::default() }
+    }
+
+    pub fn on(self, host: Arc<Host>) -> Self {
+        Self { host, ..self }
     }
 
     /// Untrusted jobs have a whole cache within it. The two share no file, and neither evicts from the other.
     pub(crate) fn of(&self, trust: Trust) -> Self {
         match trust {
             Trust::Trusted => self.clone(),
-            Trust::Untrusted => Self { root: self.root.join("untrusted"), trust },
+            Trust::Untrusted => Self { root: self.root.join("untrusted"), trust, ..self.clone() },
         }
     }
 

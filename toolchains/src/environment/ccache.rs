@@ -8,7 +8,7 @@ use std::{
 use kernelyard_matrix::Setup;
 
 use super::Environment;
-use crate::{Error, Progress, Recipe, Toolbox, cache::Toolchain, recipe::Content};
+use crate::{Error, Progress, Recipe, Toolbox, cache::Toolchain, create_private, recipe::Content};
 
 /// After it could not be installed, so that not every build waits for that.
 const PAUSE: Duration = Duration::from_secs(10 * 60);
@@ -39,7 +39,9 @@ impl Environment {
             let tool = toolbox.cache.ensure(&Recipe::new(content, setup), progress).await?;
             let objects =
                 Recipe { content: Content::Objects(project.to_owned()), sandboxed: false };
-            let objects = toolbox.cache.of_objects().ensure(&objects, progress).await?;
+            let caches = toolbox.cache.of_objects();
+            create_private(&caches.root).map_err(Error::at(&caches.root))?;
+            let objects = caches.ensure(&objects, progress).await?;
             self.sandbox.show(&tool.path, &tool.seen);
             let folder = self.sandbox.share(&objects.root(), Path::new("/kernelyard/objects"));
             let program = tool.root().join("bin/ccache");

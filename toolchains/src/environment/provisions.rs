@@ -77,7 +77,7 @@ impl Assembly<'_> {
         // An image that the file names has its own paths. Any other OS is shown the node's.
         let is_nodes = !matches!(self.setup.os, Os::Image(_)) && !prefix.starts_with(&self.source);
         if is_nodes && prefix.exists() {
-            self.environment.sandbox.show(&prefix, &prefix);
+            self.environment.sandbox.show_named(&prefix, &self.cache)?;
         }
         if self.environment.sandbox.look([prefix.clone()]).await?.is_empty() {
             let (path, os) = (prefix.display(), &self.setup.os);

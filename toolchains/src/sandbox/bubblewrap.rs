@@ -109,13 +109,7 @@ pub(super) fn enter(
     }
     let mut variables = launch.env.clone();
     add_gpus(&mut command, launch.gpus, &mut variables);
-    command.env_clear().env(carrier::NAME, carrier::pack(&variables, true));
-    command
-        .arg("--chdir")
-        .arg(launch.folder)
-        .arg("--")
-        .args(carrier::unpacker())
-        .args(launch.arguments);
+    carrier::finish_bubblewrap(&mut command, &variables, launch);
     command
 }
 

@@ -4,6 +4,9 @@
 use std::collections::BTreeMap;
 
 use itertools::Itertools;
+use tokio::process::Command;
+
+use super::Launch;
 
 pub(super) const NAME: &str = "KERNELYARD_VARIABLES";
 
@@ -17,6 +20,16 @@ pub(super) fn pack(variables: &BTreeMap<String, String>, alone: bool) -> String 
 pub(super) fn unpacker() -> [String; 4] {
     let script = format!(r#"eval "exec env -u {NAME} ${NAME} \"\$@\"""#);
     ["/bin/sh".to_owned(), "-c".to_owned(), script, "kernelyard".to_owned()]
+}
+
+/// Ends bubblewrap's command line with the command itself, which gets just these `variables`.
+pub(super) fn finish_bubblewrap(
+    bwrap: &mut Command,
+    variables: &BTreeMap<String, String>,
+    launch: &Launch,
+) {
+    bwrap.env_clear().env(NAME, pack(variables, true));
+    bwrap.arg("--chdir").arg(launch.folder).arg("--").args(unpacker()).args(launch.arguments);
 }
 
 pub(super) fn quoted(word: &str) -> String {

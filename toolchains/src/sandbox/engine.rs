@@ -52,7 +52,7 @@ impl Engine {
             Backend::Apptainer => self.exec(mounts, guard, launch),
             _ => self.run(guard, launch),
         };
-        let command = &mut entrance.command;
+        let command = entrance.command();
         for Mount { from, to, writable } in mounts {
             let field = |name, path| format!("\"{name}={}\"", text(path).replace('"', "\"\""));
             let fields = ["type=bind".to_owned(), field("source", from), field("destination", to)];
@@ -92,7 +92,9 @@ impl Engine {
             let groups = if is_docker { groups.collect() } else { vec!["keep-groups".to_owned()] };
             command.args(groups.iter().map(|group| format!("--group-add={group}")));
         }
-        Entrance { command, container: Some(container), own_failure: Some(125) }
+        let mut entrance = Entrance::new(command);
+        entrance.container = Some(container);
+        entrance
     }
 
     /// The start of any `run`, and what removes its container.
@@ -128,7 +130,7 @@ impl Engine {
             command.args(of_vendor(launch.gpus, vendor).next().map(|_| option));
         }
         // apptainer fails with 255, but so do a project's programs.
-        Entrance { command, container: None, own_failure: None }
+        Entrance::new(command)
     }
 }
 

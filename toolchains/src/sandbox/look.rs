@@ -49,7 +49,7 @@ impl Sandbox {
         paths: impl IntoIterator<Item = PathBuf>,
     ) -> Result<HashMap<PathBuf, Sight>, Error> {
         let paths = paths.into_iter().map(text).unique().collect_vec();
-        if !self.is_walled() {
+        if !self.has_own_root() {
             let look = move || {
                 paths
                     .into_iter()

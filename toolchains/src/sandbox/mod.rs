@@ -1,9 +1,10 @@
 //! Starting a command on a cell's OS. This is the one interface to all back ends.
 
-mod alias;
 mod bubblewrap;
 mod carrier;
 mod engine;
+mod entrance;
+mod host;
 mod image;
 mod look;
 
@@ -13,14 +14,20 @@ use std::{
 };
 
 use kernelyard_matrix::{Gpu, Trust, Vendor};
-use tokio::process::Command;
 
-pub use self::{alias::Alias, engine::Container, look::Sight};
-pub(crate) use self::{bubblewrap::Root, engine::Engine, image::Image};
-use crate::{
-    Error,
-    program::{self, BRIEFLY},
+pub(crate) use self::{
+    bubblewrap::Root,
+    engine::Engine,
+    host::{Access, Confinement},
+    image::Image,
 };
+pub use self::{
+    engine::Container,
+    entrance::{Entrance, Started},
+    host::{Host, HostSettings},
+    look::Sight,
+};
+use crate::{Cache, Error};
 
 /// Build trees hold absolute paths, so every sandbox shows a job's tree at the same one.
 const JOB: &str = "/kernelyard/job";
@@ -34,7 +41,6 @@ pub struct Sandbox {
     way: Way,
     mounts: Vec<Mount>,
     guard: Guard,
-    alias: Option<Alias>,
 }
 
 /// What a sandbox withholds, besides the node's files.
@@ -48,15 +54,18 @@ enum Guard {
     Offline,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub(crate) enum Way {
-    #[default]
-    Host,
-    Bubblewrap {
-        bwrap: PathBuf,
-        root: Root,
-    },
+    Host(Confinement),
+    Bubblewrap { bwrap: PathBuf, root: Root },
     Image(Image),
+}
+
+/// For kernelyard's own questions about the node.
+impl Default for Way {
+    fn default() -> Self {
+        Self::Host(Confinement::default())
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -78,21 +87,13 @@ pub struct Launch<'a> {
     pub on_terminal: bool,
 }
 
-/// What to run on the node.
-pub struct Entrance {
-    pub command: Command,
-    pub container: Option<Container>,
-    /// The exit status by which the sandbox says that it failed itself.
-    pub own_failure: Option<i32>,
-}
-
 impl Sandbox {
     pub(crate) fn new(way: Way, trust: Trust) -> Self {
         let guard = match trust {
             Trust::Trusted => Guard::None,
             Trust::Untrusted => Guard::Offline,
         };
-        Self { way, mounts: Vec::new(), guard, alias: None }
+        Self { way, mounts: Vec::new(), guard }
     }
 
     /// Gives commands the node's network, if they lack it.
@@ -115,15 +116,15 @@ impl Sandbox {
         }
     }
 
-    /// Whether commands are kept from the node's files.
-    pub fn is_walled(&self) -> bool {
-        !matches!(self.way, Way::Host)
+    /// Whether commands see other files at a path than the agent does.
+    fn has_own_root(&self) -> bool {
+        !matches!(self.way, Way::Host(_))
     }
 
     /// Whether a command gets the device files of its own GPUs alone.
     pub fn hides_other_gpus(&self) -> bool {
         match &self.way {
-            Way::Host => false,
+            Way::Host(_) => false,
             Way::Bubblewrap { .. } => true,
             Way::Image(image) => image.hides_other_gpus(),
         }
@@ -135,9 +136,12 @@ impl Sandbox {
         self.mount(tree, JOB.into(), true)
     }
 
-    /// Makes commands on the host see one folder in the place of another.
-    pub fn set_alias(&mut self, alias: Alias) {
-        self.alias = Some(alias);
+    /// Shows commands on the host `folder` at the path `seen`, where [`Host::can_alias`]. A build
+    /// tree holds absolute paths, so a copy at any other path would run the original's programs.
+    pub fn set_alias(&mut self, folder: &Path, seen: &Path) {
+        if let Way::Host(confinement) = &mut self.way {
+            confinement.set_alias(folder, seen);
+        }
     }
 
     /// Lets commands read the source until its tree is admitted, and returns where they see it.
@@ -147,6 +151,17 @@ impl Sandbox {
 
     pub(crate) fn show(&mut self, from: &Path, to: &Path) {
         self.mount(from, to.to_owned(), false);
+    }
+
+    /// Lets commands read a `path` of the node that the file names, unless the agent hides it.
+    pub(crate) fn show_named(&mut self, path: &Path, cache: &Cache) -> Result<(), Error> {
+        match &self.way {
+            Way::Host(confinement) if confinement.hides(path) => {
+                Err(Error::Hidden { named: path.to_owned(), hidden: path.to_owned() })
+            }
+            Way::Host(_) => Ok(()),
+            _ => cache.host.check_mountable(path, &cache.root).map(|()| self.show(path, path)),
+        }
     }
 
     /// Lets commands write to a folder, and returns where they see it.
@@ -159,14 +174,15 @@ impl Sandbox {
         let under = |seen: &Path, real: &Path| Some(real.join(path.strip_prefix(seen).ok()?));
         let mounted = self.mounts.iter().find_map(|mount| under(&mount.to, &mount.from));
         mounted.or_else(|| match &self.way {
-            Way::Host | Way::Bubblewrap { root: Root::Node(_), .. } => Some(path.to_owned()),
+            Way::Host(_) | Way::Bubblewrap { root: Root::Node(_), .. } => Some(path.to_owned()),
             Way::Bubblewrap { root: Root::Folder(root), .. } => under(Path::new("/"), root),
             Way::Image(_) => None,
         })
     }
 
     fn mount(&mut self, from: &Path, to: PathBuf, writable: bool) -> PathBuf {
-        if let Way::Host = self.way {
+        if let Way::Host(confinement) = &mut self.way {
+            confinement.allow(from, if writable { Access::Write } else { Access::Read });
             return from.to_owned();
         }
         if !self.mounts.iter().any(|mount| mount.to == to) {
@@ -176,21 +192,15 @@ impl Sandbox {
     }
 
     pub fn enter(&self, launch: &Launch) -> Entrance {
-        let plain = |command| Entrance { command, container: None, own_failure: None };
         match &self.way {
-            Way::Host if let Some(alias) = &self.alias => plain(alias.enter(launch)),
-            Way::Host => {
-                // Left to search a `PATH` that is not its own, `Command` forks the whole agent.
-                let name = &launch.arguments[0];
-                let found = which::which_in(name, launch.env.get("PATH"), launch.folder);
-                let mut command = Command::new(found.unwrap_or_else(|_| name.into()));
-                command.arg0(name).args(&launch.arguments[1..]).current_dir(launch.folder);
-                command.env_clear().envs(launch.env);
-                plain(command)
-            }
-            Way::Bubblewrap { bwrap, root } => {
-                plain(bubblewrap::enter(bwrap, root, &self.mounts, self.guard, launch))
-            }
+            Way::Host(confinement) => confinement.enter(launch),
+            Way::Bubblewrap { bwrap, root } => Entrance::through_bubblewrap(bubblewrap::enter(
+                bwrap,
+                root,
+                &self.mounts,
+                self.guard,
+                launch,
+            )),
             Way::Image(image) => image.enter(&self.mounts, self.guard, launch),
         }
     }
@@ -211,16 +221,8 @@ impl Sandbox {
 }
 
 impl<'a> Launch<'a> {
-    fn of_our_own(arguments: &'a [String], env: &'a BTreeMap<String, String>) -> Self {
+    pub(crate) fn of_our_own(arguments: &'a [String], env: &'a BTreeMap<String, String>) -> Self {
         Self { arguments, env, folder: Path::new("/"), gpus: &[], on_terminal: false }
-    }
-}
-
-impl Entrance {
-    async fn output(mut self, action: &str) -> Result<String, Error> {
-        let output = program::output(action, &mut self.command, BRIEFLY).await?;
-        self.container.into_iter().for_each(Container::has_ended);
-        Ok(output)
     }
 }
 

@@ -8,10 +8,11 @@ use tokio::{process::Command, task::block_in_place};
 
 use super::{Site, mirrors};
 use crate::{
-    Error, Recipe,
+    Error, Launch, Recipe,
     cache::{Manifest, Toolchain, names_in},
     program::{self, AT_LENGTH, BRIEFLY},
     recipe::{Content, Tool},
+    sandbox::Access,
     system::leading_version,
     text,
 };
@@ -61,11 +62,38 @@ pub(super) async fn add_to_prefix(site: Site<'_>, specs: &[String]) -> Result<Ve
         // Building a package runs its code, and so does starting Python once a wheel is in.
         command.args(["--only-binary", ":all:", "--no-compile-bytecode"]);
     }
-    program::output(&site.action(), command.arg("--").args(specs), AT_LENGTH).await?;
+    run_confined(site, command.arg("--").args(specs)).await?;
     block_in_place(|| readdress(&prefix.join("bin"), site)).map_err(Error::at(&prefix))?;
     let pythons = names_in(&prefix.join("lib")).filter(|name| name.starts_with("python"));
     let folders = pythons.map(|python| prefix.join("lib").join(python).join("site-packages"));
     Ok(folders.flat_map(|folder| installed_in(&folder)).sorted().dedup().collect())
+}
+
+/// Building a package runs code that the file has chosen, so uv is confined as a job is.
+async fn run_confined(site: Site<'_>, uv: &Command) -> Result<(), Error> {
+    let scratch = tempfile::tempdir_in(site.folder).map_err(Error::at(site.folder))?;
+    let mut confinement = site.cache.host.confinement(&site.cache.root).await?;
+    confinement.allow(site.folder, Access::Write);
+    // It may hold the password of a private index.
+    confinement.allow(&dirs::home_dir().unwrap_or_default().join(".netrc"), Access::Read);
+
+    let uv = uv.as_std();
+    let arguments = [uv.get_program()].into_iter().chain(uv.get_args()).map(text).collect_vec();
+    let inherited = std::env::vars_os().map(|(name, value)| (text(name), text(value)));
+    let env = inherited
+        .filter(|(name, _)| is_for_builds(name))
+        .chain(uv.get_envs().filter_map(|(name, value)| Some((text(name), text(value?)))))
+        .chain([("TMPDIR".to_owned(), text(scratch.path()))])
+        .collect();
+    let entrance = confinement.enter(&Launch::of_our_own(&arguments, &env));
+    entrance.output_within(&site.action(), AT_LENGTH).await.map(drop)
+}
+
+/// Whether uv or a compiler goes by this variable. The agent's others may hold secrets.
+fn is_for_builds(name: &str) -> bool {
+    ["HOME", "LANG", "CC", "CXX", "CUDA_HOME", "XDG_CONFIG_HOME"].contains(&name)
+        || ["UV_", "PIP_", "SSL_CERT_"].iter().any(|start| name.starts_with(start))
+        || ["PATH", "FLAGS", "_PROXY", "_proxy"].iter().any(|end| name.ends_with(end))
 }
 
 /// Scripts name their Python by the path that it had while they were installed.

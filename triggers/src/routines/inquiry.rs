@@ -116,7 +116,7 @@ impl Project {
         let Inquiry { key, origin, cell, along, from, to } = inquiry.clone();
         let [name, commit] =
             [&origin.git_ref, &origin.commit].map(|it| it.clone().unwrap_or_default());
-        let file = self.file(&Tip { name, commit }).await?;
+        let file = self.repository.file(&Tip { name, commit }).await??;
         // If both ends fail, a bisection follows the failure of the end that is named first.
         let span = match along.as_str() {
             COMMIT => {

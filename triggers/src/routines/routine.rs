@@ -64,7 +64,11 @@ impl Routine {
             schedule: new.pattern.clone(),
             timezone: new.timezone().to_owned(),
             skip_unchanged: new.skip_unchanged,
-            next_at: self.next_at.filter(|_| is_same).or_else(|| new.next_after(now)),
+            // A time that is still to come is worked out anew, since the zone's rules may have changed.
+            next_at: self
+                .next_at
+                .filter(|&at| is_same && at <= now)
+                .or_else(|| new.next_after(now)),
             ..self
         }
     }

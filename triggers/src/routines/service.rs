@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use kernelyard_matrix::{ScheduledPlan, Timetable, suggest};
-use kernelyard_proto::v1::{self, schedules_server};
+use kernelyard_proto::{
+    ProjectScope, Requester,
+    v1::{self, schedules_server},
+};
 use tokio::{
     sync::Mutex,
     time::{Instant, sleep},
@@ -53,10 +56,12 @@ impl Schedules {
 impl schedules_server::Schedules for Schedules {
     async fn list_schedules(
         &self,
-        _: Request<v1::ListSchedulesRequest>,
+        request: Request<v1::ListSchedulesRequest>,
     ) -> Result<Response<v1::Timetable>, Status> {
-        let mut timetable = Timetable::default();
-        for (name, Desk { project, flaw, .. }) in self.0.iter() {
+        let (mut timetable, scope) = (Timetable::default(), ProjectScope::of(&request));
+        for (name, Desk { project, flaw, .. }) in
+            self.0.iter().filter(|(name, _)| scope.allows(name))
+        {
             let mut routines = project.ledger.shelf::<Routine>(KIND);
             routines.load().await?;
             timetable.schedules.extend(routines.iter().map(|(plan, routine)| {
@@ -76,6 +81,8 @@ impl schedules_server::Schedules for Schedules {
         &self,
         request: Request<v1::FireScheduleRequest>,
     ) -> Result<Response<v1::SubmitResponse>, Status> {
+        ProjectScope::of(&request).check(&request.get_ref().project)?;
+        let requester = request.extensions().get::<Requester>().cloned();
         let v1::FireScheduleRequest { project, plan } = request.into_inner();
         let desk = self.0.get(&project).ok_or_else(|| {
             let advice = suggest(&project, self.0.keys().map(String::as_str));
@@ -83,6 +90,9 @@ impl schedules_server::Schedules for Schedules {
         })?;
         let mut routines = desk.routines.lock().await;
         let run = routines.fire_by_hand(&plan, desk.project.ledger.now().await?).await?;
+        if let Some(Requester(name)) = requester {
+            desk.project.ledger.note_submitter(run, &name).await?;
+        }
         Ok(Response::new(v1::SubmitResponse { run: run.to_string() }))
     }
 }

@@ -58,12 +58,16 @@ impl Stand {
 
     /// As a coordinator has them when it starts, with a mirror in the folder `name`.
     async fn routines(&self, name: &str) -> Routines {
-        let settings = format!("repository = 'file://{}/repository'", self.root.path().display());
+        let url = format!("file://{}/repository", self.root.path().display());
         let project = Project::open(
             (&self.coordinator, &self.connection),
             &self.root.path().join(name),
             &Site::default(),
-            ("saxpy", toml::from_str(&settings).unwrap()),
+            (
+                "saxpy",
+                url.parse().unwrap(),
+                toml::from_str(&format!("repository = '{url}'")).unwrap(),
+            ),
             &mut Turns::default(),
         );
         let project = Arc::new(project.unwrap());

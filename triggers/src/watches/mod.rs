@@ -104,8 +104,10 @@ impl Watcher {
 
     async fn look(&mut self, subject: &Subject, refs: &Refs) -> Result<()> {
         let name = name_of(subject);
-        let wish = self.project.wish(subject, refs, self.watches.get(&name)).await?;
-        self.replace(name, wish).await
+        let mut doubt = None;
+        let wish = self.project.wish(subject, refs, self.watches.get(&name), &mut doubt).await?;
+        self.replace(name, wish).await?;
+        doubt.map_or(Ok(()), Err)
     }
 
     async fn follow_all(&mut self, now: Timestamp) {

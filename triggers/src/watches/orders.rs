@@ -4,42 +4,55 @@ use itertools::Itertools;
 use kernelyard_dashboards::comment::{ACCEPT_LOST_TESTS, APPROVE, RETRY};
 use kernelyard_forges::Comment;
 
-use crate::{remote::Remote, trouble::Result};
+use crate::{remote::Remote, trouble::Trouble};
 
-/// A short id would not do: anybody can make a second commit that begins alike.
-pub(super) async fn is_approved(
-    remote: &Remote,
-    comments: &[Comment],
-    commit: &str,
-) -> Result<bool> {
-    is_ordered(remote, comments.iter(), &format!("{APPROVE} {commit}")).await
+/// The orders in one pull request's comments.
+pub(super) struct Orders<'a> {
+    remote: &'a Remote,
+    comments: &'a [Comment],
+    /// Why it is unknown whether somebody may give an order. Such an order does not count yet.
+    pub doubt: Option<Trouble>,
 }
 
-pub(super) async fn accepts_lost_tests(
-    remote: &Remote,
-    comments: &[Comment],
-    commit: &str,
-) -> Result<bool> {
-    is_ordered(remote, comments.iter(), &format!("{ACCEPT_LOST_TESTS} {commit}")).await
-}
-
-pub(super) async fn is_retried(remote: &Remote, comments: &[Comment], after: u64) -> Result<bool> {
-    is_ordered(remote, comments.iter().filter(|it| it.id > after), RETRY).await
-}
-
-async fn is_ordered<'a>(
-    remote: &Remote,
-    comments: impl Iterator<Item = &'a Comment>,
-    order: &str,
-) -> Result<bool> {
-    // Whoever can edit a comment need not be its author.
-    let orders = comments.filter(|it| !it.is_edited && says(&it.body, order));
-    for author in orders.map(|it| &it.author).unique().collect_vec() {
-        if remote.read(remote.forge.can_write(author)).await? {
-            return Ok(true);
-        }
+impl<'a> Orders<'a> {
+    pub(super) fn new(remote: &'a Remote, comments: &'a [Comment]) -> Self {
+        Self { remote, comments, doubt: None }
     }
-    Ok(false)
+
+    /// A short id would not do: anybody can make a second commit that begins alike.
+    pub(super) async fn approve(&mut self, commit: &str) -> bool {
+        self.include(&format!("{APPROVE} {commit}"), 0).await
+    }
+
+    pub(super) async fn accept_lost_tests(&mut self, commit: &str) -> bool {
+        self.include(&format!("{ACCEPT_LOST_TESTS} {commit}"), 0).await
+    }
+
+    pub(super) async fn retry(&mut self, after: u64) -> bool {
+        self.include(RETRY, after).await
+    }
+
+    /// Only the comments with an id above `after` count.
+    async fn include(&mut self, order: &str, after: u64) -> bool {
+        // Whoever can edit a comment need not be its author.
+        let orders = self.comments.iter().filter(|comment| {
+            comment.id > after && !comment.is_edited && says(&comment.body, order)
+        });
+        let mut doubt = None;
+        for author in orders.map(|comment| &comment.author).unique().collect_vec() {
+            match self.remote.read(self.remote.forge.can_write(author)).await {
+                Ok(true) => return true,
+                Ok(false) => {}
+                Err(trouble) => {
+                    doubt = Some(Trouble::Passing(format!(
+                        "cannot tell who may give orders: {trouble}"
+                    )))
+                }
+            }
+        }
+        self.doubt = self.doubt.take().or(doubt);
+        false
+    }
 }
 
 /// Only a first line counts, so that quoting or discussing an order gives none.

@@ -12,7 +12,7 @@ use super::{
     Watcher,
     watch::{Watch, name_of},
 };
-use crate::{outbox::Post, project::Project, repository::Tip, trouble::Result};
+use crate::{outbox::Post, project::Project, remote::Remote, repository::Tip, trouble::Result};
 
 /// GitLab moves a pull's time of update at most once a minute, so a comment can hide behind it.
 const SETTLING: Duration = Duration::from_secs(70);
@@ -54,13 +54,14 @@ impl Watcher {
         let polled = self.poll_pulls(beginning, now).await;
         self.looks.note("the pull requests", now, polled);
         if self.poll.last.replace(now).is_none() {
-            tracing::info!("watching {}", self.project.settings.repository);
+            tracing::info!("watching {}", self.project.url);
         }
         Ok(())
     }
 
     async fn poll_pulls(&mut self, beginning: Timestamp, now: Timestamp) -> Result<()> {
-        let Some(remote) = &self.project.remote else { return Ok(()) };
+        let project = self.project.clone();
+        let Some(remote) = &project.remote else { return Ok(()) };
         let open = remote.read(remote.forge.pulls()).await?;
         let mut before = std::mem::take(&mut self.poll.pulls);
         for pull in open {
@@ -73,7 +74,7 @@ impl Watcher {
             let is_settled = self.poll.last.is_some_and(|last| since + SETTLING < last);
             let is_dormant = pull.updated_at + SKEW < beginning
                 && self.watches.get(&name_of(&subject)).is_none();
-            if !is_settled && !is_dormant {
+            if !is_settled && !is_dormant || self.has_new_pipeline(remote, pull.number).await {
                 self.unseen.insert(subject);
             }
             self.poll.pulls.insert(pull.number, (pull, since));
@@ -84,9 +85,21 @@ impl Watcher {
         Ok(())
     }
 
+    /// A pipeline can start without any change to its merge request, and needs the status too.
+    async fn has_new_pipeline(&self, remote: &Remote, number: u64) -> bool {
+        let watch = self.watches.get(&name_of(&Subject::Pull(number)));
+        let Some(watch) =
+            watch.filter(|watch| remote.forge.has_pipelines() && watch.standing().is_some())
+        else {
+            return false;
+        };
+        let pull = remote.read(remote.forge.pull(number)).await;
+        !pull.is_ok_and(|pull| pull.is_some_and(|pull| pull.pipeline == watch.pipeline))
+    }
+
     /// The branches and tags that are there at first start nothing: there may be thousands.
     async fn beginning(&mut self, refs: &Refs, now: Timestamp) -> Result<Timestamp> {
-        let repository = self.project.settings.repository.to_string();
+        let repository = self.project.url.to_string();
         self.poll.beginning.load().await?;
         if let Some(&time) = self.poll.beginning.get(&repository) {
             return Ok(time);

@@ -15,7 +15,7 @@ impl Project {
         new: Option<&Watch>,
         others: &[&Watch],
     ) -> Result<Vec<(String, Post)>> {
-        let shown = |it: &Watch| (it.head.clone(), it.is_held, it.asks.clone());
+        let shown = |it: &Watch| (it.head.clone(), it.is_held, it.pipeline, it.asks.clone());
         if self.remote.is_none() || old.map(|it| shown(it.0)) == new.map(shown) {
             return Ok(Vec::new());
         }

@@ -18,6 +18,9 @@ pub(super) struct Watch {
     /// The branch against which it is gated. A push has none.
     pub target: Option<Tip>,
     pub trust: Trust,
+    /// The GitLab pipeline in which its status belongs.
+    #[serde(default)]
+    pub pipeline: Option<u64>,
     /// Whether it waits for approval. It has no asks meanwhile.
     pub is_held: bool,
     /// Whether someone with write access has let this commit skip or remove tests.
@@ -64,6 +67,7 @@ impl Watch {
             head,
             target,
             trust: Trust::Trusted,
+            pipeline: None,
             is_held,
             accepts_lost_tests: false,
             read_up_to,

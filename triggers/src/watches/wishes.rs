@@ -5,7 +5,7 @@ use kernelyard_matrix::{Event, Trust};
 use kernelyard_sources::Refs;
 
 use super::{
-    orders,
+    orders::Orders,
     watch::{Ask, Watch},
 };
 use crate::{
@@ -17,16 +17,21 @@ use crate::{
 /// Followed by the target, a slash and the entry's name.
 const MERGE_QUEUE: &str = "refs/heads/gh-readonly-queue/";
 
+/// Dependabot pushes the changes of its pull requests to such branches.
+const DEPENDABOT: &str = "refs/heads/dependabot/";
+
 impl Project {
-    /// Nothing, if it is closed or gone. What `old` has begun and is still wanted is kept.
+    /// Returns None if it is closed or gone. What `old` has begun and is still wanted is kept.
+    /// `doubt` is set if an order could not be judged, so that it must be looked at again.
     pub(super) async fn wish(
         &self,
         subject: &Subject,
         refs: &Refs,
         old: Option<&Watch>,
+        doubt: &mut Option<Trouble>,
     ) -> Result<Option<Watch>> {
         match subject {
-            Subject::Pull(number) => self.wish_for_pull(*number, refs, old).await,
+            Subject::Pull(number) => self.wish_for_pull(*number, refs, old, doubt).await,
             Subject::Ref(name) => match Tip::of(refs, name) {
                 Some(head) => self.wish_for_ref(head, refs, old).await.map(Some),
                 None => Ok(None),
@@ -43,6 +48,8 @@ impl Project {
             (Some(target), _) => {
                 gates(&self.repository.file(target).await?, &own, Event::MergeQueue)
             }
+            // A plain run is trusted, and would have the project's secrets.
+            _ if head.name.starts_with(DEPENDABOT) => Vec::new(),
             (None, Ok(file)) => {
                 let event = match head.name.strip_prefix("refs/heads/") {
                     Some(branch) => Event::Push { branch, is_default },
@@ -63,6 +70,7 @@ impl Project {
         number: u64,
         refs: &Refs,
         old: Option<&Watch>,
+        doubt: &mut Option<Trouble>,
     ) -> Result<Option<Watch>> {
         let Some(remote) = &self.remote else { return Ok(None) };
         let Some(pull) = remote.read(remote.forge.pull(number)).await? else { return Ok(None) };
@@ -74,8 +82,13 @@ impl Project {
 
         let head = Tip { name: remote.forge.head_ref(number), commit: pull.commit };
         let mut new = Watch {
-            target: Some(target),
-            trust: if pull.is_fork { Trust::Untrusted } else { Trust::Trusted },
+            target: Some(target.clone()),
+            pipeline: pull.pipeline,
+            trust: if pull.is_fork || pull.is_dependabots {
+                Trust::Untrusted
+            } else {
+                Trust::Trusted
+            },
             read_up_to: comments.last().map_or(0, |it| it.id),
             has_comment: old.is_some_and(|it| it.has_comment)
                 || comments.iter().any(|it| it.is_own && it.body.starts_with(&self.marker())),
@@ -87,21 +100,25 @@ impl Project {
         }
         // Until then, not a byte of it is fetched.
         let has_begun = old.is_some_and(|old| old.is_like(&new) && !old.asks.is_empty());
-        if pull.is_fork
-            && !has_begun
-            && !orders::is_approved(remote, &comments, &new.head.commit).await?
-        {
+        let mut orders = Orders::new(remote, &comments);
+        if pull.is_fork && !has_begun && !orders.approve(&new.head.commit).await {
+            *doubt = orders.doubt;
             return Ok(Some(Watch { is_held: true, ..new }));
         }
-        new.asks = gates(&policy, &self.repository.file(&new.head).await?, event);
+        let own = self.repository.merged_file(&new.head, &target).await?;
+        new.asks = gates(&policy, &own, event);
         let old_run = old.filter(|_| has_begun);
         new.accepts_lost_tests = old_run.is_some_and(|old| old.accepts_lost_tests)
-            || orders::accepts_lost_tests(remote, &comments, &new.head.commit).await?;
+            || orders.accept_lost_tests(&new.head.commit).await;
         let is_retried = match old_run {
             Some(old) if old.accepts_lost_tests != new.accepts_lost_tests => true,
-            Some(old) => orders::is_retried(remote, &comments, old.read_up_to).await?,
+            Some(old) => orders.retry(old.read_up_to).await,
             None => false,
         };
+        *doubt = orders.doubt;
+        if let Some(old) = old_run.filter(|_| doubt.is_some() && !is_retried) {
+            new.read_up_to = old.read_up_to;
+        }
         Ok(Some(carry_on(old, new, is_retried)))
     }
 }

@@ -33,6 +33,7 @@ pub struct History {
 struct Accepted {
     series: HashSet<String>,
     reason: String,
+    by: Option<String>,
 }
 
 impl History {
@@ -52,16 +53,14 @@ impl History {
             }
         });
         let known = known.into_iter().filter(|_| all).into_group_map();
-        let known = known
-            .into_iter()
-            .map(|(run, steps)| (run, self.accepted.get(&run).map(|it| &it.reason), steps));
+        let known = known.into_iter().map(|(run, steps)| (run, self.accepted.get(&run), steps));
         let new = together(&new).map(|(run, steps)| (run, None, steps));
 
         let (series_count, run_count) = (self.series.len() as u32, self.runs.len() as u32);
         let mut changes = Changes { series_count, run_count, ..Changes::default() };
-        for (run, reason, steps) in new.chain(known).sorted_by_key(|(run, ..)| *run) {
+        for (run, accepted, steps) in new.chain(known).sorted_by_key(|(run, ..)| *run) {
             changes.changes.extend(steps.iter().map(|step| self.change(step, run)));
-            changes.findings.push(self.finding(run, &steps, reason));
+            changes.findings.push(self.finding(run, &steps, accepted));
         }
         changes
     }
@@ -84,7 +83,7 @@ impl History {
         }
     }
 
-    fn finding(&self, run: usize, steps: &[&Step], accepted: Option<&String>) -> ChangeFinding {
+    fn finding(&self, run: usize, steps: &[&Step], accepted: Option<&Accepted>) -> ChangeFinding {
         // The series that tells best speaks for all.
         let first = steps.iter().map(|it| *it.likely.start()).max().unwrap_or(run).min(run);
         let last = steps.iter().map(|it| *it.likely.end()).min().unwrap_or(run).max(run);
@@ -97,7 +96,8 @@ impl History {
             last_before: self.runs[first.saturating_sub(1)].clone(),
             first_after: self.runs[last].clone(),
             moved: causes::between(around),
-            accepted: accepted.cloned(),
+            accepted: accepted.map(|accepted| accepted.reason.clone()),
+            accepted_by: accepted.and_then(|accepted| accepted.by.clone()),
         }
     }
 }

@@ -138,7 +138,11 @@ impl Chronicle {
             let label = RunLabel::Text(it.run.to_string());
             Some((
                 runs.iter().position(|run| *run == label)?,
-                Accepted { series: it.series.into_iter().collect(), reason: it.reason },
+                Accepted {
+                    series: it.series.into_iter().collect(),
+                    reason: it.reason,
+                    by: it.accepted_by,
+                },
             ))
         });
         let (accepted, settings) = (accepted.collect(), settings.into_iter().collect());

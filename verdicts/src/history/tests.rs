@@ -22,6 +22,7 @@ fn changes(runs: &[Run], accepted: &[i64], all: bool) -> Changes {
     let mut chronicle = Chronicle::default();
     runs.iter().for_each(|run| chronicle.add(run, &Selector::default()));
     let acceptance = |&run| Acceptance {
+        accepted_by: None,
         run: RunId(run),
         series: Vec::new(),
         reason: "worth it".into(),

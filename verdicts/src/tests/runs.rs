@@ -23,6 +23,9 @@ pub(crate) fn bench(hardware: &str, values: &[f64]) -> CheckResult {
 /// It has compiled, and then had `last`.
 pub(crate) fn run(id: usize, commit: &str, last: CheckResult) -> Run {
     let summary = RunSummary {
+        submitted_by: None,
+        cancelled_by: None,
+        outside_repository: false,
         id: RunId(id as i64),
         project: "project".into(),
         question: QuestionKind::Plan,

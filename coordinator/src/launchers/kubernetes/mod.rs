@@ -29,7 +29,7 @@ pub(super) struct Settings {
     /// These three are by default those of the pod that the coordinator runs in.
     server: Option<String>,
     ca: Option<PathBuf>,
-    token_file: Option<PathBuf>,
+    pub token_file: Option<PathBuf>,
     /// In place of the vendor's usual one.
     resource: Option<String>,
     /// Merged into the pod's `spec`, and into its container.

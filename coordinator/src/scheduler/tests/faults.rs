@@ -76,7 +76,11 @@ async fn cancelling_keeps_what_had_ended_and_a_cancelled_run_never_changes() {
         fleet.send([heard(node("a")), submit("key", ON_HOST)]).await;
         let build = fleet.job_of("a").await;
         fleet
-            .send([results(&build, &[Outcome::Passed]), Event::Cancel(RunId(1)), passes(&build)])
+            .send([
+                results(&build, &[Outcome::Passed]),
+                Event::Cancel(RunId(1), None),
+                passes(&build),
+            ])
             .await;
         assert_eq!(fleet.run().await, "cancelled: passed cancelled cancelled");
         assert_eq!((fleet.jobs_of("a").await.len(), fleet.trees_of("a").await), (0, 0));

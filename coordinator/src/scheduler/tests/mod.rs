@@ -65,6 +65,7 @@ fn new_run(key: &str, file: &str) -> NewRun {
     let file = PinnedFile { text: file.into(), plan: None, selector, catalogue, nodes: Vec::new() };
     let plan = file.planner().unwrap().whole().unwrap();
     NewRun {
+        submitter: Default::default(),
         key: key.into(),
         project: "project".into(),
         plan: None,

@@ -213,7 +213,7 @@ async fn a_test_waits_for_a_gpu_node_that_is_restarting() {
 async fn a_draining_node_finishes_its_cells_and_stays_drained_until_it_is_resumed() {
     for mut fleet in Fleet::on_each_database().await {
         fleet.send([heard(node("a")), submit("1", ON_HOST), submit("2", ON_HOST)]).await;
-        fleet.send([Event::Drain { node: "a".into(), reason: None }]).await;
+        fleet.send([Event::Drain { node: "a".into(), reason: None, by: None }]).await;
         for _ in ["build", "test"] {
             assert_eq!(fleet.states().await, "a: draining");
             fleet.finish("a").await;
@@ -261,7 +261,7 @@ async fn a_gpu_that_somebody_else_has_locked_is_not_booked() {
 #[tokio::test]
 async fn a_test_waits_long_for_a_drained_node_and_then_is_an_error() {
     for mut fleet in Fleet::on_each_database().await {
-        let drain = Event::Drain { node: "gpu".into(), reason: Some("reboot".into()) };
+        let drain = Event::Drain { node: "gpu".into(), reason: Some("reboot".into()), by: None };
         fleet
             .send([heard(node("cpu")), heard(gpu_node("gpu", 1)), drain, submit("key", SANDBOXED)])
             .await;
@@ -277,7 +277,7 @@ async fn a_test_waits_long_for_a_drained_node_and_then_is_an_error() {
 #[tokio::test]
 async fn so_it_is_if_the_node_never_comes_back() {
     for mut fleet in Fleet::on_each_database().await {
-        let drain = Event::Drain { node: "gpu".into(), reason: None };
+        let drain = Event::Drain { node: "gpu".into(), reason: None, by: None };
         fleet
             .send([heard(node("cpu")), heard(gpu_node("gpu", 1)), drain, submit("key", SANDBOXED)])
             .await;

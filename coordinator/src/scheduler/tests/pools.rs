@@ -57,7 +57,7 @@ async fn builds_fill_the_pools_without_gpus_and_only_tests_call_for_the_others()
         let tests = "axes = { os = 'debian-12', toolkit = 'cuda-12.9', n = [1, 2, 3] }\n[[test]]";
         fleet
             .send([
-                Event::Cancel(RunId(1)),
+                Event::Cancel(RunId(1), None),
                 heard(Node { slots: 3, ..node("cpu") }),
                 submit("tests", tests),
             ])

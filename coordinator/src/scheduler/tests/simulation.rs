@@ -161,12 +161,12 @@ impl History<'_> {
         let mut events = arrived.map(|(_, message)| message.into_event()).collect_vec();
         let node = self.processes[self.dice.usize(..self.processes.len())].node.name.clone();
         if self.happens(4) {
-            events.push(Event::Drain { node, reason: None });
+            events.push(Event::Drain { node, reason: None, by: None });
         } else if self.happens(15) {
             events.push(Event::Resume { node });
         } else if self.happens(2) && self.fleet.read().await.run(RunId(1)).await.unwrap().is_some()
         {
-            events.push(Event::Cancel(RunId(1)));
+            events.push(Event::Cancel(RunId(1), None));
         }
         self.dice.shuffle(&mut events);
         let mut shares = self.fleet.deciders.iter().map(|_| Vec::new()).collect_vec();

@@ -23,7 +23,7 @@ use super::{
     visit::Visit,
 };
 use crate::{
-    phrases::{count, result, seconds},
+    phrases::{count, people, result, seconds},
     site::{cell_path, project_path, run_path},
     table::{Captions, grid, has_page},
 };
@@ -55,7 +55,7 @@ pub(super) async fn show(visit: Visit, Path(name): Path<String>) -> Response {
     })
 }
 
-fn head(visit: &Visit, Run { summary: run, cells, .. }: &Run) -> Markup {
+fn head(visit: &Visit, Run { summary: run, cells, conclusions, .. }: &Run) -> Markup {
     let tally = count_each(cells.iter().map(|it| Mark::from(it.outcome)));
     let ended = cells.iter().filter(|it| it.outcome.is_some()).count();
     let waits = cells.iter().filter_map(|it| it.activity.as_ref()).filter(|it| it.stranded);
@@ -66,6 +66,7 @@ fn head(visit: &Visit, Run { summary: run, cells, .. }: &Run) -> Markup {
             @if let Some(plan) = &run.plan { span { "plan " (plan) } }
             @if run.origin.commit.is_some() { span { (parts::origin(run)) } }
             span { (parts::time(run.submitted_at, visit.now)) }
+            @for remark in people(run) { span { (remark) } }
             span role="status" {
                 @match run.ended_at {
                     Some(end) => { "took " (seconds(end.duration_since(run.submitted_at).as_secs_f64())) }
@@ -75,6 +76,7 @@ fn head(visit: &Visit, Run { summary: run, cells, .. }: &Run) -> Markup {
         }
         // Elsewhere a cell that has passed may be the bad news, or no news.
         @if matches!(run.question, QuestionKind::Plan | QuestionKind::Gate) { (bar(&tally)) }
+        @if let Some(note) = conclusions.note.as_ref().filter(|_| run.question == QuestionKind::Plan) { p.alert { (note) } }
         div { @for text in waits.map(|it| &it.text).unique().take(5) { p.alert { (text) ". " a href="/fleet" { "See the fleet" } } } }
     }
 }

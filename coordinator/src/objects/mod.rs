@@ -1,11 +1,14 @@
 //! Blobs, logs and build trees, which are kept apart from the database.
 
+mod download;
+mod trees;
+
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     fs,
     path::PathBuf,
     sync::Arc,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use bytes::Bytes;
@@ -13,29 +16,47 @@ use futures::{
     StreamExt, TryStreamExt,
     stream::{self, BoxStream},
 };
+use jiff::Timestamp;
 use kernelyard_matrix::AttemptId;
 use kernelyard_sources::Digest;
+use kernelyard_toolchains::{blocking, create_private};
 use object_store::{
-    ObjectStore, ObjectStoreExt, RetryConfig, aws::AmazonS3Builder, buffered::BufWriter,
-    local::LocalFileSystem, path::Path, prefix::PrefixStore,
+    ClientConfigKey, ObjectStore, ObjectStoreExt, RetryConfig,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey},
+    buffered::BufWriter,
+    local::LocalFileSystem,
+    path::Path,
+    prefix::PrefixStore,
 };
+
+use tokio::time::timeout;
+use walkdir::WalkDir;
 
 use crate::Error;
 
 /// How many objects are read or written at once.
 pub(crate) const AT_ONCE: usize = 16;
 const TREES: &str = "trees";
+pub(crate) const LOGS: &str = "logs";
+pub(crate) const BLOBS: &str = "blobs";
 const INSTALLATIONS: &str = "installations";
 /// The folders of all that is stored, with what is soonest removed first.
-pub(crate) const KINDS: [&str; 3] = [TREES, "logs", "blobs"];
+pub(crate) const KINDS: [&str; 3] = [TREES, LOGS, BLOBS];
 /// Whoever called will try again, and should hear of the trouble meanwhile.
 const RETRY_FOR: Duration = Duration::from_secs(10);
+
+/// A transfer may take any time, so long as it does not stand still for this long.
+const STALL: Duration = Duration::from_secs(60);
+/// An upload cannot be watched, so it counts as standing still if it is slower than this.
+const LEAST_BYTES_A_SECOND: u64 = 16 << 10;
 
 type Pieces = BoxStream<'static, Result<Bytes, Error>>;
 
 #[derive(Clone)]
 pub(crate) struct Objects {
     store: Arc<dyn ObjectStore>,
+    /// The same store, without a deadline for a whole request.
+    transfers: Arc<dyn ObjectStore>,
     /// For messages.
     pub place: String,
     folder: Option<PathBuf>,
@@ -50,8 +71,8 @@ pub(crate) struct LogId {
 }
 
 impl LogId {
-    fn folder(&self) -> Path {
-        Path::from_iter(["logs", &self.agent, &format!("{}.{}", self.attempt, self.step)])
+    pub(crate) fn folder(&self) -> Path {
+        Path::from_iter([LOGS, &self.agent, &format!("{}.{}", self.attempt, self.step)])
     }
 
     fn piece(&self, offset: u64) -> Path {
@@ -64,10 +85,15 @@ impl Objects {
     pub(crate) fn open(home: &std::path::Path, url: Option<&str>) -> Result<Self, Error> {
         let Some(url) = url else {
             let folder = home.join("objects");
-            fs::create_dir_all(&folder).map_err(Error::at(&folder))?;
+            create_private(&folder).map_err(Error::at(&folder))?;
             // An acknowledged run must still have its source after a power cut.
             let store = Arc::new(LocalFileSystem::new_with_prefix(&folder)?.with_fsync(true));
-            return Ok(Self { store, place: folder.display().to_string(), folder: Some(folder) });
+            return Ok(Self {
+                transfers: store.clone(),
+                store,
+                place: folder.display().to_string(),
+                folder: Some(folder),
+            });
         };
         let place = url.strip_prefix("s3://").ok_or(Error::ObjectsUrl)?;
         let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
@@ -75,10 +101,14 @@ impl Objects {
             && bucket.bytes().all(|it| it.is_ascii_alphanumeric() || b".-_".contains(&it));
         let prefix = Path::parse(prefix).ok().filter(|_| is_name).ok_or(Error::ObjectsUrl)?;
         let retry = RetryConfig { retry_timeout: RETRY_FOR, ..RetryConfig::default() };
-        let bucket =
-            AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry).build()?;
+        let usual = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+        let patient = usual
+            .clone()
+            .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::Timeout), "1year")
+            .with_config(AmazonS3ConfigKey::Client(ClientConfigKey::ReadTimeout), "5h");
         Ok(Self {
-            store: Arc::new(PrefixStore::new(bucket, prefix)),
+            store: Arc::new(PrefixStore::new(usual.build()?, prefix.clone())),
+            transfers: Arc::new(PrefixStore::new(patient.build()?, prefix)),
             place: url.to_owned(),
             folder: None,
         })
@@ -86,6 +116,14 @@ impl Objects {
 
     pub(crate) fn is_bucket(&self) -> bool {
         self.folder.is_none()
+    }
+
+    pub(crate) fn folder(&self) -> Option<&std::path::Path> {
+        self.folder.as_deref()
+    }
+
+    pub(crate) async fn is_empty(&self) -> Result<bool, Error> {
+        Ok(self.store.list(None).try_next().await?.is_none())
     }
 
     /// The ids of the databases whose objects these are.
@@ -110,26 +148,39 @@ impl Objects {
         self.store.list(Some(&kind.into())).map_ok(|it| it.location).err_into().boxed()
     }
 
-    /// Its size and its pieces.
-    pub(crate) async fn read(&self, path: &Path) -> Result<Option<(u64, Pieces)>, Error> {
-        let object = if_found(self.store.get(path).await)?;
-        Ok(object.map(|it| (it.meta.size, it.into_stream().err_into().boxed())))
-    }
-
     /// The object is there once the writer has been shut down.
     pub(crate) fn writer(&self, path: Path) -> BufWriter {
-        BufWriter::new(self.store.clone(), path).with_max_concurrency(2)
+        BufWriter::new(self.transfers.clone(), path).with_max_concurrency(2)
+    }
+
+    pub(crate) async fn put(&self, path: &Path, data: Bytes) -> Result<(), Error> {
+        let limit = STALL + Duration::from_secs(data.len() as u64 / LEAST_BYTES_A_SECOND);
+        let put = timeout(limit, self.transfers.put(path, data.into())).await;
+        Ok(put.map_err(|_| Error::ObjectsStalled)?.map(drop)?)
     }
 
     pub(crate) async fn put_blob(&self, digest: &Digest, blob: Vec<u8>) -> Result<(), Error> {
-        Ok(self.store.put(&blob_path(digest), blob.into()).await.map(drop)?)
+        self.put(&blob_path(digest), blob.into()).await
     }
 
+    /// A damaged blob is removed, so that the next upload of a source with that file replaces it.
     pub(crate) async fn blob(&self, digest: &Digest) -> Result<Option<Bytes>, Error> {
-        match if_found(self.store.get(&blob_path(digest)).await)? {
-            Some(blob) => Ok(Some(blob.bytes().await?)),
-            None => Ok(None),
+        let Some(blob) = self.bytes(&blob_path(digest)).await? else { return Ok(None) };
+        let hashed = blob.clone();
+        if blocking(move || Digest::of(&hashed)).await == *digest {
+            return Ok(Some(blob));
         }
+        tracing::error!(%digest, "a stored file was damaged, and has been removed");
+        self.remove_blob(digest).await.map(|_| None)
+    }
+
+    /// The blobs that were stored before `time`.
+    pub(crate) async fn blobs_before(&self, time: Timestamp) -> Result<Vec<Digest>, Error> {
+        let old = self.store.list(Some(&BLOBS.into())).try_filter_map(|object| async move {
+            let is_old = object.last_modified.timestamp() < time.as_second();
+            Ok(object.location.filename().filter(|_| is_old).and_then(|name| name.parse().ok()))
+        });
+        Ok(old.try_collect().await?)
     }
 
     /// Of those that are here.
@@ -149,15 +200,15 @@ impl Objects {
         offset: u64,
         data: Bytes,
     ) -> Result<(), Error> {
-        Ok(self.store.put(&log.piece(offset), data.into()).await.map(drop)?)
+        self.put(&log.piece(offset), data).await
     }
 
     /// From the piece that begins at `offset`, up to the first that has not come.
     pub(crate) async fn log(&self, log: &LogId, offset: u64) -> Result<Vec<u8>, Error> {
         let mut text = Vec::new();
         loop {
-            match if_found(self.store.get(&log.piece(offset + text.len() as u64)).await)? {
-                Some(piece) if piece.meta.size > 0 => text.extend(piece.bytes().await?),
+            match self.bytes(&log.piece(offset + text.len() as u64)).await? {
+                Some(piece) if !piece.is_empty() => text.extend(piece),
                 _ => return Ok(text),
             }
         }
@@ -181,39 +232,26 @@ impl Objects {
         Ok(blob.map_or(0, |blob| blob.size))
     }
 
-    pub(crate) fn tree_writer(&self, build: AttemptId) -> BufWriter {
-        self.writer(tree_path(build))
-    }
-
-    pub(crate) async fn tree(&self, build: AttemptId) -> Result<Option<Pieces>, Error> {
-        Ok(self.read(&tree_path(build)).await?.map(|(_, pieces)| pieces))
-    }
-
-    /// Asks which are `needed` only after listing, so that one which comes in between is safe.
-    pub(crate) async fn keep_trees(
-        &self,
-        needed: impl Future<Output = Result<Vec<AttemptId>, Error>>,
-    ) -> Result<(), Error> {
-        let listed: Vec<_> = self.list(TREES).try_collect().await?;
-        let needed: HashSet<_> = needed.await?.into_iter().map(tree_path).collect();
-        for tree in listed.iter().filter(|tree| !needed.contains(tree)) {
-            if_found(self.store.delete(tree).await)?;
-        }
-        Ok(())
-    }
-
-    /// A killed coordinator leaves those under names with a `#`, which the store never lists.
-    pub(crate) fn clear_unfinished_trees(&self) {
-        let files = self
-            .folder
-            .iter()
-            .flat_map(|folder| fs::read_dir(folder.join(TREES)))
-            .flatten()
-            .flatten();
-        for file in files.filter(|file| file.file_name().to_string_lossy().contains('#')) {
-            // It only takes up room.
-            let _ = fs::remove_file(file.path());
-        }
+    /// A killed coordinator leaves files under names with a `#`, which the store never lists.
+    /// Removes those from before `time`, and returns how many bytes they had.
+    pub(crate) async fn remove_unfinished(&self, time: Timestamp) -> u64 {
+        let Some(folder) = self.folder.clone() else { return 0 };
+        let remove = move |file: walkdir::DirEntry| {
+            let metadata = file.metadata().ok()?;
+            let is_old = metadata.modified().ok()? < SystemTime::from(time);
+            (is_old && fs::remove_file(file.path()).is_ok()).then_some(metadata.len())
+        };
+        let is_unfinished =
+            |file: &walkdir::DirEntry| file.file_name().to_string_lossy().contains('#');
+        blocking(move || {
+            WalkDir::new(folder)
+                .into_iter()
+                .flatten()
+                .filter(is_unfinished)
+                .filter_map(remove)
+                .sum()
+        })
+        .await
     }
 }
 
@@ -225,9 +263,5 @@ fn if_found<T>(result: object_store::Result<T>) -> Result<Option<T>, Error> {
 }
 
 fn blob_path(digest: &Digest) -> Path {
-    Path::from_iter(["blobs", &digest.as_str()[..2], digest.as_str()])
-}
-
-fn tree_path(build: AttemptId) -> Path {
-    Path::from_iter([TREES, &format!("{build}.tar.zst")])
+    Path::from_iter([BLOBS, &digest.as_str()[..2], digest.as_str()])
 }

@@ -1,0 +1,19 @@
+//! What the coordinator asks of whoever has the projects' repositories.
+
+use kernelyard_matrix::Origin;
+
+use crate::Coordinator;
+
+#[tonic::async_trait]
+pub trait Repositories: Send + Sync {
+    /// The repository's own account of `claimed`, if that is one of the project's commits, on the
+    /// branch or tag that it names, with just this source and this `file`.
+    async fn confirm(&self, project: &str, claimed: &Origin, file: &str) -> Option<Origin>;
+}
+
+impl Coordinator {
+    /// Only the first call counts.
+    pub fn set_repositories(&self, repositories: impl Repositories + 'static) {
+        self.0.repositories.get_or_init(|| Box::new(repositories));
+    }
+}

@@ -1,0 +1,101 @@
+//! Rows that cannot be decoded. Each may fail its own run, and must hold up nothing else.
+
+use jiff::Timestamp;
+use kernelyard_matrix::{Conclusions, JobId, Node, RunId, RunState, Verdict, count_each};
+use kernelyard_verdicts::Answer;
+
+use super::{
+    Depth, Duty, Result, Tx,
+    sql::{Columns, Row, json, values},
+};
+
+/// What is wrong with a row, if that is what `error` is about.
+pub(crate) fn flaw_in(error: &sqlx::Error) -> Option<String> {
+    match error {
+        sqlx::Error::Decode(why) => Some(why.to_string()),
+        sqlx::Error::ColumnDecode { .. } => Some(error.to_string()),
+        _ => None,
+    }
+}
+
+/// Separates a row's flaw, which is the inner error, from a failure of the database.
+pub(crate) fn decoded<T>(result: Result<T>) -> Result<Result<T, String>> {
+    match result {
+        Ok(value) => Ok(Ok(value)),
+        Err(error) => flaw_in(&error).map(Err).ok_or(error),
+    }
+}
+
+impl Tx {
+    /// Ends each running run that has such a row, and blanks such a description of a node.
+    pub(crate) async fn set_aside_unreadable(&mut self) -> Result<()> {
+        let (now, running) =
+            (self.now().await?, "SELECT id FROM runs WHERE state = 'running' ORDER BY id");
+        for run in self.all(running, [], |row| row.get("id")).await? {
+            if let Err(flaw) = decoded(self.read_whole(run).await)? {
+                tracing::error!(%run, "a run has ended, since its record cannot be used: {flaw}");
+                self.end_unreadable(run, &format!("the run's record cannot be used: {flaw}"), now)
+                    .await?;
+            }
+        }
+        self.blank_unreadable_nodes().await
+    }
+
+    async fn read_whole(&mut self, run: RunId) -> Result<()> {
+        self.run(run).await?;
+        self.question(run).await?;
+        self.rules(run).await?;
+        self.trials(run, Depth::Kernels).await?;
+        let jobs = "SELECT *, attempt AS build_attempt FROM jobs WHERE run_id = $1";
+        for job in self.all(jobs, values![run], |row| Ok(Duty::read(row)?.job)).await? {
+            if job.attempts > 0 {
+                self.attempts(job.id).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// It decodes none of the rows that it changes.
+    async fn end_unreadable(&mut self, run: RunId, reason: &str, now: Timestamp) -> Result<()> {
+        let checks = "UPDATE checks SET outcome = 'error', reason = $2
+                      WHERE outcome IS NULL AND job_id IN (SELECT id FROM jobs WHERE run_id = $1)";
+        self.execute(checks, values![run, reason]).await?;
+        let bookings =
+            "DELETE FROM bookings WHERE job_id IN (SELECT id FROM jobs WHERE run_id = $1)";
+        self.execute(bookings, values![run]).await?;
+        let attempts = "UPDATE attempts SET ended_at = $2
+                        WHERE ended_at IS NULL AND job_id IN (SELECT id FROM jobs WHERE run_id = $1)";
+        self.execute(attempts, values![run, now]).await?;
+        let jobs = "UPDATE jobs SET state = 'ended', tree = NULL WHERE run_id = $1 RETURNING id";
+        let jobs: Vec<JobId> = self.all(jobs, values![run], |row| row.get("id")).await?;
+        self.unread.add_jobs(jobs);
+
+        let results = decoded(self.results(run, Depth::Brief).await)?.unwrap_or_default();
+        let answer = Answer {
+            verdict: Verdict::Inconclusive,
+            tally: count_each(results.iter().filter_map(|trial| trial.result.outcome)),
+            conclusions: Conclusions { note: Some(reason.to_owned()), ..Conclusions::default() },
+            diagnoses: Vec::new(),
+        };
+        self.end_run(run, RunState::Finished, Some(&answer), now).await
+    }
+
+    /// An agent describes its node anew with its next call.
+    async fn blank_unreadable_nodes(&mut self) -> Result<()> {
+        let read = |row: &Row| Ok((row.get::<String>("name")?, row.json::<Node>("node").is_ok()));
+        let all = "SELECT name, node FROM nodes UNION ALL SELECT name, node FROM agents";
+        for (name, _) in
+            self.all(all, [], read).await?.into_iter().filter(|(_, is_sound)| !is_sound)
+        {
+            let blank = Node { name: name.clone(), ..Node::default() };
+            for update in [
+                "UPDATE nodes SET node = $2 WHERE name = $1",
+                "UPDATE agents SET node = $2 WHERE name = $1",
+            ] {
+                self.execute(update, values![&name, json(&blank)]).await?;
+            }
+            self.unread.nodes.insert(name);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,196 @@
+//! Statuses on GitLab, where each is a job of a pipeline.
+//!
+//! Only a merge request's newest pipeline decides whether it may be merged. A status that is posted
+//! by branch makes a pipeline of its own, which any merge request pipeline outranks.
+
+use http::Method;
+use serde::Deserialize;
+use serde_json::json;
+use url::Url;
+
+use crate::{
+    Error, Forge, Status, Subject,
+    address::{join, with_query},
+    pulls::MergeRequest,
+    statuses::Shown,
+};
+
+#[derive(Deserialize)]
+pub(crate) struct Pipeline {
+    pub id: u64,
+    /// That of a merge, if the pipeline runs on merged results.
+    sha: String,
+    #[serde(rename = "ref")]
+    git_ref: String,
+    project_id: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct Commit {
+    parent_ids: Vec<String>,
+}
+
+/// Where a status is filed.
+struct Place {
+    project: Url,
+    commit: String,
+    git_ref: String,
+    pipeline: Option<u64>,
+}
+
+impl Forge {
+    pub(crate) async fn file_status(
+        &self,
+        commit: &str,
+        about: &Subject,
+        status: &Status,
+    ) -> Result<(), Error> {
+        let by_ref = |project, git_ref: &str| Place {
+            project,
+            commit: commit.to_owned(),
+            git_ref: git_ref.to_owned(),
+            pipeline: None,
+        };
+        let own = self.address.repository(&[]);
+        let number = match about {
+            Subject::Ref(name) => {
+                let short = name.strip_prefix("refs/heads/").or(name.strip_prefix("refs/tags/"));
+                return self.move_status(&by_ref(own, short.unwrap_or(name)), status).await;
+            }
+            Subject::Pull(number) => *number,
+        };
+        let request: MergeRequest = self.api.get(&self.pull_url(number)).await?;
+        let pipeline = self.pipeline_of(&request, commit).await?;
+        if !request.is_fork() {
+            let place = pipeline.unwrap_or_else(|| by_ref(own, &request.source_branch));
+            return self.move_status(&place, status).await;
+        }
+        let fork = request
+            .source_project_id
+            .map(|id| by_ref(self.project_url(id), &request.source_branch));
+        if let Some(place) = pipeline.or(fork) {
+            match self.move_status(&place, status).await {
+                // Few forks have the token's user as a member.
+                Err(error) if error.is(&[403, 404]) => {}
+                moved => return moved,
+            }
+        }
+        // A fork's `main` must not pass for ours.
+        self.move_status(&by_ref(own, &self.head_ref(number)), status).await
+    }
+
+    /// The merge request's pipeline, unless that is of another commit.
+    async fn pipeline_of(
+        &self,
+        request: &MergeRequest,
+        commit: &str,
+    ) -> Result<Option<Place>, Error> {
+        let Some(Pipeline { id, sha, git_ref, project_id }) = &request.head_pipeline else {
+            return Ok(None);
+        };
+        let mut is_current = sha == commit;
+        if !is_current && git_ref.starts_with("refs/merge-requests/") && !git_ref.ends_with("/head")
+        {
+            let merge: Commit =
+                self.api.get(&self.address.repository(&["repository", "commits", sha])).await?;
+            is_current = merge.parent_ids.iter().skip(1).any(|parent| parent == commit);
+        }
+        let project =
+            project_id.map_or_else(|| self.address.repository(&[]), |id| self.project_url(id));
+        Ok(is_current.then(|| Place {
+            project,
+            commit: sha.clone(),
+            git_ref: git_ref.clone(),
+            pipeline: Some(*id),
+        }))
+    }
+
+    fn project_url(&self, id: u64) -> Url {
+        self.address.root(&["projects", &id.to_string()])
+    }
+
+    async fn move_status(&self, place: &Place, status: &Status) -> Result<(), Error> {
+        let Place { project, commit, git_ref, pipeline } = place;
+        let mut body = json!({ "name": status.context });
+        // GitLab takes the ref from the pipeline.
+        let (key, value) = match pipeline {
+            Some(id) => ("pipeline_id", json!(id)),
+            None => ("ref", json!(git_ref)),
+        };
+        let filter = pipeline.map_or_else(|| git_ref.clone(), |id| id.to_string());
+        let list = join(project, &["repository", "commits", commit, "statuses"]);
+        let list = with_query(list, &[("name", &status.context), (key, &filter)]);
+        let newest = self.newest_status(&list, &status.context, *pipeline).await?;
+
+        body[key] = value;
+        for step in steps(newest, Shown::new(self.kind, status)) {
+            match self
+                .api
+                .write(
+                    Method::POST,
+                    &join(project, &["statuses", commit]),
+                    &step.fill(body.clone()),
+                )
+                .await
+            {
+                // The list was behind: the status is unfinished already, as it should be.
+                Err(Error::Refused { said, .. })
+                    if is_unfinished(&step) && said.contains("Cannot transition") => {}
+                written => written?,
+            }
+        }
+        Ok(())
+    }
+}
+
+/// GitLab moves an unfinished status only forwards, and starts a new one after a finished one.
+fn steps(newest: Option<Shown>, wanted: Shown) -> Vec<Shown> {
+    let Some(newest) = newest else { return vec![wanted] };
+    let is_forwards = newest.state == "pending" && wanted.state == "running";
+    if newest == wanted {
+        vec![]
+    } else if !is_unfinished(&newest) || !is_unfinished(&wanted) || is_forwards {
+        vec![wanted]
+    } else if newest.state == wanted.state && newest.url == wanted.url {
+        // New words are not worth a pipeline that shows as cancelled for a moment.
+        vec![]
+    } else {
+        vec![Shown { state: "canceled".into(), ..newest }, wanted]
+    }
+}
+
+fn is_unfinished(status: &Shown) -> bool {
+    matches!(status.state.as_str(), "pending" | "running")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gitlab_is_asked_for_no_impossible_move() {
+        // State, link and description.
+        let shown = |text: &str| {
+            let [state, url, description] = text.split(' ').collect::<Vec<_>>()[..] else {
+                panic!()
+            };
+            Shown { state: state.into(), url: url.into(), description: description.into() }
+        };
+        for (newest, wanted, expected) in [
+            (None, "pending 1 a", "pending"),
+            (Some("pending 1 a"), "pending 1 a", ""),
+            (Some("pending 1 a"), "running 1 b", "running"),
+            (Some("running 1 a"), "running 1 b", ""),
+            (Some("running 1 a"), "running 2 a", "canceled running"),
+            (Some("running 1 a"), "pending 1 a", "canceled pending"),
+            (Some("running 1 a"), "failed 1 b", "failed"),
+            (Some("failed 1 a"), "failed 1 a", ""),
+            (Some("failed 1 a"), "failed 1 b", "failed"),
+            (Some("success 1 a"), "pending 2 a", "pending"),
+        ] {
+            let steps = steps(newest.map(shown), shown(wanted));
+            let states: Vec<_> = steps.into_iter().map(|it| it.state).collect();
+            assert_eq!(states.join(" "), expected, "{newest:?} to {wanted}");
+        }
+    }
+}

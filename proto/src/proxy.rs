@@ -1,0 +1,22 @@
+//! Answers that come from a proxy in front of the coordinator, and not from the coordinator.
+
+use http::{Response, StatusCode};
+use tonic::{Code, Status};
+
+/// What a proxy's own answer means. Returns None for an answer in gRPC.
+pub(crate) fn refusal<B>(answer: &Response<B>) -> Option<Status> {
+    let http = answer.status();
+    if http == StatusCode::OK || Status::from_header_map(answer.headers()).is_some() {
+        return None;
+    }
+    let (code, meaning) = match http.as_u16() {
+        408 | 429 | 502..=504 => (Code::Unavailable, "it cannot pass calls on just now"),
+        413 => (
+            Code::ResourceExhausted,
+            "raise its limit on the size of a request, as with nginx's `client_max_body_size 0`",
+        ),
+        401 | 403 => (Code::Unknown, "it must let gRPC calls through with their own tokens"),
+        _ => (Code::Unknown, "check the URL and its path, and that the proxy passes gRPC on"),
+    };
+    Some(Status::new(code, format!("a proxy before the coordinator answered {http}; {meaning}")))
+}

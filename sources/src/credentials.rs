@@ -1,0 +1,48 @@
+//! The names of files that usually hold a password or a key. A snapshot has them only if git tracks them.
+
+use std::{path::Path, sync::LazyLock};
+
+use ignore::gitignore::Gitignore;
+
+use crate::ignored::patterns;
+
+/// In the format of `.gitignore`. Conda and Python environments are often in a folder called `.env`.
+const NAMES: &str = "
+.env
+.env.*
+*.env
+!.env.example
+!.env.sample
+!.env.template
+!*.env/
+.envrc
+id_rsa*
+id_dsa*
+id_ecdsa*
+id_ed25519*
+!id_*.pub
+*.key
+*key.pem
+*.p12
+*.pfx
+.netrc
+_netrc
+.pgpass
+.git-credentials
+.npmrc
+.pypirc
+credentials.json
+kubeconfig
+serve.toml
+.aws/
+**/.docker/config.json
+.gnupg/
+.kube/
+.ssh/
+";
+
+pub(crate) fn is_credential(path: &Path, is_folder: bool) -> bool {
+    static PATTERNS: LazyLock<Gitignore> =
+        LazyLock::new(|| patterns(Path::new("."), NAMES.lines()).expect("valid patterns"));
+    PATTERNS.matched(path, is_folder).is_ignore()
+}

@@ -1,0 +1,130 @@
+//! The files that hold tokens, secrets and other jobs' work, which neither other users nor jobs
+//! may read.
+//!
+//! Each coordinator and agent lists its own in a folder that all processes of its user share. An
+//! agent thus also hides the files of a neighbour that it has never spoken to.
+
+use std::{
+    fs::{self, DirBuilder, Permissions},
+    io,
+    os::unix::fs::{DirBuilderExt, PermissionsExt, symlink},
+    path::{Path, PathBuf},
+};
+
+use kernelyard_matrix::fingerprint;
+
+use crate::{cache::names_in, setting, text};
+
+/// The mode bit of a folder such as /tmp, which many users share.
+const STICKY: u32 = 0o1000;
+
+/// What kernelyard keeps in a home.
+const IN_A_HOME: [&str; 7] = [
+    "kernelyard.db",
+    "kernelyard.db-wal",
+    "kernelyard.db-shm",
+    "objects",
+    "analysis",
+    "mirrors",
+    "work",
+];
+
+/// Where people keep keys and tokens, from their home folder. A shell's files often export one.
+const OF_THE_USER: [&str; 27] = [
+    ".aws",
+    ".azure",
+    ".bash_history",
+    ".bash_profile",
+    ".bashrc",
+    ".cache/huggingface/token",
+    ".cargo/credentials.toml",
+    ".config/chromium",
+    ".config/fish",
+    ".config/gcloud",
+    ".config/gh",
+    ".config/google-chrome",
+    ".docker",
+    ".env",
+    ".git-credentials",
+    ".gnupg",
+    ".kube",
+    ".mozilla",
+    ".netrc",
+    ".npmrc",
+    ".pgpass",
+    ".profile",
+    ".pypirc",
+    ".ssh",
+    ".zsh_history",
+    ".zshenv",
+    ".zshrc",
+];
+
+/// The node's keys, and the sockets of services that would run a command outside the confinement.
+const OF_THE_NODE: [&str; 9] = [
+    "/etc/kernelyard",
+    "/run/containerd",
+    "/run/credentials",
+    "/run/docker.sock",
+    "/run/munge",
+    "/run/podman",
+    "/run/secrets",
+    "/run/systemd/private",
+    "/run/user",
+];
+
+/// Makes a folder that only its owner can enter, or closes an existing one to others.
+pub fn create_private(folder: &Path) -> io::Result<()> {
+    folder.parent().map_or(Ok(()), fs::create_dir_all)?;
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let mode = folder.metadata()?.permissions().mode();
+    if mode & 0o077 != 0 && mode & STICKY == 0 {
+        // A mounted volume may be another user's. What kernelyard makes in it is private itself.
+        let _ = fs::set_permissions(folder, Permissions::from_mode(mode & !0o077));
+    }
+    Ok(())
+}
+
+/// The paths to hide for a `KERNELYARD_HOME`. A shared folder such as /tmp stays in sight.
+pub fn private_paths_of(home: &Path) -> Vec<PathBuf> {
+    let is_shared = home.metadata().is_ok_and(|folder| folder.permissions().mode() & STICKY != 0);
+    let entries = IN_A_HOME.iter().map(|name| home.join(name));
+    // An entry that links elsewhere is not hidden along with its folder.
+    let entries = entries.filter(|entry| is_shared || entry.is_symlink());
+    entries.chain((!is_shared).then(|| home.to_owned())).collect()
+}
+
+/// Has every agent of this user hide `paths` from its jobs, for as long as they exist.
+pub fn declare_private(paths: &[PathBuf]) {
+    // A service may have no folder to write to. Its own agents are told of its files anyway.
+    let Some(list) = list_folder().filter(|list| create_private(list).is_ok()) else { return };
+    for gone in listed().filter(|link| !link.exists()) {
+        let _ = fs::remove_file(gone);
+    }
+    for path in paths {
+        // It fails if the path is listed already.
+        let _ = symlink(path, list.join(fingerprint(&text(path))));
+    }
+}
+
+/// The paths that are hidden on any node. Most of them do not exist.
+pub(crate) fn always_hidden() -> impl Iterator<Item = PathBuf> {
+    let home = dirs::home_dir();
+    let of_the_user = home.into_iter().flat_map(|home| OF_THE_USER.map(|name| home.join(name)));
+    let named = ["KUBECONFIG", "PGPASSFILE", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR"];
+    of_the_user
+        .chain(OF_THE_NODE.map(PathBuf::from))
+        .chain(named.into_iter().filter_map(setting).map(PathBuf::from))
+        .chain(dirs::data_dir().map(|data| data.join("kernelyard")))
+        .chain(list_folder())
+        .chain(listed())
+}
+
+fn list_folder() -> Option<PathBuf> {
+    Some(dirs::state_dir()?.join("kernelyard/private"))
+}
+
+/// A link to each path that has been declared.
+fn listed() -> impl Iterator<Item = PathBuf> {
+    list_folder().into_iter().flat_map(|list| names_in(&list).map(move |name| list.join(name)))
+}

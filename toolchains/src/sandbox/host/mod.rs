@@ -1,0 +1,222 @@
+//! Confining the commands of a cell on `host`. They see the node as it is, read-only, without the
+//! files that are private, and they write only to their own tree and to temporary folders.
+
+mod bubblewrap;
+mod landlock;
+mod rules;
+
+use std::{
+    collections::BTreeMap,
+    io,
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
+
+use caps::Capability;
+use kernelyard_matrix::Backend;
+use rustix::io::Errno;
+use tokio::{
+    process::{Child, Command},
+    sync::OnceCell,
+};
+
+pub(crate) use self::rules::Access;
+use self::rules::Rules;
+use super::{Entrance, Launch};
+use crate::{Error, private, toolbox::allowed_backends};
+
+/// With these, root's `tar` and `install` work as usual. None of them gets past the confinement.
+const KEPT_BY_ROOT: [Capability; 4] = [
+    Capability::CAP_CHOWN,
+    Capability::CAP_DAC_OVERRIDE,
+    Capability::CAP_FOWNER,
+    Capability::CAP_FSETID,
+];
+
+const WRITABLE: [&str; 4] = ["/dev", "/proc", "/tmp", "/var/tmp"];
+
+/// What an operator changes of the default.
+#[derive(Clone, Debug, Default)]
+pub struct HostSettings {
+    pub unconfined: bool,
+    pub hide: Vec<PathBuf>,
+    pub allow_read: Vec<PathBuf>,
+    pub allow_write: Vec<PathBuf>,
+}
+
+/// The node's policy for all cells.
+#[derive(Debug, Default)]
+pub struct Host {
+    settings: HostSettings,
+    /// The files of the coordinator, which a shared file system may show here too.
+    coordinators_files: Mutex<Vec<PathBuf>>,
+    method: OnceCell<Method>,
+}
+
+#[derive(Clone, Debug, Default)]
+enum Method {
+    #[default]
+    Unconfined,
+    Bubblewrap(PathBuf),
+    Landlock,
+}
+
+/// What the commands of one cell may reach. By default they are not confined.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Confinement {
+    method: Method,
+    /// They are resolved for each command, since files come and go.
+    rules: Vec<(PathBuf, Access)>,
+    alias: Option<(PathBuf, PathBuf)>,
+}
+
+/// How to start a command on the node.
+#[derive(Default)]
+pub(super) struct Spawner {
+    landlock: Option<Rules>,
+    /// Why the program cannot be started, which bubblewrap would tell only by an exit status.
+    obstacle: Option<Errno>,
+}
+
+impl Host {
+    pub fn new(settings: HostSettings) -> Self {
+        Self { settings, ..Self::default() }
+    }
+
+    pub fn set_coordinators_files(&self, paths: Vec<PathBuf>) {
+        *self.coordinators_files.lock().expect("nothing panics under this lock") = paths;
+    }
+
+    /// Names what confines cells here, or fails if nothing can.
+    pub async fn method_name(&self) -> Result<&'static str, Error> {
+        Ok(match self.method().await? {
+            Method::Unconfined => "nothing",
+            Method::Bubblewrap(_) => "bubblewrap",
+            Method::Landlock => "Landlock",
+        })
+    }
+
+    /// Whether a command can be shown one folder at the path of another.
+    pub async fn can_alias(&self) -> bool {
+        matches!(self.method().await, Ok(Method::Bubblewrap(_)))
+    }
+
+    pub(crate) async fn confinement(&self, cache: &Path) -> Result<Confinement, Error> {
+        let method = self.method().await?.clone();
+        Ok(Confinement { method, rules: self.rules(cache), alias: None })
+    }
+
+    /// Refuses a `path` that the file names, if mounting it would show a cell anything hidden.
+    pub(crate) fn check_mountable(&self, path: &Path, cache: &Path) -> Result<(), Error> {
+        let Ok(real) = path.canonicalize() else { return Ok(()) };
+        let mut wanted = self.rules(cache);
+        // A sandbox has these of its own, and the node's show its processes and disks.
+        wanted.extend(["/proc", "/dev"].map(|path| (path.into(), Access::Hidden)));
+        wanted.push(("/dev/shm".into(), Access::Read));
+        let rules = Rules::resolve(&wanted);
+        let is_hidden = rules.access(&real) == Access::Hidden;
+        let hidden = rules.below(&real).find(|(_, access)| *access == Access::Hidden);
+        let Some(hidden) = is_hidden.then_some(&*real).or(hidden.map(|(path, _)| path)) else {
+            return Ok(());
+        };
+        Err(Error::Hidden { named: path.to_owned(), hidden: hidden.to_owned() })
+    }
+
+    fn rules(&self, cache: &Path) -> Vec<(PathBuf, Access)> {
+        let HostSettings { hide, allow_read, allow_write, .. } = &self.settings;
+        let told = self.coordinators_files.lock().expect("nothing panics under this lock").clone();
+        // Each project's compiler cache holds its compiled code.
+        let hidden = private::always_hidden().chain(told).chain([cache.join("objects")]);
+        let temporary = WRITABLE.map(PathBuf::from).into_iter().chain([std::env::temp_dir()]);
+        let groups = [
+            (temporary.collect(), Access::Write),
+            (vec![cache.to_owned()], Access::Read),
+            (hidden.chain(hide.clone()).collect(), Access::Hidden),
+            (allow_read.clone(), Access::Read),
+            (allow_write.clone(), Access::Write),
+        ];
+        let rules = groups.into_iter().flat_map(|(paths, access): (Vec<_>, _)| {
+            paths.into_iter().map(move |path| (path, access))
+        });
+        rules.collect()
+    }
+
+    async fn method(&self) -> Result<&Method, Error> {
+        let choose = async || {
+            if self.settings.unconfined {
+                return Ok(Method::Unconfined);
+            }
+            try_bubblewrap().await.or_else(|why| match landlock::empty_ruleset() {
+                Ok(_) => Ok(Method::Landlock),
+                Err(_) => Err(Error::CannotConfine(why.to_string())),
+            })
+        };
+        self.method.get_or_try_init(choose).await
+    }
+}
+
+/// Many containers have bubblewrap and do not let it make namespaces.
+async fn try_bubblewrap() -> Result<Method, Error> {
+    let is_allowed = allowed_backends()?.contains(&Backend::Bubblewrap);
+    let bwrap = which::which("bwrap").ok().filter(|_| is_allowed);
+    let absent = || Error::Unavailable("bubblewrap is not installed, or not allowed".to_owned());
+    let method = Method::Bubblewrap(bwrap.ok_or_else(absent)?);
+    let trial = Confinement { method: method.clone(), ..Confinement::default() };
+    let (arguments, env) = (["/bin/sh", "-c", ":"].map(str::to_owned), BTreeMap::new());
+    trial.enter(&Launch::of_our_own(&arguments, &env)).output("use bubblewrap").await?;
+    Ok(method)
+}
+
+impl Confinement {
+    /// Replaces any earlier rule at or below `path`.
+    pub(crate) fn allow(&mut self, path: &Path, access: Access) {
+        self.rules.retain(|(earlier, _)| !earlier.starts_with(path));
+        self.rules.push((path.to_owned(), access));
+    }
+
+    pub(super) fn hides(&self, path: &Path) -> bool {
+        let is_hidden = |real: PathBuf| Rules::resolve(&self.rules).access(&real) == Access::Hidden;
+        !matches!(self.method, Method::Unconfined) && path.canonicalize().is_ok_and(is_hidden)
+    }
+
+    pub(super) fn set_alias(&mut self, folder: &Path, seen: &Path) {
+        self.alias = Some((folder.to_owned(), seen.to_owned()));
+    }
+
+    pub(crate) fn enter(&self, launch: &Launch) -> Entrance {
+        let name = &launch.arguments[0];
+        // Left to search a `PATH` that is not its own, `Command` forks the whole agent.
+        let found = which::which_in(name, launch.env.get("PATH"), launch.folder);
+        if let Method::Bubblewrap(bwrap) = &self.method {
+            let rules = Rules::resolve(&self.rules);
+            let exists = name.contains('/') && launch.folder.join(name).exists();
+            let obstacle = found.err().map(|_| if exists { Errno::ACCESS } else { Errno::NOENT });
+            let mut entrance = Entrance::through_bubblewrap(bubblewrap::enter(
+                bwrap,
+                &rules,
+                self.alias.as_ref(),
+                launch,
+            ));
+            // With an alias, the agent sees another tree than the command does.
+            entrance.spawner.obstacle = obstacle.filter(|_| self.alias.is_none());
+            return entrance;
+        }
+        let mut command = Command::new(found.unwrap_or_else(|_| name.into()));
+        command.arg0(name).args(&launch.arguments[1..]).current_dir(launch.folder);
+        command.env_clear().envs(launch.env);
+        let mut entrance = Entrance::new(command);
+        entrance.spawner.landlock =
+            matches!(self.method, Method::Landlock).then(|| Rules::resolve(&self.rules));
+        entrance
+    }
+}
+
+impl Spawner {
+    pub(super) fn spawn(&self, command: &mut Command) -> io::Result<Child> {
+        match self {
+            Self { obstacle: Some(errno), .. } => Err((*errno).into()),
+            Self { landlock: Some(rules), .. } => landlock::spawn(rules, command),
+            _ => command.spawn(),
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Which of the node's paths a confined command may read or write.
+
+use std::{
+    collections::BTreeMap,
+    os::unix::fs::FileTypeExt,
+    path::{Path, PathBuf},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Access {
+    Hidden,
+    Read,
+    Write,
+}
+
+/// A rule holds for a path and all below it, unless a deeper rule says otherwise. A path without
+/// any rule can be read.
+#[derive(Debug, Default)]
+pub(super) struct Rules(BTreeMap<PathBuf, Access>);
+
+impl Rules {
+    /// Follows links, and drops the paths that do not exist. Of two rules for a path, the later holds.
+    pub(super) fn resolve(wanted: &[(PathBuf, Access)]) -> Self {
+        // People link their shell's history to /dev/null.
+        let is_device =
+            |path: &Path| path.metadata().is_ok_and(|it| it.file_type().is_char_device());
+        let real = wanted.iter().filter_map(|(path, access)| {
+            Some((path.canonicalize().ok().filter(|real| !is_device(real))?, *access))
+        });
+        let mut rules = Self::default();
+        for (path, access) in real.collect::<BTreeMap<_, _>>() {
+            if rules.access(&path) != access {
+                rules.0.insert(path, access);
+            }
+        }
+        rules
+    }
+
+    pub(super) fn access(&self, path: &Path) -> Access {
+        path.ancestors().find_map(|folder| self.0.get(folder)).copied().unwrap_or(Access::Read)
+    }
+
+    /// The rules for the paths strictly below `folder`, each before those below it.
+    pub(super) fn below<'a>(
+        &'a self,
+        folder: &'a Path,
+    ) -> impl Iterator<Item = (&'a Path, Access)> {
+        let inside =
+            self.0.iter().filter(move |(path, _)| path.starts_with(folder) && *path != folder);
+        inside.map(|(path, access)| (path.as_path(), *access))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::symlink};
+
+    use super::{Access::*, *};
+
+    #[test]
+    fn the_deepest_rule_holds_for_the_real_path() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |name: &str| folder.path().canonicalize().unwrap().join(name);
+        fs::create_dir_all(at("home/work/own")).unwrap();
+        symlink("home", at("link")).unwrap();
+        symlink("/dev/null", at("history")).unwrap();
+        let wanted = [("", Write), ("link", Hidden), ("history", Hidden), ("home/work/own", Write)];
+        let rules = Rules::resolve(&wanted.map(|(name, access)| (at(name), access)));
+
+        let paths = ["data", "home/kernelyard.db", "home/work/other", "home/work/own/build"];
+        assert_eq!(paths.map(|name| rules.access(&at(name))), [Write, Hidden, Hidden, Write]);
+        assert_eq!(rules.access(Path::new("/dev/null")), Read);
+    }
+}

@@ -1,0 +1,50 @@
+//! Whether a run that somebody submits is of one of the repository's own commits.
+
+use kernelyard_coordinator::Repositories;
+use kernelyard_matrix::Origin;
+
+use crate::{
+    Projects,
+    project::Project,
+    repository::{Tip, Tree},
+    trouble::Result,
+};
+
+pub(crate) struct Confirmer(pub Projects);
+
+#[tonic::async_trait]
+impl Repositories for Confirmer {
+    async fn confirm(&self, project: &str, claimed: &Origin, file: &str) -> Option<Origin> {
+        let confirmed = self.0.get(project)?.confirm(claimed, file).await;
+        confirmed
+            .inspect_err(|trouble| {
+                tracing::info!(project, "a run's commit cannot be confirmed: {trouble}")
+            })
+            .ok()?
+    }
+}
+
+impl Project {
+    /// The submitter can claim any commit, so it is checked out here and compared.
+    async fn confirm(&self, claimed: &Origin, file: &str) -> Result<Option<Origin>> {
+        let Some(commit) = claimed.commit.as_ref().filter(|_| !claimed.dirty) else {
+            return Ok(None);
+        };
+        let refs = self.repository.list().await?;
+        let name = claimed.git_ref.as_ref().or(refs.head.as_ref());
+        let Some(tip) = name.and_then(|name| Tip::of(&refs, name)) else { return Ok(None) };
+        let head = tip.at(commit);
+        let is_on_it = match tip.name.starts_with("refs/tags/") {
+            true => tip == head,
+            false => self.repository.base_and_ancestors(&head, &tip).await?[0] == *commit,
+        };
+        if !is_on_it {
+            return Ok(None);
+        }
+        let own = self.repository.file(&head).await??;
+        let trees = vec![Tree::trusted(commit, &own.folder)];
+        let uploaded = self.repository.upload(&self.coordinator, trees).await?.remove(0);
+        let is_same = uploaded.source == claimed.source && own.text == file;
+        Ok(is_same.then(|| Origin { committed_at: uploaded.committed_at, ..claimed.clone() }))
+    }
+}
