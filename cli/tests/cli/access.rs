@@ -15,7 +15,7 @@ use crate::{
 
 const ROLES: [&str; 4] = ["admin", "submit", "read", "agent"];
 /// Besides an admin. `reader` is a token that can read, or anybody where reading is open.
-const ALLOWED: [(&str, &str); 49] = [
+const ALLOWED: [(&str, &str); 50] = [
     ("kernelyard.v1.Blobs/FindMissing", "submit"),
     ("kernelyard.v1.Blobs/Get", "submit read agent"),
     ("kernelyard.v1.Blobs/Put", "submit"),
@@ -26,6 +26,7 @@ const ALLOWED: [(&str, &str); 49] = [
     ("kernelyard.v1.Link/Leave", "agent"),
     ("kernelyard.v1.Link/PutTree", "agent"),
     ("kernelyard.v1.Link/Recall", "agent"),
+    ("kernelyard.v1.Link/RejectTree", "agent"),
     ("kernelyard.v1.Link/Remember", "agent"),
     ("kernelyard.v1.Link/ReportActivity", "agent"),
     ("kernelyard.v1.Link/ReportSickness", "agent"),
@@ -231,11 +232,12 @@ async fn an_agent_can_touch_only_its_own_attempts_and_their_blobs() {
                 })
                 .await,
             ),
-            code(link.put_tree(stream::iter([tree])).await),
-            code(link.get_tree(ticket.clone().unwrap()).await),
+            code(link.put_tree(tree).await),
+            code(link.get_tree(v1::GetTreeRequest { ticket: ticket.clone(), offset: 0 }).await),
+            code(link.reject_tree(ticket.clone().unwrap()).await),
             code(fetch(connection, ticket, &first).await),
         ];
-        assert_eq!(answers, [Code::FailedPrecondition; 8], "as {agent}");
+        assert_eq!(answers, [Code::FailedPrecondition; 9], "as {agent}");
     }
     let mut namesake = sync("other");
     namesake.node.as_mut().unwrap().name = "own".into();

@@ -158,3 +158,18 @@ fn the_real_clock_fires_and_a_firing_with_nothing_new_is_skipped() {
     });
     assert_eq!(night.await_messages(0), [""; 0]);
 }
+
+#[test]
+fn a_schedule_goes_by_the_systems_time_zones_and_by_crons_rule_for_days() {
+    let plan = "[plans.nightly]\nschedule = '0 12 */28 2 3'\ntimezone = 'America/Vancouver'";
+    let yard = Yard::offline(&scripted(plan, "true"));
+    // On this system, Vancouver has taken Tokyo's time.
+    fs::create_dir_all(yard.path("zones/America")).unwrap();
+    fs::copy("/usr/share/zoneinfo/Asia/Tokyo", yard.path("zones/America/Vancouver")).unwrap();
+    let zones = yard.path("zones").display().to_string();
+    let night = Night::start(yard.env("TZDIR", zones));
+    wait_until(|| !night.listed().is_null());
+    let next: jiff::Timestamp = text(&night.listed()["next_at"]).parse().unwrap();
+    let next = next.strftime("%a %d %b %R").to_string();
+    assert!(["Wed 01 Feb 03:00", "Wed 29 Feb 03:00"].contains(&next.as_str()), "{next}");
+}

@@ -99,6 +99,13 @@ fn a_step_is_found_with_its_commits_and_stays_quiet_once_accepted() {
     assert_eq!(yard.run("perf changes --ref main --json", 0).json(), found);
     assert_holds(&yard.run("perf changes --ref mian", 2).stderr, "did you mean `main`?");
     assert_holds(&yard.run("perf changes --where m=1", 2).stderr, "unknown axis `m`");
+
+    // On a fleet, an acceptance has its token.
+    let (yard, server) = yard.in_a_fleet("");
+    yard.run("perf accept 8 --reason exact", 0);
+    assert_holds(&yard.run("perf changes --ref main --all", 0).stdout, "accepted by ky_");
+    let page = format!("{}/projects/project/performance?all", server.url);
+    assert_holds(&http::call("GET", &page, &[], "").body, "Accepted</strong> by ky_");
 }
 
 #[test]

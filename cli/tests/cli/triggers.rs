@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Its one check is the repository's `check`.
-fn yard(rest: &str) -> Yard {
+pub(crate) fn yard(rest: &str) -> Yard {
     let yard = Yard::offline(&scripted(rest, "cd ${source} && . ./check"));
     yard.write("project/check", "true");
     yard

@@ -19,8 +19,11 @@ use crate::{
     yard::{is_root, list, text, wait_until},
 };
 
-/// It owns the repositories, and runs the site.
-const ADMIN: &str = "acme";
+/// It runs the site, and has founded the organisation.
+const ADMIN: &str = "founder";
+const ORGANISATION: &str = "acme";
+/// As in the manual.
+const SCOPES: [&str; 4] = ["write:repository", "write:issue", "read:user", "read:organization"];
 const PASSWORD: &str = "everybodys-password";
 const NOBODY: u32 = 65534;
 
@@ -117,10 +120,8 @@ impl Gitea {
             });
             gitea.call(ADMIN, "POST", "admin/users", &user);
         }
-        let scopes = ["write:repository", "write:issue", "read:user"];
-        let wish = json!({ "name": "ci", "scopes": scopes });
-        let token = gitea.call(BOT, "POST", &format!("users/{BOT}/tokens"), &wish);
-        gitea.token = text(&token["sha1"]).to_owned();
+        gitea.token = gitea.create_token(None);
+        gitea.create_organisation();
         gitea.create_repository("saxpy");
         gitea
     }
@@ -135,6 +136,12 @@ impl Gitea {
 
     pub(super) fn token(&self) -> &str {
         &self.token
+    }
+
+    pub(super) fn create_token(&self, without: Option<&str>) -> String {
+        let scopes = SCOPES.into_iter().filter(|scope| Some(*scope) != without).collect_vec();
+        let wish = json!({ "name": format!("{} scopes", scopes.len()), "scopes": scopes });
+        text(&self.call(BOT, "POST", &format!("users/{BOT}/tokens"), &wish)["sha1"]).to_owned()
     }
 
     pub(super) fn hook_to(&self, url: &str) {
@@ -179,7 +186,7 @@ impl Gitea {
 
     pub(super) fn open_pull(&self, by: Person, branch: &str, title: &str) -> u64 {
         let head = match by {
-            Person::Maintainer => branch.to_owned(),
+            Person::Maintainer | Person::Dependabot => branch.to_owned(),
             Person::Stranger => format!("{}:{branch}", by.login()),
         };
         let pull = json!({ "base": "main", "head": head, "title": title });
@@ -206,7 +213,10 @@ impl Gitea {
 
     pub(super) fn add_repository(&self, name: &str, work_tree: &Path) {
         self.create_repository(name);
-        git::run(work_tree, &["push", &self.remote(ADMIN, &format!("{ADMIN}/{name}")), "main"]);
+        git::run(
+            work_tree,
+            &["push", &self.remote(ADMIN, &format!("{ORGANISATION}/{name}")), "main"],
+        );
     }
 
     pub(super) fn statuses(&self, commit: &str) -> Vec<Status> {
@@ -228,13 +238,25 @@ impl Gitea {
         own.map(|it| text(&it["body"]).to_owned()).collect()
     }
 
+    /// The maintainer may write only as a member of a team.
+    fn create_organisation(&self) {
+        self.call(ADMIN, "POST", "orgs", &json!({ "username": ORGANISATION }));
+        let team = json!({
+            "name": "developers", "permission": "read", "includes_all_repositories": true,
+            "units_map": { "repo.code": "write", "repo.issues": "write", "repo.pulls": "write", "repo.wiki": "read" },
+        });
+        let team = self.call(ADMIN, "POST", &format!("orgs/{ORGANISATION}/teams"), &team);
+        for user in [BOT, Person::Maintainer.login()] {
+            self.call(ADMIN, "PUT", &format!("teams/{}/members/{user}", team["id"]), &Value::Null);
+        }
+    }
+
     fn create_repository(&self, name: &str) {
         let repository = json!({ "name": name, "private": true, "default_branch": "main" });
-        self.call(ADMIN, "POST", "user/repos", &repository);
-        let (maintainer, stranger) = (Person::Maintainer.login(), Person::Stranger.login());
+        self.call(ADMIN, "POST", &format!("orgs/{ORGANISATION}/repos"), &repository);
         // Gitea tells only an administrator what others may do.
-        for (user, permission) in [(BOT, "admin"), (maintainer, "write"), (stranger, "read")] {
-            let path = format!("repos/{ADMIN}/{name}/collaborators/{user}");
+        for (user, permission) in [(BOT, "admin"), (Person::Stranger.login(), "read")] {
+            let path = format!("repos/{ORGANISATION}/{name}/collaborators/{user}");
             self.call(ADMIN, "PUT", &path, &json!({ "permission": permission }));
         }
     }

@@ -11,8 +11,8 @@ mod tour;
 use std::path::Path;
 
 use gitea::Gitea;
-pub(crate) use stand_in::Held;
 use stand_in::{GitHub, GitLab, StandIn};
+pub(crate) use stand_in::{Held, PipelineKind};
 
 const REPOSITORY: &str = "acme/saxpy";
 const FORK: &str = "stranger/saxpy";
@@ -33,6 +33,8 @@ pub(crate) enum Person {
     Maintainer,
     /// Can read, fork and comment.
     Stranger,
+    /// GitHub's own bot, which pushes to the repository itself.
+    Dependabot,
 }
 
 impl Person {
@@ -40,13 +42,14 @@ impl Person {
         match self {
             Self::Maintainer => "maintainer",
             Self::Stranger => "stranger",
+            Self::Dependabot => "dependabot[bot]",
         }
     }
 
     /// Where their branches are.
     fn repository(self) -> &'static str {
         match self {
-            Self::Maintainer => REPOSITORY,
+            Self::Maintainer | Self::Dependabot => REPOSITORY,
             Self::Stranger => FORK,
         }
     }
@@ -103,6 +106,16 @@ impl Site {
         )
     }
 
+    pub(crate) fn token(&self) -> &str {
+        either!(self.token())
+    }
+
+    /// Another token of the bot, which lacks one of the scopes that the manual lists.
+    pub(crate) fn token_without(&self, scope: &str) -> String {
+        let Host::Real(gitea) = &self.host else { panic!("only Gitea has scopes") };
+        gitea.create_token(Some(scope))
+    }
+
     /// In place of any earlier address. A hook that fails is not sent again.
     pub(crate) fn hook_to(&self, url: &str) {
         either!(self.hook_to(url));
@@ -150,6 +163,26 @@ impl Site {
     pub(crate) fn enqueue(&self, pull: u64) -> String {
         assert_eq!(self.brand, Brand::GitHub, "no other has a merge queue");
         self.stand_in().enqueue(pull)
+    }
+
+    /// Starts a pipeline of GitLab's own CI for a merge request.
+    pub(crate) fn start_pipeline(&self, pull: u64, kind: PipelineKind) {
+        self.stand_in().start_pipeline(pull, kind);
+    }
+
+    /// The state of the bot's status in the pipeline that decides whether GitLab merges `pull`.
+    pub(crate) fn pipeline_state(&self, pull: u64) -> Option<String> {
+        self.stand_in().pipeline_state(pull)
+    }
+
+    /// GitLab counts a reaction as an update of the note.
+    pub(crate) fn react_to_last_comment(&self) {
+        self.stand_in().react_to_last_comment();
+    }
+
+    /// Writes are answered 404, as on GitHub when the token's user has no write access.
+    pub(crate) fn set_read_only(&self, is_read_only: bool) {
+        self.stand_in().set_read_only(is_read_only);
     }
 
     /// Sends every hook so far again, with its id. Returns the statuses: 0 where none came.

@@ -17,6 +17,7 @@ const IN_FLIGHT: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub(super) struct Door {
     pub is_down: bool,
+    pub is_read_only: bool,
     pub next_limit: Option<Duration>,
     /// When the last limit began, and its length.
     limit: Option<(Instant, Duration)>,
@@ -93,6 +94,9 @@ impl Shared {
             ["api", version, path @ ..] if *version == dialect.version() => {
                 dialect.authenticate(request)?;
                 self.door().pace(dialect, request)?;
+                if request.is_write() && self.door().is_read_only {
+                    return Err(Answer::json(404, &serde_json::json!({ "message": "Not Found" })));
+                }
                 let mut answer = dialect.answer(&mut self.model(), request, path)?;
                 if request.is_write() {
                     answer.hold = self.door().next_hold.take().map(|(_arrive, hold)| hold);

@@ -7,6 +7,7 @@ mod hooks;
 mod lfs;
 mod model;
 mod paging;
+mod pipelines;
 mod smart_http;
 
 use std::{
@@ -21,6 +22,7 @@ pub(super) use github::GitHub;
 pub(super) use gitlab::GitLab;
 use hooks::{Courier, Hook};
 use model::{Event, Model, User};
+pub(crate) use pipelines::PipelineKind;
 use tokio::runtime::Runtime;
 
 use super::{
@@ -131,6 +133,25 @@ impl StandIn {
 
     pub(super) fn enqueue(&self, pull: u64) -> String {
         self.act(|model| model.enqueue(pull))
+    }
+
+    pub(super) fn start_pipeline(&self, pull: u64, kind: PipelineKind) {
+        self.act(|model| model.start_pipeline(pull, kind));
+    }
+
+    pub(super) fn pipeline_state(&self, pull: u64) -> Option<String> {
+        let model = self.shared.model();
+        let pipeline = model.head_pipeline(model.pull(pull))?.id;
+        let newest = model.posts.iter().rfind(|post| post.pipeline == Some(pipeline))?;
+        Some(newest.status.state.clone())
+    }
+
+    pub(super) fn react_to_last_comment(&self) {
+        self.shared.model().comments.last_mut().unwrap().updated += Duration::from_secs(5);
+    }
+
+    pub(super) fn set_read_only(&self, is_read_only: bool) {
+        self.shared.door().is_read_only = is_read_only;
     }
 
     pub(super) fn statuses(&self, commit: &str) -> Vec<Status> {

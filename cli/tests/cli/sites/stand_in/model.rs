@@ -6,7 +6,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 use tempfile::TempDir;
 
-use super::{Dialect, Hook};
+use super::{Dialect, Hook, pipelines::Pipeline};
 use crate::sites::{BOT, FORK, Person, REPOSITORY, Status, git};
 
 pub(super) const NO_COMMIT: &str = "0000000000000000000000000000000000000000";
@@ -69,8 +69,9 @@ pub(in crate::sites) struct Post {
     /// Shared with an earlier post, where GitLab changes that one in place.
     pub id: u64,
     pub commit: String,
-    /// Only GitLab has one.
+    /// Only GitLab has these two.
     pub branch: String,
+    pub pipeline: Option<u64>,
     pub status: Status,
     pub created: Timestamp,
 }
@@ -97,6 +98,7 @@ pub(in crate::sites) enum Event {
     Pull { number: u64, by: User, change: Change },
     Comment { id: u64, by: User, before: Option<String> },
     Queued { name: String, head: String, base: String },
+    Pipeline { id: u64, number: u64 },
 }
 
 pub(in crate::sites) struct Model {
@@ -107,6 +109,7 @@ pub(in crate::sites) struct Model {
     pub pulls: Vec<Pull>,
     pub comments: Vec<Comment>,
     pub posts: Vec<Post>,
+    pub pipelines: Vec<Pipeline>,
     pub hook_url: Option<String>,
     pub hooks: Vec<Hook>,
     pub violations: Vec<String>,
@@ -123,6 +126,7 @@ impl Model {
             pulls: Vec::new(),
             comments: Vec::new(),
             posts: Vec::new(),
+            pipelines: Vec::new(),
             hook_url: None,
             hooks: Vec::new(),
             violations: Vec::new(),
@@ -198,7 +202,7 @@ impl Model {
         self.announce(&Event::HookAdded);
     }
 
-    fn announce(&mut self, event: &Event) {
+    pub(super) fn announce(&mut self, event: &Event) {
         if self.hook_url.is_some() {
             self.hooks.extend(self.dialect.hook(self, event));
         }

@@ -211,7 +211,7 @@ fn post_status(model: &mut Model, request: &Request, commit: &str) -> Outcome {
         return Err(invalid("Status", why));
     }
     let (id, commit, created) = (model.next_id(), commit.to_owned(), Timestamp::now());
-    let post = Post { id, commit, branch: String::new(), status, created };
+    let post = Post { id, commit, branch: String::new(), pipeline: None, status, created };
     let answer = Answer::json(201, &shapes::status(model, &post));
     model.posts.push(post);
     Ok(answer)

@@ -121,6 +121,7 @@ pub(super) fn event(model: &Model, event: &Event) -> (&'static str, Value) {
         Event::HookAdded => {
             ("ping", Person::Maintainer.into(), json!({ "zen": "Hello.", "hook_id": 1 }))
         }
+        Event::Pipeline { .. } => unreachable!("only GitLab has pipelines"),
         Event::Push(it) => ("push", it.by, push(model, it)),
         Event::Pull { number, by, change } => {
             let it = model.pull(*number);

@@ -113,6 +113,7 @@ fn in_project(model: &mut Model, request: &Request, path: &[&str]) -> Outcome {
             let base = model.git(&["merge-base", &pull.base, &pull.head]);
             it["diff_refs"] =
                 json!({ "base_sha": base, "start_sha": pull.base, "head_sha": pull.head });
+            it["head_pipeline"] = json!(model.head_pipeline(pull).map(shapes::pipeline));
             Answer::json(200, &it)
         }
         ("GET", ["merge_requests", number, "notes"]) => {
@@ -143,6 +144,14 @@ fn in_project(model: &mut Model, request: &Request, path: &[&str]) -> Outcome {
             let mut it = shapes::user(model, member.ok_or_else(|| refusal(404, "404 Not found"))?);
             (it["access_level"], it["expires_at"]) = (json!(30), Value::Null);
             Answer::json(200, &it)
+        }
+        ("GET", ["repository", "commits", name]) => {
+            let id = commit(name)?;
+            let parents = model.git(&["log", "-1", "--format=%P", &id]).unwrap();
+            Answer::json(
+                200,
+                &json!({ "id": id, "parent_ids": parents.split_whitespace().collect_vec() }),
+            )
         }
         ("GET", ["repository", "commits", name, "statuses"]) => {
             statuses(model, request, &commit(name)?)
@@ -178,12 +187,14 @@ fn by_time(model: &Model, request: &Request, all: impl Iterator<Item = Value>) -
 
 fn statuses(model: &Model, request: &Request, commit: &str) -> Answer {
     let is_wanted = |it: &&Post| {
-        request.admits("ref", &it.branch) && request.admits("name", &it.status.context)
+        request.admits("ref", &it.branch)
+            && request.admits("pipeline_id", &it.pipeline.unwrap().to_string())
+            && request.admits("name", &it.status.context)
     };
     let mut rows =
         model.posts_on(commit).rev().filter(is_wanted).unique_by(|it| it.id).collect_vec();
     if !request.asks("all", "true") {
-        rows = rows.into_iter().unique_by(|it| (&it.branch, &it.status.context)).collect();
+        rows = rows.into_iter().unique_by(|it| (it.pipeline, &it.status.context)).collect();
     }
     rows.sort_by_key(|it| it.id);
     if request.asks("sort", "desc") {
@@ -202,10 +213,26 @@ fn post_status(model: &mut Model, request: &Request, commit: String) -> Outcome 
     if !std::mem::replace(&mut model.has_had_conflict, true) {
         return Err(refusal(409, "Another update to this commit status is in progress"));
     }
-    let branch =
-        given.get("ref").cloned().or_else(|| branch_of(model, &commit)).ok_or_else(|| {
-            not_found("References for commit").blame("a commit on no branch needs a `ref`")
-        })?;
+    let pipeline = match given.get("pipeline_id") {
+        Some(id) => {
+            let found =
+                model.pipelines.iter().find(|it| it.id.to_string() == *id && it.commit == commit);
+            found
+                .cloned()
+                .ok_or_else(|| not_found("Pipeline").blame("the commit has no such pipeline"))?
+        }
+        None => {
+            let branch = given
+                .get("ref")
+                .cloned()
+                .or_else(|| branch_of(model, &commit))
+                .ok_or_else(|| {
+                    not_found("References for commit").blame("a commit on no branch needs a `ref`")
+                })?;
+            model.pipeline_for(&commit, &branch)
+        }
+    };
+    let (branch, pipeline) = (pipeline.git_ref, Some(pipeline.id));
     for field in ["ref", "name", "context", "description", "target_url"] {
         if given.get(field).is_some_and(|it| it.chars().count() > 255) {
             let why = "is too long (maximum is 255 characters)";
@@ -220,7 +247,7 @@ fn post_status(model: &mut Model, request: &Request, commit: String) -> Outcome 
     // One that has not ended is changed in place, and only forwards.
     let context = given.remove("name").or(given.remove("context")).unwrap_or("default".to_owned());
     let last =
-        model.posts_on(&commit).rfind(|it| it.branch == branch && it.status.context == context);
+        model.posts_on(&commit).rfind(|it| it.pipeline == pipeline && it.status.context == context);
     let open = last.filter(|it| ["pending", "running"].contains(&&*it.status.state));
     let from = open.map_or("created", |it| &it.status.state);
     let refused = match (from, &*state) {
@@ -239,7 +266,7 @@ fn post_status(model: &mut Model, request: &Request, commit: String) -> Outcome 
     let status = Status { context, state, description: description.unwrap_or_default(), url };
     let kept = open.map(|it| (it.id, it.created));
     let (id, created) = kept.unwrap_or_else(|| (model.next_id(), Timestamp::now()));
-    let post = Post { id, commit, branch, status, created };
+    let post = Post { id, commit, branch, pipeline, status, created };
     let answer = Answer::json(201, &shapes::status(model, &post));
     model.posts.push(post);
     Ok(answer)
@@ -272,7 +299,10 @@ fn parameters(request: &Request) -> BTreeMap<String, String> {
     if request.header("content-type").starts_with("application/json") {
         let body: BTreeMap<String, Value> =
             serde_json::from_slice(&request.body).unwrap_or_default();
-        all.extend(body.into_iter().filter_map(|(name, it)| Some((name, it.as_str()?.to_owned()))));
+        let text = |value: Value| {
+            value.as_str().map(str::to_owned).or(value.as_u64().map(|it| it.to_string()))
+        };
+        all.extend(body.into_iter().filter_map(|(name, value)| Some((name, text(value)?))));
     } else {
         all.extend(form_urlencoded::parse(&request.body).into_owned());
     }

@@ -5,7 +5,10 @@ use serde_json::{Value, json};
 
 use crate::sites::{
     REPOSITORY,
-    stand_in::model::{Change, Comment, Event, Model, Post, Pull, Push, User, repository_id},
+    stand_in::{
+        model::{Change, Comment, Event, Model, Post, Pull, Push, User, repository_id},
+        pipelines::Pipeline,
+    },
 };
 
 fn time(instant: Timestamp) -> String {
@@ -74,13 +77,20 @@ pub(super) fn note(model: &Model, note: &Comment) -> Value {
     })
 }
 
-pub(super) fn status(model: &Model, Post { id, commit, branch, status, created }: &Post) -> Value {
+pub(super) fn status(
+    model: &Model,
+    Post { id, commit, branch, pipeline, status, created }: &Post,
+) -> Value {
     json!({
         "id": id, "sha": commit, "ref": branch, "name": status.context, "status": status.state,
         "description": Some(&status.description).filter(|it| !it.is_empty()),
         "target_url": status.url, "created_at": time(*created), "allow_failure": false,
-        "coverage": null, "author": user(model, User::BOT),
+        "coverage": null, "pipeline_id": pipeline, "author": user(model, User::BOT),
     })
+}
+
+pub(super) fn pipeline(Pipeline { id, commit, git_ref, .. }: &Pipeline) -> Value {
+    json!({ "id": id, "sha": commit, "ref": git_ref, "project_id": repository_id(REPOSITORY) })
 }
 
 fn hook_project(model: &Model, path: &str) -> Value {
@@ -169,6 +179,13 @@ pub(super) fn event(model: &Model, event: &Event) -> Option<(&'static str, Value
     let (name, mut payload) = match event {
         Event::HookAdded | Event::Queued { .. } => return None,
         Event::Push(it) => push(model, it),
+        Event::Pipeline { id, number } => {
+            let payload = json!({
+                "object_kind": "pipeline", "object_attributes": { "id": id, "status": "pending" },
+                "merge_request": hook_pull(model, model.pull(*number)),
+            });
+            ("Pipeline Hook", payload)
+        }
         Event::Pull { number, by, change } => {
             ("Merge Request Hook", pull_change(model, model.pull(*number), *by, change))
         }

@@ -1,0 +1,131 @@
+//! What a gate runs on a forge, and each forge's own rules for who approves and what blocks a merge.
+
+use crate::{
+    bot::Bot,
+    sites::{
+        Brand::{GitHub, GitLab, Gitea},
+        Person::{Dependabot, Maintainer, Stranger},
+        PipelineKind,
+    },
+    triggers::yard,
+    yard::{assert_holds, can_make_roots, wait_until},
+};
+
+#[test]
+fn a_gate_runs_the_merge_with_its_target() {
+    let yard = yard("");
+    yard.write("project/check", "! cat ours theirs");
+    let bot = Bot::hooked(GitHub, yard, "");
+    let _agent = bot.agent();
+    // Each passes alone.
+    let change = bot.push(Maintainer, "work", &[("ours", "")]);
+    bot.push(Maintainer, "main", &[("theirs", "")]);
+    bot.site.open_pull(Maintainer, "work", "Work");
+    bot.await_status(&change, "failure", "Blocked (1 new)");
+}
+
+#[test]
+fn a_conflict_with_the_target_is_reported_as_one() {
+    let bot = Bot::hooked(GitHub, yard(""), "");
+    let _agent = bot.agent();
+    let change = bot.push(Maintainer, "work", &[("shared", "ours")]);
+    bot.push(Maintainer, "main", &[("shared", "theirs")]);
+    let pull = bot.site.open_pull(Maintainer, "work", "Work");
+    bot.await_status(&change, "error", "Merge conflict with main in shared");
+    bot.await_comment(pull, "merge or rebase");
+    assert!(bot.runs().is_empty());
+    bot.await_status(&bot.push(Maintainer, "work", &[("shared", "theirs")]), "success", "Pass");
+}
+
+#[test]
+fn dependabots_changes_get_no_secret() {
+    if !can_make_roots() {
+        return;
+    }
+    let plans = "secrets = ['KEY']\nplans.pr = {}\nplans.any.on = 'push:*'";
+    let yard = yard(plans).env("KERNELYARD_SECRET_KEY", "hush");
+    let bot = Bot::hooked(GitHub, yard, "secrets = ['KEY']");
+    let _agent = bot.agent();
+    let change = bot.push(Dependabot, "dependabot/pip/six", &[("check", "[ -z \"$KEY\" ]")]);
+    bot.site.open_pull(Dependabot, "dependabot/pip/six", "Bump six");
+    bot.await_status(&change, "success", "Pass");
+    let trusts: Vec<_> = bot.runs().iter().map(|run| run["trust"].clone()).collect();
+    assert_eq!(trusts, ["untrusted"]);
+}
+
+#[test]
+fn a_verdict_that_github_may_not_be_told_is_posted_once_access_is_granted() {
+    let mut bot = Bot::hooked(GitHub, yard(""), "");
+    let _agent = bot.agent();
+    bot.site.set_read_only(true);
+    let change = bot.push(Maintainer, "work", &[("check", "false")]);
+    let pull = bot.site.open_pull(Maintainer, "work", "Work");
+    wait_until(|| bot.yard.read("serve.log").contains("pull/1: Blocked ("));
+    wait_until(|| {
+        bot.yard.read("serve.log").contains("may read the repository and not write to it")
+    });
+    bot.kill();
+    bot.revive();
+    assert_eq!(bot.site.statuses(&change), []);
+
+    bot.site.set_read_only(false);
+    bot.await_status(&change, "failure", "Blocked (");
+    bot.await_comment(pull, "❌ Blocked");
+}
+
+#[test]
+fn a_red_gate_fails_whichever_pipeline_decides_a_gitlab_merge_request() {
+    // The first coordinator hears of each pipeline by a hook, and the second by polling.
+    for bot in [Bot::hooked(GitLab, yard(""), ""), Bot::start(GitLab, yard(""), "poll = '1s'")] {
+        let (site, _agent) = (&bot.site, bot.agent());
+        bot.push(Maintainer, "work", &[("check", "false")]);
+        let pull = site.open_pull(Maintainer, "work", "Work");
+        let await_state =
+            |state| wait_until(|| site.pipeline_state(pull).as_deref() == Some(state));
+        await_state("failed");
+        for kind in [PipelineKind::MergeRequest, PipelineKind::MergedResults] {
+            site.start_pipeline(pull, kind);
+            await_state("failed");
+        }
+        let fixed = bot.push(Maintainer, "work", &[("check", ":")]);
+        bot.await_status(&fixed, "success", "Pass");
+        site.start_pipeline(pull, PipelineKind::MergeRequest);
+        await_state("success");
+        assert_eq!(bot.runs().len(), 2);
+    }
+}
+
+#[test]
+fn a_reaction_on_gitlab_voids_no_approval() {
+    let bot = Bot::hooked(GitLab, yard(""), "");
+    let offered = bot.push(Stranger, "offer", &[("a", "1")]);
+    let pull = bot.site.open_pull(Stranger, "offer", "Offer");
+    bot.await_status(&offered, "pending", "Waiting");
+    bot.site.set_down(true);
+    bot.site.comment(Maintainer, pull, &format!("/kernelyard approve {offered}"));
+    bot.site.react_to_last_comment();
+    bot.site.set_down(false);
+    bot.await_status(&offered, "pending", "Running");
+}
+
+#[test]
+fn a_gitea_that_hides_its_teams_has_not_refused_an_approval() {
+    let mut bot = Bot::hooked(Gitea, yard(""), "");
+    let settings = bot.yard.read("server.toml");
+    let restart_with = |bot: &mut Bot, settings: &str| {
+        bot.kill();
+        bot.yard.write("server.toml", settings);
+        bot.revive();
+    };
+    let narrow = settings.replace(bot.site.token(), &bot.site.token_without("read:organization"));
+    restart_with(&mut bot, &narrow);
+    let offered = bot.push(Stranger, "offer", &[("a", "1")]);
+    let pull = bot.site.open_pull(Stranger, "offer", "Offer");
+    bot.site.comment(Maintainer, pull, &format!("/kernelyard approve {offered}"));
+    wait_until(|| bot.yard.read("serve.log").contains("cannot tell who may give orders"));
+    assert_holds(&bot.yard.read("serve.log"), "needs the scope `read:organization`");
+    bot.await_status(&offered, "pending", "Waiting");
+
+    restart_with(&mut bot, &settings);
+    bot.await_status(&offered, "pending", "Running");
+}
