@@ -272,7 +272,7 @@ pub fn people(run: &RunSummary) -> impl Iterator<Item = String> {
     let submitted = run.submitted_by.as_ref().map(|name| format!("submitted by {name}"));
     let cancelled = run.cancelled_by.as_ref().map(|name| format!("cancelled by {name}"));
     let outside = run.outside_repository.then(|| {
-        "in no table or badge, since the project's repository has no such commit".to_owned()
+        "in no table or badge, since its source is not a commit of the project's repository".to_owned()
     });
     submitted.into_iter().chain(cancelled).chain(outside)
 }

@@ -18,8 +18,8 @@ pub struct Head {
 }
 
 impl Head {
-    /// Returns None before the first commit.
-    pub(crate) fn of(folder: &Path, author: &Author) -> Result<Option<Self>, Error> {
+    /// Returns None before the first commit. The paths in `left_out` do not count as changes.
+    pub(crate) fn of<'a>(folder: &Path, author: &Author, left_out: impl Iterator<Item = &'a String>) -> Result<Option<Self>, Error> {
         let git = Git::at(folder);
         let Some(commit) = git.lookup(&["rev-parse", "--verify", "--quiet", "HEAD"])? else {
             return Ok(None);
@@ -29,7 +29,9 @@ impl Head {
             let tag = git.text(&["describe", "--tags", "--exact-match"]).ok()?;
             Some(format!("refs/tags/{tag}"))
         });
-        let dirty = has_edits(folder, ".", author)?;
+        let exceptions = left_out.map(|path| format!(":(exclude,literal){path}"));
+        let pathspecs: Vec<_> = [".".to_owned()].into_iter().chain(exceptions).collect();
+        let dirty = has_edits(folder, &pathspecs, author)?;
         Ok(Some(Self { committed_at: Commits(folder).date(&commit)?, commit, git_ref, dirty }))
     }
 
@@ -39,12 +41,13 @@ impl Head {
             return Ok(false);
         };
         Ok(Repository::holds(folder)?
-            && has_edits(folder, &format!("./{}", name.display()), author)?)
+            && has_edits(folder, &[format!("./{}", name.display())], author)?)
     }
 }
 
-fn has_edits(folder: &Path, pathspec: &str, author: &Author) -> Result<bool, Error> {
-    let mut status = vec!["status", "--porcelain", "--untracked-files=normal", pathspec];
+fn has_edits(folder: &Path, pathspecs: &[String], author: &Author) -> Result<bool, Error> {
+    let mut status = vec!["status", "--porcelain", "--untracked-files=normal"];
+    status.extend(pathspecs.iter().map(String::as_str));
     // To compare a file, git runs the filter that `.gitattributes` names, in submodules too.
     let git = match author {
         Author::Trusted => Git::at(folder),

@@ -115,13 +115,14 @@ async fn every_call_and_route_is_tried_with_no_token_a_revoked_one_and_each_role
         vec![("nobody", None), ("revoked", Some(revoked)), ("unknown", Some("ky_0".into()))];
     callers.extend(ROLES.map(|role| (role, Some(yard.token(role)))));
 
-    for (option, is_open) in [("", true), ("--private", false)] {
+    for option in ["", "--private", "--public"] {
         let server = yard.serve(&format!("--listen 127.0.0.1:0 {option}"));
         for (caller, token) in &callers {
             let refusal = |allowed: &str| match (*caller, allowed) {
                 ("revoked" | "unknown", _) => Some(Code::Unauthenticated),
                 ("admin", _) | ("submit" | "read", "reader") => None,
-                (_, "reader") if is_open => None,
+                (_, "reader") if option == "--public" => None,
+                ("nobody", "reader") if option.is_empty() => None,
                 ("nobody", _) => Some(Code::Unauthenticated),
                 _ => (!allowed.split(' ').any(|role| role == *caller))
                     .then_some(Code::PermissionDenied),

@@ -268,7 +268,7 @@ fn a_copy_without_the_dates_of_commits_is_rebuilt_whole() {
     let [segment] = yard.list("home/analysis/runs").try_into().unwrap();
     let copy = yard.path("home/analysis");
     fs::rename(yard.path("runs.parquet"), copy.join("runs").join(segment)).unwrap();
-    fs::rename(copy.join("index-3.json"), copy.join("index-2.json")).unwrap();
+    fs::rename(copy.join("index-4.json"), copy.join("index-2.json")).unwrap();
 
     assert_eq!(yard.run("table --json", 0).stdout, table);
     let rows =

@@ -36,16 +36,10 @@ fn untracked_credentials_are_left_out_of_a_source_and_named() {
     yard.write("project/.gitignore", "!wanted.key");
     yard.write("project/tests/fixture.key", "");
     commit(&yard);
-    for name in [
-        ".env",
-        ".env.example",
-        ".aws/credentials",
-        "deploy/id_rsa",
-        "deploy/id_rsa.pub",
-        "wanted.key",
-    ] {
-        yard.write(&format!("project/{name}"), "text");
-    }
+    let write = |names: [&str; 3]| names.map(|name| yard.write(&format!("project/{name}"), "text"));
+    write([".env", ".aws/credentials", "deploy/id_rsa"]);
+    assert_eq!(yard.run("run --json", 0).json()["dirty"], false);
+    write([".env.example", "deploy/id_rsa.pub", "wanted.key"]);
     let sent = || {
         let run = yard.run("run --json", 0);
         let log = yard.run(&format!("logs latest {}", text(&run.cells()[0]["id"])), 0).stdout;
