@@ -39,7 +39,7 @@ use std::{fs, io, num::NonZeroU32, path::PathBuf, sync::Arc};
 use kernelyard_matrix::{AttemptId, Node};
 use kernelyard_proto::{Connection, v1};
 use kernelyard_toolchains::{
-    Cache, Host, Toolbox, blocking, create_private, declare_private, private_paths_of,
+    Cache, Host, Toolbox, blocking, create_private, declare_private, entries_of,
 };
 
 pub use folders::Folders;
@@ -122,7 +122,7 @@ impl Agent {
         let path = folders.home.join("work");
         let workspace = create_private(&folders.home).and_then(|()| Workspace::create(&path, &id));
         let workspace = workspace.map_err(|cause| Error::Workspace { path, cause })?;
-        declare_private(&private_paths_of(&folders.home));
+        declare_private(&entries_of(&folders.home));
         let host = options.reach.clone().host(&folders.home);
         let cache = Cache::new(folders.cache.clone()).on(host.clone());
         let (toolbox, inventory) = tokio::join!(Toolbox::probe(cache), Inventory::probe());

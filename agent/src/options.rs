@@ -9,7 +9,6 @@ use std::{
 };
 
 use bytesize::ByteSize;
-use clap::builder::FalseyValueParser;
 use kernelyard_toolchains::{Host, HostSettings, private_paths_of};
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -54,16 +53,16 @@ pub struct Options {
 #[command(about = None, long_about = None)]
 pub struct Reach {
     /// Hide this path from jobs too; can be repeated
-    #[arg(long, value_name = "PATH", value_delimiter = ':', env = "KERNELYARD_HIDE")]
+    #[arg(long, value_name = "PATH", value_delimiter = ':', env = "KERNELYARD_HIDE", value_parser = absolute_path)]
     hide: Vec<String>,
     /// Let jobs read this path, though it is hidden by default; can be repeated
-    #[arg(long, value_name = "PATH", value_delimiter = ':', env = "KERNELYARD_ALLOW_READ")]
+    #[arg(long, value_name = "PATH", value_delimiter = ':', env = "KERNELYARD_ALLOW_READ", value_parser = absolute_path)]
     allow_read: Vec<String>,
     /// Let jobs on `host` write to this path; can be repeated
-    #[arg(long, value_name = "PATH", value_delimiter = ':', env = "KERNELYARD_ALLOW_WRITE")]
+    #[arg(long, value_name = "PATH", value_delimiter = ':', env = "KERNELYARD_ALLOW_WRITE", value_parser = absolute_path)]
     allow_write: Vec<String>,
     /// Let jobs on `host` read and write all that the agent's user can, its token included
-    #[arg(long, env = "KERNELYARD_UNCONFINED", value_parser = FalseyValueParser::new())]
+    #[arg(long, env = "KERNELYARD_UNCONFINED", value_parser = switch)]
     unconfined: bool,
 }
 
@@ -76,6 +75,11 @@ impl Reach {
     pub fn host(self, home: &Path) -> Arc<Host> {
         let paths =
             |list: Vec<String>| list.into_iter().filter(|path| !path.is_empty()).map(PathBuf::from);
+        for folder in paths(self.allow_write.clone()).filter(|path| !path.exists()) {
+            if let Err(error) = std::fs::create_dir_all(&folder) {
+                tracing::warn!("jobs cannot write to {}: {error}", folder.display());
+            }
+        }
         Arc::new(Host::new(HostSettings {
             unconfined: self.unconfined,
             hide: paths(self.hide).chain(private_paths_of(home)).collect(),
@@ -89,6 +93,23 @@ impl Options {
     /// For the agent inside a local run, which has no flags.
     pub fn from_env() -> Self {
         Self { reach: Reach::from_env(), ..Self::default() }
+    }
+}
+
+/// No shell has expanded the `~` of a variable that comes from a service's file.
+fn absolute_path(text: &str) -> Result<String, &'static str> {
+    match text.strip_prefix("~/").zip(dirs::home_dir()) {
+        Some((rest, home)) => Ok(home.join(rest).display().to_string()),
+        None if text.is_empty() || text.starts_with('/') => Ok(text.to_owned()),
+        None => Err("give a path that starts with `/` or `~/`"),
+    }
+}
+
+fn switch(text: &str) -> Result<bool, &'static str> {
+    match text.to_lowercase().as_str() {
+        "1" | "true" | "yes" => Ok(true),
+        "" | "0" | "false" | "no" => Ok(false),
+        _ => Err("set it to 1 or 0"),
     }
 }
 

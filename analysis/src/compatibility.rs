@@ -101,7 +101,7 @@ impl Gathered {
     /// Chooses the runs, and reads no entry yet. Uncommitted changes count only if no ref is named.
     fn choose(view: View, project: &str, name: Option<&str>) -> Result<Self, Status> {
         let running = view.running.iter().filter(|it| {
-            it.project == project && it.question == QuestionKind::Plan && !it.outside_repository
+            it.project == project && it.question == QuestionKind::Plan && !it.unofficial
         });
         let mut runs = view.plan_runs(project)?;
         runs.extend(running.map(|run| (run.id, run.origin.clone(), run.submitted_at)));

@@ -48,7 +48,7 @@ impl Analysis {
         let (only, filter) = filter(&r#where)?;
         let threshold = threshold.map(|it| it.parse::<Threshold>()).transpose().map_err(invalid)?;
         let (project, mut runs) = self.runs_of(project).await?;
-        runs.retain(|run| !run.outside_repository);
+        runs.retain(|run| !run.unofficial);
         sort_newest_first(&mut runs, Submission::of);
         // Runs of two branches in turns would look like one noisy series.
         let git_ref = match git_ref {
@@ -91,7 +91,7 @@ impl Analysis {
 
 /// The runs that `own` is set against, the newest first. A run of a newer commit is not among them.
 fn predecessors(own: &RunSummary, mut runs: Vec<RunSummary>) -> Vec<RunSummary> {
-    runs.retain(|run| run.id <= own.id && (own.outside_repository || !run.outside_repository));
+    runs.retain(|run| run.id <= own.id && (own.unofficial || !run.unofficial));
     sort_newest_first(&mut runs, Submission::of);
     runs.retain(|run| {
         let is_comparable = (&run.plan, run.state) == (&own.plan, RunState::Finished);

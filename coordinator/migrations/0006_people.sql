@@ -8,4 +8,4 @@ ALTER TABLE nodes ADD COLUMN drained_by TEXT;
 ALTER TABLE acceptances ADD COLUMN accepted_by TEXT;
 
 -- Whether the run's project has a repository, and its source is no commit of that.
-ALTER TABLE runs ADD COLUMN outside_repository BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE runs ADD COLUMN unofficial BIGINT NOT NULL DEFAULT 0;

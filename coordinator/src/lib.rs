@@ -35,7 +35,7 @@ use std::{
 };
 
 use futures::future::{join, join_all};
-use kernelyard_toolchains::{Cache, create_private, declare_private, private_paths_of};
+use kernelyard_toolchains::{Cache, create_private, declare_private, entries_of};
 use tokio::sync::RwLockReadGuard;
 use tonic::service::Routes;
 
@@ -45,7 +45,7 @@ pub use error::Error;
 pub use in_process::InProcess;
 pub use launchers::Pool;
 pub use ledger::{Ledger, Shelf};
-pub use repositories::Repositories;
+pub use repositories::{Confirmed, Repositories};
 pub use settings::{ProjectPolicy, Settings, Storage, Timing};
 pub use tls::Identity;
 
@@ -57,7 +57,7 @@ use crate::{
     owner::Owner,
     roster::{Offer, Roster},
     scheduler::{Decider, Scheduler, Shared},
-    store::{Location, Store},
+    store::Store,
 };
 
 pub struct Coordinator(Arc<Services>);
@@ -96,15 +96,13 @@ impl Coordinator {
         let (store, objects) = storage.open(home, Store::newest_schema()).await?;
         let location = storage.location(home)?;
         let of_pools = pools.values().flat_map(Pool::private_files).map(Path::to_owned);
-        let private = private_paths_of(home).into_iter().chain(private_files).chain(of_pools);
+        let private = entries_of(home).into_iter().chain(private_files).chain(of_pools);
         let private: Vec<_> =
             private.chain(location.local_paths()).flat_map(std::path::absolute).collect();
         if fleet.is_some() {
             declare_private(&private);
         }
-        let own_database = Location::usual_file(home);
-        let shares_objects =
-            !objects.is_bucket() && location.file() != Some(&own_database) && own_database.exists();
+        let shares_objects = Storage::is_shared(home, &objects);
         let on_disk =
             location.file().into_iter().chain(objects.folder()).map(Path::to_owned).collect();
 

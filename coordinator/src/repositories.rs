@@ -4,11 +4,16 @@ use kernelyard_matrix::Origin;
 
 use crate::Coordinator;
 
+pub struct Confirmed {
+    pub origin: Origin,
+    pub is_on_default_branch: bool,
+}
+
 #[tonic::async_trait]
 pub trait Repositories: Send + Sync {
     /// The repository's own account of `claimed`, if that is one of the project's commits, on the
     /// branch or tag that it names, with just this source and this `file`.
-    async fn confirm(&self, project: &str, claimed: &Origin, file: &str) -> Option<Origin>;
+    async fn confirm(&self, project: &str, claimed: &Origin, file: &str) -> Option<Confirmed>;
 }
 
 impl Coordinator {

@@ -10,7 +10,7 @@ use kernelyard_sources::{Digest, Manifest};
 
 use crate::{Error, Services};
 
-/// A source is noted as used before its run is stored, and by no more than this.
+/// A source is marked as used at most this long before its run is stored.
 const SUBMISSION: SignedDuration = SignedDuration::from_hours(1);
 /// The database's one write lock is held while so many files are removed.
 const AT_A_TIME: usize = 32;
@@ -60,8 +60,8 @@ impl Services {
         Ok(())
     }
 
-    /// Removes what was uploaded over `age` ago and never became part of a run. It spares the last
-    /// hour, and never more than the last day. Returns how many bytes that has freed.
+    /// Removes what was uploaded over `age` ago and never became part of a run. `age` is clamped to
+    /// between an hour and a day. Returns how many bytes that has freed.
     pub(crate) async fn prune_uploads(&self, age: Duration, now: Timestamp) -> Result<u64, Error> {
         let horizon = now - age.clamp(SUBMISSION.unsigned_abs(), DAY);
         let bytes = self.objects.remove_unfinished(horizon).await;
@@ -109,7 +109,8 @@ impl Services {
         let mut tx = self.store.read().await?;
         let start = tx.now().await? - SUBMISSION;
         let old = tx.sources_used([Timestamp::UNIX_EPOCH, horizon]).await?;
-        if old.is_empty() {
+        // A local run leaves alone what a fleet with another database may need.
+        if old.is_empty() || self.shares_objects && !self.owner.is_fleet() {
             return Ok(0);
         }
         let young = tx.sources_used([horizon, Timestamp::MAX]).await?;

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    fs,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -14,6 +15,9 @@ use crate::{
     store::{Location, Store},
 };
 
+/// A file in the home, which says that a database elsewhere has used its objects.
+const SHARED: &str = "shared-objects";
+
 /// Where all is kept, as URLs. What has none is in the home.
 #[derive(Clone, Default)]
 pub struct Storage {
@@ -25,12 +29,12 @@ impl Storage {
     /// Refuses to start a new database beside the objects of one that has been lost.
     pub(crate) async fn open(&self, home: &Path, schema: i64) -> Result<(Store, Objects), Error> {
         let objects = self.open_objects(home)?;
-        if let Some(file) = self.location(home)?.file() {
-            // The objects in a home belong to the home's own database, if it has one.
-            let is_lost = || match file.metadata() {
-                Ok(file) => file.len() == 0,
-                Err(_) => !Location::usual_file(home).exists(),
-            };
+        let (location, usual) = (self.location(home)?, Location::usual_file(home));
+        if let Some(file) = location.file() {
+            // The objects in a home may be those of its own database, or of one that is elsewhere.
+            let has_other =
+                || if file == usual { home.join(SHARED).exists() } else { usual.exists() };
+            let is_lost = || if file.exists() { has_no_table(file) } else { !has_other() };
             // Another process may be making the database just now, so it is looked at again.
             if is_lost() && !objects.is_empty().await? && is_lost() {
                 return Err(Error::DatabaseLost {
@@ -39,7 +43,16 @@ impl Storage {
                 });
             }
         }
-        Ok((self.open_store(home, schema).await?, objects))
+        let store = self.open_store(home, schema).await?;
+        if !objects.is_bucket() && location.file() != Some(&usual) {
+            fs::write(home.join(SHARED), "").map_err(Error::at(home))?;
+        }
+        Ok((store, objects))
+    }
+
+    /// Whether the objects in `home` serve both its own database and one that is elsewhere.
+    pub(crate) fn is_shared(home: &Path, objects: &Objects) -> bool {
+        !objects.is_bucket() && home.join(SHARED).exists() && Location::usual_file(home).exists()
     }
 
     pub(crate) fn open_objects(&self, home: &Path) -> Result<Objects, Error> {
@@ -54,6 +67,14 @@ impl Storage {
     pub(crate) fn location(&self, home: &Path) -> Result<Location, Error> {
         Location::new(home, self.database.as_deref())
     }
+}
+
+/// An SQLite database with a table has a second page, in its file or in its write-ahead log.
+fn has_no_table(file: &Path) -> bool {
+    const PAGE: u64 = 4096;
+    let bytes = |path: &Path| path.metadata().map_or(0, |file| file.len());
+    let log = PathBuf::from(format!("{}-wal", file.display()));
+    bytes(file) == 0 || bytes(file) <= PAGE && bytes(&log) == 0
 }
 
 /// What the server's file says of a project.

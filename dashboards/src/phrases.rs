@@ -271,8 +271,9 @@ pub fn result(run: &RunSummary) -> String {
 pub fn people(run: &RunSummary) -> impl Iterator<Item = String> {
     let submitted = run.submitted_by.as_ref().map(|name| format!("submitted by {name}"));
     let cancelled = run.cancelled_by.as_ref().map(|name| format!("cancelled by {name}"));
-    let outside = run.outside_repository.then(|| {
-        "in no table or badge, since its source is not a commit of the project's repository".to_owned()
+    let outside = run.unofficial.then(|| {
+        "in no table or badge, since it lacks the project's token or a commit of its repository"
+            .to_owned()
     });
     submitted.into_iter().chain(cancelled).chain(outside)
 }

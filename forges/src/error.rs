@@ -33,10 +33,10 @@ pub enum Error {
     )]
     Invisible(String),
     #[error(
-        "{request} was answered {status}, as the token may read the repository and not write to \
-         it; {advice}. The post is kept until it may"
+        "the forge refused {request} with {status} ({said}). The post is kept and tried again. If \
+         the token lacks write access: {advice}"
     )]
-    ReadOnly { request: String, status: StatusCode, advice: &'static str },
+    ReadOnly { request: String, status: StatusCode, said: String, advice: &'static str },
     #[error("{request} was sent on to {to}, which is not followed; give the forge's present URL")]
     Redirected { request: String, to: String },
     #[error("cannot read the answer to {request}: {why}; check the forge's kind and its API's URL")]
@@ -61,10 +61,14 @@ impl Error {
 
     /// For a write to what has just been read. GitHub answers 404 to a token that may not write.
     pub(crate) fn in_write(self, kind: Kind) -> Self {
+        let is_forbidden = self.is(&[403]) || self.is(&[404]) && kind != Kind::GitLab;
         match self {
-            Self::Refused { request, status, .. } if self.is(&[403, 404]) => {
-                Self::ReadOnly { request, status, advice: advice(kind, StatusCode::FORBIDDEN) }
-            }
+            Self::Refused { request, status, said, .. } if is_forbidden => Self::ReadOnly {
+                request,
+                status,
+                said,
+                advice: advice(kind, StatusCode::FORBIDDEN),
+            },
             other => other,
         }
     }

@@ -91,7 +91,10 @@ impl Forge {
     ) -> Result<(), Error> {
         let set = match self.kind {
             Kind::GitHub | Kind::Gitea => self.append_status(commit, status).await,
-            Kind::GitLab => self.file_status(commit, about, status).await,
+            Kind::GitLab => self
+                .file_status(commit, about, status)
+                .await
+                .map_err(|error| error.in_write(self.kind)),
         };
         self.unless_invisible(set).await
     }

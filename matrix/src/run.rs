@@ -63,8 +63,8 @@ pub struct RunSummary {
     /// The name and id of a token, or `the coordinator`. A local run has neither of these two.
     pub submitted_by: Option<String>,
     pub cancelled_by: Option<String>,
-    /// Whether its project has a repository, and its source is no commit of that. No table counts it.
-    pub outside_repository: bool,
+    /// Whether it counts in no table, for want of its project's token or of a commit of its repository.
+    pub unofficial: bool,
 }
 
 /// How many cells ended in each way.

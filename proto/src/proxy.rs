@@ -3,6 +3,13 @@
 use http::{Response, StatusCode};
 use tonic::{Code, Status};
 
+const OPENING: &str = "a proxy before the coordinator answered";
+
+/// Whether a proxy has not passed a call on, for any reason but its size.
+pub(crate) fn is_misrouted(status: &Status) -> bool {
+    status.code() == Code::Unknown && status.message().starts_with(OPENING)
+}
+
 /// What a proxy's own answer means. Returns None for an answer in gRPC.
 pub(crate) fn refusal<B>(answer: &Response<B>) -> Option<Status> {
     let http = answer.status();
@@ -10,7 +17,7 @@ pub(crate) fn refusal<B>(answer: &Response<B>) -> Option<Status> {
         return None;
     }
     let (code, meaning) = match http.as_u16() {
-        408 | 429 | 502..=504 => (Code::Unavailable, "it cannot pass calls on just now"),
+        408 | 429 | 500 | 502..=504 => (Code::Unavailable, "it cannot pass calls on just now"),
         413 => (
             Code::ResourceExhausted,
             "raise its limit on the size of a request, as with nginx's `client_max_body_size 0`",
@@ -18,5 +25,5 @@ pub(crate) fn refusal<B>(answer: &Response<B>) -> Option<Status> {
         401 | 403 => (Code::Unknown, "it must let gRPC calls through with their own tokens"),
         _ => (Code::Unknown, "check the URL and its path, and that the proxy passes gRPC on"),
     };
-    Some(Status::new(code, format!("a proxy before the coordinator answered {http}; {meaning}")))
+    Some(Status::new(code, format!("{OPENING} {http}; {meaning}")))
 }

@@ -55,10 +55,13 @@ pub fn pauses(longest: Duration) -> impl Iterator<Item = Duration> + Send + Sync
         .build()
 }
 
-/// Repeats a call for as long as its trouble may pass.
+/// Repeats a call for as long as its trouble may pass. The coordinator must have been reached
+/// before: a proxy that is being set up anew may then answer anything.
 pub async fn persist<T, F>(call: impl FnMut() -> F) -> Result<T, Status>
 where
     F: Future<Output = Result<T, Status>>,
 {
-    call.retry(pauses(LONGEST_PAUSE)).when(is_transient).await
+    call.retry(pauses(LONGEST_PAUSE))
+        .when(|status| is_transient(status) || crate::proxy::is_misrouted(status))
+        .await
 }

@@ -118,7 +118,7 @@ twin_structs! {
         id: Text, project, plan, origin: Required<Twin>, state: Number, verdict: Option<Number>,
         tally: Vec<Special>, submitted_at: Required<Special>, ended_at: Option<Special>,
         question: Number, priority: Number, trust: Number, submitted_by, cancelled_by,
-        outside_repository,
+        unofficial,
     }
     Origin { source, git_ref, commit, dirty, committed_at: Option<Special> }
     CellResult {

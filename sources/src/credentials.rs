@@ -21,8 +21,16 @@ id_dsa*
 id_ecdsa*
 id_ed25519*
 !id_*.pub
+!id_*.[ch]
+!id_*.[ch]pp
+!id_*.cc
+!id_*.cu
+!id_*.py
 *.key
-*key.pem
+!*.key/
+key.pem
+privkey.pem
+*[-_.]key.pem
 *.p12
 *.pfx
 .netrc

@@ -1,6 +1,6 @@
 //! The commit that a working tree started from.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
@@ -18,8 +18,12 @@ pub struct Head {
 }
 
 impl Head {
-    /// Returns None before the first commit. The paths in `left_out` do not count as changes.
-    pub(crate) fn of<'a>(folder: &Path, author: &Author, left_out: impl Iterator<Item = &'a String>) -> Result<Option<Self>, Error> {
+    /// Returns None before the first commit. Untracked files in `left_out` do not count as changes.
+    pub(crate) fn of<'a>(
+        folder: &Path,
+        author: &Author,
+        left_out: impl Iterator<Item = &'a String>,
+    ) -> Result<Option<Self>, Error> {
         let git = Git::at(folder);
         let Some(commit) = git.lookup(&["rev-parse", "--verify", "--quiet", "HEAD"])? else {
             return Ok(None);
@@ -29,9 +33,9 @@ impl Head {
             let tag = git.text(&["describe", "--tags", "--exact-match"]).ok()?;
             Some(format!("refs/tags/{tag}"))
         });
-        let exceptions = left_out.map(|path| format!(":(exclude,literal){path}"));
-        let pathspecs: Vec<_> = [".".to_owned()].into_iter().chain(exceptions).collect();
-        let dirty = has_edits(folder, &pathspecs, author)?;
+        let prefix = git.text(&["rev-parse", "--show-prefix"])?;
+        let left_out: Vec<_> = left_out.map(|path| Path::new(&prefix).join(path)).collect();
+        let dirty = has_edits(folder, ".", &left_out, author)?;
         Ok(Some(Self { committed_at: Commits(folder).date(&commit)?, commit, git_ref, dirty }))
     }
 
@@ -41,13 +45,20 @@ impl Head {
             return Ok(false);
         };
         Ok(Repository::holds(folder)?
-            && has_edits(folder, &[format!("./{}", name.display())], author)?)
+            && has_edits(folder, &format!("./{}", name.display()), &[], author)?)
     }
 }
 
-fn has_edits(folder: &Path, pathspecs: &[String], author: &Author) -> Result<bool, Error> {
-    let mut status = vec!["status", "--porcelain", "--untracked-files=normal"];
-    status.extend(pathspecs.iter().map(String::as_str));
+/// `left_out` are paths from the top of the repository.
+fn has_edits(
+    folder: &Path,
+    path: &str,
+    left_out: &[PathBuf],
+    author: &Author,
+) -> Result<bool, Error> {
+    let untracked =
+        if left_out.is_empty() { "--untracked-files=normal" } else { "--untracked-files=all" };
+    let mut status = vec!["status", "--porcelain", "-z", untracked, path];
     // To compare a file, git runs the filter that `.gitattributes` names, in submodules too.
     let git = match author {
         Author::Trusted => Git::at(folder),
@@ -56,5 +67,9 @@ fn has_edits(folder: &Path, pathspecs: &[String], author: &Author) -> Result<boo
             checkout::without_filters(Git::at(folder))?
         }
     };
-    Ok(!git.output(&status)?.is_empty())
+    let is_left_out = |name: &str| left_out.iter().any(|path| Path::new(name).starts_with(path));
+    let changes = git.text(&status)?;
+    Ok(changes
+        .split_terminator('\0')
+        .any(|change| !change.strip_prefix("?? ").is_some_and(is_left_out)))
 }

@@ -9,11 +9,7 @@ use std::{
 use tempfile::TempDir;
 use url::Url;
 
-use crate::{
-    Commits, Digest, Error,
-    git::{Git, records},
-    repository::Repository,
-};
+use crate::{Commits, Digest, Error, git::Git, repository::Repository};
 
 /// The password never shows on a command line, and git asks for it only for the repository's own host.
 const HELPER: &str = r#"!f() { printf 'username=%s\npassword=%s\n' "$KERNELYARD_GIT_USER" "$KERNELYARD_GIT_PASSWORD"; }; f"#;
@@ -116,15 +112,15 @@ impl Mirror {
         if git.lookup(&["merge-base", "--is-ancestor", target, head])?.is_some() {
             return Ok(head.to_owned());
         }
-        let merge =
-            ["merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", target, head];
+        let merge = ["merge-tree", "--write-tree", "--name-only", "-z", target, head];
         let listing = git.clone().accepting_status(CONFLICTS).output(&merge)?;
-        let mut records =
-            records(&listing).map(|record| String::from_utf8_lossy(record).into_owned());
-        let tree = records.next().unwrap_or_default();
-        let conflicts: Vec<_> = records.collect();
-        if !conflicts.is_empty() {
-            return Err(Error::Conflict(conflicts));
+        let listing = String::from_utf8_lossy(&listing);
+        // A clean merge prints only its tree. Otherwise the conflicted files follow, then an empty
+        // record and git's messages. A conflict between renamed folders lists no file.
+        let (tree, rest) = listing.split_once('\0').unwrap_or((&listing, ""));
+        if !rest.is_empty() {
+            let files = rest.split('\0').take_while(|file| !file.is_empty());
+            return Err(Error::Conflict(files.map(str::to_owned).collect()));
         }
         // The same two commits always give the same merge.
         let date = git.text(&["log", "-1", "--format=%ct +0000", head])?;
@@ -132,7 +128,7 @@ impl Mirror {
         let git = git
             .env("GIT_AUTHOR_DATE", format!("@{date}"))
             .env("GIT_COMMITTER_DATE", format!("@{date}"));
-        git.text(&["commit-tree", "--no-gpg-sign", "-p", target, "-p", head, "-m", "Merge", &tree])
+        git.text(&["commit-tree", "--no-gpg-sign", "-p", target, "-p", head, "-m", "Merge", tree])
     }
 
     /// A private folder to check commits out in.

@@ -67,9 +67,7 @@ impl Snapshot {
         if manifest.entries.is_empty() {
             return Err(Error::Empty(root));
         }
-        // A folder that is withheld can still have tracked files, whose edits count.
-        let left_out = withheld.iter().filter(|path| !manifest.entries.keys().any(|name| Path::new(name).starts_with(path)));
-        let head = if is_tracked { Head::of(&root, author, left_out)? } else { None };
+        let head = if is_tracked { Head::of(&root, author, withheld.iter())? } else { None };
         Ok(Self {
             root,
             manifest,

@@ -22,7 +22,7 @@ use kernelyard_matrix::Activity;
 pub use cache::{Cache, Listed, Removed};
 pub use environment::{Ccache, Environment, Supplied};
 pub use lock::Lock;
-pub use private::{create_private, declare_private, private_paths_of};
+pub use private::{create_private, declare_private, entries_of, private_paths_of};
 pub use recipe::Recipe;
 pub use sandbox::{Container, Entrance, Host, HostSettings, Launch, Sandbox, Sight, Started};
 pub use sources::CachedCatalogue;
@@ -51,8 +51,8 @@ pub enum Error {
     )]
     CannotConfine(String),
     #[error(
-        "the file names {}, and the agent hides {} from jobs; name another folder, or list that \
-         one in the agent's KERNELYARD_ALLOW_READ",
+        "the file's `path` {} cannot be used: the agent hides {} from jobs. Name another folder, or \
+         list the hidden one in the agent's KERNELYARD_ALLOW_READ",
         named.display(),
         hidden.display()
     )]

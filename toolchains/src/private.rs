@@ -7,7 +7,7 @@
 use std::{
     fs::{self, DirBuilder, Permissions},
     io,
-    os::unix::fs::{DirBuilderExt, PermissionsExt, symlink},
+    os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt, symlink},
     path::{Path, PathBuf},
 };
 
@@ -61,10 +61,11 @@ const OF_THE_USER: [&str; 27] = [
 ];
 
 /// The node's keys, and the sockets of services that would run a command outside the confinement.
-const OF_THE_NODE: [&str; 9] = [
+const OF_THE_NODE: [&str; 10] = [
     "/etc/kernelyard",
     "/run/containerd",
     "/run/credentials",
+    "/run/dbus",
     "/run/docker.sock",
     "/run/munge",
     "/run/podman",
@@ -85,20 +86,31 @@ pub fn create_private(folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// The paths to hide for a `KERNELYARD_HOME`. A shared folder such as /tmp stays in sight.
+/// What kernelyard keeps in `home`. Agents with other homes hide just these, since the folder may
+/// hold other things too, and may be another folder on another node.
+pub fn entries_of(home: &Path) -> Vec<PathBuf> {
+    IN_A_HOME.iter().map(|name| home.join(name)).collect()
+}
+
+/// The paths that an agent hides for its own `KERNELYARD_HOME`. A shared folder stays in sight.
 pub fn private_paths_of(home: &Path) -> Vec<PathBuf> {
-    let is_shared = home.metadata().is_ok_and(|folder| folder.permissions().mode() & STICKY != 0);
-    let entries = IN_A_HOME.iter().map(|name| home.join(name));
+    let is_shared = is_shared(home);
     // An entry that links elsewhere is not hidden along with its folder.
-    let entries = entries.filter(|entry| is_shared || entry.is_symlink());
+    let entries = entries_of(home).into_iter().filter(|entry| is_shared || entry.is_symlink());
     entries.chain((!is_shared).then(|| home.to_owned())).collect()
+}
+
+fn is_shared(folder: &Path) -> bool {
+    folder.metadata().is_ok_and(|folder| folder.permissions().mode() & STICKY != 0)
 }
 
 /// Has every agent of this user hide `paths` from its jobs, for as long as they exist.
 pub fn declare_private(paths: &[PathBuf]) {
     // A service may have no folder to write to. Its own agents are told of its files anyway.
     let Some(list) = list_folder().filter(|list| create_private(list).is_ok()) else { return };
-    for gone in listed().filter(|link| !link.exists()) {
+    // A path that is missing from its folder may yet be made.
+    let has_folder = |path: PathBuf| path.parent().is_some_and(Path::exists);
+    for gone in listed().filter(|link| !link.read_link().is_ok_and(has_folder)) {
         let _ = fs::remove_file(gone);
     }
     for path in paths {
@@ -112,12 +124,24 @@ pub(crate) fn always_hidden() -> impl Iterator<Item = PathBuf> {
     let home = dirs::home_dir();
     let of_the_user = home.into_iter().flat_map(|home| OF_THE_USER.map(|name| home.join(name)));
     let named = ["KUBECONFIG", "PGPASSFILE", "SSH_AUTH_SOCK", "XDG_RUNTIME_DIR"];
+    let named = named.into_iter().filter_map(setting);
+    let named = named.flat_map(|list| std::env::split_paths(&list).collect::<Vec<_>>());
     of_the_user
         .chain(OF_THE_NODE.map(PathBuf::from))
-        .chain(named.into_iter().filter_map(setting).map(PathBuf::from))
+        .chain(named.filter(|path| !is_shared(path)))
+        .chain(disks())
         .chain(dirs::data_dir().map(|data| data.join("kernelyard")))
         .chain(list_folder())
         .chain(listed())
+}
+
+/// Root could read any hidden file from its disk.
+fn disks() -> impl Iterator<Item = PathBuf> {
+    let devices = rustix::process::geteuid().is_root().then(|| fs::read_dir("/dev").ok());
+    let devices = devices.flatten().into_iter().flatten().flatten();
+    devices
+        .filter(|device| device.file_type().is_ok_and(|kind| kind.is_block_device()))
+        .map(|device| device.path())
 }
 
 fn list_folder() -> Option<PathBuf> {

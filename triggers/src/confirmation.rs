@@ -1,6 +1,6 @@
 //! Whether a run that somebody submits is of one of the repository's own commits.
 
-use kernelyard_coordinator::Repositories;
+use kernelyard_coordinator::{Confirmed, Repositories};
 use kernelyard_matrix::Origin;
 
 use crate::{
@@ -14,7 +14,7 @@ pub(crate) struct Confirmer(pub Projects);
 
 #[tonic::async_trait]
 impl Repositories for Confirmer {
-    async fn confirm(&self, project: &str, claimed: &Origin, file: &str) -> Option<Origin> {
+    async fn confirm(&self, project: &str, claimed: &Origin, file: &str) -> Option<Confirmed> {
         let confirmed = self.0.get(project)?.confirm(claimed, file).await;
         confirmed
             .inspect_err(|trouble| {
@@ -26,7 +26,7 @@ impl Repositories for Confirmer {
 
 impl Project {
     /// The submitter can claim any commit, so it is checked out here and compared.
-    async fn confirm(&self, claimed: &Origin, file: &str) -> Result<Option<Origin>> {
+    async fn confirm(&self, claimed: &Origin, file: &str) -> Result<Option<Confirmed>> {
         let Some(commit) = claimed.commit.as_ref().filter(|_| !claimed.dirty) else {
             return Ok(None);
         };
@@ -45,6 +45,11 @@ impl Project {
         let trees = vec![Tree::trusted(commit, &own.folder)];
         let uploaded = self.repository.upload(&self.coordinator, trees).await?.remove(0);
         let is_same = uploaded.source == claimed.source && own.text == file;
-        Ok(is_same.then(|| Origin { committed_at: uploaded.committed_at, ..claimed.clone() }))
+        let origin = Origin {
+            git_ref: name.cloned(),
+            committed_at: uploaded.committed_at,
+            ..claimed.clone()
+        };
+        Ok(is_same.then(|| Confirmed { origin, is_on_default_branch: name == refs.head.as_ref() }))
     }
 }

@@ -3,7 +3,7 @@
 //! A post is stored with the change that it tells of, and struck once it has arrived. If it is
 //! repeated after a crash, a forge is found to show it already; a chat shows it twice.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kernelyard_forges::{Status, Subject};
@@ -17,8 +17,10 @@ use crate::{
     trouble::{Result, Retries, Trouble},
 };
 
-/// About three days' worth. A post that the token may not make waits for any time.
+/// About three days' worth. A post that the token may not make is never given up.
 const MOST_TRIES: u32 = 4000;
+/// All posts that the forge has refused share the pauses under this key, and take turns.
+const REFUSED: &str = "a refused post";
 const CHAT_LIMIT: Duration = Duration::from_secs(30);
 /// Slack takes a message a second.
 const CHAT_PACE: Duration = Duration::from_secs(1);
@@ -67,13 +69,13 @@ impl Project {
 pub(crate) struct Courier {
     project: Arc<Project>,
     retries: Retries,
-    /// The places whose last post the token was not allowed to make.
-    refused: HashSet<String>,
+    /// By place: how often in a row the token was not allowed to post there.
+    refusals: HashMap<String, u32>,
 }
 
 impl Courier {
     pub(crate) fn new(project: Arc<Project>) -> Self {
-        Self { project, retries: Retries::default(), refused: HashSet::new() }
+        Self { project, retries: Retries::default(), refusals: HashMap::new() }
     }
 
     pub(crate) async fn run(mut self) {
@@ -87,30 +89,25 @@ impl Courier {
 
     async fn round(&mut self, now: Timestamp) -> Result<()> {
         let ledger = &self.project.ledger;
-        let posts = ledger.outbox().await?;
-        self.retries.retain(|place| posts.iter().any(|it| it.1 == place));
-        // Of the statuses and of the comments, only the first that the token may not post is tried.
-        let (mut is_chat_behind, mut refused_kinds) = (false, HashSet::new());
+        let mut posts = ledger.outbox().await?;
+        let is_waiting = |place: &str| posts.iter().any(|post| post.1 == place);
+        self.refusals.retain(|place, _| is_waiting(place));
+        self.retries.retain(|place| place == REFUSED || is_waiting(place));
+        posts.sort_by_key(|(_, place)| self.refusals.get(place).copied());
+        let mut is_chat_behind = false;
         for (id, place) in posts {
-            let kind = place.split('/').next().unwrap_or_default().to_owned();
-            if refused_kinds.contains(&kind) {
-                continue;
-            }
-            if self.refused.contains(&place) && !self.retries.is_due(&place, now) {
-                refused_kinds.insert(kind);
-                continue;
-            }
-            let is_chat = kind == "chat";
+            let (is_chat, was_refused) =
+                (place.starts_with("chat/"), self.refusals.contains_key(&place));
             // Messages keep their order.
-            let is_due = self.retries.is_due(&place, now) && !(is_chat && is_chat_behind);
+            let is_due = self.retries.is_due(&place, now)
+                && !(is_chat && is_chat_behind)
+                && (!was_refused || self.retries.is_due(REFUSED, now));
             is_chat_behind |= is_chat && !is_due;
             let Some(post) = (if is_due { ledger.post(id).await? } else { None }) else { continue };
-            self.refused.remove(&place);
             match self.deliver(&post).await {
                 Err(trouble @ Trouble::ReadOnly(_)) => {
-                    self.retries.note::<()>(&place, now, Err(trouble));
-                    self.refused.insert(place);
-                    refused_kinds.insert(kind);
+                    self.retries.note::<()>(REFUSED, now, Err(trouble));
+                    *self.refusals.entry(place).or_default() += 1;
                     continue;
                 }
                 Err(trouble @ Trouble::Passing(_))
@@ -122,6 +119,9 @@ impl Courier {
                 }
                 Err(trouble) => tracing::error!("{place} is given up: {trouble}"),
                 Ok(()) => {}
+            }
+            if was_refused {
+                self.retries.note(REFUSED, now, Ok(()));
             }
             self.retries.note(&place, now, Ok(()));
             ledger.strike_post(id).await?;

@@ -174,10 +174,18 @@ impl Repository {
                 Ok(commit) => Ok(head.at(&commit)),
                 Err(Error::Conflict(paths)) => Err(Flaw::Broken(format!(
                     "Merge conflict with {branch} in {}; merge or rebase, and push",
-                    paths.iter().take(5).join(", ")
+                    if paths.is_empty() {
+                        "a renamed folder".to_owned()
+                    } else {
+                        paths.iter().take(5).join(", ")
+                    }
                 ))),
+                Err(error) if error.to_string().contains("unrelated histories") => {
+                    Err(Flaw::Broken(format!("It has no commit in common with {branch}")))
+                }
+                // The server's disk or its git is at fault.
                 Err(error) => {
-                    Err(Flaw::Broken(format!("It cannot be merged into {branch}: {error}")))
+                    return Err(Trouble::Passing(format!("cannot merge into {branch}: {error}")));
                 }
             })
         })

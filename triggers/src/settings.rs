@@ -16,7 +16,7 @@ const MOST_POLL: Duration = Duration::from_secs(24 * 60 * 60);
 #[derive(Deserialize)]
 #[serde(remote = "Self", deny_unknown_fields, expecting = "a table such as [projects.NAME]")]
 pub struct Settings {
-    /// A project without one only has its secrets listed.
+    /// A project without one is listed to tie its secrets and its tables to its own tokens.
     #[serde(default, deserialize_with = "repository")]
     pub(crate) repository: Option<Url>,
     #[serde(default, deserialize_with = "forge")]
@@ -42,7 +42,7 @@ pub struct Settings {
 impl<'de> Deserialize<'de> for Settings {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let settings = Self::deserialize(from)?;
-        let needs_repository = settings.secrets.is_empty()
+        let needs_repository = settings.forge.is_some()
             || settings.token.is_some()
             || settings.hook_secret.is_some()
             || settings.chat.is_some();

@@ -14,7 +14,7 @@ pub(crate) enum Trouble {
     Lasting(String),
     #[error("{0}")]
     Passing(String),
-    /// The token may not write to the forge, which holds for every post until somebody lets it.
+    /// The token may not make this post, and perhaps no other, until somebody lets it.
     #[error("{0}")]
     ReadOnly(String),
 }

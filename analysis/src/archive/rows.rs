@@ -125,7 +125,7 @@ fn summaries(runs: &[Run]) -> PolarsResult<DataFrame> {
         "ended_at" => it.ended_at.map(|it| it.as_millisecond()),
         "submitted_by" => it.submitted_by.as_deref(),
         "cancelled_by" => it.cancelled_by.as_deref(),
-        "outside_repository" => it.outside_repository,
+        "unofficial" => it.unofficial,
     })?;
     for name in ["committed_at", "submitted_at", "ended_at"] {
         frame.with_column(frame[name].cast(&DataType::Datetime(TimeUnit::Milliseconds, None))?)?;

@@ -92,9 +92,8 @@ impl View {
         &self,
         project: &str,
     ) -> Result<Vec<(RunId, Origin, Timestamp)>, Error> {
-        let is_plan = col("question")
-            .eq(lit(QuestionKind::Plan.to_string()))
-            .and(col("outside_repository").not());
+        let is_plan =
+            col("question").eq(lit(QuestionKind::Plan.to_string())).and(col("unofficial").not());
         let times = cols(["committed_at", "submitted_at"]).as_expr().cast(DataType::Int64);
         let runs = self.scan("runs")?.filter(col("project").eq(lit(project)).and(is_plan));
         let runs = runs

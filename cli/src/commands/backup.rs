@@ -47,8 +47,7 @@ fn report(done: &str, Copied { totals, faults }: Copied, as_json: bool) -> Endin
     }
     faults.iter().take(MOST_FAULTS_SHOWN).for_each(terminal::warn);
     Err(Failure::Trouble(format!(
-        "the objects have {}, and all else was {done}. A new run of a source sends its files again, \
-     and `kernelyard prune` gives up the logs and sources of old runs",
-        count(faults.len(), "fault")
+        "found {}; everything else was {done}. Run a source again to replace its files",
+        count(faults.len(), "problem")
     )))
 }

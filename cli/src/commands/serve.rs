@@ -52,7 +52,10 @@ pub(super) async fn serve(arguments: Serve) -> Ending {
     let keep = Some(keep(config.keep)?);
     let (secrets, fleet) = (config.secrets()?, Some(timing));
     let projects = config.projects.iter().map(|(name, own)| (name.clone(), own.policy())).collect();
-    let private_files = config.path.iter().chain(&config.tls_key).cloned().collect();
+    // Its output has the sign-in link.
+    let logs = ["/dev/stdout", "/dev/stderr"].into_iter().flat_map(std::fs::canonicalize);
+    let named = config.path.iter().chain(&config.tls_key).cloned();
+    let private_files = named.chain(logs.filter(|log| log.is_file())).collect();
     let settings = Settings {
         storage: config.storage(),
         pools: config.pools,

@@ -31,7 +31,7 @@ fn both_builds_take_turns_on_one_gpu_until_all_is_decided() {
     let yard = Yard::offline("").with_gpus(&["1", "2"]);
     let script = |side, figures| {
         format!(
-            "echo {side} $CUDA_VISIBLE_DEVICES $$ >> {}; printf '{figures}'",
+            "echo {side} $CUDA_VISIBLE_DEVICES $(mktemp) >> {}; printf '{figures}'",
             yard.path("turns").display()
         )
     };

@@ -199,3 +199,43 @@ fn a_files_path_mounts_nothing_that_the_agent_hides() {
     let outcomes = yard.env("KERNELYARD_ALLOW_READ", keys).run("run --json", 0).outcomes();
     assert_eq!(outcomes.iter().exactly_one().unwrap(), "mine 1 passed");
 }
+
+#[test]
+fn a_hidden_file_stays_hidden_when_an_editor_replaces_it() {
+    for yard in yards("") {
+        // Outside /tmp, where jobs can write.
+        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let [file, draft, other] =
+            ["serve.toml", "draft", "other"].map(|name| folder.path().join(name));
+        for path in [&file, &other] {
+            fs::write(path, "hush").unwrap();
+        }
+        let script = format!(
+            "touch $YARD/shared/begun; until [ -e $YARD/shared/edited ]; do sleep 0.1; done; \
+             grep hush {} && ! grep hush {}",
+            other.display(),
+            file.display()
+        );
+        yard.write("project/kernelyard.toml", &scripted("", &script));
+        let yard = yard.env("KERNELYARD_HIDE", file.display().to_string());
+        let run = yard.spawn("run");
+        wait_until(|| yard.path("shared/begun").exists());
+        fs::write(&draft, "hush").unwrap();
+        fs::rename(draft, file).unwrap();
+        yard.write("shared/edited", "");
+        run.finish(0);
+    }
+}
+
+#[test]
+fn a_setting_that_would_be_misread_is_refused() {
+    for (name, value, advice) in [
+        ("KERNELYARD_UNCONFINED", "disabled", "1 or 0"),
+        ("KERNELYARD_HIDE", "data", "starts with `/`"),
+    ] {
+        assert_holds(
+            &furnished(&scripted("", "true")).env(name, value).run("run", 2).stderr,
+            advice,
+        );
+    }
+}

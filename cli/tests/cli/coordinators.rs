@@ -190,7 +190,7 @@ fn a_token_that_is_revoked_at_one_stops_working_at_the_other() {
         &refusal("KERNELYARD_OBJECTS", "s3://yard/else").finish(2).stderr,
         "are not in s3://yard/else",
     );
-    assert_holds(&refusal("KERNELYARD_OBJECTS", "yard").finish(2).stderr, "write s3://BUCKET");
+    assert_holds(&refusal("KERNELYARD_OBJECTS", "yard").finish(2).stderr, "such as s3://BUCKET");
     assert_holds(
         &refusal("KERNELYARD_DATABASE", "").finish(2).stderr,
         "belongs to another database",

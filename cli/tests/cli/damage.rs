@@ -66,7 +66,7 @@ fn a_damaged_source_object_is_taken_again_from_the_next_upload() {
 
     // Only reading shows damage that keeps the size.
     fs::write(yard.blob(CONTENT), CONTENT.to_uppercase()).unwrap();
-    assert_holds(&run("flipped", 3).outcomes()[0], "a new run of the source sends it again");
+    assert_holds(&run("flipped", 3).outcomes()[0], "run again to upload it");
     run("last", 0);
     assert_eq!(fs::read_to_string(yard.blob(CONTENT)).unwrap(), CONTENT);
 }
@@ -114,7 +114,7 @@ fn backup_and_restore_name_what_is_empty_or_missing_and_copy_the_rest() {
             .finish(status)
     };
     for said in [backup, elsewhere("restore ../backup", 3).stderr] {
-        assert_holds(&said, "the source of run 1 lacks file");
+        assert_holds(&said, "the source of run 1 lacks `file`");
         assert_holds(&said, "a log of run 1 is missing");
     }
     assert_eq!(elsewhere("show 1 --json", 0).json(), yard.run("show 1 --json", 0).json());
@@ -128,6 +128,8 @@ fn a_lost_database_beside_its_objects_is_refused_and_can_be_restored() {
     for name in yard.list("home").iter().filter(|name| name.starts_with("kernelyard.db")) {
         fs::remove_file(yard.path("home").join(name)).unwrap();
     }
+    assert_holds(&yard.run("run", 2).stderr, "is empty or missing");
+    yard.write("home/kernelyard.db", "\n");
     assert_holds(&yard.run("run", 2).stderr, "is empty or missing");
     yard.write("home/kernelyard.db", "");
     for command in ["run", "runs", "serve --listen 127.0.0.1:0", "prune --older-than 1d"] {
@@ -230,4 +232,14 @@ fn healthz_fails_for_as_long_as_the_disk_is_full() {
     }
     fs::remove_file(filler).unwrap();
     wait_until(|| health() == 200);
+}
+
+#[test]
+fn a_local_run_can_share_a_home_with_a_fleet_whose_database_is_elsewhere() {
+    let yard = yard();
+    drop(yard.serve(&format!(
+        "--listen 127.0.0.1:0 --database sqlite:{}",
+        yard.path("other.db").display()
+    )));
+    yard.run("run", 0);
 }

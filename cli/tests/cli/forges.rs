@@ -8,7 +8,7 @@ use crate::{
         PipelineKind,
     },
     triggers::yard,
-    yard::{assert_holds, can_make_roots, wait_until},
+    yard::{assert_holds, can_make_roots, git, wait_until},
 };
 
 #[test]
@@ -38,6 +38,20 @@ fn a_conflict_with_the_target_is_reported_as_one() {
 }
 
 #[test]
+fn a_conflict_that_lists_no_file_is_a_conflict_too() {
+    let yard = yard("");
+    yard.write("project/old/a", "first");
+    yard.write("project/old/b", "second");
+    let bot = Bot::hooked(GitHub, yard, "");
+    let change = bot.push(Maintainer, "work", &[("old/new", "third")]);
+    git(&bot.yard, "project", "checkout -q main");
+    git(&bot.yard, "project", "rm -qr old");
+    bot.push(Maintainer, "main", &[("x/a", "first"), ("y/b", "second")]);
+    bot.site.open_pull(Maintainer, "work", "Work");
+    bot.await_status(&change, "error", "Merge conflict with main in a renamed folder");
+}
+
+#[test]
 fn dependabots_changes_get_no_secret() {
     if !can_make_roots() {
         return;
@@ -61,9 +75,7 @@ fn a_verdict_that_github_may_not_be_told_is_posted_once_access_is_granted() {
     let change = bot.push(Maintainer, "work", &[("check", "false")]);
     let pull = bot.site.open_pull(Maintainer, "work", "Work");
     wait_until(|| bot.yard.read("serve.log").contains("pull/1: Blocked ("));
-    wait_until(|| {
-        bot.yard.read("serve.log").contains("may read the repository and not write to it")
-    });
+    wait_until(|| bot.yard.read("serve.log").contains("If the token lacks write access"));
     bot.kill();
     bot.revive();
     assert_eq!(bot.site.statuses(&change), []);

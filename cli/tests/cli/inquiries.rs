@@ -172,7 +172,7 @@ fn a_commit_has_its_submodules_as_they_were() {
 fn a_bisection_fills_a_fleets_idle_slots_and_outlives_its_client() {
     // No build ends before five have begun.
     let gate =
-        "touch $YARD/begun/$$$$; until [ $(ls $YARD/begun | wc -l) -ge 5 ]; do sleep 0.05; done;";
+        "mktemp -p $YARD/begun; until [ $(ls $YARD/begun | wc -l) -ge 5 ]; do sleep 0.05; done;";
     let (yard, commits) = history("...........BBBBBBBBB", gate);
     std::fs::create_dir(yard.path("begun")).unwrap();
     let (yard, _server) = yard.in_a_fleet("");

@@ -4,22 +4,23 @@ use rustix::process::Signal;
 
 use crate::yard::{Yard, scripted, wait_until};
 
-/// Starts a child, and a daemon that leaves the process group. All three note their ids.
-const FAMILY: &str = "sleep 600 & echo $! >> $YARD/pids
-    setsid sh -c 'echo $$$$ >> $YARD/pids; exec sleep 600' &
-    echo $$$$ >> $YARD/pids";
+/// Starts a child, and a daemon that leaves the process group. Each of the three notes that it has
+/// begun. In a namespace their ids would mean nothing, so a variable marks them.
+const FAMILY: &str = "MEMBER_OF=$YARD sh -c 'echo >> $YARD/pids; exec sleep 600' &
+    MEMBER_OF=$YARD setsid sh -c 'echo >> $YARD/pids; exec sleep 600' &
+    echo >> $YARD/pids";
 
 fn family_has_started(yard: &Yard) -> bool {
     yard.read("pids").lines().count() == 3
 }
 
-/// A process that has ended and waits to be reaped has no command line.
+/// How many of the child and the daemon are alive.
 fn survivors(yard: &Yard) -> usize {
     assert!(family_has_started(yard));
-    let is_alive = |pid: &&str| {
-        std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| !line.is_empty())
-    };
-    yard.read("pids").lines().filter(is_alive).count()
+    let mark = format!("MEMBER_OF={}\0", yard.path("pids").parent().unwrap().display());
+    let processes = std::fs::read_dir("/proc").unwrap().flatten();
+    let environments = processes.flat_map(|process| std::fs::read(process.path().join("environ")));
+    environments.filter(|variables| String::from_utf8_lossy(variables).contains(&mark)).count()
 }
 
 #[test]
@@ -27,7 +28,7 @@ fn ctrl_c_ends_every_process_and_records_cancelled() {
     let script = format!("[ ${{n}} = 1 ] && exit; {FAMILY}; wait");
     let yard = Yard::offline(&scripted("axes.n = [1, 2, 3]", &script));
     let mut run = yard.spawn("run --slots 1 --json");
-    wait_until(|| family_has_started(&yard));
+    wait_until(|| family_has_started(&yard) && survivors(&yard) == 2);
     run.signal(Signal::INT);
 
     let output = run.finish(3);
@@ -68,7 +69,9 @@ fn what_a_check_leaves_running_neither_holds_it_up_nor_outlives_it() {
 
 #[test]
 fn a_killed_run_is_cancelled_and_swept_by_the_next() {
-    let yard = Yard::offline(&scripted("", &format!("{FAMILY}; wait")));
+    // bubblewrap would end the processes itself.
+    let yard =
+        Yard::offline(&scripted("", &format!("{FAMILY}; wait"))).env("KERNELYARD_UNCONFINED", "1");
     let run = yard.spawn("run");
     wait_until(|| family_has_started(&yard));
     run.kill();
@@ -77,7 +80,7 @@ fn a_killed_run_is_cancelled_and_swept_by_the_next() {
         ["cancelled: the process that ran it has died"]
     );
 
-    assert_eq!(survivors(&yard), 3);
+    assert_eq!(survivors(&yard), 2);
     yard.write("project/kernelyard.toml", &scripted("", "true"));
     yard.run("run", 0);
     assert_eq!((survivors(&yard), yard.list("home/work").len()), (0, 0));

@@ -68,8 +68,9 @@ fn a_job_that_kills_its_agent_ends_as_an_error_and_its_neighbour_passes() {
         killer) sleep 1; kill -9 $PPID; echo >> $YARD/deaths;;
         victim) until [ $(wc -l < $YARD/deaths) -ge 2 ]; do sleep 0.1; done; sleep 2;;
     esac";
-    let (yard, _server) =
-        Yard::offline(&scripted("axes.role = ['killer', 'victim']", script)).in_a_fleet("");
+    let (yard, _server) = Yard::offline(&scripted("axes.role = ['killer', 'victim']", script))
+        .env("KERNELYARD_UNCONFINED", "1")
+        .in_a_fleet("");
     yard.write("deaths", "");
     yard.run("run --detach", 0);
     let start = || yard.daemon("node", &mut yard.agent_command("node", "--slots 2"));

@@ -133,7 +133,7 @@ fn a_project_with_a_repository_takes_its_table_only_from_that_repositorys_commit
     let (token, _agent) = (yard.token_for("--role submit"), yard.agent("node", ""));
     let badge = || page(&format!("{}/projects/ours/badge.svg", server.url), &token).body;
     let is_outside =
-        |status| yard.run_as(&token, "run --json", status).json()["outside_repository"] == true;
+        |status| yard.run_as(&token, "run --json", status).json()["unofficial"] == true;
     assert!(!is_outside(1));
     let red = badge();
 
@@ -152,5 +152,30 @@ fn a_project_with_a_repository_takes_its_table_only_from_that_repositorys_commit
     commit(&yard);
     git(&yard, "project", "push -q ../origin.git main");
     assert!(!is_outside(0));
+    assert_ne!(badge(), red);
+
+    // Another branch could pass for the default one, so it takes the project's own token.
+    git(&yard, "project", "checkout -qb master");
+    git(&yard, "project", "push -q ../origin.git master");
+    assert!(is_outside(0));
+    let own = yard.token_for("--role submit --project ours");
+    assert_eq!(yard.run_as(&own, "run --json", 0).json()["unofficial"], false);
+}
+
+#[test]
+fn a_project_without_a_repository_takes_its_table_only_from_its_own_tokens() {
+    let yard = Yard::offline(&scripted("name = 'ours'", "false"));
+    yard.write("serve.toml", "[projects.ours]");
+    let (yard, server) = yard.in_a_fleet("--config ../serve.toml");
+    let _agent = yard.agent("node", "");
+    let [own, other] =
+        [" --project ours", ""].map(|more| yard.token_for(&format!("--role submit{more}")));
+    let badge = || page(&format!("{}/projects/ours/badge.svg", server.url), &own).body;
+    yard.run_as(&own, "run", 1);
+    let red = badge();
+    yard.name_project("ours", "");
+    yard.run_as(&other, "run", 0);
+    assert_eq!(badge(), red);
+    yard.run_as(&own, "run", 0);
     assert_ne!(badge(), red);
 }

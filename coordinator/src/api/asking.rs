@@ -45,9 +45,8 @@ impl Api {
         }
         let priority = priority_or(priority, plan.priority)?;
         let (name, excluded) = (plan.name.clone(), std::mem::take(&mut plan.excluded));
-        let outside_repository =
-            self.is_outside_repository(&project, &mut origin, &file.text).await;
-        let submitter = Submitter { outside_repository, ..self.submitter() };
+        let unofficial = self.is_unofficial(&project, &mut origin, &file.text).await;
+        let submitter = Submitter { unofficial, ..self.submitter() };
         let question =
             Question { file, asks: Asks::Plan { source: origin.source.clone(), plan, cure } };
         let reuse = reuse_unless(fresh);
@@ -91,10 +90,7 @@ impl Api {
             origin: earlier.origin,
             question,
             excluded: Vec::new(),
-            submitter: Submitter {
-                outside_repository: earlier.outside_repository,
-                ..self.submitter()
-            },
+            submitter: Submitter { unofficial: earlier.unofficial, ..self.submitter() },
         })
     }
 
@@ -236,16 +232,20 @@ impl Api {
     }
 
     pub(super) fn submitter(&self) -> Submitter {
-        Submitter { name: self.caller_name(), outside_repository: false }
+        Submitter { name: self.caller_name(), unofficial: false }
     }
 
     /// Returns once the run is on disk.
-    pub(super) async fn start(&self, run: NewRun) -> Result<v1::SubmitResponse, Status> {
+    pub(super) async fn start(&self, mut run: NewRun) -> Result<v1::SubmitResponse, Status> {
         check_name("the submission key", &run.key)?;
         check_name("the project's name", &run.project)?;
         self.scope.check(&run.project)?;
         if run.question.trust() == Trust::Trusted {
             self.check_secrets(&run.project, &parse_again(&run.question.file)?)?;
+        }
+        if self.is_guest_of(&run.project) {
+            // Its jobs could alter the compiler cache that the project's own runs rely on.
+            run.reuse = Reuse::Never;
         }
         let key = run.key.clone();
         self.services.scheduler.send(Event::Submit(run.into())).await?;

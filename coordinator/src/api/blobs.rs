@@ -83,8 +83,7 @@ impl Api {
     pub(super) async fn blob(&self, digest: &Digest) -> Result<bytes::Bytes, Status> {
         self.services.objects.blob(digest).await?.ok_or_else(|| {
             Status::not_found(format!(
-                "the stored file {digest} was damaged, or was removed with its logs for its age; \
-                 a new run of the source sends it again"
+                "the stored file {digest} is damaged or has been pruned; run again to upload it"
             ))
         })
     }

@@ -13,17 +13,24 @@ use crate::access::Caller;
 const CONFIRMATION_LIMIT: Duration = Duration::from_secs(300);
 
 impl Api {
-    /// Whether the caller is more than the holder of a token for any project.
+    /// Whether the caller is this project's token, an admin or the coordinator itself.
     fn speaks_for(&self, project: &str) -> bool {
         let is_its_own =
             self.caller.token().is_some_and(|token| token.project.as_deref() == Some(project));
         is_its_own || self.caller.has_role(Role::Admin) || matches!(self.caller, Caller::InProcess)
     }
 
-    /// Refuses to change what others have done in a project of the server's file, unless the token is that project's.
+    /// Whether the server's file names the project, and the caller does not speak for it.
+    pub(super) fn is_guest_of(&self, project: &str) -> bool {
+        self.services.projects.contains_key(project) && !self.speaks_for(project)
+    }
+
+    /// Refuses to let a guest change what others have done.
     pub(super) fn check_may_overrule(&self, project: &str) -> Result<(), Status> {
-        match self.services.projects.contains_key(project) && !self.speaks_for(project) {
-            true => Err(needs_own_token("this", project)),
+        match self.is_guest_of(project) {
+            true => {
+                Err(needs_own_token("cancelling another's run or accepting a finding", project))
+            }
             false => Ok(()),
         }
     }
@@ -45,9 +52,10 @@ impl Api {
         Ok(())
     }
 
-    /// Whether a run of a project that has a repository is of anything but that repository's commits.
-    /// If it is of one, `origin` takes the repository's date.
-    pub(super) async fn is_outside_repository(
+    /// Whether a run must stay out of its project's tables. In a project with a repository, a run
+    /// counts if it is of one of its commits, and `origin` then takes the repository's ref and date.
+    /// A guest's run counts only if it is of a commit on the repository's default branch.
+    pub(super) async fn is_unofficial(
         &self,
         project: &str,
         origin: &mut Origin,
@@ -55,14 +63,15 @@ impl Api {
     ) -> bool {
         let has_repository =
             self.services.projects.get(project).is_some_and(|own| own.has_repository);
+        let is_guest = self.is_guest_of(project);
         if !has_repository || matches!(self.caller, Caller::InProcess) {
-            return false;
+            return is_guest;
         }
         let Some(repositories) = self.services.repositories.get() else { return true };
         match timeout(CONFIRMATION_LIMIT, repositories.confirm(project, origin, file)).await {
             Ok(Some(confirmed)) => {
-                *origin = confirmed;
-                false
+                *origin = confirmed.origin;
+                is_guest && !confirmed.is_on_default_branch
             }
             Ok(None) | Err(_) => true,
         }

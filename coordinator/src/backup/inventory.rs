@@ -94,7 +94,7 @@ impl Inventory {
                     .filter(|&count| count > 0)
                     .map(|count| format!(" and {count} more"));
                 self.faults.push(format!(
-                    "the source of run {run} lacks {name}{}",
+                    "the source of run {run} lacks `{name}`{}",
                     others.unwrap_or_default()
                 ));
             }

@@ -211,6 +211,9 @@ pub async fn restore(home: &Path, storage: &Storage, file: &Path) -> Result<Copi
         tx = storage.open_store(home, Store::newest_schema()).await?.write().await?;
     }
     let faults = inventory.faults(Expected::by(&mut tx).await?, &objects).await?;
+    if !Storage::is_shared(home, &objects) {
+        objects.remove_marks().await?;
+    }
     // With an id of its own, it cannot take the original's launches for its strays.
     installation::found(tx, &objects).await.map(|_| Copied { totals, faults })
 }

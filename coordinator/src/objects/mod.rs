@@ -143,6 +143,14 @@ impl Objects {
             .map(drop)?)
     }
 
+    /// For a restore, after which the objects have no other database.
+    pub(crate) async fn remove_marks(&self) -> Result<(), Error> {
+        for installation in self.installations().await? {
+            self.store.delete(&Path::from_iter([INSTALLATIONS, &installation])).await?;
+        }
+        Ok(())
+    }
+
     /// Every object of one of the [`KINDS`].
     pub(crate) fn list(&self, kind: &str) -> BoxStream<'static, Result<Path, Error>> {
         self.store.list(Some(&kind.into())).map_ok(|it| it.location).err_into().boxed()

@@ -113,6 +113,12 @@ impl Decisions {
 impl Scheduler {
     /// Recovers before it returns, so that nobody sees an orphaned run as running.
     pub(crate) async fn start(store: Store, mut decider: Decider) -> Result<Self, Error> {
+        if decider.owner.is_fleet() {
+            // No query would come across a job whose very state is damaged.
+            let mut tx = store.write().await?;
+            tx.set_aside_unreadable().await?;
+            tx.commit().await?;
+        }
         commit(&store, &mut decider, &[]).await?;
 
         let (events, mut inbox) = mpsc::channel::<(Event, Receipt)>(LARGEST_BATCH);

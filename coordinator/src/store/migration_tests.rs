@@ -73,7 +73,7 @@ impl Database {
         let (run, token) =
             (tx.run(RunId(1)).await.unwrap().unwrap(), tx.tokens().await.unwrap().remove(0));
         assert_eq!(
-            [run.submitted_by.is_some(), run.outside_repository, token.project.is_some()],
+            [run.submitted_by.is_some(), run.unofficial, token.project.is_some()],
             [schema >= 6; 3]
         );
     }

@@ -85,7 +85,6 @@ const SQLITE: Dialect = Dialect {
     json_rows: "jsonb_each($1)",
     columns: "SELECT name, upper(type) AS kind FROM pragma_table_info($1) ORDER BY cid",
     take_time: "",
-
     tick: Duration::from_millis(500),
 };
 

@@ -33,7 +33,7 @@ pub(crate) struct NewRun {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Submitter {
     pub name: Option<String>,
-    pub outside_repository: bool,
+    pub unofficial: bool,
 }
 
 impl Tx {
@@ -46,7 +46,7 @@ impl Tx {
         let insert =
             "INSERT INTO runs (id, submission_key, owner, project, plan, priority, question,
                                source, git_ref, git_commit, dirty, state, submitted_at, trust, reuse, committed_at,
-                                        submitted_by, outside_repository)
+                                        submitted_by, unofficial)
              VALUES ((SELECT coalesce(max(id), 0) + 1 FROM runs), $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 'running', $11, $12, $13, $14, $15, $16)
              RETURNING id";
         let NewRun {
@@ -80,7 +80,7 @@ impl Tx {
             word(*reuse),
             *committed_at,
             &submitter.name,
-            submitter.outside_repository
+            submitter.unofficial
         ];
         let id: RunId = self.one(insert, values, |row| row.get("id")).await?;
         self.execute(
@@ -295,6 +295,6 @@ fn summary(row: &Row) -> Result<RunSummary> {
         ended_at: row.maybe("ended_at")?,
         submitted_by: row.maybe("submitted_by")?,
         cancelled_by: row.maybe("cancelled_by")?,
-        outside_repository: row.get("outside_repository")?,
+        unofficial: row.get("unofficial")?,
     })
 }

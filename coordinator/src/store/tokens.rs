@@ -31,7 +31,13 @@ impl Tx {
     }
 
     pub(crate) async fn tokens(&mut self) -> Result<Vec<Token>> {
-        self.all("SELECT * FROM tokens ORDER BY created_at, id", [], token).await
+        let sound = |row: &Row| {
+            Ok(token(row)
+                .inspect_err(|error| tracing::warn!("a token's row is damaged: {error}"))
+                .ok())
+        };
+        let all = self.all("SELECT * FROM tokens ORDER BY created_at, id", [], sound).await?;
+        Ok(all.into_iter().flatten().collect())
     }
 
     pub(crate) async fn revoke_token(&mut self, id: &str, now: Timestamp) -> Result<Option<Token>> {

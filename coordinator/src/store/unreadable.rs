@@ -38,7 +38,8 @@ impl Tx {
                     .await?;
             }
         }
-        self.blank_unreadable_nodes().await
+        self.blank_unreadable_nodes().await?;
+        self.reset_unreadable_nodes(now).await
     }
 
     async fn read_whole(&mut self, run: RunId) -> Result<()> {
@@ -78,6 +79,26 @@ impl Tx {
             diagnoses: Vec::new(),
         };
         self.end_run(run, RunState::Finished, Some(&answer), now).await
+    }
+
+    /// Such a node loses its quarantine and its strikes, and stays drained if it may have been.
+    async fn reset_unreadable_nodes(&mut self, now: Timestamp) -> Result<()> {
+        let read = |row: &Row| Ok((row.get::<String>("owner")?, row.get::<String>("name")?));
+        for (owner, name) in self.all("SELECT owner, name FROM nodes", [], read).await? {
+            if decoded(self.members(&owner, std::slice::from_ref(&name)).await)?.is_ok() {
+                continue;
+            }
+            for reset in [
+                "UPDATE nodes SET heard_at = $3, strikes = 0, quarantined_until = NULL, quarantine_reason = NULL,
+                                  is_drained = CASE WHEN is_drained = 0 THEN 0 ELSE 1 END
+                 WHERE owner = $1 AND name = $2",
+                "UPDATE agents SET heard_at = $3 WHERE owner = $1 AND name = $2",
+            ] {
+                self.execute(reset, values![&owner, &name, now]).await?;
+            }
+            self.unread.nodes.insert(name);
+        }
+        Ok(())
     }
 
     /// An agent describes its node anew with its next call.

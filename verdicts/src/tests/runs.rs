@@ -25,7 +25,7 @@ pub(crate) fn run(id: usize, commit: &str, last: CheckResult) -> Run {
     let summary = RunSummary {
         submitted_by: None,
         cancelled_by: None,
-        outside_repository: false,
+        unofficial: false,
         id: RunId(id as i64),
         project: "project".into(),
         question: QuestionKind::Plan,

@@ -1,7 +1,10 @@
 //! Confining a command on the host with bubblewrap: the node's own files at their own paths, and
 //! no process but the command's.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use tokio::process::Command;
 
@@ -9,7 +12,10 @@ use super::{
     KEPT_BY_ROOT,
     rules::{Access, Rules},
 };
-use crate::sandbox::{Launch, carrier};
+use crate::{
+    cache::names_in,
+    sandbox::{Launch, carrier},
+};
 
 /// `alias` is a folder and the path at which the command sees it.
 pub(super) fn enter(
@@ -30,28 +36,67 @@ pub(super) fn enter(
     let bind = if rules.access(root) == Access::Write { "--bind" } else { "--ro-bind" };
     command.args([bind, "/", "/"]);
 
-    let mut hidden_folders = Vec::new();
-    for (path, access) in rules.below(root) {
-        match access {
+    let mut sealed = Vec::new();
+    for (path, mount) in mounts(rules) {
+        match mount {
             _ if path == Path::new("/proc") => continue,
-            Access::Write if path.starts_with("/dev") => command.arg("--dev-bind").arg(path),
-            Access::Write => command.arg("--bind").arg(path),
-            Access::Read => command.arg("--ro-bind").arg(path),
-            Access::Hidden if path.is_dir() => {
-                hidden_folders.push(path);
+            Mount::Whole(Access::Write) if path.starts_with("/dev") => {
+                command.arg("--dev-bind").arg(&path)
+            }
+            Mount::Whole(Access::Write) => command.arg("--bind").arg(&path),
+            Mount::Whole(Access::Read) => command.arg("--ro-bind-try").arg(&path),
+            Mount::Whole(Access::Hidden) if !path.is_dir() => {
+                command.args(["--ro-bind", "/dev/null"])
+            }
+            Mount::Whole(Access::Hidden) | Mount::Empty => {
+                sealed.push(path.clone());
                 command.arg("--tmpfs")
             }
-            Access::Hidden => command.args(["--ro-bind", "/dev/null"]),
+            Mount::Link(target) => command.arg("--symlink").arg(target),
         }
         .arg(path);
     }
     if let Some((folder, seen)) = alias {
         command.arg("--bind").args([folder, seen]);
     }
-    for folder in hidden_folders {
+    for folder in sealed {
         command.arg("--remount-ro").arg(folder);
     }
-    command.args(["--proc", "/proc"]);
+    command.args(["--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys"]);
     carrier::finish_bubblewrap(&mut command, launch.env, launch);
     command
+}
+
+enum Mount {
+    Whole(Access),
+    /// A folder whose entries are mounted one by one.
+    Empty,
+    Link(PathBuf),
+}
+
+/// What to put at each path, with folders before their entries.
+///
+/// A mount over a file is undone when an editor replaces that file. So the read-only folder of a
+/// hidden file is made anew from its other entries. Dot files are only covered, since a user's home
+/// can be too large for that.
+fn mounts(rules: &Rules) -> BTreeMap<PathBuf, Mount> {
+    let all = || rules.below(Path::new("/"));
+    let mut mounts: BTreeMap<_, _> =
+        all().map(|(path, access)| (path.to_owned(), Mount::Whole(access))).collect();
+    let is_plain = |path: &Path| {
+        path.is_file()
+            && path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
+    };
+    let files = all().filter(|(path, access)| *access == Access::Hidden && is_plain(path));
+    for folder in files.filter_map(|(file, _)| file.parent()) {
+        if folder.parent().is_none() || rules.access(folder) != Access::Read {
+            continue;
+        }
+        mounts.insert(folder.to_owned(), Mount::Empty);
+        for entry in names_in(folder).map(|name| folder.join(name)) {
+            let mount = entry.read_link().map_or(Mount::Whole(Access::Read), Mount::Link);
+            mounts.entry(entry).or_insert(mount);
+        }
+    }
+    mounts
 }

@@ -24,7 +24,8 @@ const NEWEST: ABI = ABI::V9;
 /// Landlock and capabilities belong to a thread, and its children inherit them. So the command
 /// is started by a thread that does nothing else.
 pub(super) fn spawn(rules: &Rules, command: &mut Command) -> io::Result<Child> {
-    let (ruleset, runtime) = (ruleset(rules).map_err(io::Error::other)?, Handle::current());
+    let (ruleset, runtime) =
+        (ruleset(&rules.without_shared_sockets()).map_err(io::Error::other)?, Handle::current());
     let start = || {
         let _runtime = runtime.enter();
         drop_capabilities().map_err(io::Error::other)?;

@@ -25,7 +25,7 @@ use self::rules::Rules;
 use super::{Entrance, Launch};
 use crate::{Error, private, toolbox::allowed_backends};
 
-/// With these, root's `tar` and `install` work as usual. None of them gets past the confinement.
+/// With these, root's `tar` and `install` work as usual.
 const KEPT_BY_ROOT: [Capability; 4] = [
     Capability::CAP_CHOWN,
     Capability::CAP_DAC_OVERRIDE,

@@ -36,6 +36,18 @@ impl Rules {
         rules
     }
 
+    /// Without the rules for sockets in writable folders, such as an SSH agent's in /tmp. Landlock
+    /// can seldom enforce one, and would pay for it with the right to create files there.
+    pub(super) fn without_shared_sockets(&self) -> Self {
+        let is_shared_socket = |path: &Path| {
+            path.metadata().is_ok_and(|file| file.file_type().is_socket())
+                && path.parent().is_some_and(|folder| self.access(folder) == Access::Write)
+        };
+        let mut rules = self.0.clone();
+        rules.retain(|path, _| !is_shared_socket(path));
+        Self(rules)
+    }
+
     pub(super) fn access(&self, path: &Path) -> Access {
         path.ancestors().find_map(|folder| self.0.get(folder)).copied().unwrap_or(Access::Read)
     }
