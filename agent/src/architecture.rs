@@ -7,7 +7,7 @@ use itertools::Itertools;
 use kernelyard_matrix::{Adjustments, Arch, ArchChoice, Check, Setup, Vendor};
 use regex::Regex;
 
-use crate::audit::Record;
+use crate::{audit::Record, workbench::Workbench};
 
 /// What nvcc says when it goes on with its default.
 const NVCC_FOUND_NO_GPU: &str = "Cannot find valid GPU for '-arch=native'";
@@ -15,10 +15,10 @@ const NVCC_FOUND_NO_GPU: &str = "Cannot find valid GPU for '-arch=native'";
 const HIPCC_DEFAULTS: [&str; 2] = ["gfx803", "gfx906"];
 
 /// The architecture that the build is told, if any.
-pub(crate) fn given<'a>(setup: &'a Setup, adjustments: &'a Adjustments) -> Option<&'a Arch> {
+pub(crate) fn given(setup: &Setup, workbench: &Workbench) -> Option<Arch> {
     match setup.arch_choice {
-        ArchChoice::Named | ArchChoice::Auto => setup.arch.as_ref(),
-        ArchChoice::Project => adjustments.supplied_arch.as_ref(),
+        ArchChoice::Named | ArchChoice::Auto => workbench.arch.clone(),
+        ArchChoice::Project => workbench.adjustments().supplied_arch,
     }
 }
 
@@ -34,20 +34,18 @@ pub(crate) fn cmake_variables(setup: &Setup) -> &'static [&'static str] {
 }
 
 /// A script for `cmake -C` that sets those variables, and yields to a preset's.
-pub(crate) fn defaults_script(setup: &Setup) -> String {
-    let pairs = cmake_variables(setup).iter().cartesian_product(&setup.arch);
-    pairs
-        .map(|(name, arch)| format!("set({name} {} CACHE STRING \"\")\n", arch.for_cmake()))
-        .join("")
+pub(crate) fn defaults_script(setup: &Setup, arch: &Arch) -> String {
+    let set = |name| format!("set({name} {} CACHE STRING \"\")\n", arch.for_cmake());
+    cmake_variables(setup).iter().map(set).join("")
 }
 
 pub(crate) fn set_variables(
     env: &mut BTreeMap<String, String>,
     setup: &Setup,
-    adjustments: &Adjustments,
+    workbench: &Workbench,
 ) {
-    let Some(arch) = given(setup, adjustments) else { return };
-    let (name, is_supplied) = (arch.for_cmake(), adjustments.supplied_arch.is_some());
+    let Some(arch) = given(setup, workbench) else { return };
+    let (name, is_supplied) = (arch.for_cmake(), setup.arch_choice == ArchChoice::Project);
     let mut set = |variable: &str, value: String| env.insert(variable.to_owned(), value);
     match arch.vendor() {
         Vendor::Nvidia => {

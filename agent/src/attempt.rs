@@ -8,7 +8,7 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_matrix::{Assignment, CheckResult, Facts, Gpu, JobKind, Outcome, Step};
+use kernelyard_matrix::{Assignment, CheckResult, Facts, Gpu, JobKind, Outcome, Step, Vendor};
 
 use tokio::time::sleep;
 
@@ -112,6 +112,9 @@ impl Attempt<'_> {
                 workbench.environment.sandbox.set_alias(places.path(), original.path());
                 workbench.seen = original;
             }
+            if spec.kind == JobKind::Build {
+                workbench.stand_in_for_driver(&spec.setup).await?;
+            }
             workbench.secrets = secrets.clone();
             workbench.secrets.retain(|name, _| spec.secrets.contains(name));
             if let Some(memory) = &memory {
@@ -126,13 +129,27 @@ impl Attempt<'_> {
         if memory.is_some() {
             self.outset = Some(Outset::now(sides[0].workbench.clone()).await);
         }
-        let Workbench { environment, seen, .. } = &*sides[0].workbench;
+        let Workbench { environment, seen, unbuildable, .. } = &*sides[0].workbench;
         let facts = &mut self.facts;
         facts.tools.clone_from(&environment.tools);
         facts.packages = environment.packages();
         facts.source_folder = Some(seen.source().display().to_string());
 
-        let lease = self.lease().await.map_err(|error| format!("cannot lock a GPU: {error}"))?;
+        facts.device_code.unbuildable.clone_from(unbuildable);
+        let toolkit = environment.toolkits.last().map(|supplied| &supplied.toolkit);
+        facts.device_code.toolkit = toolkit
+            .filter(|own| own.version.is_some() && spec.setup.vendor != Vendor::Cpu)
+            .cloned();
+
+        let inventory = agent.gpus.now();
+        if !booked.iter().all(|id| inventory.gpus.iter().any(|gpu| gpu.id == *id)) {
+            self.outbox.hand_back("its GPU had just vanished");
+            return Ok(());
+        }
+        let lease = self
+            .lease(&inventory.gpus)
+            .await
+            .map_err(|error| format!("cannot lock a GPU: {error}"))?;
         let Some(lease) = lease else {
             self.outbox.hand_back("another kernelyard had just taken its GPU");
             return Ok(());
@@ -157,14 +174,17 @@ impl Attempt<'_> {
         Ok(Some(copy))
     }
 
-    /// Nothing, if the coordinator would do better to book other GPUs.
-    async fn lease(&self) -> io::Result<Option<Lease>> {
-        let (own, Assignment { attempt, spec, gpus, .. }) =
-            (&self.agent.inventory.gpus, self.assignment);
+    /// Returns None if the booked GPUs stay locked while others are free, so that the coordinator books those.
+    async fn lease(&self, own: &[Gpu]) -> io::Result<Option<Lease>> {
+        let Assignment { attempt, spec, gpus, .. } = self.assignment;
         let booked = own.iter().filter(|gpu| gpus.contains(&gpu.id)).collect_vec();
         let on_wait = || self.outbox.announce("waiting for a GPU that another kernelyard holds");
         let others_come_free = async {
-            let fitting = spec.gpus.as_ref().map(|need| need.among(own)).unwrap_or_default();
+            let fitting = spec
+                .gpus
+                .as_ref()
+                .map(|need| need.among(own, booked.len() as u32))
+                .unwrap_or_default();
             loop {
                 sleep(LOOK_AROUND_EVERY).await;
                 if fitting.iter().filter(|gpu| !Lease::is_on(gpu)).count() >= booked.len() {
@@ -180,7 +200,7 @@ impl Attempt<'_> {
     }
 
     fn without_gpus(&self, step: &Step) -> CheckResult {
-        let Agent { inventory, node, .. } = self.agent;
+        let (inventory, node) = (self.agent.gpus.now(), &self.agent.node);
         step.pending()
             .ended(Outcome::NotRun, inventory.shortage(&self.assignment.spec, step, &node.name))
     }
@@ -234,7 +254,12 @@ impl Attempt<'_> {
 
     /// If they are not, the coordinator is told, and the attempt is over.
     async fn are_sound(&self, gpus: &[Gpu], tree: &Tree, after_use: bool) -> bool {
-        let sick = self.agent.probe.sick_among(gpus, tree.places().path()).await;
+        let inventory = self.agent.gpus.now();
+        let sick = self
+            .agent
+            .probe
+            .sick_among(gpus, inventory.driver.as_ref(), tree.places().path())
+            .await;
         let are_sound = sick.is_empty();
         if !are_sound {
             self.outbox.report_sickness(sick, after_use);

@@ -6,12 +6,20 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_matrix::{Check, Format, Gpu, JobKind, JobSpec, Setup, Template, Variable};
+use kernelyard_matrix::{Check, Format, Gpu, JobKind, JobSpec, Template, Variable};
 use kernelyard_toolchains::{Entrance, Launch, Sandbox};
 
 use crate::{
-    architecture, disk::Disk, family::MARK, gpus, kernels, mask::Mask, reports::ReportFile, reuse,
-    workbench::Workbench, workspace::Places,
+    architecture,
+    commands::{self, CommandLine},
+    disk::Disk,
+    family::MARK,
+    gpus, kernels,
+    mask::Mask,
+    reports::ReportFile,
+    reuse,
+    workbench::Workbench,
+    workspace::Places,
 };
 
 pub(crate) struct Invocation {
@@ -70,7 +78,7 @@ impl Invocation {
             // For a CTest that a script runs, from 3.26 on.
             env.insert("CTEST_NO_TESTS_ACTION".into(), "error".into());
         }
-        architecture::set_variables(&mut env, &spec.setup, &adjustments);
+        architecture::set_variables(&mut env, &spec.setup, workbench);
         let mut visibility = Vec::new();
         if spec.kind == JobKind::Device {
             visibility = gpus::visibility(gpus, environment.sandbox.hides_other_gpus());
@@ -81,6 +89,9 @@ impl Invocation {
         );
         for (name, value) in spec.env.iter().chain(&step.env) {
             env.insert(name.clone(), render(value, &env));
+        }
+        if let Some(arch) = workbench.arch.as_ref().filter(|_| workbench.arch != spec.setup.arch) {
+            env.insert("MATRIX_ARCH".into(), arch.to_string());
         }
         // The file may hide the check's GPUs from it, but not show it others.
         for (name, value) in visibility {
@@ -107,24 +118,15 @@ impl Invocation {
 
         let render_all =
             |list: &[Template]| list.iter().map(|item| render(item, &env)).collect_vec();
-        let words = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect_vec();
         let options = render_all(&step.options);
-        // Only what CMake 3.5 understands: no -S, -B, --parallel, --test-dir or --output-junit.
-        let mut arguments = match (&step.command, step.check) {
-            (Some(command), _) => [render_all(command), options].concat(),
-            (None, Check::Discover) => configure(options, &spec.setup, workbench),
-            (None, Check::Compile) => {
-                let mut all = [words(&["cmake", "--build", "."]), options].concat();
-                if has_extras && on_node.build().join("build.ninja").is_file() {
-                    let dashes = (!all.iter().any(|word| word == "--")).then_some("--");
-                    all.extend(dashes.into_iter().chain(["-k", "0"]).map(str::to_owned));
-                }
-                all
-            }
-            (None, Check::Test | Check::Bench) => {
-                [words(&["ctest", "--output-on-failure"]), options].concat()
-            }
+        let CommandLine { mut arguments, folder, tests_in } = match &step.command {
+            Some(command) => CommandLine::plain([render_all(command), options].concat(), workbench),
+            None => CommandLine::of_cmake(step.check, options, &spec.setup, workbench),
         };
+        if let Some(file) = commands::resource_file(&arguments, gpus, workbench) {
+            arguments.extend(["--resource-spec-file".to_owned(), text(&file)]);
+            env.insert("CUDA_DEVICE_ORDER".into(), "PCI_BUS_ID".into());
+        }
 
         let output = on_node.output(step.check, position);
         let report = match step.format {
@@ -133,8 +135,8 @@ impl Invocation {
                 let bench = step.bench.clone().unwrap_or_default();
                 Some(ReportFile::Figures(output.clone(), format, bench))
             }
-            None if step.check == Check::Test => ctest_folder(&arguments).map(|folder| {
-                arguments.splice(1..1, words(&["-T", "Test", "--no-compress-output"]));
+            None if step.check == Check::Test => tests_in.map(|folder| {
+                arguments.splice(1..1, ["-T", "Test", "--no-compress-output"].map(str::to_owned));
                 let folder = tree.build().join(folder);
                 ReportFile::Ctest(
                     on_node.path().join(folder.strip_prefix(tree.path()).unwrap_or(&folder)),
@@ -151,7 +153,7 @@ impl Invocation {
         Self {
             arguments,
             env,
-            folder: tree.build(),
+            folder,
             gpus: gpus.to_vec(),
             sandbox,
             disk: disk.clone(),
@@ -192,39 +194,4 @@ pub(crate) fn append(env: &mut BTreeMap<String, String>, name: &str, words: &str
         value.push(' ');
     }
     value.push_str(words);
-}
-
-/// CMake's own command for `discover`.
-fn configure(mut options: Vec<String>, setup: &Setup, workbench: &Workbench) -> Vec<String> {
-    let (seen, adjustments) = (&workbench.seen, workbench.adjustments());
-    // The project's own options win by coming later; a preset's would lose to any -D.
-    let mut defaults = match architecture::given(setup, &adjustments) {
-        None => Vec::new(),
-        Some(_) if options.iter().any(|option| option.starts_with("--preset")) => {
-            vec!["-C".to_owned(), seen.defaults().display().to_string()]
-        }
-        Some(arch) => {
-            let names = architecture::cmake_variables(setup).iter();
-            names.map(|name| format!("-D{name}={}", arch.for_cmake())).collect()
-        }
-    };
-    defaults.extend(adjustments.arch_options);
-    let below = options.windows(2).position(|pair| pair[0] == "-S");
-    let below = below.and_then(|at| options.drain(at..at + 2).next_back());
-    let top = below.map_or_else(|| seen.source(), |folder| seen.source().join(folder));
-    [vec!["cmake".to_owned()], defaults, options, vec![top.display().to_string()]].concat()
-}
-
-/// Where CTest will run, if this is CTest and in no mode that reports somewhere else.
-fn ctest_folder(arguments: &[String]) -> Option<PathBuf> {
-    const OTHER_MODES: [&str; 6] = ["--preset", "--build-and-test", "--script", "-S", "-D", "-T"];
-    let (program, options) = arguments.split_first()?;
-    if program != "ctest"
-        || options.iter().any(|word| OTHER_MODES.iter().any(|mode| word.starts_with(mode)))
-    {
-        return None;
-    }
-    let joined = options.iter().find_map(|word| word.strip_prefix("--test-dir="));
-    let apart = options.iter().skip_while(|&word| word != "--test-dir").nth(1);
-    Some(joined.or(apart.map(String::as_str)).unwrap_or_default().into())
 }

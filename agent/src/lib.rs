@@ -5,6 +5,7 @@ mod attempt;
 mod audit;
 mod built;
 mod check;
+mod commands;
 mod disk;
 mod family;
 mod folders;
@@ -19,6 +20,7 @@ mod more_errors;
 mod options;
 mod outage;
 mod outbox;
+mod presets;
 mod process;
 pub mod program;
 mod rebuild;
@@ -50,7 +52,7 @@ pub use shell::Shell;
 
 use crate::{
     disk::Disk,
-    gpus::{Inventory, Probe},
+    gpus::{Gpus, Inventory, Probe},
     source::Sources,
     workspace::Workspace,
 };
@@ -102,7 +104,7 @@ struct Agent {
     parallelism: u32,
     toolbox: Toolbox,
     host: Arc<Host>,
-    inventory: Inventory,
+    gpus: Gpus,
     probe: Probe,
     workspace: Workspace,
     disk: Disk,
@@ -119,13 +121,14 @@ impl Agent {
         let id = uuid::Uuid::new_v4().simple().to_string();
         program::hide_environment();
         program::mark_descendants();
+        program::allow_locked_memory();
         let path = folders.home.join("work");
         let workspace = create_private(&folders.home).and_then(|()| Workspace::create(&path, &id));
         let workspace = workspace.map_err(|cause| Error::Workspace { path, cause })?;
         declare_private(&entries_of(&folders.home));
         let host = options.reach.clone().host(&folders.home);
         let cache = Cache::new(folders.cache.clone()).on(host.clone());
-        let (toolbox, inventory) = tokio::join!(Toolbox::probe(cache), Inventory::probe());
+        let (toolbox, gpus) = tokio::join!(Toolbox::probe(cache), Gpus::watch());
         let toolbox = toolbox?;
         let cpus = std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32);
         let slots = options.slots.map_or((cpus / 4).clamp(2, 8), NonZeroU32::get);
@@ -147,13 +150,11 @@ impl Agent {
                 labels: options.labels,
                 sandboxed_only: options.sandboxed_only,
                 accepts_untrusted: options.accept_untrusted,
-                gpus: inventory.gpus.clone(),
-                driver_faults: inventory.faults.clone(),
                 ..toolbox.node()
             },
             toolbox,
             host,
-            inventory,
+            gpus,
             workspace,
             sources: Sources::default(),
             coordinator,
@@ -161,16 +162,17 @@ impl Agent {
     }
 
     /// As it is now.
-    fn report(&self) -> Node {
+    fn report(&self, inventory: &Inventory) -> Node {
         let Node { installed, has_roots, .. } = self.toolbox.node();
         let (free_disk_bytes, short_of_disk) = (self.disk.free_bytes(), self.disk.is_short());
-        let locked_gpus = self.inventory.locked();
         Node {
             installed,
             has_roots,
             free_disk_bytes,
             short_of_disk,
-            locked_gpus,
+            gpus: inventory.gpus.clone(),
+            driver_faults: inventory.faults.clone(),
+            locked_gpus: inventory.locked(),
             ..self.node.clone()
         }
     }

@@ -19,7 +19,9 @@ use tokio::{
 
 use tonic::{Code, Status};
 
-use crate::{Agent, Error, Folders, Options, attempt, tenure::Tenure, workspace::Tree};
+use crate::{
+    Agent, Error, Folders, Options, attempt, gpus::Inventory, tenure::Tenure, workspace::Tree,
+};
 
 pub struct Link {
     agent: Arc<Agent>,
@@ -44,7 +46,7 @@ impl Link {
     ) -> Result<Self, Error> {
         let tenure = Tenure::new(&options);
         let agent = Agent::new(coordinator, folders, options).await?;
-        for (vendor, why) in &agent.inventory.absences {
+        for (vendor, why) in &agent.gpus.now().absences {
             tracing::info!("no {} GPU: {why}", vendor.title());
         }
         Ok(Self {
@@ -94,7 +96,8 @@ impl Link {
                 tracing::info!("leaving, as {why}");
                 return Ok(());
             }
-            let (mut client, request) = (self.agent.coordinator.link(), self.report());
+            let inventory = self.agent.gpus.now();
+            let (mut client, request) = (self.agent.coordinator.link(), self.report(&inventory));
             let locked =
                 request.node.iter().flat_map(|node| node.locked_gpus.clone()).collect_vec();
             let call = async {
@@ -108,14 +111,14 @@ impl Link {
                 biased;
                 () = &mut stop => return Ok(()),
                 answer = call => answer,
-                () = self.agent.inventory.change_from(&locked) => continue,
+                () = self.agent.gpus.change_from(&inventory, &locked) => continue,
                 () = self.tenure.next_change() => continue,
             };
             match answer {
                 Ok(orders) => {
                     if !has_connected || !troubles.is_empty() {
-                        let Node { name, slots, gpus, .. } = &self.agent.node;
-                        tracing::info!(name, slots, gpus = gpus.len(), "connected");
+                        let Node { name, slots, .. } = &self.agent.node;
+                        tracing::info!(name, slots, gpus = inventory.gpus.len(), "connected");
                     }
                     has_connected = true;
                     troubles.clear();
@@ -138,12 +141,13 @@ impl Link {
         }
     }
 
-    fn report(&self) -> v1::SyncRequest {
+    fn report(&self, inventory: &Inventory) -> v1::SyncRequest {
         v1::SyncRequest {
             protocol: PROTOCOL,
             agent: self.agent.id.clone(),
             node: Some(
-                Node { is_retiring: self.tenure.is_retiring(), ..self.agent.report() }.into(),
+                Node { is_retiring: self.tenure.is_retiring(), ..self.agent.report(inventory) }
+                    .into(),
             ),
             running: encode_all(self.running.keys().copied()),
             trees: encode_all(self.trees.keys().copied()),

@@ -9,7 +9,10 @@ use std::{
 use kernelyard_matrix::{Family, Gpu, Installation, Vendor, Version};
 use kernelyard_toolchains::{Cache, Sandbox, Toolbox};
 
-use crate::{Error, gpus::Inventory};
+use crate::{
+    Error,
+    gpus::{Gpus, Inventory},
+};
 
 pub struct Machine {
     pub gpus: Vec<Gpu>,
@@ -28,8 +31,8 @@ impl Machine {
         mut roots: Vec<String>,
         variables: &BTreeMap<String, String>,
     ) -> Result<Self, Error> {
-        let (toolbox, Inventory { gpus, absences, .. }) =
-            tokio::join!(Toolbox::probe(cache), Inventory::probe());
+        let (toolbox, found) = tokio::join!(Toolbox::probe(cache), Gpus::watch());
+        let Inventory { gpus, absences, .. } = (*found.now()).clone();
         let toolbox = toolbox?;
         let (cmake, programs) = (toolbox.node().cmake, toolbox.programs().clone());
 

@@ -20,6 +20,9 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
+    if let Some(status) = program::probe_gpu_if_asked() {
+        return status;
+    }
     let Arguments { coordinator, options, logging } = Arguments::parse();
     logging.start("info");
     program::main(async {

@@ -9,6 +9,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
+pub use crate::gpus::launch::run_if_asked as probe_gpu_if_asked;
+
 pub fn main(program: impl Future<Output = ExitCode>) -> ExitCode {
     // bubblewrap ends a job when the thread that started it ends, so idle threads stay.
     let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -66,6 +68,13 @@ pub(crate) fn mark_descendants() {
     let lower = Some(getrlimit(Resource::Locks).maximum.unwrap_or(u64::MAX >> 1).saturating_sub(1));
     setrlimit(Resource::Locks, Rlimit { current: lower, maximum: lower })
         .expect("any process may lower a limit");
+}
+
+/// Lets jobs lock as much memory as the agent's user may. NCCL and MPI lock their buffers.
+pub(crate) fn allow_locked_memory() {
+    let Rlimit { maximum, .. } = getrlimit(Resource::Memlock);
+    setrlimit(Resource::Memlock, Rlimit { current: maximum, maximum })
+        .expect("any process may reach its hard limit");
 }
 
 /// Each connection takes a file, and the usual limit is 1,024 of them.

@@ -118,9 +118,10 @@ impl Shell {
         job: &JobSpec,
         position: usize,
     ) -> Result<(Invocation, Lease), Error> {
-        let own = &self.agent.inventory.gpus;
-        let fitting = job.gpus.as_ref().map(|need| need.among(own)).unwrap_or_default();
-        let count = fitting.len().min(job.steps[position].gpus as usize);
+        let (own, wanted) = (self.agent.gpus.now(), job.steps[position].gpus);
+        let fitting =
+            job.gpus.as_ref().map(|need| need.among(&own.gpus, wanted)).unwrap_or_default();
+        let count = fitting.len().min(wanted as usize);
         let lease = Lease::take(&fitting, count, || {}).await.map_err(trouble)?;
         Ok((Invocation::new(job, position, &self.workbench, &lease.gpus), lease))
     }

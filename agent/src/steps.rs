@@ -130,7 +130,7 @@ impl<'a> Steps<'a> {
             if side.spec.kind == JobKind::Build && side.spec.setup.confinement.is_none() {
                 facts.unresolved_host = outage::unresolved_host(&log.opening()).await;
             }
-            let has_gpus = side.spec.kind == JobKind::Device && !agent.inventory.gpus.is_empty();
+            let has_gpus = side.spec.kind == JobKind::Device && !agent.gpus.now().gpus.is_empty();
             if has_gpus && side.spec.setup.vendor == Vendor::Cpu && self.gpus.is_empty() {
                 log.write(
                     b"[this check was given no GPU; see its `gpus`, and the cell's `vendor`]\n",
@@ -178,6 +178,9 @@ async fn audit(
     }
     facts.audit.extend(audited.entries);
     facts.architectures.extend(audited.architectures);
+    let (code, seen) = (&mut facts.device_code, audited.code);
+    (code.binary, code.ptx, code.toolkit) =
+        (seen.binary, seen.ptx, seen.toolkit.or(code.toolkit.take()));
     facts.unfound.extend(audited.unfound);
     objection.map(|reason| (Outcome::Failed, reason))
 }

@@ -1,13 +1,21 @@
 //! A tree and an environment, put together: all that a cell's commands run in.
 
-use std::{collections::BTreeMap, fs, path::PathBuf, sync::Mutex};
+use std::{
+    collections::BTreeMap,
+    fs,
+    os::unix::fs::symlink,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
 
-use kernelyard_matrix::{Adjustments, Check, Setup, Step};
+use itertools::Itertools;
+use kernelyard_matrix::{Adjustments, Arch, ArchChoice, Check, Setup, Step, Vendor};
 use kernelyard_toolchains::{Environment, Progress};
 
 use crate::{
     Agent, architecture,
     disk::Disk,
+    gpus::Inventory,
     reuse::CompilerCache,
     workspace::{Places, unique},
 };
@@ -25,8 +33,12 @@ pub(crate) struct Workbench {
     pub parallelism: u32,
     pub disk: Disk,
     pub secrets: BTreeMap<String, String>,
-    /// Whether a build can ask a GPU of the cell's vendor for its architecture.
+    /// Whether a build can ask a GPU of the cell's vendor for its architecture, and build for that.
     pub build_sees_gpu: bool,
+    /// That of the set-up, unless kernelyard has chosen that and the toolkit refuses it.
+    pub arch: Option<Arch>,
+    pub unbuildable: Vec<Arch>,
+    pub inventory: Arc<Inventory>,
     adjustments: Mutex<Adjustments>,
 }
 
@@ -45,10 +57,28 @@ impl Workbench {
         let mut environment = environment.map_err(|error| error.to_string())?;
         let seen = Places::at(environment.sandbox.admit(tree.path()));
 
-        if setup.arch.is_some() {
-            fs::write(tree.defaults(), architecture::defaults_script(setup)).map_err(unwritable)?;
+        let inventory = agent.gpus.now();
+        if let Some(driver) = inventory.driver.as_ref().filter(|_| may_use_cuda(setup)) {
+            environment.sandbox.add_driver(driver);
         }
-        let has_gpu = agent.inventory.gpus.iter().any(|gpu| gpu.vendor == setup.vendor);
+
+        let own = inventory.gpus.iter().filter(|gpu| gpu.vendor == setup.vendor).collect_vec();
+        let usual = Arch::default_for(setup.vendor);
+        let candidates = own.iter().flat_map(|gpu| &gpu.arch).chain(&setup.arch).unique();
+        let doubtful = candidates
+            .filter(|&arch| Some(arch) != usual.as_ref() && setup.arch_choice != ArchChoice::Named);
+        let unbuildable = environment
+            .unbuildable(&doubtful.collect_vec())
+            .await
+            .map_err(|error| error.to_string())?;
+        let is_buildable =
+            |arch: &Option<Arch>| arch.iter().all(|arch| !unbuildable.contains(arch));
+        let arch = if is_buildable(&setup.arch) { setup.arch.clone() } else { usual };
+        if let Some(arch) = &arch {
+            fs::write(tree.defaults(), architecture::defaults_script(setup, arch))
+                .map_err(unwritable)?;
+        }
+        let has_gpu = !own.is_empty() && own.iter().all(|gpu| is_buildable(&gpu.arch));
         let (parallelism, disk) = (agent.parallelism, agent.disk.clone());
         Ok(Self {
             tree: tree.clone(),
@@ -60,8 +90,33 @@ impl Workbench {
             disk,
             secrets: BTreeMap::new(),
             build_sees_gpu: has_gpu && !setup.is_sandboxed(),
+            arch,
+            unbuildable,
+            inventory,
             adjustments: Mutex::default(),
         })
+    }
+
+    /// On a node without NVIDIA's driver, lets a build load the toolkit's stubs in its place. A build
+    /// may run its programs to list their tests.
+    pub(crate) async fn stand_in_for_driver(&mut self, setup: &Setup) -> Result<(), String> {
+        let is_wanted =
+            setup.vendor == Vendor::Nvidia || may_use_cuda(setup) && !setup.programs.is_empty();
+        if self.inventory.driver.is_some() || !is_wanted {
+            return Ok(());
+        }
+        let stubs = self.environment.driver_stubs().await.map_err(|error| error.to_string())?;
+        if stubs.is_empty() {
+            return Ok(());
+        }
+        let folder = self.tree.driver_stubs();
+        let link = |stub: &PathBuf| {
+            symlink(stub, folder.join(stub.with_extension("so.1").file_name().unwrap_or_default()))
+        };
+        let made = fs::create_dir(&folder).and_then(|()| stubs.iter().try_for_each(link));
+        made.map_err(|error| format!("cannot write to {}: {error}", folder.display()))?;
+        self.environment.sandbox.add_driver_stubs(self.seen.driver_stubs());
+        Ok(())
     }
 
     pub(crate) fn adjustments(&self) -> Adjustments {
@@ -81,4 +136,8 @@ impl Workbench {
             let _ = fs::File::create_new(self.tree.build_start());
         }
     }
+}
+
+fn may_use_cuda(setup: &Setup) -> bool {
+    setup.vendor == Vendor::Nvidia || setup.vendor == Vendor::Cpu && setup.toolkits.is_empty()
 }

@@ -281,6 +281,21 @@ impl Places {
         self.path().join("defaults.cmake")
     }
 
+    /// Links to what stands in for NVIDIA's driver.
+    pub(crate) fn driver_stubs(&self) -> PathBuf {
+        self.path().join("driver-stubs")
+    }
+
+    /// Which preset has configured the build.
+    pub(crate) fn preset_note(&self) -> PathBuf {
+        self.path().join("preset.json")
+    }
+
+    /// The list of a check's GPUs, for CTest.
+    pub(crate) fn resource_file(&self) -> PathBuf {
+        self.path().join("resources.json")
+    }
+
     /// An empty file, made when the build began.
     pub(crate) fn build_start(&self) -> PathBuf {
         self.path().join("build-start")

@@ -21,6 +21,9 @@ use crate::arguments::Arguments;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    if let Some(status) = program::probe_gpu_if_asked() {
+        return status;
+    }
     let arguments = Arguments::parse();
     program::main(async {
         commands::dispatch(arguments).await.unwrap_or_else(|failure| failure.report()).into()

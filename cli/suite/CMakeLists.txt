@@ -1,5 +1,5 @@
 # Builds the benchmark suite, one program, with the back end that suits a cell's vendor and toolkit.
-cmake_minimum_required(VERSION 3.28)
+cmake_minimum_required(VERSION 3.18)
 
 set(SUITE_VENDOR cpu CACHE STRING "nvidia (CUDA), amd (HIP) or cpu (OpenCL)")
 set(SUITE_TOOLKIT system CACHE STRING "The toolkit's name; with vendor nvidia, a ROCm selects HIP")

@@ -88,8 +88,9 @@ impl Class {
         Self { holder: None, ..self.clone() }
     }
 
-    pub(crate) fn gpus_on<'a>(&self, node: &'a Node) -> Vec<&'a Gpu> {
-        self.needs.gpus.as_ref().map(|need| need.among(&node.gpus)).unwrap_or_default()
+    /// Those from which it can be given `count`.
+    pub(crate) fn gpus_on<'a>(&self, node: &'a Node, count: u32) -> Vec<&'a Gpu> {
+        self.needs.gpus.as_ref().map(|need| need.among(&node.gpus, count)).unwrap_or_default()
     }
 
     /// As in `2 × NVIDIA H100`.

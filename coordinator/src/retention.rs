@@ -225,7 +225,7 @@ mod tests {
         assert_eq!(left().await, [true, false, true]);
         let blame = v1::BlameRequest { key: "b".into(), run: "1".into(), ..Default::default() };
         let refusal = connection.runs().blame(blame).await.unwrap_err();
-        assert!(refusal.message().contains("removed with its logs"), "{refusal}");
+        assert!(refusal.message().contains("has been pruned"), "{refusal}");
         assert_eq!(connection.run("1").await.unwrap().cells.len(), 1);
     }
 }

@@ -124,6 +124,12 @@ impl<'a> Blanks<'a> {
             "root" => Some(own.root.clone()),
             "version" => own.version.as_ref().map(ToString::to_string),
             "major" => own.version.as_ref().map(|version| version.major().to_string()),
+            "driver" => {
+                let (gpu, needed) = (facts.gpus.first()?, own.version.as_ref()?.major());
+                gpu.driver
+                    .clone()
+                    .filter(|_| gpu.cuda.as_ref().is_some_and(|own| own.major() >= needed))
+            }
             "compiler" => own.compiler.clone(),
             "include" => own.include.clone(),
             "library" => library.cloned(),

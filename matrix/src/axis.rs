@@ -1,6 +1,8 @@
 //! The built-in axes: their names, and which values they take.
 
-use crate::{Arch, BadValue, Cmake, Compiler, Layout, Toolkit, Vendor, Version, spelling::word};
+use crate::{
+    Arch, BadValue, Cmake, Compiler, Layout, Platform, Toolkit, Vendor, Version, spelling::word,
+};
 
 pub const OS: &str = "os";
 pub const CMAKE: &str = "cmake";
@@ -11,8 +13,10 @@ pub const LAYOUT: &str = "layout";
 pub const ARCH: &str = "arch";
 pub const GPU: &str = "gpu";
 pub(crate) const DRIVER: &str = "driver";
+pub const PLATFORM: &str = "platform";
 
-pub const BUILT_IN: [&str; 9] = [OS, CMAKE, TOOLKIT, VENDOR, COMPILER, LAYOUT, ARCH, GPU, DRIVER];
+pub const BUILT_IN: [&str; 10] =
+    [OS, CMAKE, TOOLKIT, VENDOR, COMPILER, LAYOUT, ARCH, GPU, DRIVER, PLATFORM];
 /// Those whose values go from old to new.
 pub const VERSIONED: [&str; 5] = [OS, CMAKE, TOOLKIT, COMPILER, DRIVER];
 
@@ -21,7 +25,8 @@ pub(crate) const ANY: &str = "any";
 /// The value of `compiler` and `arch` when they are left out.
 pub(crate) const AUTO: &str = "auto";
 
-/// The value of a built-in axis that is left out. That of `vendor` follows from the toolkit.
+/// The value of a built-in axis that is left out. That of `vendor` follows from the toolkit, and
+/// that of `platform` from the nodes.
 pub(crate) fn default(axis: &str) -> Option<&'static str> {
     match axis {
         OS => Some("host"),
@@ -47,6 +52,7 @@ pub(crate) fn validate(axis: &str, value: &str) -> Result<(), BadValue> {
         VENDOR => word::<Vendor>("vendor", value).map(drop),
         COMPILER => value.parse::<Compiler>().map(drop),
         LAYOUT => word::<Layout>("layout", value).map(drop),
+        PLATFORM => word::<Platform>("platform", value).map(drop),
         ARCH if value != AUTO => value.parse::<Arch>().map(drop),
         DRIVER if value != ANY => value.parse::<Version>().map(drop),
         _ => Ok(()),

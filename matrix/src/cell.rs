@@ -7,6 +7,8 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::{Platform, axis};
+
 /// Axis to value, in the order of the file.
 pub type Axes = IndexMap<String, String>;
 
@@ -22,6 +24,18 @@ pub struct Cell {
 impl Cell {
     pub fn new(axes: Axes, resolved: Axes) -> Self {
         Self { id: CellId::of(&axes), axes, resolved }
+    }
+
+    /// The resolved values that tell its results from others. Results of before the `platform` axis
+    /// count as those of `linux-64`.
+    pub fn setup(&self) -> Axes {
+        let mut values = self.resolved.clone();
+        values.retain(|axis, value| {
+            axis != axis::PLATFORM
+                || self.axes.contains_key(axis)
+                || *value != Platform::Linux64.to_string()
+        });
+        values
     }
 
     /// The value as spelt or, where the file leaves the axis out, its default.

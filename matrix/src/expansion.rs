@@ -4,8 +4,8 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use crate::{
-    Axes, BadValue, Compiler, Cover, Coverage, Exclusion, MatrixFile, Plan, PlannedCell, Selector,
-    Supply, Toolkit, Version, axis,
+    Axes, BadValue, Compiler, Cover, Coverage, Exclusion, MatrixFile, Plan, PlannedCell, Platform,
+    Selector, Supply, Toolkit, Version, axis,
     cover::{MAX_TUPLES, Random},
     covering::Covering,
     file::{Include, PlanSettings},
@@ -53,6 +53,21 @@ impl MatrixFile {
     /// Whether a fresher catalogue than the one in `supply` is worth asking for. A newer patch of a
     /// release that `is_installed` is not.
     pub fn depends_on_catalogue(
+        &self,
+        supply: &Supply,
+        is_installed: impl Fn(&str, &Version) -> bool,
+    ) -> bool {
+        let mut platforms = self.platforms(supply).into_iter();
+        platforms.any(|platform| self.has_open_version(&supply.on(platform), &is_installed))
+    }
+
+    /// Those that its cells may have.
+    pub fn platforms(&self, supply: &Supply) -> Vec<Platform> {
+        let named = self.values_of(axis::PLATFORM).flat_map(str::parse);
+        supply.platforms().chain(named).unique().collect()
+    }
+
+    fn has_open_version(
         &self,
         supply: &Supply,
         is_installed: impl Fn(&str, &Version) -> bool,

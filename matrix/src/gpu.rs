@@ -5,7 +5,7 @@ use std::fmt;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::{Arch, Vendor, Version};
+use crate::{Arch, DeviceCode, Vendor, Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gpu {
@@ -22,12 +22,24 @@ pub struct Gpu {
     pub minor: Option<u32>,
     /// If it is a partition: the card that it shares with others.
     pub card: Option<String>,
+    /// The newest CUDA that its driver supports.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cuda: Option<Version>,
 }
 
 impl Gpu {
     /// Whether its id is only its place among the GPUs that a process can open.
     pub fn is_named_by_place(&self) -> bool {
         self.id.parse::<u32>().is_ok()
+    }
+
+    pub fn is_integrated(&self) -> bool {
+        self.arch.as_ref().is_some_and(Arch::is_integrated)
+    }
+
+    /// CUDA shows a process only one MIG instance.
+    pub fn is_mig(&self) -> bool {
+        self.vendor == Vendor::Nvidia && self.card.is_some()
     }
 
     /// The same for every agent on its machine, whichever GPUs each can open.
@@ -61,26 +73,54 @@ pub struct GpuNeed {
     /// Whether the checks also run where there is no such GPU.
     #[serde(default)]
     pub is_optional: bool,
+    #[serde(default, skip_serializing_if = "DeviceCode::is_unknown")]
+    pub code: DeviceCode,
 }
 
 impl GpuNeed {
     pub(crate) fn one(vendor: Vendor) -> Self {
-        Self { vendor, count: 1, arch: None, model: None, driver: None, is_optional: false }
+        let (arch, model, driver, is_optional, code) = Default::default();
+        Self { vendor, count: 1, arch, model, driver, is_optional, code }
     }
 
-    pub fn among<'a>(&self, gpus: &'a [Gpu]) -> Vec<&'a Gpu> {
-        gpus.iter().filter(|gpu| self.accepts(gpu)).collect()
+    /// The need once its build has reported what it has `built`.
+    pub fn after_build(&self, built: &DeviceCode) -> Self {
+        Self { code: self.code.updated(built, self.vendor), ..self.clone() }
     }
 
-    fn accepts(&self, gpu: &Gpu) -> bool {
+    /// Those of `gpus` from which one check can be given `count`.
+    pub fn among<'a>(&self, gpus: &'a [Gpu], count: u32) -> Vec<&'a Gpu> {
+        let fits = |gpu: &&Gpu| self.names(gpu) && self.objection(gpu, count).is_none();
+        let mut fitting = gpus.iter().filter(fits).collect_vec();
+        // A node's integrated GPU is not used as a spare beside a discrete one.
+        if fitting.iter().any(|gpu| !gpu.is_integrated()) {
+            fitting.retain(|gpu| !gpu.is_integrated());
+        }
+        fitting
+    }
+
+    /// Why a GPU of the vendor, model and driver that the file names will not do, if so.
+    pub fn objection(&self, gpu: &Gpu, count: u32) -> Option<String> {
+        // Whoever names a driver wants to see what it makes of the code.
+        let of_code = self.code.objection(gpu, self.driver.is_some());
+        let of_arch = || {
+            let (built, present) = self.arch.as_ref().zip(gpu.arch.as_ref())?;
+            let misfit = || format!("a build for {built} does not run on {present}");
+            self.code.beyond_toolkit(gpu).or_else(|| (!built.runs_on(present)).then(misfit))
+        };
+        let of_mig = || {
+            (count > 1 && gpu.is_mig()).then(|| {
+                format!("it needs {count} GPUs, and a process can use only one MIG instance")
+            })
+        };
+        of_arch().or(of_code).or_else(of_mig)
+    }
+
+    /// Whether `gpu` is of the vendor, model and driver that the file names.
+    pub fn names(&self, gpu: &Gpu) -> bool {
         // Whole words, so that an A10 is not an A100.
         let words = |name: &str| format!(" {} ", name.to_lowercase().replace(['-', '_'], " "));
         gpu.vendor == self.vendor
-            && self
-                .arch
-                .as_ref()
-                .zip(gpu.arch.as_ref())
-                .is_none_or(|(built, has)| built.runs_on(has))
             && self.model.as_ref().is_none_or(|model| {
                 words(&gpu.model).contains(&words(model))
                     || *model == gpu.id && !gpu.is_named_by_place()
@@ -120,8 +160,8 @@ mod tests {
         let fits = |arch: &str, model: Option<&str>, driver: &str| {
             let (arch, model, driver) =
                 (arch.parse().ok(), model.map(Into::into), driver.parse().ok());
-            !GpuNeed { vendor: Vendor::Nvidia, count: 1, arch, model, driver, is_optional: false }
-                .among(&a100)
+            !GpuNeed { arch, model, driver, ..GpuNeed::one(Vendor::Nvidia) }
+                .among(&a100, 1)
                 .is_empty()
         };
         assert!(fits("sm_75", Some("a100"), "580"));

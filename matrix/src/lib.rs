@@ -3,6 +3,7 @@
 //! Everything here is a plain function of data: this crate reads no file but the time zones.
 
 mod answer;
+mod arch;
 mod audit;
 pub mod axis;
 mod bench;
@@ -10,6 +11,7 @@ mod cell;
 mod comparison;
 mod cover;
 mod covering;
+mod device_code;
 mod diagnosis;
 mod event;
 mod expansion;
@@ -32,6 +34,7 @@ mod pattern;
 mod pinned;
 mod plan;
 mod planning;
+mod platform;
 mod policy;
 mod printable;
 pub mod recipes;
@@ -57,6 +60,7 @@ mod unsupplied;
 mod version;
 
 pub use answer::{Boundary, Conclusions, Culprit, Detour, QuestionKind};
+pub use arch::Arch;
 pub use audit::AuditFinding;
 pub use bench::{Bench, FigurePattern, Threshold};
 pub use cell::{Axes, Cell, CellId};
@@ -64,6 +68,7 @@ pub use comparison::{
     Comparison, Contrast, Difference, DifferenceKind, Interval, KernelChange, Pace, SinceLast,
 };
 pub use covering::Cover;
+pub use device_code::DeviceCode;
 pub use diagnosis::{Cause, Change, Cure, Diagnosis};
 pub use event::Event;
 pub use expansion::{Choice, PlanError};
@@ -89,6 +94,7 @@ pub use os::{Backend, Os};
 pub use outcome::{CellOutcome, Check, Outcome, Require, TestOutcome, Verdict, count_each};
 pub use pinned::{PinnedFile, Planner};
 pub use plan::{Coverage, Exclusion, Plan, PlannedCell};
+pub use platform::Platform;
 pub use policy::Amendments;
 pub use printable::printable;
 pub use reuse::{Imprint, Memory, Precedent, Reuse};
@@ -99,7 +105,7 @@ pub use run::{
 };
 pub use schedule::{Schedule, ScheduledPlan, Timetable};
 pub use selector::Selector;
-pub use setup::{Arch, ArchChoice, Cmake, Compiler, Layout, Packages, Provision, Setup, Vendor};
+pub use setup::{ArchChoice, Cmake, Compiler, Layout, Packages, Provision, Setup, Vendor};
 pub use spelling::{BadValue, nearest, suggest, time_with_unit};
 pub use stored::{FromStored, missing_recipe};
 pub use supply::{Catalogue, Supply};

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use serde::{Deserialize, Serialize};
 
-use crate::{Backend, GpuNeed, Node, NodeToolkit, Os, Toolkit, Trust};
+use crate::{Backend, GpuNeed, Node, NodeToolkit, Os, Platform, Toolkit, Trust};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Needs {
@@ -11,6 +11,9 @@ pub struct Needs {
     pub node: Option<String>,
     #[serde(default)]
     pub trust: Trust,
+    /// A job that was queued without one takes any.
+    #[serde(default)]
+    pub platform: Option<Platform>,
     pub resources: Resources,
     /// Whether the file keeps tests and benches on the node of their build.
     pub same_node: bool,
@@ -32,6 +35,9 @@ impl Needs {
         let name = &node.name;
         if let Some(only) = self.node.as_ref().filter(|only| *only != name) {
             return Some(format!("it must run on {only}"));
+        }
+        if let Some(platform) = self.platform.filter(|&platform| platform != node.platform) {
+            return Some(format!("it needs {platform}, and {name} is {}", node.platform));
         }
         if self.trust == Trust::Untrusted {
             if !node.accepts_untrusted {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt, path::PathBuf};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::{Backend, Family, Gpu, Os, Toolkit, Vendor, Version, supply::offer};
+use crate::{Backend, Family, Gpu, Os, Platform, Toolkit, Vendor, Version, supply::offer};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -14,6 +14,7 @@ pub struct Node {
     /// Equal for agents on one machine, which share its GPUs.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub machine: String,
+    pub platform: Platform,
     /// How many jobs that hold no GPU it runs at once.
     pub slots: u32,
     pub cpus: u32,

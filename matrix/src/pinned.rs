@@ -38,7 +38,7 @@ impl PinnedFile {
     }
 
     pub fn supply(&self) -> Supply<'_> {
-        Supply { catalogue: self.catalogue.as_ref().map_err(String::as_str), nodes: &self.nodes }
+        Supply::new(self.catalogue.as_ref().map_err(String::as_str), &self.nodes)
     }
 }
 
@@ -153,7 +153,7 @@ impl Planner<'_> {
     /// What `value` stands for on `axis`: `3.28.4` for `3.28`.
     pub fn pin(&self, axis: &str, value: &str) -> Result<String, BadValue> {
         if self.file.definition(axis, value).is_none() {
-            axis::validate(axis, value)?;
+            self.file.validate(axis, value)?;
         }
         let axes = [(axis.to_owned(), value.to_owned())].into();
         Ok(self.file.resolve(axes, &self.supply).cell.resolved[axis].clone())

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::{
     Audit, Cell, Check, Cmake, Exclusion, GpuNeed, Needs, Os, PlanError, PlannedCell, Selector,
-    Setup, Step, Template, Vendor, axis,
+    Setup, Step, Template, Trust, Vendor, axis,
     expansion::{Candidate, Expansion},
     file::Include,
     plan::most_gpus,
@@ -27,9 +27,32 @@ impl Expansion<'_> {
     /// Unlike [`Self::plan_cell`], this keeps a cell that no source supplies.
     pub(crate) fn plan_possible_cell(
         &self,
-        candidate: Candidate,
+        (resolved, include): Candidate,
     ) -> Result<PlannedCell, Box<Exclusion>> {
-        let (resolved, include) = candidate;
+        let (Product { file, supply }, planned) =
+            (self.product, self.plan_resolved(resolved, include)?);
+        let has_node = |planned: &PlannedCell| {
+            let needs = Needs { trust: Trust::Trusted, ..planned.needs.clone() };
+            supply.nodes.iter().any(|node| needs.unmet_by(node).is_none())
+        };
+        if supply.platforms().count() == 1 || has_node(&planned) {
+            return Ok(planned);
+        }
+        // The labels or the toolkit that it needs may be on nodes of another platform only.
+        let mut others = supply.platforms().flat_map(|platform| {
+            self.plan_resolved(
+                file.resolve_on(Some(platform), planned.cell.axes.clone(), supply),
+                include,
+            )
+        });
+        Ok(others.find(has_node).unwrap_or_else(|| planned.clone()))
+    }
+
+    fn plan_resolved(
+        &self,
+        resolved: Resolved,
+        include: Option<&Include>,
+    ) -> Result<PlannedCell, Box<Exclusion>> {
         let Product { file, supply } = self.product;
         let settings = self.settings_of(&resolved.cell, include);
         let steps = self.steps(&resolved, &settings);
@@ -44,7 +67,14 @@ impl Expansion<'_> {
         }
         let absence = resolved.absences().map(|(_, reason)| reason.clone()).next();
         let unsupplied = absence.or_else(|| supply.lack(&resolved.setup, &settings));
-        let gpus = self.gpus_of(&resolved);
+        let mut gpus = self.gpus_of(&resolved);
+        let mut variables = settings
+            .env
+            .keys()
+            .chain(steps.iter().flat_map(|step| &step.env).map(|(name, _)| name));
+        if let Some(need) = &mut gpus {
+            need.code.is_overridden = variables.any(|name| name == "HSA_OVERRIDE_GFX_VERSION");
+        }
         let takes_any_gpu =
             resolved.takes_any_gpu && self.gpus_named(&resolved.cell).any(|count| count != Some(0));
 
@@ -157,6 +187,7 @@ impl Expansion<'_> {
         let toolkits = setup.toolkits.iter().filter(is_bound).cloned().collect_vec();
         Needs {
             node: None,
+            platform: Some(setup.platform),
             trust: setup.trust(),
             resources: settings.needs.clone(),
             same_node: settings.same_node.unwrap_or(false),

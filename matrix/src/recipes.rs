@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Layout, Vendor, Version, spelling::words};
+use crate::{Arch, Gpu, Layout, Vendor, Version, spelling::words};
 
 pub static BOOK: LazyLock<Book> =
     LazyLock::new(|| toml::from_str(include_str!("../recipes.toml")).expect("valid recipes"));
@@ -40,6 +40,7 @@ pub struct Wheel {
     pub prefix: String,
     pub python: BTreeMap<Version, String>,
     pub releases: Vec<Version>,
+    pub(crate) portable_from: Version,
 }
 
 #[derive(Default, Deserialize)]
@@ -55,10 +56,45 @@ pub struct Kit {
     pub anchor: Option<String>,
     pub guards: Vec<String>,
     pub drivers: BTreeMap<Version, Version>,
+    archs: BTreeMap<Arch, Releases>,
+    pub stubs: Vec<String>,
+    pub own_numbers_from: Option<Version>,
     pub sought_as: Vec<String>,
     pub traces: Vec<String>,
     pub apt: BTreeMap<String, Packaged>,
     pub signs: Signs,
+}
+
+impl Kit {
+    /// Whether `release` is known not to build for `arch`.
+    pub(crate) fn lacks(&self, release: &Version, arch: &Arch) -> bool {
+        self.archs.get(arch).is_some_and(|Releases { from, before }| {
+            from.as_ref().is_some_and(|from| release < from && !from.is_within(release))
+                || before.as_ref().is_some_and(|before| release >= before)
+        })
+    }
+
+    /// The newest release that the driver of `gpu` supports.
+    pub(crate) fn newest_for<'a>(&'a self, gpu: &'a Gpu) -> Option<&'a Version> {
+        let by_number = || {
+            let driver: Version = gpu.driver.as_ref()?.parse().ok()?;
+            self.drivers.iter().rfind(|(_, oldest)| **oldest <= driver).map(|(release, _)| release)
+        };
+        gpu.cuda.as_ref().or_else(by_number).filter(|_| self.vendor == Some(gpu.vendor))
+    }
+
+    /// Whether `release` can build machine code for `gpu` that its driver runs.
+    pub fn suits(&self, release: &Version, gpu: &Gpu) -> bool {
+        self.newest_for(gpu).is_some_and(|newest| newest.major() >= release.major())
+            && gpu.arch.iter().all(|arch| !self.lacks(release, arch))
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Releases {
+    from: Option<Version>,
+    before: Option<Version>,
 }
 
 #[derive(Deserialize)]
@@ -83,6 +119,7 @@ pub struct Component {
     pub conda: Vec<String>,
     pub pip: Vec<String>,
     pub links: BTreeMap<String, String>,
+    pub in_usr: bool,
     pub apt: BTreeMap<String, Vec<String>>,
     pub signs: Signs,
 }

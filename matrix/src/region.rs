@@ -6,9 +6,10 @@ use itertools::Itertools;
 
 use crate::{
     Axes, MatrixFile, PlanError, Selector, Supply,
+    axis::PLATFORM,
     cover::Row,
     expansion::MAX_CELLS,
-    resolution::{Resolved, sources_of},
+    resolution::{OF_PLATFORM, Resolved, sources_of},
 };
 
 /// The cells that have one of these values on each of these axes, both by index.
@@ -59,7 +60,9 @@ impl Product<'_> {
         scope: &[&str],
         test: impl Fn(&Resolved) -> bool,
     ) -> Result<Region, PlanError> {
-        let axes = scope.iter().filter_map(|&axis| self.file.axes.get_index_of(axis)).collect_vec();
+        let follows_gpu = scope.contains(&PLATFORM) && self.supply.platforms().count() > 1;
+        let scope = OF_PLATFORM.iter().filter(|_| follows_gpu).chain(scope).unique();
+        let axes = scope.filter_map(|&axis| self.file.axes.get_index_of(axis)).collect_vec();
         let values =
             |&axis: &usize| (0..self.file.axes[axis].len()).map(move |value| (axis, value));
         let passes = |choices: &[(usize, usize)]| {

@@ -3,9 +3,11 @@
 use itertools::Itertools;
 
 use crate::{
-    Arch, ArchChoice, Axes, Cell, Cmake, Compiler, GpuNeed, Layout, MatrixFile, Os, Provision,
-    Setup, Supply, Toolkit, Vendor,
-    axis::{self, ANY, ARCH, AUTO, CMAKE, COMPILER, DRIVER, GPU, LAYOUT, OS, TOOLKIT, VENDOR},
+    Arch, ArchChoice, Axes, Cell, Cmake, Compiler, GpuNeed, Layout, MatrixFile, Os, Platform,
+    Provision, Setup, Supply, Toolkit, Vendor,
+    axis::{
+        self, ANY, ARCH, AUTO, CMAKE, COMPILER, DRIVER, GPU, LAYOUT, OS, PLATFORM, TOOLKIT, VENDOR,
+    },
     file::Definition,
     supply::{Obstacle, unknown_os},
 };
@@ -14,9 +16,11 @@ use crate::{
 /// since covering plans learn what is legal by trying these alone.
 pub(crate) type Scope = &'static [&'static str];
 
-const OF_CMAKE: Scope = &[CMAKE];
-const OF_COMPILER: Scope = &[COMPILER];
-pub(crate) const OF_TOOLKIT: Scope = &[OS, LAYOUT, TOOLKIT];
+const OF_CMAKE: Scope = &[PLATFORM, CMAKE];
+const OF_COMPILER: Scope = &[PLATFORM, COMPILER];
+pub(crate) const OF_TOOLKIT: Scope = &[PLATFORM, OS, LAYOUT, TOOLKIT];
+/// On a fleet of several platforms, these choose that of a cell which names none.
+pub(crate) const OF_PLATFORM: Scope = &[TOOLKIT, VENDOR, DRIVER, GPU, ARCH];
 const OF_ARCH: Scope = &[TOOLKIT, VENDOR, ARCH];
 const OF_DEVICE: Scope = &[TOOLKIT, VENDOR, DRIVER, GPU];
 pub(crate) const SCOPES: [Scope; 5] = [OF_ARCH, OF_DEVICE, OF_TOOLKIT, OF_CMAKE, OF_COMPILER];
@@ -26,7 +30,8 @@ pub(crate) fn sources_of(axis: &str) -> Vec<&str> {
     match axis {
         OS | TOOLKIT => OF_TOOLKIT.to_vec(),
         VENDOR => vec![TOOLKIT, VENDOR],
-        ARCH => vec![TOOLKIT, VENDOR, DRIVER, GPU, ARCH],
+        ARCH => vec![PLATFORM, OS, LAYOUT, TOOLKIT, VENDOR, DRIVER, GPU, ARCH],
+        CMAKE | COMPILER => vec![PLATFORM, axis],
         _ => vec![axis],
     }
 }
@@ -62,7 +67,7 @@ impl Resolved {
 
 struct Resolution<'a> {
     file: &'a MatrixFile,
-    supply: &'a Supply<'a>,
+    supply: Supply<'a>,
     axes: &'a Axes,
     obstacles: Vec<(Scope, Obstacle)>,
 }
@@ -70,24 +75,44 @@ struct Resolution<'a> {
 impl MatrixFile {
     /// Each value in `axes` is one of this file's, and so known to be well formed.
     pub(crate) fn resolve(&self, axes: Axes, supply: &Supply) -> Resolved {
-        let mut work = Resolution { file: self, supply, axes: &axes, obstacles: Vec::new() };
+        self.resolve_on(None, axes, supply)
+    }
+
+    /// The `platform` is for a cell that names none.
+    pub(crate) fn resolve_on(
+        &self,
+        platform: Option<Platform>,
+        axes: Axes,
+        supply: &Supply,
+    ) -> Resolved {
+        let mut work =
+            Resolution { file: self, supply: *supply, axes: &axes, obstacles: Vec::new() };
         let named = Toolkit::all_in(work.base(TOOLKIT)).expect(VALIDATED);
-        let gpus = work.hardware(&named);
+        let mut gpus = work.hardware(&named);
         let takes_any_gpu = named.is_empty()
             && !axes.contains_key(VENDOR)
             && work.definition(TOOLKIT).is_none_or(|definition| definition.vendor.is_none());
+        let spelt = self.is_built_in(PLATFORM).then(|| work.base(PLATFORM).parse().ok()).flatten();
+        let platform = spelt.or(platform).unwrap_or_else(|| {
+            let vendor = supply.usual_vendor().filter(|_| takes_any_gpu).unwrap_or(gpus.vendor);
+            supply.platform_for(&GpuNeed { vendor, ..gpus.clone() })
+        });
+        work.supply = supply.on(platform);
         let (os, layout) = (work.os(), work.layout(&named));
+        let toolkits = work.toolkits(named, &os, layout);
+        let arch_choice = match axes.contains_key(ARCH) {
+            true if work.base(ARCH) == AUTO => ArchChoice::Auto,
+            true => ArchChoice::Named,
+            false => ArchChoice::Project,
+        };
         let setup = Setup {
-            toolkits: work.toolkits(named, &os, layout),
+            platform,
+            arch: work.choose_arch(&mut gpus, toolkits.last(), arch_choice),
+            arch_choice,
+            toolkits,
             cmake: work.cmake(),
             compiler: work.compiler(),
             vendor: gpus.vendor,
-            arch: gpus.arch.clone(),
-            arch_choice: match axes.contains_key(ARCH) {
-                true if work.base(ARCH) == AUTO => ArchChoice::Auto,
-                true => ArchChoice::Named,
-                false => ArchChoice::Project,
-            },
             provisions: work.provisions(),
             os,
             layout,
@@ -95,10 +120,11 @@ impl MatrixFile {
         };
 
         let mut resolved = axes.clone();
-        for axis in axis::BUILT_IN {
+        for axis in self.built_in_axes() {
             let value = match (axis, work.definition(axis)) {
                 (OS, _) if work.image(TOOLKIT).is_some() => work.image(TOOLKIT).cloned(),
                 (_, Some(Definition { base: None, .. })) => axes.get(axis).cloned(),
+                (PLATFORM, _) => Some(platform.to_string()),
                 (CMAKE, _) => Some(setup.cmake.to_string()),
                 (TOOLKIT, _) if !setup.toolkits.is_empty() => Some(setup.toolkits.iter().join("+")),
                 (VENDOR, _) => Some(setup.vendor.to_string()),
@@ -232,7 +258,7 @@ impl<'a> Resolution<'a> {
         let (gpu, named) = (self.base(GPU), self.base(ARCH).parse::<Arch>().ok());
         let model = (gpu != ANY).then(|| gpu.to_owned());
         let driver = self.base(DRIVER).parse().ok();
-        let mut need = GpuNeed { vendor, count: 0, arch: None, model, driver, is_optional: false };
+        let need = GpuNeed { count: 0, arch: named.clone(), model, driver, ..GpuNeed::one(vendor) };
 
         if only.is_some_and(|only| only != vendor) {
             let what = match self.definition(TOOLKIT) {
@@ -253,7 +279,30 @@ impl<'a> Resolution<'a> {
             };
             self.obstacles.push((OF_DEVICE, obstacle));
         }
-        need.arch = named.or_else(|| self.supply.usual_arch(&need));
         need
+    }
+
+    /// Returns the architecture to build for, and adds to `need` what the build is expected to hold.
+    fn choose_arch(
+        &self,
+        need: &mut GpuNeed,
+        toolkit: Option<&Toolkit>,
+        choice: ArchChoice,
+    ) -> Option<Arch> {
+        let toolkit = toolkit.filter(|toolkit| toolkit.family.kit().vendor == Some(need.vendor));
+        need.code.toolkit = toolkit.filter(|_| need.vendor != Vendor::Cpu).cloned();
+        if need.arch.is_some() {
+            return need.arch.clone();
+        }
+        need.code.unbuildable =
+            toolkit.map(|own| self.supply.unbuildable_by(own)).unwrap_or_default();
+        let arch = self.supply.usual_arch(need);
+        match choice {
+            // It is only a guess, which the build's own report replaces.
+            ArchChoice::Project => need.code.ptx = Vec::from_iter(arch.clone()),
+            ArchChoice::Named | ArchChoice::Auto => need.arch.clone_from(&arch),
+        }
+        need.code.binary.clone_from(&need.code.ptx);
+        arch
     }
 }

@@ -76,9 +76,9 @@ impl Rule {
     pub(crate) const CELL_BLANKS: [&str; 7] =
         ["cmake", "toolkit", "compiler", "vendor", "arch", "gpu", "driver"];
     /// What blanks can ask of a toolkit or a component on the disk, as in `{cuda.root}`.
-    pub(crate) const DISK_BLANKS: [&str; 12] = [
+    pub(crate) const DISK_BLANKS: [&str; 13] = [
         "name", "version", "major", "root", "prefix", "compiler", "include", "library", "lib",
-        "package", "unfound", "roots",
+        "package", "unfound", "roots", "driver",
     ];
 
     /// `text` with each `{blank}` filled, if every one can be. `${...}` is no blank.

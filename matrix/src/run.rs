@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Arch, AuditFinding, Cause, Cell, CellOutcome, Check, Conclusions, Diagnosis, Exclusion, Gpu,
-    Installation, Kernel, Measurement, Outcome, QuestionKind, TestOutcome, Threshold, Trust,
-    Verdict,
+    Arch, AuditFinding, Cause, Cell, CellOutcome, Check, Conclusions, DeviceCode, Diagnosis,
+    Exclusion, Gpu, Installation, Kernel, Measurement, Outcome, QuestionKind, TestOutcome,
+    Threshold, Trust, Verdict,
     spelling::{serde_as_text, words},
 };
 
@@ -263,6 +263,9 @@ pub struct Facts {
     pub unfound: Vec<String>,
     /// The GPU architectures that the build's files hold code for.
     pub architectures: Vec<Arch>,
+    /// What placement needs to know of that code.
+    #[serde(skip_serializing_if = "DeviceCode::is_unknown")]
+    pub device_code: DeviceCode,
     pub adjustments: Adjustments,
     /// After a failed build: a host that its log names, and that the node cannot resolve.
     pub unresolved_host: Option<String>,

@@ -1,19 +1,20 @@
 //! The tools that a cell is built with, as types.
 
-use std::{fmt, str::FromStr, sync::LazyLock};
+use std::{fmt, str::FromStr};
 
 use itertools::Itertools;
-use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    BadValue, Confinement, Family, Os, Toolkit, Version,
+    Arch, BadValue, Confinement, Family, Os, Platform, Toolkit, Version,
     spelling::{serde_as_text, words},
 };
 
 /// Everything that an agent needs in order to make a cell's environment.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setup {
+    #[serde(default)]
+    pub platform: Platform,
     pub os: Os,
     pub cmake: Cmake,
     /// None for `system`, and two for `a+b`.
@@ -236,66 +237,4 @@ words! {
     }
 }
 
-/// A GPU architecture: `sm_90` or `gfx90a`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Arch(String);
-
-impl Arch {
-    /// What to build for when no node has a GPU: targets that every supported toolkit knows.
-    pub(crate) fn default_for(vendor: Vendor) -> Option<Self> {
-        match vendor {
-            Vendor::Nvidia => Some(Self("sm_75".to_owned())),
-            Vendor::Amd => Some(Self("gfx90a".to_owned())),
-            Vendor::Cpu => None,
-        }
-    }
-
-    pub fn vendor(&self) -> Vendor {
-        if self.0.starts_with("sm_") { Vendor::Nvidia } else { Vendor::Amd }
-    }
-
-    /// The spelling in `CMAKE_<LANG>_ARCHITECTURES`.
-    pub fn for_cmake(&self) -> &str {
-        self.0.trim_start_matches("sm_")
-    }
-
-    /// Whether a binary that is seen to hold `found` was built for this. A fatbinary's header
-    /// does not tell `sm_90a` from `sm_90`.
-    pub fn is_met_by(&self, found: &Self) -> bool {
-        let plain = |arch: &'_ Self| arch.0.trim_end_matches(['a', 'f']).to_owned();
-        self == found || self.vendor() == Vendor::Nvidia && plain(self) == plain(found)
-    }
-
-    /// Plain NVIDIA targets carry PTX, which newer GPUs compile. All others need their very GPU.
-    pub(crate) fn runs_on(&self, gpu: &Self) -> bool {
-        match (self.for_cmake().parse::<u32>(), gpu.for_cmake().parse::<u32>()) {
-            (Ok(built), Ok(present)) => built <= present,
-            (Err(_), Ok(_)) => self.0.trim_end_matches(['a', 'f']) == gpu.0,
-            _ => self == gpu,
-        }
-    }
-}
-
-impl FromStr for Arch {
-    type Err = BadValue;
-
-    fn from_str(text: &str) -> Result<Self, BadValue> {
-        static SHAPE: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new("^(sm_[0-9]{2,3}[af]?|gfx[0-9a-f]{3,4})$").expect("a valid pattern")
-        });
-        SHAPE.is_match(text).then(|| Self(text.to_owned())).ok_or_else(|| {
-            BadValue::new(
-                format!("`{text}` is not a GPU architecture"),
-                "write \"sm_90\" for NVIDIA or \"gfx90a\" for AMD",
-            )
-        })
-    }
-}
-
-impl fmt::Display for Arch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-serde_as_text!(Cmake, Compiler, Arch);
+serde_as_text!(Cmake, Compiler);

@@ -1,17 +1,17 @@
 //! What can be had, from the catalogue, an OS or the nodes; and if not, what comes nearest.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, hash::Hash};
 
 use itertools::Itertools;
 
 use crate::{
-    Arch, Family, GpuNeed, Layout, Node, Os, Setup, Toolkit, Vendor, Version, axis,
+    Arch, Family, GpuNeed, Layout, Node, Os, Platform, Setup, Toolkit, Vendor, Version, axis,
     recipes::{BOOK, Manager},
     settings::Settings,
 };
 
 /// Each tool's releases on conda-forge, oldest first; and for each component, those of its toolkit
-/// that it is packed for.
+/// that it is packed for. [`Platform::qualify`] gives the keys.
 pub type Catalogue = BTreeMap<String, Vec<Version>>;
 
 #[derive(Clone, Copy)]
@@ -19,6 +19,8 @@ pub struct Supply<'a> {
     /// The catalogue, or why it could not be had.
     pub catalogue: Result<&'a Catalogue, &'a str>,
     pub nodes: &'a [Node],
+    /// The one whose releases and nodes count.
+    platform: Platform,
 }
 
 #[derive(Clone, Debug)]
@@ -31,7 +33,35 @@ pub(crate) enum Obstacle {
     Unpinned(String),
 }
 
-impl Supply<'_> {
+impl<'a> Supply<'a> {
+    pub fn new(catalogue: Result<&'a Catalogue, &'a str>, nodes: &'a [Node]) -> Self {
+        let platform = commonest(nodes.iter().map(|node| Reverse(node.platform)));
+        Self { catalogue, nodes, platform: platform.unwrap_or_default().0 }
+    }
+
+    pub(crate) fn on(&self, platform: Platform) -> Self {
+        Self { platform, ..*self }
+    }
+
+    /// Those of the nodes, the commonest first.
+    pub(crate) fn platforms(&self) -> impl Iterator<Item = Platform> + use<'a> {
+        [self.platform].into_iter().chain(self.nodes.iter().map(|node| node.platform)).unique()
+    }
+
+    /// The platform of the nodes that have the GPUs; or else that of most nodes.
+    pub(crate) fn platform_for(&self, need: &GpuNeed) -> Platform {
+        let of_gpus = self.nodes.iter().flat_map(|node| {
+            need.among(&node.gpus, 1).into_iter().map(move |gpu| (gpu, Reverse(node.platform)))
+        });
+        let discrete = of_gpus.min_set_by_key(|(gpu, _)| gpu.is_integrated());
+        commonest(discrete.into_iter().map(|(_, platform)| platform))
+            .map_or(self.platform, |found| found.0)
+    }
+
+    fn own_nodes(&self) -> impl Iterator<Item = &'a Node> {
+        self.nodes.iter().filter(|node| node.platform == self.platform)
+    }
+
     /// The newest release of `tool` within `series`.
     pub(crate) fn newest(&self, tool: &str, series: Option<&Version>) -> Result<Version, Obstacle> {
         match (self.catalogue, series) {
@@ -41,13 +71,21 @@ impl Supply<'_> {
             }
             (Err(why), _) => return Err(Obstacle::Unpinned(why.to_owned())),
         }
+        let only = if self.platform.is_implied() {
+            String::new()
+        } else {
+            format!(" for {}", self.platform)
+        };
         let within = |release: &&Version| series.is_none_or(|series| release.is_within(series));
         self.releases(tool).filter(within).max().cloned().ok_or_else(|| {
             Obstacle::Absent(match series {
                 Some(series) => {
-                    format!("no source has {tool} {series}{}", nearest(self.releases(tool), series))
+                    format!(
+                        "no source has {tool} {series}{only}{}",
+                        nearest(self.releases(tool), series)
+                    )
                 }
-                None => format!("no source has {tool}"),
+                None => format!("no source has {tool}{only}"),
             })
         })
     }
@@ -58,9 +96,13 @@ impl Supply<'_> {
     }
 
     pub(crate) fn releases(&self, name: &str) -> impl Iterator<Item = &Version> + Clone {
-        let conda = self.catalogue.ok().and_then(|catalogue| catalogue.get(name));
-        let wheels = BOOK.tools.get(name).and_then(|tool| tool.wheel.as_ref());
-        conda.into_iter().chain(wheels.map(|wheel| &wheel.releases)).flatten()
+        let conda =
+            self.catalogue.ok().and_then(|catalogue| catalogue.get(&self.platform.qualify(name)));
+        let wheel = BOOK.tools.get(name).and_then(|tool| tool.wheel.as_ref());
+        let oldest =
+            wheel.filter(|_| self.platform != Platform::Linux64).map(|wheel| &wheel.portable_from);
+        let wheels = wheel.into_iter().flat_map(|wheel| &wheel.releases);
+        conda.into_iter().flatten().chain(wheels.filter(move |&release| Some(release) >= oldest))
     }
 
     /// The release that `wanted` stands for on `os`; or `wanted`, where only the node can tell.
@@ -90,7 +132,7 @@ impl Supply<'_> {
 
     /// The newest toolkit on any node that `wanted` stands for.
     pub(crate) fn own_toolkit(&self, wanted: &Toolkit) -> Option<Version> {
-        let own = self.nodes.iter().filter_map(|node| node.toolkit(wanted, &[]));
+        let own = self.own_nodes().filter_map(|node| node.toolkit(wanted, &[]));
         own.map(|own| &own.version).max().cloned()
     }
 
@@ -101,15 +143,15 @@ impl Supply<'_> {
             && !setup.is_provided(axis::TOOLKIT)
             && version.as_ref().filter(|_| family.is_installable()).is_none_or(|release| {
                 let components = setup.components_of(*family);
-                let is_listed = |name: &str| self.lists(name, release);
+                let is_listed = |name: &str| self.on(setup.platform).lists(name, release);
                 !(is_listed(family.name()) && components.iter().all(|name| is_listed(name)))
-                    && self.is_on_a_node(setup, toolkit, &components)
+                    && self.on(setup.platform).is_on_a_node(setup, toolkit, &components)
             })
     }
 
     fn is_on_a_node(&self, setup: &Setup, toolkit: &Toolkit, components: &[String]) -> bool {
         (&setup.os, setup.layout) == (&Os::Host, Layout::Standard)
-            && self.nodes.iter().any(|node| node.toolkit(toolkit, components).is_some())
+            && self.own_nodes().any(|node| node.toolkit(toolkit, components).is_some())
     }
 
     /// Why the components or packages in `settings` cannot be added to `setup`.
@@ -122,7 +164,7 @@ impl Supply<'_> {
         toolkits
             .cartesian_product(setup.components_among(&settings.components))
             .filter(|(toolkit, name)| toolkit.family.has(name))
-            .find_map(|(toolkit, name)| self.lack_of(name, toolkit, setup))
+            .find_map(|(toolkit, name)| self.on(setup.platform).lack_of(name, toolkit, setup))
     }
 
     fn lack_of(&self, name: &String, toolkit: &Toolkit, setup: &Setup) -> Option<String> {
@@ -143,7 +185,7 @@ impl Supply<'_> {
                 _ => None,
             },
             Os::Host | Os::BuiltIn(_) => {
-                let known = self.catalogue.ok()?.get(name)?;
+                let known = self.catalogue.ok()?.get(&self.platform.qualify(name))?;
                 let is_there = known.contains(release)
                     || self.is_on_a_node(setup, toolkit, std::slice::from_ref(name));
                 if is_there { None } else { lack(nearest(known.iter(), release)) }
@@ -154,19 +196,36 @@ impl Supply<'_> {
 
     /// The vendor of most of the fleet's GPUs.
     pub(crate) fn usual_vendor(&self) -> Option<Vendor> {
-        let counts = self.nodes.iter().flat_map(|node| &node.gpus).counts_by(|gpu| gpu.vendor);
-        let commonest = counts.into_iter().max_by_key(|&(vendor, count)| (count, Reverse(vendor)));
+        let gpus =
+            self.nodes.iter().flat_map(|node| &node.gpus).min_set_by_key(|gpu| gpu.is_integrated());
+        let usual = commonest(gpus.into_iter().map(|gpu| Reverse(gpu.vendor)));
         let mut broken = self.nodes.iter().flat_map(|node| node.driver_faults.keys().copied());
-        commonest.map(|(vendor, _)| vendor).or_else(|| broken.next())
+        usual.map(|vendor| vendor.0).or_else(|| broken.next())
     }
 
     /// The commonest architecture among the fleet's fitting GPUs, else the vendor's default.
+    /// A GPU whose driver is too old counts only for want of any other.
     pub(crate) fn usual_arch(&self, need: &GpuNeed) -> Option<Arch> {
-        let gpus = self.nodes.iter().flat_map(|node| need.among(&node.gpus));
-        let counts = gpus.filter_map(|gpu| gpu.arch.as_ref()).counts();
-        let commonest = counts.into_iter().max_by_key(|&(arch, count)| (count, arch));
-        commonest.map(|(arch, _)| arch.clone()).or_else(|| Arch::default_for(need.vendor))
+        let gpus = self.own_nodes().flat_map(|node| &node.gpus).filter(|gpu| need.names(gpu));
+        let buildable =
+            gpus.filter(|gpu| gpu.arch.iter().all(|arch| !need.code.unbuildable.contains(arch)));
+        let best =
+            buildable.min_set_by_key(|gpu| (need.objection(gpu, 1).is_some(), gpu.is_integrated()));
+        let usual = commonest(best.into_iter().filter_map(|gpu| gpu.arch.as_ref()));
+        usual.cloned().or_else(|| Arch::default_for(need.vendor))
     }
+
+    /// The architectures of the fleet's GPUs that `toolkit` is known not to build for.
+    pub(crate) fn unbuildable_by(&self, toolkit: &Toolkit) -> Vec<Arch> {
+        let archs =
+            self.nodes.iter().flat_map(|node| &node.gpus).filter_map(|gpu| gpu.arch.as_ref());
+        archs.unique().filter(|arch| toolkit.lacks(arch)).cloned().sorted().collect()
+    }
+}
+
+/// Of several that are equally common, the greatest.
+fn commonest<T: Ord + Hash>(values: impl Iterator<Item = T>) -> Option<T> {
+    values.counts().into_iter().map(|(value, count)| (count, value)).max().map(|(_, value)| value)
 }
 
 const DEFINE_ONE: &str = "[define] a toolkit with an `image` or a `path` that has it";

@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr, sync::LazyLock};
 use itertools::Itertools;
 
 use crate::{
-    BadValue, FromStored, Layout, Version,
+    Arch, BadValue, FromStored, Layout, Version,
     recipes::{BOOK, Kit},
     spelling::serde_as_text,
     stored::intern,
@@ -83,6 +83,11 @@ impl Toolkit {
                 "write HIP on NVIDIA as in \"rocm-5.7+cuda-12.6\"",
             )),
         }
+    }
+
+    /// Whether its release is known not to build for `arch`.
+    pub(crate) fn lacks(&self, arch: &Arch) -> bool {
+        self.version.as_ref().is_some_and(|release| self.family.kit().lacks(release, arch))
     }
 
     pub fn admits(&self, release: &Version) -> bool {

@@ -123,7 +123,7 @@ mod tests {
     use crate::{Choice, MatrixFile, Supply};
 
     fn cell(file: &str) -> PlannedCell {
-        let supply = Supply { catalogue: Err("offline"), nodes: &[] };
+        let supply = Supply::new(Err("offline"), &[]);
         let plan = MatrixFile::parse(file).unwrap().expand(&Choice::default(), &supply);
         plan.unwrap().cells.remove(0)
     }

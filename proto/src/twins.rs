@@ -91,14 +91,18 @@ twin_structs! {
     Facts {
         node, tools, packages, gpus: Vec<Twin>, source_folder, audit: Vec<Twin>,
         mismatches: Vec<Twin>, on_disk: Vec<Twin>, unfound, architectures: Vec<Text>,
-        adjustments: Required<Twin>, unresolved_host,
+        adjustments: Required<Twin>, unresolved_host, device_code: Required<Twin>,
     }
     Adjustments { supplied_arch: Option<Text>, arch_options, overrides_native, plain_compile }
     Installation { part, version: Option<Text>, root, compiler, include, libraries, package }
     AuditEntry { subject, path, version }
     Mismatch { check: Number, cause: Text, asked, found, finding: Option<Stored>, fatal }
     Activity { text, waiting, stranded, done_bytes, total_bytes }
-    Gpu { vendor: Text, id, model, arch: Option<Text>, memory_bytes, driver, minor, card }
+    Gpu { vendor: Text, id, model, arch: Option<Text>, memory_bytes, driver, minor, card, cuda: Option<Text> }
+    DeviceCode {
+        binary: Vec<Text>, ptx: Vec<Text>, toolkit: Option<Stored>, unbuildable: Vec<Text>,
+        is_overridden,
+    }
 
     Run {
         summary: Required<Twin>, cells: Vec<Twin>, excluded: Vec<Twin>, trials: Vec<Twin>,
@@ -193,7 +197,7 @@ twin_structs! {
         name, slots, gpus: Vec<Twin>, cmake: Option<Text>, toolkits: Vec<Twin>, installed,
         sandboxes: Vec<Text>, has_roots, machine, cpus, memory_bytes, free_disk_bytes,
         short_of_disk, labels, sandboxed_only, locked_gpus, accepts_untrusted, is_retiring,
-        driver_faults: Vec<Special>,
+        driver_faults: Vec<Special>, platform: Text,
     }
     NodeToolkit { family: Stored, version: Text, root: Special, components }
     Assignment {
@@ -211,7 +215,7 @@ twin_structs! {
     Setup {
         os: Stored, cmake: Text, toolkits: Vec<Stored>, layout: Text, components, compiler: Text,
         vendor: Text, arch: Option<Text>, packages: Required<Twin>, programs, provisions: Vec<Twin>,
-        confinement: Option<Twin>, arch_choice: Text,
+        confinement: Option<Twin>, arch_choice: Text, platform: Text,
     }
     Confinement { discover_online, refusal }
     Packages { conda, pip, apt }
@@ -225,7 +229,10 @@ twin_structs! {
         pattern: Option<Text>, unit, better: Option<Text>, threshold: Text, repeat, processes,
         budget: Required<Special>, among,
     }
-    GpuNeed { vendor: Text, count, arch: Option<Text>, model, driver: Option<Text>, is_optional }
+    GpuNeed {
+        vendor: Text, count, arch: Option<Text>, model, driver: Option<Text>, is_optional,
+        code: Required<Twin>,
+    }
 
     Fleet { nodes: Vec<Twin>, pools: Vec<Twin>, waiting: Vec<Twin> }
     FleetPool {

@@ -2,6 +2,7 @@
 //! of what can be had.
 
 mod cache;
+mod driver;
 mod environment;
 mod hunt;
 mod layout;
@@ -20,6 +21,7 @@ use itertools::Itertools;
 use kernelyard_matrix::Activity;
 
 pub use cache::{Cache, Listed, Removed};
+pub use driver::Driver;
 pub use environment::{Ccache, Environment, Supplied};
 pub use lock::Lock;
 pub use private::{create_private, declare_private, entries_of, private_paths_of};

@@ -4,18 +4,18 @@ use std::fmt;
 
 use itertools::Itertools;
 use kernelyard_matrix::{
-    Backend, Cmake, Layout, Node, Os, Setup, Toolkit, Version, axis, fingerprint,
+    Backend, Cmake, Layout, Node, Os, Platform, Setup, Toolkit, Version, axis, fingerprint,
     recipes::{self, BOOK},
 };
 use serde::Serialize;
-
-use crate::sources::conda::platform;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Recipe {
     pub(crate) content: Content,
     /// Packages hold the path that they are seen at, which is another in a sandbox.
     pub(crate) sandboxed: bool,
+    #[serde(skip_serializing_if = "Platform::is_implied")]
+    pub(crate) platform: Platform,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -59,7 +59,6 @@ impl Tool {
 
     pub(crate) fn fill(&self, spec: &str) -> String {
         spec.replace("{version}", &self.version.as_ref().map_or("*".to_owned(), Version::to_string))
-            .replace("{platform}", platform().as_str())
     }
 }
 
@@ -116,12 +115,14 @@ impl Content {
     }
 
     /// What it takes from conda-forge.
-    pub(crate) fn conda_specs(&self) -> Vec<String> {
+    pub(crate) fn conda_specs(&self, platform: Platform) -> Vec<String> {
         match self {
             Self::Tool(tool) => {
                 let parts = tool.components.iter().filter_map(|name| BOOK.components.get(name));
                 let specs = tool.method().conda.iter().chain(parts.flat_map(|part| &part.conda));
-                specs.map(|spec| tool.fill(spec)).collect()
+                specs
+                    .map(|spec| tool.fill(spec).replace("{platform}", &platform.to_string()))
+                    .collect()
             }
             Self::Packages { conda, pip } => {
                 conda.iter().cloned().chain(pip.first().map(|_| "python".to_owned())).collect()
@@ -167,7 +168,7 @@ impl Recipe {
     }
 
     pub(crate) fn new(content: Content, setup: &Setup) -> Self {
-        Self { content, sandboxed: setup.is_sandboxed() }
+        Self { content, sandboxed: setup.is_sandboxed(), platform: setup.platform }
     }
 
     /// The name of its folder in the cache.
@@ -183,7 +184,10 @@ impl Recipe {
             }
             Content::System { .. } => ("image".to_owned(), None),
         };
-        format!("{stem}-{}", &fingerprint(&(self, method, self.content.conda_specs()))[..8])
+        format!(
+            "{stem}-{}",
+            &fingerprint(&(self, method, self.content.conda_specs(self.platform)))[..8]
+        )
     }
 }
 
@@ -218,6 +222,9 @@ impl fmt::Display for Recipe {
                 let more = packages.iter().filter(|package| !usual.contains(package));
                 return write!(f, "{os}{}", with(&more.collect_vec()));
             }
+        }
+        if self.platform != Platform::default() {
+            write!(f, " for {}", self.platform)?;
         }
         if self.sandboxed { f.write_str(" (for sandboxes)") } else { Ok(()) }
     }

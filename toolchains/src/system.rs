@@ -2,7 +2,7 @@
 
 use std::{
     cmp::Reverse,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     path::{Path, PathBuf},
 };
 
@@ -94,22 +94,33 @@ async fn toolkits(sandbox: &Sandbox, roots: &[PathBuf]) -> Result<Vec<NodeToolki
     let headers = signs.flat_map(|signs| &signs.headers).map(|header| format!("include/{header}"));
     let marks = BOOK.toolkits.values().flat_map(|kit| kit.marks.clone());
     let within = headers.chain(marks).chain([RELEASE_FILE.to_owned()]).collect_vec();
-    let paths = roots.iter().cartesian_product(&within).map(|(root, path)| root.join(path));
+    let usr = PathBuf::from("/usr");
+    let paths =
+        roots.iter().chain([&usr]).cartesian_product(&within).map(|(root, path)| root.join(path));
     let seen = sandbox.look(paths.chain(roots.iter().cloned()).collect_vec()).await?;
 
     let roots = roots.iter().unique_by(|root| seen.get(*root).map(|sight| &sight.real));
+    let mut headers = HashSet::new();
     let found = roots.cartesian_product(Family::all()).filter_map(|(root, family)| {
         let kit = family.kit();
         let header = header(&seen, root, &kit.signs)?;
         let stated = seen.get(&root.join(RELEASE_FILE)).and_then(|it| leading_version(&it.excerpt));
         let version = stated.or_else(|| kit.signs.version(|name| header.defined(name)))?;
         let components = BOOK.components.iter().filter(|(name, component)| {
-            family.has(name) && self::header(&seen, root, &component.signs).is_some()
+            let mut homes = [root].into_iter().chain(component.in_usr.then_some(&usr));
+            family.has(name)
+                && homes.any(|home| self::header(&seen, home, &component.signs).is_some())
         });
         let components = components.map(|(name, _)| name.clone()).collect();
         let is_whole = kit.marks.iter().all(|mark| seen.contains_key(&root.join(mark)));
         let root = seen.get(root)?.real.clone();
-        is_whole.then_some(NodeToolkit { family, version, root, components })
+        // /opt/rocm has links into the folder of a release.
+        (is_whole && headers.insert(&header.real)).then_some(NodeToolkit {
+            family,
+            version,
+            root,
+            components,
+        })
     });
     Ok(found.sorted_by_key(|toolkit| Reverse(toolkit.version.clone())).collect())
 }

@@ -4,8 +4,9 @@ use std::{cmp::Reverse, fmt::Display, path::Path};
 
 use itertools::Itertools;
 use kernelyard_matrix::{
-    AuditEntry, AuditFinding, Cause, Check, Family, Mismatch, Setup, Toolkit, Vendor, Version,
-    axis, recipes::Part,
+    AuditEntry, AuditFinding, Cause, Check, DeviceCode, Family, Mismatch, Setup, Toolkit, Vendor,
+    Version, axis,
+    recipes::{BOOK, Part},
 };
 use kernelyard_toolchains::{Environment, Supplied};
 
@@ -52,6 +53,7 @@ pub(super) fn judge(
         mismatches,
         unfound: unfound.map(|(name, _)| name.clone()).collect(),
         architectures: Vec::new(),
+        code: DeviceCode { toolkit: case.cuda(), ..DeviceCode::default() },
     }
 }
 
@@ -70,6 +72,12 @@ impl Case<'_> {
             .sorted_by_key(|it| (it.part, it.kind as u8, Reverse((it.is_used, &it.version))))
             .unique_by(|it| (it.part, it.kind, it.path.as_deref().and_then(Path::parent)));
         self.record.compilers.iter().map(entry).chain(pieces.map(Piece::entry)).collect()
+    }
+
+    /// The release of CUDA whose nvcc the project uses.
+    fn cuda(&self) -> Option<Toolkit> {
+        let nvcc = self.record.compilers.iter().find(|compiler| compiler.id == "NVIDIA")?;
+        format!("cuda-{}", nvcc.version.as_ref()?.truncated(2)).parse().ok()
     }
 
     fn pieces_of(&self, part: &str) -> impl Iterator<Item = &Piece> + Clone {
@@ -130,7 +138,10 @@ impl Case<'_> {
     fn stray_toolkit(&self, supplied: &Supplied) -> Option<Mismatch> {
         let Supplied { toolkit, .. } = supplied;
         let (kit, pieces) = (toolkit.family.kit(), self.pieces_of(toolkit.family.name()));
-        let release = toolkit.version.as_ref().filter(|_| kit.signs.is_versioned());
+        let shares_numbers =
+            |release: &&Version| kit.own_numbers_from.as_ref().is_none_or(|first| *release < first);
+        let release =
+            toolkit.version.as_ref().filter(|_| kit.signs.is_versioned()).filter(shares_numbers);
         let is_of_another = |piece: &Piece| {
             let versions = piece.version.as_ref().zip(release);
             versions.is_some_and(|(own, release)| !own.agrees_with(&release.truncated(2)))
@@ -169,7 +180,17 @@ impl Case<'_> {
     }
 
     fn stray_component(&self, Part { name, .. }: Part, supplied: &Supplied) -> Option<Mismatch> {
-        let stray = self.pieces_of(name).find(|piece| self.is_elsewhere(piece, supplied))?;
+        let may_be_in_usr =
+            supplied.is_preinstalled && BOOK.components.get(name).is_some_and(|own| own.in_usr);
+        let is_packaged = |piece: &Piece| {
+            let mut folders = ["/usr/include", "/usr/lib", "/usr/lib64"].into_iter();
+            may_be_in_usr
+                && folders
+                    .any(|folder| piece.path.as_ref().is_some_and(|path| path.starts_with(folder)))
+        };
+        let stray = self
+            .pieces_of(name)
+            .find(|piece| self.is_elsewhere(piece, supplied) && !is_packaged(piece))?;
         let found = format!("resolved the {}", stray.entry());
         let asked = format!("the {name} of {}", place(supplied));
         Some(mismatch(AuditFinding::Foreign(name), Cause::MixedToolkits, asked, found))
@@ -232,7 +253,7 @@ fn is_unfound(value: &str) -> bool {
     value.ends_with("NOTFOUND")
 }
 
-fn place(Supplied { toolkit, root }: &Supplied) -> String {
+fn place(Supplied { toolkit, root, .. }: &Supplied) -> String {
     format!("{toolkit}{}", root.iter().map(|root| format!(" at {}", root.display())).format(""))
 }
 

@@ -12,7 +12,9 @@ mod record;
 use std::fmt;
 
 use itertools::Itertools;
-use kernelyard_matrix::{Arch, Audit, AuditEntry, Check, Compiler, Mismatch, Setup, Step};
+use kernelyard_matrix::{
+    Arch, Audit, AuditEntry, Check, Compiler, DeviceCode, Mismatch, Setup, Step,
+};
 use kernelyard_toolchains::Error;
 
 pub(crate) use self::record::{Record, read};
@@ -24,6 +26,7 @@ pub(crate) struct Audited {
     pub mismatches: Vec<Mismatch>,
     pub unfound: Vec<String>,
     pub architectures: Vec<Arch>,
+    pub code: DeviceCode,
 }
 
 /// Lines for a log.

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use itertools::Itertools;
 use kernelyard_matrix::{
-    ArchChoice, AuditEntry, AuditFinding, Cause, Check, Family, Mismatch, Setup, recipes::Part,
+    ArchChoice, AuditEntry, AuditFinding, Cause, Check, DeviceCode, Family, Mismatch, Setup,
+    recipes::Part,
 };
 use regex::bytes::Regex;
 
@@ -25,6 +26,11 @@ pub(super) fn judge(setup: &Setup, tree: &Places, seen: &Places) -> Audited {
         entries: held.archs.iter().map(ToString::to_string).map(entry).collect(),
         mismatches: mismatches.chain(unused_toolkit(setup, tree, seen, &built, &held)).collect(),
         architectures: held.archs.into_iter().collect(),
+        code: DeviceCode {
+            binary: held.binary.into_iter().collect(),
+            ptx: held.ptx.into_iter().collect(),
+            ..DeviceCode::default()
+        },
         unfound: Vec::new(),
     }
 }

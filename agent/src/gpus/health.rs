@@ -4,18 +4,24 @@ use std::{
     path::Path,
     process::{Output, Stdio},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures::future::join_all;
 use kernelyard_matrix::{Gpu, Sickness, TOKEN_VARIABLE, Vendor};
-use tokio::{process::Command, time::timeout};
+use kernelyard_toolchains::Driver;
+use tokio::{
+    process::Command,
+    time::{sleep, timeout},
+};
 
-use super::{PROBE_LIMIT, bounded, kfd, nvml, visibility};
+use super::{PROBE_LIMIT, bounded, kfd, launch, nvml, visibility};
 use crate::{
     Options,
     family::{Family, MARK},
 };
+
+const BUSY_PAUSE: Duration = Duration::from_millis(500);
 
 pub(crate) struct Probe {
     /// The operator's own.
@@ -29,44 +35,72 @@ impl Probe {
     }
 
     /// Those that fail. `tree` marks the probe's processes as the job's.
-    pub(crate) async fn sick_among(&self, gpus: &[Gpu], tree: &Path) -> Vec<Sickness> {
+    pub(crate) async fn sick_among(
+        &self,
+        gpus: &[Gpu],
+        driver: Option<&Driver>,
+        tree: &Path,
+    ) -> Vec<Sickness> {
         let probes = gpus.iter().map(|gpu| async {
-            let reason = self.examine(gpu, tree).await.err()?;
+            let reason = self.examine(gpu, driver, tree).await.err()?;
             Some(Sickness { gpu: gpu.id.clone(), reason })
         });
         join_all(probes).await.into_iter().flatten().collect()
     }
 
-    async fn examine(&self, gpu: &Gpu, tree: &Path) -> Result<(), String> {
+    async fn examine(&self, gpu: &Gpu, driver: Option<&Driver>, tree: &Path) -> Result<(), String> {
         let own = gpu.clone();
         let ask_driver = move || match own.vendor {
             Vendor::Amd => kfd::examine(Path::new("/"), &own),
             _ => nvml::examine(&own),
         };
         bounded(self.limit, ask_driver).await?;
-        let Some(words) = &self.command else { return Ok(()) };
+        let mark = tree.join(gpu.key());
+        if let Some(libcuda) =
+            driver.and_then(Driver::libcuda).filter(|_| gpu.vendor == Vendor::Nvidia)
+        {
+            let (start, title) = (Instant::now(), "a test kernel");
+            loop {
+                let output = self.run(launch::command(libcuda), title, gpu, &mark).await?;
+                if output.status.code() != Some(launch::BUSY.into()) || start.elapsed() > self.limit
+                {
+                    break complaint(title, output)?;
+                }
+                sleep(BUSY_PAUSE).await;
+            }
+        }
+        let Some([program, arguments @ ..]) = self.command.as_deref() else { return Ok(()) };
+        let (mut command, title) = (Command::new(program), format!("`{program}`"));
+        command.args(arguments);
+        complaint(&title, self.run(command, &title, gpu, &mark).await?)
+    }
 
-        let (program, mark) = (&words[0], tree.join(gpu.key()));
-        let mut command = Command::new(program);
-        command.args(&words[1..]).env_remove(TOKEN_VARIABLE).env(MARK, &mark);
+    /// Runs `command` with `gpu` alone in sight.
+    async fn run(
+        &self,
+        mut command: Command,
+        title: &str,
+        gpu: &Gpu,
+        mark: &Path,
+    ) -> Result<Output, String> {
+        command.env_remove(TOKEN_VARIABLE).env(MARK, mark);
         for (name, value) in visibility(std::slice::from_ref(gpu), false) {
             command.env_remove(name).envs(value.map(|value| (name, value)));
         }
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
-        let unable = |error| format!("cannot run `{program}`: {error}");
+        let unable = |error| format!("cannot run {title}: {error}");
         let child = command.spawn().map_err(unable)?;
-        let _family = Family::of(&child, &mark);
-        let late =
-            |_| format!("`{program}` did not end in {}", humantime::format_duration(self.limit));
-        let Output { status, stdout, stderr } =
-            timeout(self.limit, child.wait_with_output()).await.map_err(late)?.map_err(unable)?;
-        if status.success() {
-            return Ok(());
-        }
-        let words = String::from_utf8_lossy(&[stdout, stderr].concat()).into_owned();
-        Err(match words.trim().lines().last() {
-            Some(line) => format!("`{program}` says: {line:.200}"),
-            None => format!("`{program}` ended with {status}"),
-        })
+        let _family = Family::of(&child, mark);
+        let late = |_| format!("{title} did not end in {}", humantime::format_duration(self.limit));
+        timeout(self.limit, child.wait_with_output()).await.map_err(late)?.map_err(unable)
+    }
+}
+
+fn complaint(title: &str, Output { status, stdout, stderr }: Output) -> Result<(), String> {
+    let words = String::from_utf8_lossy(&[stdout, stderr].concat()).into_owned();
+    match words.trim().lines().last() {
+        _ if status.success() => Ok(()),
+        Some(line) => Err(format!("{title} says: {line:.200}")),
+        None => Err(format!("{title} ended with {status}")),
     }
 }

@@ -15,10 +15,13 @@ use rustix::{
 
 use super::{Absence, Listing, watch::Reading};
 
+const NODES: &str = "sys/class/kfd/kfd/topology/nodes";
+const FUNCTION_BITS: u64 = 7;
+
 type Properties = HashMap<String, u64>;
 
 pub(super) fn list(system: &Path) -> Listing {
-    let nodes = system.join("sys/class/kfd/kfd/topology/nodes");
+    let nodes = system.join(NODES);
     if !nodes.exists() {
         return Err(Absence::Unused("its driver is not loaded (no /sys/class/kfd)".to_owned()));
     }
@@ -35,8 +38,12 @@ pub(super) fn list(system: &Path) -> Listing {
 
     // A container sees the whole topology, but ROCm counts only the GPUs that it can open.
     let gpus = numbered(&nodes).map(|node| (properties(&node), node));
-    let gpus = gpus.filter(|(node, _)| node.get("simd_count").is_some_and(|&count| count > 0));
+    let gpus = gpus
+        .filter(|(node, _)| node.get("simd_count").is_some_and(|&count| count > 0))
+        .collect_vec();
+    let sharers = gpus.iter().filter_map(|(node, _)| node.get("unique_id").copied()).counts();
     let (usable, refusals): (Vec<_>, Vec<_>) = gpus
+        .into_iter()
         .map(|gpu| {
             open(&format!("dri/renderD{}", gpu.0.get("drm_render_minor").unwrap_or(&0)))
                 .map(|()| gpu)
@@ -48,14 +55,20 @@ pub(super) fn list(system: &Path) -> Listing {
 
     let driver = fs::read_to_string(system.join("sys/module/amdgpu/version")).ok();
     let driver = driver.map(|version| version.trim().to_owned());
-    let sharers = usable.iter().filter_map(|(node, _)| node.get("unique_id")).counts();
+    // A cgroup may hide a partition's neighbours.
+    let is_partition = |node: &Properties| {
+        let mode = fs::read_to_string(card_folder(system, node).join("current_compute_partition"));
+        node.get("unique_id").is_some_and(|id| *id != 0 && sharers[id] > 1)
+            || node.get("location_id").is_some_and(|location| location & FUNCTION_BITS != 0)
+            || mode.is_ok_and(|mode| ["DPX", "TPX", "QPX", "CPX"].contains(&mode.trim()))
+    };
+    let unique_id = |node: &Properties| {
+        node.get("unique_id").filter(|id| **id != 0).map(|id| format!("GPU-{id:016x}"))
+    };
     let gpu = |(index, (node, folder)): (usize, &(Properties, PathBuf))| Gpu {
         vendor: Vendor::Amd,
         // The partitions of one card share its id, and only their order tells them apart.
-        id: match node.get("unique_id") {
-            Some(id) if *id != 0 && sharers[id] == 1 => format!("GPU-{id:016x}"),
-            _ => index.to_string(),
-        },
+        id: unique_id(node).filter(|_| !is_partition(node)).unwrap_or_else(|| index.to_string()),
         model: model(system, node),
         arch: node.get("gfx_target_version").copied().and_then(arch),
         memory_bytes: numbered(&folder.join("mem_banks"))
@@ -63,10 +76,8 @@ pub(super) fn list(system: &Path) -> Listing {
             .sum(),
         driver: driver.clone(),
         minor: node.get("drm_render_minor").and_then(|&minor| minor.try_into().ok()),
-        card: node
-            .get("unique_id")
-            .filter(|id| **id != 0 && sharers[id] > 1)
-            .map(|id| format!("GPU-{id:016x}")),
+        card: unique_id(node).filter(|_| is_partition(node)),
+        cuda: None,
     };
     Ok(usable.iter().enumerate().map(gpu).collect())
 }
@@ -82,17 +93,34 @@ pub(super) fn examine(system: &Path, gpu: &Gpu) -> Result<(), String> {
     }
     // Only cards with ECC have this file.
     let counts =
-        format!("sys/class/drm/renderD{}/device/ras/umc_err_count", gpu.minor.unwrap_or(0));
-    let counts = fs::read_to_string(system.join(counts)).unwrap_or_default();
+        fs::read_to_string(folder_of(system, gpu).join("ras/umc_err_count")).unwrap_or_default();
     match counts.lines().find_map(|line| line.strip_prefix("ue:")?.trim().parse::<u64>().ok()) {
         Some(count @ 1..) => Err(format!("it has {count} uncorrected memory errors")),
         _ => Ok(()),
     }
 }
 
-/// Why it is throttled is only in `gpu_metrics`, whose layout differs from card to card.
-pub(super) fn reading(system: &Path, gpu: &Gpu) -> Reading {
-    let device = system.join(format!("sys/class/drm/renderD{}/device", gpu.minor.unwrap_or(0)));
+/// The folder in sysfs that has the name and the sensors of the GPU's card.
+pub(super) fn folder_of(system: &Path, gpu: &Gpu) -> PathBuf {
+    let mut nodes = numbered(&system.join(NODES)).map(|node| properties(&node));
+    let own = nodes.find(|node| node.get("drm_render_minor").copied() == gpu.minor.map(u64::from));
+    card_folder(system, &own.unwrap_or_default())
+}
+
+/// A partition after the first is a device of its own with no such files. Its location is that of
+/// its card, with its own number in place of the PCI function.
+fn card_folder(system: &Path, node: &Properties) -> PathBuf {
+    let number = |key| node.get(key).copied().unwrap_or(0);
+    let own = system.join(format!("sys/class/drm/renderD{}/device", number("drm_render_minor")));
+    let (bus, device) = (number("location_id") >> 8, number("location_id") >> 3 & 0x1f);
+    let card = system
+        .join(format!("sys/bus/pci/devices/{:04x}:{bus:02x}:{device:02x}.0", number("domain")));
+    if own.join("hwmon").exists() || !card.exists() { own } else { card }
+}
+
+/// Of the card whose folder is `device`. Why it is throttled is only in `gpu_metrics`, whose layout
+/// differs from card to card.
+pub(super) fn reading(device: &Path) -> Reading {
     let number = |path: PathBuf| fs::read_to_string(path).ok()?.trim().parse::<u64>().ok();
     let sensors = fs::read_dir(device.join("hwmon")).into_iter().flatten().flatten().next();
     let mhz = |name| Some((number(sensors.as_ref()?.path().join(name))? / 1_000_000) as u32);
@@ -112,8 +140,8 @@ fn arch(target: u64) -> Option<Arch> {
 /// Server cards state their name; for others there is the PCI id.
 fn model(system: &Path, node: &Properties) -> String {
     let number = |key| node.get(key).copied().unwrap_or(0);
-    let path = format!("sys/class/drm/renderD{}/device/product_name", number("drm_render_minor"));
-    let name = fs::read_to_string(system.join(path)).unwrap_or_default();
+    let name =
+        fs::read_to_string(card_folder(system, node).join("product_name")).unwrap_or_default();
     match name.trim() {
         "" => format!("AMD device {:04x}", number("device_id")),
         name => name.to_owned(),
@@ -173,10 +201,10 @@ mod tests {
         assert_eq!(gpu.to_string(), "Instinct MI210 (gfx90a)");
         assert_eq!((gpu.id.as_str(), gpu.memory_bytes), ("GPU-fffffffffffffe19", 1024));
 
-        assert_eq!(reading(system.path(), &gpu), Reading::default());
+        assert_eq!(reading(&folder_of(system.path(), &gpu)), Reading::default());
         let sensor = "sys/class/drm/renderD129/device/hwmon/hwmon3/freq1_input";
         write(&system, sensor, "1700000000\n");
-        assert_eq!(reading(system.path(), &gpu).clock_mhz, Some(1700));
+        assert_eq!(reading(&folder_of(system.path(), &gpu)).clock_mhz, Some(1700));
 
         let counts = "sys/class/drm/renderD129/device/ras/umc_err_count";
         write(&system, counts, "ue: 0\nce: 7\n");
@@ -186,6 +214,35 @@ mod tests {
         write(&system, "dev/dri/renderD128", "");
         fs::remove_file(system.path().join("dev/dri/renderD129")).unwrap();
         assert_eq!(examine(system.path(), &gpu).unwrap_err(), "the driver no longer lists it");
+    }
+
+    #[test]
+    fn agents_that_each_see_one_partition_have_different_gpus_of_one_named_card() {
+        let partitions = [0, 1].map(|number| {
+            let (system, minor) = (TempDir::new().unwrap(), 128 + number);
+            let text = format!(
+                "simd_count 80\nunique_id 7\ndrm_render_minor {minor}\nlocation_id {}\n",
+                0x0a00 + number
+            );
+            write(&system, &format!("{NODES}/{}/properties", 2 + number), &text);
+            write(&system, "dev/kfd", "");
+            write(&system, &format!("dev/dri/renderD{minor}"), "");
+            for (file, text) in [
+                ("current_compute_partition", "CPX\n"),
+                ("product_name", "Instinct MI308X\n"),
+                ("hwmon/hwmon1/freq1_input", "1400000000\n"),
+                ("ras/umc_err_count", "ue: 1\n"),
+            ] {
+                write(&system, &format!("sys/bus/pci/devices/0000:0a:00.0/{file}"), text);
+            }
+            let [gpu] = list(system.path()).unwrap().try_into().unwrap();
+            assert_eq!(gpu.model, "Instinct MI308X");
+            assert_eq!(reading(&folder_of(system.path(), &gpu)).clock_mhz, Some(1400));
+            assert!(examine(system.path(), &gpu).is_err());
+            gpu
+        });
+        assert_eq!(partitions.each_ref().map(Gpu::key), ["renderD128", "renderD129"]);
+        assert!(partitions.iter().all(|gpu| gpu.card.as_deref() == Some("GPU-0000000000000007")));
     }
 
     #[test]

@@ -1,25 +1,33 @@
 //! The node's GPUs: finding them, showing a job its own, and saying why there is none.
 
 mod health;
+mod inventory;
 mod kfd;
+pub(crate) mod launch;
 mod lease;
 mod nvml;
 mod pci;
+pub(crate) mod resource_file;
 mod watch;
 
-use std::{collections::BTreeMap, path::Path, time::Duration};
+use std::time::Duration;
 
 use itertools::Itertools;
-use kernelyard_matrix::{Gpu, JobSpec, Step, Vendor};
-use tokio::time::{sleep, timeout};
+use kernelyard_matrix::{Gpu, Vendor};
+use tokio::time::timeout;
 
-pub(crate) use self::{health::Probe, lease::Lease, watch::Watch};
+pub(crate) use self::{
+    health::Probe,
+    inventory::{Gpus, Inventory},
+    lease::Lease,
+    watch::Watch,
+};
 
 /// Drivers hang on sick nodes.
 const PROBE_LIMIT: Duration = Duration::from_secs(20);
-const WATCH_LOCKS_EVERY: Duration = Duration::from_millis(200);
 
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";
+const HIP: &str = "HIP_VISIBLE_DEVICES";
 const ROCR: &str = "ROCR_VISIBLE_DEVICES";
 
 /// A vendor's GPUs, or why there is none.
@@ -49,88 +57,6 @@ impl Absence {
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Inventory {
-    pub gpus: Vec<Gpu>,
-    pub absences: BTreeMap<Vendor, String>,
-    /// Those of the absences that are due to a broken driver.
-    pub faults: BTreeMap<Vendor, String>,
-}
-
-impl Inventory {
-    pub(crate) async fn probe() -> Self {
-        let (nvidia, amd) = tokio::join!(
-            bounded(PROBE_LIMIT, || Ok(nvml::list())),
-            bounded(PROBE_LIMIT, || Ok(kfd::list(Path::new("/"))))
-        );
-        let mut inventory = Self::default();
-        for (vendor, listing, variable) in
-            [(Vendor::Nvidia, nvidia, CUDA), (Vendor::Amd, amd, ROCR)]
-        {
-            let names =
-                std::env::var_os(variable).map(|names| names.to_string_lossy().into_owned());
-            let why = match listing.map_err(Absence::Broken).flatten() {
-                Ok(all) if all.is_empty() => "the driver lists none".to_owned(),
-                Ok(all) => match names.map_or_else(|| all.clone(), |names| named(&all, &names)) {
-                    given if given.is_empty() => format!("the agent's {variable} names none"),
-                    given => {
-                        inventory.gpus.extend(given);
-                        continue;
-                    }
-                },
-                Err(absence) => {
-                    let is_wanted = !matches!(names.as_deref(), Some("" | "-1" | "NoDevFiles"));
-                    if is_wanted && absence.is_a_fault(&pci::drivers(Path::new("/"), vendor)) {
-                        inventory.faults.insert(vendor, absence.to_string());
-                    }
-                    absence.to_string()
-                }
-            };
-            inventory.absences.insert(vendor, why);
-        }
-        inventory
-    }
-
-    /// By their ids.
-    pub(crate) fn locked(&self) -> Vec<String> {
-        self.gpus.iter().filter(|gpu| Lease::is_on(gpu)).map(|gpu| gpu.id.clone()).collect()
-    }
-
-    /// Returns once others are locked than those that are `known` to be.
-    pub(crate) async fn change_from(&self, known: &[String]) {
-        while self.locked() == known {
-            sleep(WATCH_LOCKS_EVERY).await;
-        }
-    }
-
-    /// Why `step` cannot have the GPUs that it wants.
-    pub(crate) fn shortage(&self, spec: &JobSpec, step: &Step, node: &str) -> String {
-        let vendor = spec.setup.vendor;
-        let Some(need) = spec.gpus.as_ref().filter(|_| !self.absences.contains_key(&vendor)) else {
-            let why = self.absences.get(&vendor).map_or("", String::as_str);
-            return format!("no {} GPU on {node}: {why}", vendor.title());
-        };
-        let present = self.gpus.iter().filter(|gpu| gpu.vendor == vendor).map(ToString::to_string);
-        let present =
-            present.sorted().dedup_with_count().map(|(count, gpu)| format!("{count} × {gpu}"));
-        format!("it needs {} × {need}, and {node} has {}", step.gpus, present.format(", "))
-    }
-}
-
-/// Those of `all` that a list of places or ids names, up to its first entry that names no one GPU.
-/// That is how CUDA reads it, and how Slurm says which a job may use.
-fn named(all: &[Gpu], names: &str) -> Vec<Gpu> {
-    let find = |name: &str| match name.parse::<usize>() {
-        Ok(place) => all.get(place),
-        Err(_) => all
-            .iter()
-            .filter(|gpu| name.contains('-') && gpu.id.starts_with(name))
-            .exactly_one()
-            .ok(),
-    };
-    names.split(',').map_while(|name| find(name.trim())).unique_by(|gpu| &gpu.id).cloned().collect()
-}
-
 /// The variables that leave a process these GPUs and no others: each with its value, or unset.
 /// `are_all` tells whether a sandbox has hidden the others already.
 pub(crate) fn visibility(gpus: &[Gpu], are_all: bool) -> Vec<(&'static str, Option<String>)> {
@@ -142,10 +68,12 @@ pub(crate) fn visibility(gpus: &[Gpu], are_all: bool) -> Vec<(&'static str, Opti
     let (nvidia, amd) = (of(Vendor::Nvidia), of(Vendor::Amd));
     // HIP reads CUDA's variable too, and it and the last two index into what ROCm's leaves.
     let cuda = amd.is_empty().then_some(nvidia);
+    // Ray refuses ROCm's variable unless HIP's is set too.
+    let hip = (0..gpus.iter().filter(|gpu| gpu.vendor == Vendor::Amd).count()).join(",");
     vec![
         (CUDA, cuda),
         (ROCR, Some(amd)),
-        ("HIP_VISIBLE_DEVICES", None),
+        (HIP, Some(hip).filter(|places| !places.is_empty())),
         ("GPU_DEVICE_ORDINAL", None),
     ]
 }
@@ -158,10 +86,12 @@ async fn bounded<T: Send + 'static>(
     match timeout(limit, tokio::task::spawn_blocking(ask)).await {
         Ok(Ok(answer)) => answer,
         Ok(Err(panic)) => Err(format!("asking the driver failed: {panic}")),
-        Err(_) => {
-            Err(format!("the driver did not answer in {}", humantime::format_duration(limit)))
-        }
+        Err(_) => Err(unanswered(limit)),
     }
+}
+
+fn unanswered(limit: Duration) -> String {
+    format!("the driver did not answer in {}", humantime::format_duration(limit))
 }
 
 #[cfg(test)]
@@ -182,17 +112,6 @@ mod tests {
     }
 
     #[test]
-    fn an_agent_has_only_the_gpus_that_it_was_given() {
-        let all = ["GPU-aa", "GPU-ab", "GPU-c"].map(|id| Gpu { id: id.into(), ..Gpu::default() });
-        let given = |names| named(&all, names).iter().map(|gpu| &gpu.id).join(" ");
-        assert_eq!(given("2, 0,2"), "GPU-c GPU-aa");
-        assert_eq!(given("GPU-ab,GPU-a,0"), "GPU-ab");
-        for none in ["", "NoDevFiles", "-1", "3", "G"] {
-            assert_eq!(given(none), "");
-        }
-    }
-
-    #[test]
     fn amds_partitions_are_counted_anew_where_the_others_are_hidden() {
         let partition = |place: u32| Gpu {
             vendor: Vendor::Amd,
@@ -204,7 +123,7 @@ mod tests {
             let variables = visibility(&[partition(2), partition(5)], are_all).into_iter();
             variables.filter_map(|(name, value)| Some(format!("{name}={}", value?))).join(" ")
         };
-        assert_eq!(set(false), "ROCR_VISIBLE_DEVICES=2,5");
-        assert_eq!(set(true), "ROCR_VISIBLE_DEVICES=0,1");
+        assert_eq!(set(false), "ROCR_VISIBLE_DEVICES=2,5 HIP_VISIBLE_DEVICES=0,1");
+        assert_eq!(set(true), "ROCR_VISIBLE_DEVICES=0,1 HIP_VISIBLE_DEVICES=0,1");
     }
 }

@@ -1,18 +1,61 @@
 //! NVIDIA's GPUs, through NVML, which comes with the driver and is loaded at run time.
 
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex},
+};
+
 use itertools::Itertools;
-use kernelyard_matrix::{Gpu, Throttle, Vendor};
+use kernelyard_matrix::{Gpu, Throttle, Vendor, Version};
 use nvml_wrapper::{
     Device, Nvml,
     bitmasks::device::ThrottleReasons,
     enum_wrappers::device::{Clock, EccCounter, MemoryError},
+    enums::device::SampleValue,
     error::NvmlError,
+    structs::device::FieldId,
 };
 
 use super::{Absence, Listing, watch::Reading};
 
+/// NVML's ids for whether a memory row waits to be replaced, and whether replacing one has failed.
+const REMAP_PENDING: u32 = 144;
+const REMAP_FAILED: u32 = 145;
+
+/// NVML, with the cards that the kernel module had when it was opened. While no process has it
+/// open, the driver may unload and forget its counts of memory errors.
+static OPEN: Mutex<Option<(Arc<Nvml>, Vec<PathBuf>)>> = Mutex::new(None);
+
+/// NVML finds cards only when it is opened, so it is opened again if they have changed.
+fn open() -> Result<Arc<Nvml>, NvmlError> {
+    let cards = fs::read_dir("/proc/driver/nvidia/gpus").into_iter().flatten().flatten();
+    let cards = cards.map(|card| card.path()).sorted().collect_vec();
+    let mut open = OPEN.lock().expect("nothing panics under this lock");
+    open.take_if(|(_, known)| *known != cards);
+    match &*open {
+        Some((nvml, _)) => Ok(nvml.clone()),
+        None => Ok(open.insert((Arc::new(Nvml::init()?), cards)).0.clone()),
+    }
+}
+
+/// The folder that NVML has been loaded from.
+pub(super) fn folder() -> Option<PathBuf> {
+    let maps = fs::read_to_string("/proc/self/maps").ok()?;
+    let line = maps.lines().find(|line| line.contains("/libnvidia-ml.so"))?;
+    Some(Path::new(&line[line.find('/')?..]).parent()?.to_owned())
+}
+
 pub(super) fn list() -> Listing {
-    let nvml = Nvml::init().map_err(absence)?;
+    let listing = open().map_err(absence).and_then(|nvml| list_with(&nvml));
+    if !listing.as_ref().is_ok_and(|gpus| !gpus.is_empty()) {
+        // An operator can then reload the driver.
+        OPEN.lock().expect("nothing panics under this lock").take();
+    }
+    listing
+}
+
+fn list_with(nvml: &Nvml) -> Listing {
     let card = |index| usable_parts(&nvml.device_by_index(index)?);
     // One GPU that has fallen off the bus does not take the others with it.
     let (cards, errors): (Vec<_>, Vec<_>) =
@@ -26,6 +69,9 @@ pub(super) fn list() -> Listing {
 /// The card itself, or with MIG on, its instances: CUDA can then use nothing else.
 fn usable_parts(card: &Device) -> Result<Vec<Gpu>, NvmlError> {
     let capability = card.cuda_compute_capability()?;
+    let cuda =
+        card.nvml().sys_cuda_driver_version().ok().and_then(|packed| u32::try_from(packed).ok());
+    let cuda = cuda.map(|packed| Version::from([packed / 1000, packed % 1000 / 10]));
     let describe = |device: &Device, parent| {
         Ok(Gpu {
             vendor: Vendor::Nvidia,
@@ -38,6 +84,7 @@ fn usable_parts(card: &Device) -> Result<Vec<Gpu>, NvmlError> {
             driver: card.nvml().sys_driver_version().ok(),
             minor: card.minor_number().ok(),
             card: parent,
+            cuda: cuda.clone(),
         })
     };
     if !card.mig_mode().is_ok_and(|mode| mode.current != 0) {
@@ -49,10 +96,25 @@ fn usable_parts(card: &Device) -> Result<Vec<Gpu>, NvmlError> {
     instances.map(|instance| describe(&instance, Some(card.uuid()?))).collect()
 }
 
-/// The card must answer, and have had no memory error that ECC could not mend since its last reset.
+/// The card must answer, have no bad row of memory in use, and have had no memory error that ECC
+/// could not mend since its last reset.
 pub(super) fn examine(gpu: &Gpu) -> Result<(), String> {
-    let nvml = Nvml::init().map_err(explain)?;
+    let nvml = open().map_err(explain)?;
     let card = nvml.device_by_uuid(gpu.card.as_deref().unwrap_or(&gpu.id)).map_err(explain)?;
+    // Cards before Ampere have no such fields.
+    let fields =
+        card.field_values_for(&[REMAP_FAILED, REMAP_PENDING].map(FieldId)).unwrap_or_default();
+    let set = fields
+        .into_iter()
+        .flatten()
+        .find(|field| matches!(field.value, Ok(SampleValue::U32(1..) | SampleValue::U64(1..))));
+    match set.map(|field| field.field.0) {
+        Some(REMAP_FAILED) => {
+            return Err("it has failed to remap a bad row of its memory".to_owned());
+        }
+        Some(_) => return Err("it needs a reset to remap a bad row of its memory".to_owned()),
+        None => {}
+    }
     match card.total_ecc_errors(MemoryError::Uncorrected, EccCounter::Volatile) {
         Ok(count @ 1..) => Err(format!("it has {count} uncorrected memory errors")),
         Err(error @ (NvmlError::GpuLost | NvmlError::ResetRequired | NvmlError::Unknown)) => {
@@ -73,7 +135,7 @@ pub(super) fn read_while(gpu: &Gpu, is_wanted: impl Fn(Reading) -> bool) {
         (ThrottleReasons::HW_SLOWDOWN, Throttle::Hardware),
         (ThrottleReasons::SYNC_BOOST, Throttle::SyncBoost),
     ];
-    let Ok(nvml) = Nvml::init() else { return };
+    let Ok(nvml) = open() else { return };
     let Ok(card) = nvml.device_by_uuid(gpu.card.as_deref().unwrap_or(&gpu.id)) else { return };
     let read = || {
         let reasons = card.current_throttle_reasons().unwrap_or(ThrottleReasons::NONE);

@@ -39,7 +39,10 @@ impl Watch {
         let mut last = None;
         if let Some(gpu) = gpus.first().cloned() {
             thread::spawn(move || match gpu.vendor {
-                Vendor::Amd => while report(kfd::reading(Path::new("/"), &gpu)) {},
+                Vendor::Amd => {
+                    let card = kfd::folder_of(Path::new("/"), &gpu);
+                    while report(kfd::reading(&card)) {}
+                }
                 _ => nvml::read_while(&gpu, report),
             });
             last = timeout(FIRST_READING, readings.recv()).await.ok().flatten();

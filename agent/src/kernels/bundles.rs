@@ -44,7 +44,7 @@ fn plain<'a>(bundle: &'a [u8], visitor: &mut dyn FnMut(&[u8])) -> Option<&'a [u8
 }
 
 /// Moves `bytes` past the compressed bundle.
-fn unpack(bytes: &mut &[u8]) -> Option<Vec<u8>> {
+pub(crate) fn unpack(bytes: &mut &[u8]) -> Option<Vec<u8>> {
     *bytes = bytes.strip_prefix(COMPRESSED)?;
     let (version, method) = (number(bytes, 2)?, number(bytes, 2)?);
     // The widths of the packed size, which the first version lacks, and of the unpacked one.

@@ -1,6 +1,6 @@
 //! What each kernel of a build takes of a GPU. NVIDIA's compiler says it, and AMD's writes it down.
 
-mod bundles;
+pub(crate) mod bundles;
 mod code_objects;
 mod names;
 mod occupancy;

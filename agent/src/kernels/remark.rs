@@ -53,12 +53,15 @@ impl<'a> Remark<'a> {
 
     /// Other information, such as that of a loss of performance, is for people to read.
     pub(super) fn parse(line: &'a str) -> Option<Self> {
+        // A link with several targets, or with LTO, names the target on each line.
         let line = line.trim_end();
+        let target = line.strip_suffix(')').and_then(|line| line.rsplit_once(" (target: "));
+        let (line, arch) = target.unwrap_or((line, ""));
         if let Some(text) = line.strip_prefix(PTXAS) {
             return Self::of_ptxas(text);
         }
         if let Some(text) = line.strip_prefix(NVLINK) {
-            return Self::of_nvlink(text);
+            return Self::of_nvlink(text, arch);
         }
         let text = line.strip_prefix(INDENT)?;
         Some(Self::Frame {
@@ -84,9 +87,7 @@ impl<'a> Remark<'a> {
         is_aside.then_some(Self::Aside)
     }
 
-    fn of_nvlink(text: &'a str) -> Option<Self> {
-        let target = text.strip_suffix(')').and_then(|text| text.rsplit_once(" (target: "));
-        let (text, arch) = target.unwrap_or((text, ""));
+    fn of_nvlink(text: &'a str, arch: &'a str) -> Option<Self> {
         if let Some(quoted) = text.strip_prefix("Function properties for '") {
             return Some(Self::LinkedEntry { name: quoted.strip_suffix("':")?, arch });
         }

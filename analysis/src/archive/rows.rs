@@ -167,7 +167,8 @@ fn cells(runs: &[Run]) -> PolarsResult<DataFrame> {
 
 /// Equal for a cell in all runs in which its values have stood for the same.
 fn setup(cell: &Cell) -> i64 {
-    i64::from_str_radix(&fingerprint(cell)[..15], 16).expect("a fingerprint is hexadecimal")
+    let cell = Cell { resolved: cell.setup(), ..cell.clone() };
+    i64::from_str_radix(&fingerprint(&cell)[..15], 16).expect("a fingerprint is hexadecimal")
 }
 
 fn word(word: Option<impl ToString>) -> Option<String> {

@@ -59,6 +59,8 @@ pub(crate) enum Command {
     Explain(Explain),
     /// Look this machine over: its GPUs and toolkits, what CMake finds, and cures for the rest
     Doctor(Doctor),
+    /// Check in a few minutes that this machine works as a GPU node, and keep all that its tools say
+    Selftest(Selftest),
     /// Find the values of the axes that are behind a run's failures
     Blame(Blame),
     /// Find the version or the commit at which a failure comes or goes
@@ -118,6 +120,16 @@ pub(crate) struct Init {
     /// Write a whole project instead: saxpy, or discovery, whose cells fail on purpose
     #[arg(long, value_name = "NAME", num_args = 0..=1, default_missing_value = "saxpy")]
     pub example: Option<String>,
+}
+
+#[derive(Args)]
+pub(crate) struct Selftest {
+    /// Where to keep the output of each command; it is made, and must otherwise be empty
+    #[arg(default_value = "kernelyard-selftest")]
+    pub folder: PathBuf,
+    /// Print the results as JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Args)]

@@ -7,6 +7,9 @@ use std::{
 };
 
 use ignore::WalkBuilder;
+use kernelyard_agent::Folders;
+use kernelyard_matrix::Node;
+use kernelyard_toolchains::{Cache, Toolbox};
 
 use super::Ending;
 use crate::{
@@ -17,7 +20,14 @@ use crate::{
 
 const LISTS: &str = "CMakeLists.txt";
 
-pub(super) fn init(path: &Path) -> Ending {
+/// This machine, if it has a CMake of its own and cannot download any other.
+pub(super) async fn offline_node() -> Result<Option<Node>, Failure> {
+    let cache = Cache::new(Folders::from_env().cache);
+    let node = Toolbox::probe(cache.clone()).await.map_err(kernelyard_agent::Error::from)?.node();
+    Ok((node.cmake.is_some() && !cache.is_online().await).then_some(node))
+}
+
+pub(super) async fn init(path: &Path) -> Ending {
     let file = match path.extension() {
         Some(extension) if extension == "toml" && !path.is_dir() => path.to_owned(),
         _ if path.ends_with(LISTS) => path.with_file_name(FILE),
@@ -34,7 +44,12 @@ pub(super) fn init(path: &Path) -> Ending {
     let folder = fs::canonicalize(lists.with_file_name("."))?;
     let root = folder.ancestors().find(|it| it.join(".git").exists()).unwrap_or(&folder);
     let inside = folder.strip_prefix(root).unwrap_or(Path::new(""));
-    let text = kernelyard_matrix::first_file(&top, &other_scripts(&folder)?, inside);
+    let text = kernelyard_matrix::first_file(
+        &top,
+        &other_scripts(&folder)?,
+        inside,
+        offline_node().await?.as_ref(),
+    );
 
     File::create_new(&file).and_then(|mut file| file.write_all(text.as_bytes())).map_err(
         |error| {

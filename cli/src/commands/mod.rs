@@ -19,10 +19,12 @@ mod results;
 mod run;
 mod runs;
 mod schedules;
+mod selftest;
 mod serve;
 mod shell;
 mod table;
 mod token;
+mod tools;
 
 use kernelyard_agent::program::Logging;
 
@@ -42,8 +44,10 @@ pub(crate) async fn dispatch(Arguments { coordinator, command }: Arguments) -> E
     }
     let coordinator = coordinator.filter(|url| !url.is_empty());
     match command {
-        Command::Init(Init { path, example: Some(name) }) => example::write(&name, path),
-        Command::Init(Init { path, example: None }) => init::init(&path.unwrap_or(".".into())),
+        Command::Init(Init { path, example: Some(name) }) => example::example(&name, path).await,
+        Command::Init(Init { path, example: None }) => {
+            init::init(&path.unwrap_or(".".into())).await
+        }
         Command::Completions { shell } => manual::completions(shell),
         Command::ManPages { folder } => manual::pages(&folder),
         Command::Shell(arguments) => {
@@ -54,6 +58,7 @@ pub(crate) async fn dispatch(Arguments { coordinator, command }: Arguments) -> E
         Command::Gate(arguments) => gate::gate(coordinator, arguments).await,
         Command::Explain(arguments) => explain::explain(arguments),
         Command::Doctor(arguments) => doctor::doctor(arguments).await,
+        Command::Selftest(arguments) => selftest::selftest(arguments).await,
         Command::Blame(arguments) => {
             inquiry::blame(&Session::open(coordinator).await?, arguments).await
         }

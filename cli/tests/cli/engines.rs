@@ -130,7 +130,7 @@ impl Engine {
         succeed(&mut self.command(arguments))
     }
 
-    fn command(&self, arguments: &str) -> Command {
+    pub(crate) fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(self.name);
         command.args(arguments.split(' ')).envs(self.settings.iter().cloned());
         command

@@ -1,17 +1,18 @@
-//! A real API server, scheduler and controllers. There is no kubelet: the test does its part.
+//! A real API server, scheduler and controllers. The first test plays the kubelet's part itself,
+//! and the second has a real one.
 
 use std::{
     path::{Path, PathBuf},
     process::Command,
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
+use base64::{Engine as _, prelude::BASE64_STANDARD};
 use serde_json::Value;
 
 use crate::{
-    engines::succeed,
+    engines::{Engine, succeed},
     servers::{Service, conda},
-    yard::{Process, Yard, assert_holds, has_program, list, skip, text, wait_until},
+    yard::{Process, Yard, assert_holds, has_program, list, scripted, skip, text, wait_until},
 };
 
 struct Cluster {
@@ -21,6 +22,27 @@ struct Cluster {
 }
 
 impl Cluster {
+    fn start_in(yard: &Yard, more: &[&str]) -> Self {
+        let programs = conda(
+            &[&["etcd=3.4.16", "kubernetes-server=1.34.3", "kubernetes-client=1.34.3"], more]
+                .concat(),
+        );
+        Self {
+            service: Service::start(yard, "kubernetes", Some(&programs)),
+            programs,
+            folder: yard.path("kubernetes"),
+        }
+    }
+
+    /// Returns the settings with which a pool reaches it, as the manifests' account.
+    fn access(&self, yard: &Yard) -> String {
+        yard.write("account", &self.kubectl("create token kernelyard --duration 1h"));
+        format!(
+            "server = '{}'\nca = 'kubernetes/ca.pem'\ntoken_file = 'account'\n",
+            self.service.address
+        )
+    }
+
     fn kubectl(&self, arguments: &str) -> String {
         let mut kubectl = Command::new(self.programs.join("kubectl"));
         kubectl.env("KUBECONFIG", self.folder.join("kubeconfig")).env("HOME", &self.folder);
@@ -105,22 +127,12 @@ fn the_manifests_and_the_jobs_are_accepted_and_placed() {
     let file = "axes.vendor = ['nvidia', 'amd']\ndiscover.command = []\n\
                 compile.command = ['sh', '-c', 'touch $YARD/begun; until [ -e $YARD/go ]; do sleep 0.1; done']\n[[test]]\ncommand = ['true']";
     let yard = Yard::offline(file);
-    let programs = conda(&["etcd=3.4.16", "kubernetes-server=1.34.3", "kubernetes-client=1.34.3"]);
-    let cluster = Cluster {
-        service: Service::start(&yard, "kubernetes", Some(&programs)),
-        programs,
-        folder: yard.path("kubernetes"),
-    };
+    let cluster = Cluster::start_in(&yard, &[]);
     cluster.kubectl("apply --kustomize kubernetes");
     wait_until(|| cluster.get("pods --field-selector spec.nodeName!=").len() == 2);
 
     // The manifests' own file and account, with a coordinator that is outside the cluster.
-    yard.write("account", &cluster.kubectl("create token kernelyard --duration 1h"));
-    let (reservation, url) = crate::sites::http::listen();
-    let access = format!(
-        "server = '{}'\nca = 'kubernetes/ca.pem'\ntoken_file = 'account'\n",
-        cluster.service.address
-    );
+    let ((reservation, url), access) = (crate::sites::http::listen(), cluster.access(&yard));
     let settings = include_str!("../../../deploy/kubernetes/serve.toml").replace(
         "coordinator = \"http://kernelyard.kernelyard.svc:7421\"",
         "poll = '1s'\nidle = '2s'",
@@ -132,7 +144,11 @@ fn the_manifests_and_the_jobs_are_accepted_and_placed() {
         )
     };
     let pools = [
-        amd("mi210", 2, "namespace = 'kernelyard'\ncontainer.resources.requests.cpu = '100m'"),
+        amd(
+            "mi210",
+            2,
+            "namespace = 'kernelyard'\ncontainer.resources.requests.cpu = '100m'\nlabels.team = 'gpu'\nannotations.'example.org/cost' = '7'",
+        ),
         amd("large", 8, "namespace = 'kernelyard'"),
         amd("foreign", 8, "namespace = 'default'"),
     ];
@@ -193,6 +209,19 @@ fn the_manifests_and_the_jobs_are_accepted_and_placed() {
         ],
         ["amd-1", "2", "100m"]
     );
+    let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
+    assert_eq!(
+        [&metadata["labels"]["team"], &metadata["annotations"]["example.org/cost"]],
+        ["gpu", "7"]
+    );
+    assert!(list(&spec["securityContext"]["supplementalGroups"]).contains(&109.into()));
+    assert_eq!(
+        [
+            &spec["volumes"][0]["emptyDir"]["medium"],
+            &spec["containers"][0]["volumeMounts"][0]["mountPath"]
+        ],
+        ["Memory", "/dev/shm"]
+    );
     cluster.kubectl("delete jobs --selector kernelyard/pool=mi210");
     reason_for(&yard, "vanished", "");
     yard.run("cancel 2", 0);
@@ -235,4 +264,72 @@ fn a_pool_that_cannot_work_is_refused_with_its_cause() {
             cause,
         );
     }
+}
+
+/// Builds the agent's image from the packed binaries, on a Debian that is made here. Returns its archive.
+fn agents_image(yard: &Yard, podman: &Engine) -> PathBuf {
+    let (top, packed) =
+        (Path::new(env!("CARGO_MANIFEST_DIR")).join(".."), yard.path("packed.tar.xz"));
+    let mut pack = Command::new(top.join("scripts/pack-for-node"));
+    // Build scripts would take this test's variables for a change.
+    for (name, _) in std::env::vars()
+        .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+    {
+        pack.env_remove(name);
+    }
+    succeed(pack.arg(&packed));
+    assert!(packed.metadata().unwrap().len() < 60_000_000);
+    yard.write("context/bin/.keep", "");
+    succeed(Command::new("tar").arg("xf").arg(packed).current_dir(yard.path("context/bin")));
+
+    podman.import("localhost/bare");
+    let mut build = podman.command("build --pull=never --network host --build-arg BASE=localhost/bare --build-arg BINARIES=bin");
+    build.args(["--target", "agent", "--tag", "localhost/kernelyard-agent", "--file"]);
+    succeed(build.arg(top.join("deploy/Containerfile")).arg(yard.path("context")));
+    succeed(podman.command("save localhost/kernelyard-agent --output").arg(yard.path("agent.tar")));
+    yard.path("agent.tar")
+}
+
+#[test]
+#[ignore = "it builds an image of a gigabyte"]
+fn a_real_pod_takes_a_matrix_from_no_agent_to_its_table() {
+    let Some(podman) = Engine::podman().filter(|_| has_program("ctr")) else { return };
+    let script = "c++ -std=c++${standard} -o unit ${source}/unit.cpp && id -G | grep -w 44 && test $(df --output=size /dev/shm | tail -1) -gt 65536";
+    let yard = Yard::offline(&scripted(
+        "axes.standard = [17, 20]\n[[test]]\ncommand = ['./unit']",
+        script,
+    ));
+    yard.write("project/unit.cpp", "int main() {}");
+    let image = agents_image(&yard, &podman);
+    let cluster = Cluster::start_in(&yard, &["kubernetes-node=1.34.3"]);
+    let _kubelet = Service::start_with(
+        &yard,
+        "kubelet",
+        Some(&cluster.programs),
+        &[cluster.folder.join("kubeconfig"), image],
+    );
+    cluster.kubectl("apply --filename kubernetes/namespace.yaml --filename kubernetes/access.yaml");
+    // The pod reaches the coordinator on the node's loopback.
+    cluster.kubectl(
+        "label namespace kernelyard pod-security.kubernetes.io/enforce=privileged --overwrite",
+    );
+
+    let (reservation, url) = crate::sites::http::listen();
+    let pool = "[pools.real]\nmax = 1\npoll = '1s'\nidle = '2s'\n[pools.real.kubernetes]\n\
+                image = 'localhost/kernelyard-agent'\nnamespace = 'kernelyard'\ngroups = [44]\npod.hostNetwork = true\n\
+                pod.nodeSelector.'kubernetes.io/hostname' = 'real-1'\ncontainer.imagePullPolicy = 'Never'";
+    yard.write("serve.toml", &format!("url = '{url}'\n{pool}\n{}", cluster.access(&yard)));
+    drop(reservation);
+    let token = yard.token("admin");
+    let _server =
+        yard.serve(&format!("--config ../serve.toml --listen {}", url.replace("http://", "")));
+    let yard = yard.env("KERNELYARD_TOKEN", token).env("KERNELYARD_COORDINATOR", &url);
+    assert!(
+        yard.run("run --json", 0)
+            .cells()
+            .iter()
+            .all(|cell| cell["outcome"] == "passed" && cell["facts"]["node"] == "real-1")
+    );
+    assert_holds(&yard.run("table", 0).stdout, "2 passed");
+    wait_until(|| cluster.get("jobs,pods,secrets").is_empty());
 }

@@ -28,6 +28,16 @@ pub(crate) fn conda(packages: &[&str]) -> PathBuf {
 impl Service {
     /// Its state is in the folder `name`.
     pub(crate) fn start(yard: &Yard, name: &str, programs: Option<&Path>) -> Self {
+        Self::start_with(yard, name, programs, &[])
+    }
+
+    /// The script gets these `files` after its folder.
+    pub(crate) fn start_with(
+        yard: &Yard,
+        name: &str,
+        programs: Option<&Path>,
+        files: &[PathBuf],
+    ) -> Self {
         let mut script = Command::new(
             Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/servers/{name}.sh")),
         );
@@ -37,8 +47,9 @@ impl Service {
             std::env::join_paths(std::env::split_paths(&path).chain(programs.map(Path::to_owned)))
                 .unwrap(),
         );
-        let mut process =
-            Process::of(script.arg(yard.path(name)).stdout(std::process::Stdio::piped()));
+        let mut process = Process::of(
+            script.arg(yard.path(name)).args(files).stdout(std::process::Stdio::piped()),
+        );
         Self { address: process.wait_for_line("ready ").replace("ready ", ""), process }
     }
 

@@ -115,6 +115,7 @@ impl Yard {
             .env_remove("KERNELYARD_UNCONFINED")
             // They would hide simulated GPUs.
             .env_remove("CUDA_VISIBLE_DEVICES")
+            .env_remove("HIP_VISIBLE_DEVICES")
             .env_remove("ROCR_VISIBLE_DEVICES")
             .env_remove("KERNELYARD_LOG")
             .env_remove("CLICOLOR_FORCE")

@@ -23,6 +23,23 @@ impl Api {
         }
     }
 
+    /// An agent can only say what its own node lacks. The GPUs that were of no use may be elsewhere.
+    pub(super) async fn explain_shortage(
+        &self,
+        Duty { job, spec, .. }: &Duty,
+        step: u32,
+        check: &mut CheckResult,
+    ) {
+        let wanted = spec.steps.get(step as usize).map_or(0, |step| step.gpus);
+        if check.outcome == Some(Outcome::NotRun)
+            && wanted as usize > job.gpus.len()
+            && job.class.needs.gpus.as_ref().is_some_and(|need| !need.is_optional)
+            && let Some(objection) = self.services.roster().await.objection(&job.class, wanted)
+        {
+            check.reason = Some(objection);
+        }
+    }
+
     /// If `step` went without the GPUs that it wants: the broken driver that may have withheld them.
     async fn driver_fault(&self, Duty { job, spec, .. }: &Duty, step: u32) -> Option<String> {
         let step = spec.steps.get(step as usize)?;

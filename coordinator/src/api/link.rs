@@ -122,6 +122,7 @@ impl Link for Api {
                 self.diagnose(&held, log, check, &facts).await?;
                 self.doubt_precedents(&held).await?;
             }
+            self.explain_shortage(&held, step, check).await;
             self.blame_broken_driver(&held, step, check).await;
         }
         let results = Results {

@@ -2,7 +2,9 @@
 //! spec; whether they had the same toolchains and files, only the node can tell.
 
 use jiff::SignedDuration;
-use kernelyard_matrix::{CheckResult, Imprint, JobId, JobKind, Memory, Reuse, fingerprint};
+use kernelyard_matrix::{
+    CheckResult, DeviceCode, GpuNeed, Imprint, JobId, JobKind, Memory, Reuse, fingerprint,
+};
 use tonic::Status;
 
 use super::{Api, check_name, unavailable};
@@ -86,7 +88,12 @@ impl Api {
             job.agent.as_ref().and_then(|agent| self.services.shared.switchboard.line(agent));
         let Some(line) = line.filter(|_| !job.class.ships) else { return Ok(true) };
         for device in tx.dependents(&[job.id]).await? {
-            let gpus = device.class.gpus_on(&line.node).len();
+            // What the build holds is not known yet.
+            let need = device.class.needs.gpus.map(|need| GpuNeed {
+                code: DeviceCode { binary: Vec::new(), ptx: Vec::new(), ..need.code },
+                ..need
+            });
+            let gpus = need.map_or(0, |need| need.among(&line.node.gpus, 1).len());
             let spec = tx.spec(device.id).await?;
             if spec.steps.iter().any(|step| !spec.lacks_gpus(step, gpus)) {
                 return Ok(true);

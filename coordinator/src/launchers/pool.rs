@@ -5,7 +5,7 @@ use std::{
 };
 
 use humantime::format_duration;
-use kernelyard_matrix::{Arch, TOKEN_VARIABLE, Vendor, is_secret_name, time_with_unit};
+use kernelyard_matrix::{Arch, Platform, TOKEN_VARIABLE, Vendor, is_secret_name, time_with_unit};
 use serde::{Deserialize, Serialize};
 
 use super::{kubernetes, slurm};
@@ -27,6 +27,9 @@ pub struct Pool {
     pub(crate) vendor: Option<Vendor>,
     pub(crate) gpu: Option<String>,
     pub(crate) arch: Option<Arch>,
+    /// By default that of its last agent, or else of the coordinator.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) platform: Option<Platform>,
     #[serde(default)]
     pub(crate) labels: Vec<String>,
     #[serde(default = "usual_slots")]

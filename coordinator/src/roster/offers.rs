@@ -46,10 +46,12 @@ impl Offer {
             model: gpu.clone().unwrap_or_default(),
             arch: arch.clone(),
             driver: seen.gpus.first().and_then(|it| it.driver.clone()),
+            cuda: seen.gpus.first().and_then(|gpu| gpu.cuda.clone()),
             ..Gpu::default()
         };
         Node {
             name: format!("the pool {}", self.name),
+            platform: self.pool.platform.unwrap_or(seen.platform),
             slots: slots.get(),
             labels: labels.clone(),
             accepts_untrusted: *accept_untrusted,
@@ -65,8 +67,10 @@ impl Offer {
         let (mut node, mut needs) = (self.node(), class.needs.clone());
         if !self.state.is_sample_fresh {
             node.sandboxes = vec![Backend::Bubblewrap];
+            node.gpus.iter_mut().for_each(|gpu| (gpu.driver, gpu.cuda) = (None, None));
             needs = Needs {
                 node: needs.node,
+                platform: needs.platform,
                 trust: needs.trust,
                 resources: Resources { labels: needs.resources.labels, ..Resources::default() },
                 uses_node_files: needs.uses_node_files,
@@ -74,7 +78,7 @@ impl Offer {
                 ..Needs::default()
             };
         }
-        let gpus = needs.gpus.as_ref().map_or(0, |need| need.among(&node.gpus).len());
+        let gpus = needs.gpus.as_ref().map_or(0, |need| need.among(&node.gpus, 1).len());
         needs.unmet_by(&node).map_or(Ok(gpus), Err)
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use itertools::{Either, Itertools};
-use kernelyard_matrix::Standing;
+use kernelyard_matrix::{DeviceCode, Standing};
 
 use super::{Member, Offer, Roster};
 use crate::class::{Class, Company};
@@ -87,7 +87,8 @@ impl Roster {
             .map(|member| class.needs.unmet_by(&member.node).map_or(Ok(member), Err))
             .partition_result();
         unfit.extend(self.offers.iter().filter_map(|offer| offer.fit(class).err()));
-        let equipped = able.iter().filter(|it| class.gpus_on(&it.node).len() >= gpus as usize);
+        let equipped =
+            able.iter().filter(|it| class.gpus_on(&it.node, gpus).len() >= gpus as usize);
         let held_back = equipped
             .filter_map(|it| Some((self.obstacle(it, class, gpus)?, self.patience_with(it))));
         let failing = self.offers_for(class, gpus).map(|Offer { name, state, .. }| {
@@ -120,7 +121,7 @@ impl Roster {
         let has = |&count: &u32| {
             let holder = class.holder.as_deref().and_then(|holder| self.agent(holder));
             let has_them = |it: &Member| {
-                class.gpus_on(&it.node).len() >= count as usize
+                class.gpus_on(&it.node, count).len() >= count as usize
                     && class.needs.unmet_by(&it.node).is_none()
             };
             self.offers_for(class, count).next().is_some()
@@ -129,6 +130,38 @@ impl Roster {
         let mut more =
             class.gpu_counts.iter().rev().copied().filter(|&count| count > class.least_gpus);
         more.find(has).unwrap_or(class.least_gpus)
+    }
+
+    /// The class of a device job once its build has reported what it has `built`.
+    pub(crate) fn after_build(&self, class: &Class, built: &DeviceCode) -> Class {
+        let mut after = class.clone();
+        after.needs.gpus = class.needs.gpus.as_ref().map(|need| need.after_build(built));
+        if after == *class {
+            return after;
+        }
+        let [could, can] =
+            [class, &after].map(|class| self.gpus_for(&Class { least_gpus: 0, ..class.clone() }));
+        // GPUs that cannot run the code are not waited for, unlike those that the fleet has lost.
+        if can < could {
+            after.least_gpus = can;
+            after.needs.gpus.iter_mut().for_each(|need| need.is_optional = false);
+        }
+        after
+    }
+
+    /// Why GPUs that the file would accept cannot serve a check that needs `count`, if that is so
+    /// of all of them.
+    pub(crate) fn objection(&self, class: &Class, count: u32) -> Option<String> {
+        let need = class.needs.gpus.as_ref()?;
+        let offered = self.offers.iter().map(Offer::node).collect_vec();
+        let nodes = self.expected().map(|member| &*member.node).chain(&offered);
+        let gpus = nodes
+            .filter(|node| class.needs.unmet_by(node).is_none())
+            .flat_map(|node| node.gpus.iter().map(move |gpu| (&node.name, gpu)));
+        let objections = gpus.filter(|(_, gpu)| need.names(gpu)).map(|(node, gpu)| {
+            Some(format!("{}, and {node} has {gpu}", need.objection(gpu, count)?))
+        });
+        objections.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty()).map(some_of)
     }
 
     /// Whether a node that the job does not avoid could take it, if need be by building it again.
@@ -181,7 +214,7 @@ impl Roster {
         let has_tree = class.holder.is_some() && class.holder == member.agent;
         let hold =
             member.hold(self.now).filter(|it| !has_tree || it.standing == Standing::Quarantined);
-        let own = if gpus > 0 { class.gpus_on(&member.node) } else { Vec::new() };
+        let own = if gpus > 0 { class.gpus_on(&member.node, gpus) } else { Vec::new() };
         let sick =
             own.iter().filter_map(|gpu| Some((gpu, self.sickness(member, gpu)?))).collect_vec();
         if let Some(hold) = hold {

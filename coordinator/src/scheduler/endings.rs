@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use kernelyard_matrix::{Cause, CheckResult, JobKind, Outcome};
+use kernelyard_matrix::{Cause, CheckResult, DeviceCode, JobKind, Outcome};
 use sqlx::Result;
 
 use super::{Results, batch::Batch};
@@ -74,32 +74,36 @@ impl Batch<'_> {
             if matches!(setback, None | Some((Setback::OutOfMemory, _))) {
                 self.judge_nodes(job).await?;
             }
-            over.push((
-                job,
-                checks.into_iter().find(|check| check.outcome != Some(Outcome::Passed)),
-            ));
+            let last = counting.iter().rfind(|(results, _)| results.attempt.job == job.id);
+            let built =
+                last.map(|(results, _)| results.facts.device_code.clone()).unwrap_or_default();
+            let obstacle = checks.into_iter().find(|check| check.outcome != Some(Outcome::Passed));
+            over.push((job, obstacle, built));
         }
         self.complete(&over).await
     }
 
-    /// Each job comes with its first check that has not passed.
-    async fn complete(&mut self, over: &[(&Job, Option<CheckResult>)]) -> Result<()> {
+    /// Each job comes with its first check that has not passed, and with the code that it has built.
+    async fn complete(&mut self, over: &[(&Job, Option<CheckResult>, DeviceCode)]) -> Result<()> {
         self.end(&over.iter().map(|it| it.0).collect_vec()).await?;
         let pressing =
-            over.iter().filter(|(job, obstacle)| obstacle.is_some() || job.class.is_urgent);
-        self.pressing.extend(pressing.map(|(job, _)| job.run));
+            over.iter().filter(|(job, obstacle, _)| obstacle.is_some() || job.class.is_urgent);
+        self.pressing.extend(pressing.map(|(job, ..)| job.run));
 
         let dependents =
-            self.tx.dependents(&over.iter().map(|(job, _)| job.id).collect_vec()).await?;
+            self.tx.dependents(&over.iter().map(|(job, ..)| job.id).collect_vec()).await?;
         let builds: HashMap<_, _> = over.iter().map(|it| (Some(it.0.id), it)).collect();
         let mut freed = Vec::new();
         for dependent in &dependents {
             match builds[&dependent.build] {
-                (build, None) => {
+                (build, None, built) => {
                     let holder = build.agent.clone().filter(|_| !build.class.ships);
-                    freed.push((dependent, Class { holder, ..dependent.class.clone() }));
+                    freed.push((
+                        dependent,
+                        Class { holder, ..self.roster.after_build(&dependent.class, built) },
+                    ));
                 }
-                (_, Some(check)) => {
+                (_, Some(check), _) => {
                     self.cut_short(&[dependent], Outcome::NotRun, &check.as_obstacle()).await?
                 }
             }

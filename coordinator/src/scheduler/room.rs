@@ -98,7 +98,11 @@ impl Room {
         if !is_tolerated || !has_room || !roster.is_listening(member) {
             return None;
         }
-        let gpus = if takers.gpus > 0 { self.free_gpus(roster, class, member) } else { Vec::new() };
+        let gpus = if takers.gpus > 0 {
+            self.free_gpus(roster, (class, takers), member)
+        } else {
+            Vec::new()
+        };
         (gpus.len() >= takers.gpus as usize).then_some(Opening { member, gpus })
     }
 
@@ -117,7 +121,7 @@ impl Room {
         };
         let free = members
             .filter(|it| roster.is_listening(it))
-            .map(|it| (it, self.free_gpus(roster, class, it)));
+            .map(|it| (it, self.free_gpus(roster, (class, takers), it)));
         let Some((member, free)) =
             free.min_by_key(|(it, free)| (Reverse(free.len()), it.load.jobs))
         else {
@@ -132,10 +136,15 @@ impl Room {
         self.kept_gpus.extend(free.map(|gpu| (member.node.machine.clone(), gpu.key())));
     }
 
-    fn free_gpus<'a>(&self, roster: &Roster, class: &Class, member: &'a Member) -> Vec<&'a Gpu> {
+    fn free_gpus<'a>(
+        &self,
+        roster: &Roster,
+        (class, takers): (&Class, Takers),
+        member: &'a Member,
+    ) -> Vec<&'a Gpu> {
         let is_kept =
             |gpu: &Gpu| self.kept_gpus.contains(&(member.node.machine.clone(), gpu.key()));
-        let mut gpus = class.gpus_on(&member.node);
+        let mut gpus = class.gpus_on(&member.node, takers.gpus);
         gpus.retain(|gpu| {
             roster.sickness(member, gpu).is_none()
                 && !roster.is_booked(member, gpu)

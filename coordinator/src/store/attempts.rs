@@ -54,7 +54,11 @@ impl Duty {
         let Self { job, spec, build } = self;
         Assignment {
             attempt: job.attempt(),
-            spec: spec.clone(),
+            // The class has what the build has reported since.
+            spec: JobSpec {
+                gpus: spec.gpus.as_ref().and(job.class.needs.gpus.clone()),
+                ..spec.clone()
+            },
             build: *build,
             ships: job.class.ships,
             shares_tree: job.class.shares_tree,

@@ -39,7 +39,12 @@ fn caveat(cell: &PlannedCell, roster: &Roster, is_fleet: bool) -> Option<String>
     let need = cell.needs.gpus.as_ref().filter(|need| !need.is_optional)?;
     match takers(JobKind::Device) {
         Ok(takers) if takers.gpus == need.count => None,
-        Ok(_) => Some(format!("will only be built: no node has {} × {need}", need.count)),
+        Ok(_) => {
+            let objection =
+                roster.objection(&Class::new(cell, JobKind::Device, is_fleet), need.count);
+            let why = objection.unwrap_or_else(|| format!("no node has {} × {need}", need.count));
+            Some(format!("will only be built: {why}"))
+        }
         Err(stranded) => Some(format!("its tests will wait: {}", stranded.why)),
     }
 }

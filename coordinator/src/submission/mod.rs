@@ -10,8 +10,8 @@ use std::{
 
 use itertools::Itertools;
 use kernelyard_matrix::{
-    Catalogue, Choice, Explanation, MatrixFile, Node, PinnedFile, Plan, Problem, Rule, Selector,
-    Supply, Trust,
+    Catalogue, Choice, Explanation, MatrixFile, Node, PinnedFile, Plan, Platform, Problem, Rule,
+    Selector, Supply, Trust,
 };
 use kernelyard_proto::v1;
 use kernelyard_toolchains::{Cache, CachedCatalogue, Recipe};
@@ -54,9 +54,9 @@ pub(crate) async fn pin(
     let (cache, nodes) = (&services.cache, sample(&*services.roster().await, trust, &request.file));
 
     // A refusal does not wait for the network.
-    let known = cache.cached_catalogue();
-    let so_far =
-        Supply { catalogue: known.as_ref().map(|it| &it.catalogue).ok_or(""), nodes: &nodes };
+    let platforms = matrix.platforms(&Supply::new(Err(""), &nodes));
+    let known = cache.cached_catalogue(&platforms);
+    let so_far = Supply::new(known.as_ref().map(|it| &it.catalogue).ok_or(""), &nodes);
     matrix.check(&choice, &so_far).map_err(invalid)?;
     let matters = seeks_versions || {
         let roster = services.roster().await;
@@ -64,7 +64,7 @@ pub(crate) async fn pin(
             roster.connected().any(|member| Recipe::is_on(&member.node, tool, release))
         })
     };
-    let catalogue = catalogue(cache, known, matters).await;
+    let catalogue = catalogue(cache, &platforms, known, matters).await;
     let file = PinnedFile { text: request.file, plan: request.plan, selector, catalogue, nodes };
     Ok(Pinned { file, rules: matrix.rules.clone(), matrix, choice, why })
 }
@@ -82,7 +82,8 @@ fn sample(roster: &Roster, trust: Trust, file: &str) -> Vec<Node> {
         let gpus = node.gpus.iter().map(|gpu| (&gpu.model, &gpu.driver)).dedup().collect_vec();
         let toolkits =
             node.toolkits.iter().map(|it| (&it.version, &it.root, &it.components)).collect_vec();
-        let count = seen.entry(words.hasher().hash_one((gpus, toolkits))).or_default();
+        let count =
+            seen.entry(words.hasher().hash_one((node.platform, gpus, toolkits))).or_default();
         *count += 1;
         (*count - 1) % step == 0
             || node.gpus.iter().any(|gpu| !gpu.is_named_by_place() && words.contains(&*gpu.id))
@@ -127,6 +128,7 @@ pub(crate) fn invalid(error: impl std::fmt::Display) -> Status {
 /// Asks the network only if the answer matters, and falls back on what was known before.
 async fn catalogue(
     cache: &Cache,
+    platforms: &[Platform],
     known: Option<CachedCatalogue>,
     matters: bool,
 ) -> Result<Catalogue, String> {
@@ -137,7 +139,7 @@ async fn catalogue(
     if !matters {
         return Ok(known.unwrap_or_default());
     }
-    let fetched = match timeout(INDEX_LIMIT, cache.fetch_catalogue()).await {
+    let fetched = match timeout(INDEX_LIMIT, cache.fetch_catalogue(platforms)).await {
         Ok(fetched) => fetched.map_err(|error| error.to_string()),
         Err(_) => Err(format!("conda-forge's index did not arrive in {} s", INDEX_LIMIT.as_secs())),
     };

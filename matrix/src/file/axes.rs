@@ -9,7 +9,7 @@ use super::{
     selectors::Selectors,
     value::{TOP_KEYS, Table, Value, misplaced},
 };
-use crate::{BadValue, Variable, axis};
+use crate::{BadValue, Platform, Variable, axis};
 
 const MAX_AXES: usize = 256;
 
@@ -41,6 +41,14 @@ fn check_name(name: &str, twin: &str) -> Result<(), BadValue> {
     }
 }
 
+/// Whether an entry of `[axes]` has the variable of `platform`, and is no list of platforms.
+pub(super) fn is_own_platform(entry: Value) -> bool {
+    let is_platform =
+        |item: Value| item.spelling().trim_matches(['"', '\'', ' ']).parse::<Platform>().is_ok();
+    axis::variable(entry.key()) == axis::variable(axis::PLATFORM)
+        && !(entry.key() == axis::PLATFORM && entry.items().into_iter().all(is_platform))
+}
+
 impl MatrixFile {
     pub(super) fn read_axes(&self, table: Value, entries: &[Value]) -> AxisValues {
         if entries.len() > MAX_AXES {
@@ -50,7 +58,7 @@ impl MatrixFile {
             ));
         }
         let mut variables: HashMap<_, _> =
-            axis::BUILT_IN.map(|name| (axis::variable(name), name)).into();
+            self.built_in_axes().map(|name| (axis::variable(name), name)).collect();
         let read = |entry: Value<'_>, twin: &str| {
             if let Err(why) = check_name(entry.key(), twin) {
                 entry.refuse_key::<()>(why);
@@ -71,7 +79,7 @@ impl MatrixFile {
         let read = |item: Value<'_>| {
             let value = item.word()?.trim().to_owned();
             if self.definition(entry.key(), &value).is_none() || value.contains(char::is_control) {
-                item.accept(axis::validate(entry.key(), &value))?;
+                item.accept(self.validate(entry.key(), &value))?;
             }
             if let Some(rest) = value.strip_prefix("not ") {
                 return item.refuse(BadValue::new(

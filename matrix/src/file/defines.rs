@@ -68,7 +68,7 @@ impl MatrixFile {
             ));
         }
         // Of a built-in axis, a file may keep more definitions than it uses just now.
-        if !axis::BUILT_IN.contains(&axis) && !used.contains(name) {
+        if !self.is_built_in(axis) && !used.contains(name) {
             return entry.refuse_key(BadValue::unknown(axis, name, self.values_of(axis)));
         }
         let (definition, settings) = entry.fields(|table| self.read_fields(axis, name, table))?;
@@ -112,7 +112,7 @@ impl MatrixFile {
             ..Settings::default()
         };
 
-        let is_built_in = axis::validate(axis, name).is_ok()
+        let is_built_in = self.validate(axis, name).is_ok()
             && (axis != OS || name == "host" || BOOK.release(name).is_some());
         let is_packaged = base.is_none() && !settings.packages.is_empty();
         let provides = image.is_some() || path.is_some() || !modules.is_empty() || is_packaged;

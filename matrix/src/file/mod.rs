@@ -47,6 +47,8 @@ pub struct MatrixFile {
     /// Whoever has the source must refuse those that none of its files reads.
     pub unread_axes: Vec<UnreadAxis>,
     pub(crate) axes: AxisValues,
+    /// Whether an axis of the user's own takes the place of `platform`.
+    has_own_platform: bool,
     /// By axis, then by value.
     definitions: IndexMap<String, IndexMap<String, Definition>>,
     pub(crate) base: Settings,
@@ -122,6 +124,7 @@ impl MatrixFile {
         let axes = top.get("axes").map(|axes| (axes, axes.entries()));
         let (axes, entries) = axes.unzip();
         let entries = entries.unwrap_or_default();
+        file.has_own_platform = entries.iter().any(|&entry| axes::is_own_platform(entry));
         file.axes = axes.map(|axes| file.read_axes(axes, &entries)).unwrap_or_default();
         let plans = top.get("plans").map(|plans| plans.entries()).unwrap_or_default();
         let plan_names: IndexSet<_> = plans.iter().map(|plan| plan.key()).collect();
@@ -168,7 +171,24 @@ impl MatrixFile {
     }
 
     fn axis_names(&self) -> impl Iterator<Item = &str> {
-        self.axes.keys().map(String::as_str).chain(axis::BUILT_IN)
+        self.axes
+            .keys()
+            .map(String::as_str)
+            .chain(axis::BUILT_IN.into_iter().filter(|axis| self.is_built_in(axis)))
+    }
+
+    pub(crate) fn built_in_axes(&self) -> impl Iterator<Item = &'static str> + use<> {
+        let has_own = self.has_own_platform;
+        axis::BUILT_IN.into_iter().filter(move |&axis| axis != axis::PLATFORM || !has_own)
+    }
+
+    pub(crate) fn is_built_in(&self, axis: &str) -> bool {
+        self.built_in_axes().any(|built_in| built_in == axis)
+    }
+
+    /// Whether `value` is well formed for `axis` in this file.
+    pub(crate) fn validate(&self, axis: &str, value: &str) -> Result<(), BadValue> {
+        axis::validate(if self.is_built_in(axis) { axis } else { "" }, value)
     }
 
     /// The values that the file spells out for `axis`, in `[axes]` or in includes.
@@ -184,7 +204,7 @@ impl MatrixFile {
     }
 
     pub(crate) fn check_axis(&self, name: &str) -> Result<(), BadValue> {
-        if self.axes.contains_key(name) || axis::BUILT_IN.contains(&name) {
+        if self.axes.contains_key(name) || self.is_built_in(name) {
             return Ok(());
         }
         Err(BadValue::unknown("axis", name, self.axis_names()))

@@ -64,7 +64,7 @@ impl MatrixFile {
             let (name, values) = (entry.key(), self.axes.get(entry.key())?);
             let is_telling = names_platform_or_tool(name)
                 || values.iter().any(|value| PLATFORM_OR_TOOL.is_match(value));
-            if axis::BUILT_IN.contains(&name) || !is_telling {
+            if self.is_built_in(name) || !is_telling {
                 return None;
             }
             let pattern = format!(r"(?-u)\b{}\b", regex::escape(&axis::variable(name)));
@@ -122,6 +122,14 @@ fn refusal(name: &str, values: &[String]) -> BadValue {
             Some(((axis, prefix), version)) => {
                 format!(
                     "write `{axis} = [\"{prefix}{version}\"]`, or use `${{{name}}}` in the file"
+                )
+            }
+            None if values.iter().any(|value| {
+                ["arm64", "aarch64", "x86", "amd64"].iter().any(|cpu| value.contains(cpu))
+            }) =>
+            {
+                format!(
+                    "write `platform = [\"linux-64\", \"linux-aarch64\"]`, or use `${{{name}}}` in the file"
                 )
             }
             None => format!(

@@ -71,7 +71,7 @@ impl<'a> Value<'a> {
         self.problems.at(self.key.span(), why)
     }
 
-    fn spelling(self) -> &'a str {
+    pub(super) fn spelling(self) -> &'a str {
         self.problems.text.get(self.value.span()).unwrap_or_default()
     }
 

@@ -14,7 +14,7 @@ use super::{
     project::{Project, TESTS},
     tree::Tree,
 };
-use crate::recipes::BOOK;
+use crate::{Node, recipes::BOOK};
 
 const OLDEST_CMAKE: [u32; 3] = [3, 6, 0];
 const UNSTATED_CMAKE: [u32; 3] = [3, 18, 0];
@@ -38,11 +38,30 @@ pub(super) struct Draft<'a> {
     common: Vec<String>,
     /// From the root of the repository down to the project.
     folders: Vec<&'a str>,
+    /// Whether it names only the node's own CMake and toolkits.
+    is_offline: bool,
 }
 
 impl<'a> Draft<'a> {
-    pub(super) fn new(tree: &Tree<'a>, project: &'a Project<'a>, folder: &'a Path) -> Self {
-        let (backends, doubtful) = project.backends();
+    pub(super) fn new(
+        tree: &Tree<'a>,
+        project: &'a Project<'a>,
+        folder: &'a Path,
+        offline: Option<&Node>,
+    ) -> Self {
+        let (mut backends, mut doubtful) = project.backends();
+        let own = |backend: &Backend| {
+            offline?.toolkits.iter().find(|own| own.family.name() == backend.family())
+        };
+        let is_offline = offline.is_some()
+            && (backends.is_empty() || backends.iter().any(|backend| own(backend).is_some()));
+        if is_offline {
+            backends.retain(|backend| own(backend).is_some());
+            doubtful.clear();
+        }
+        let is_at_hand = |name: &String| {
+            !is_offline || backends.iter().filter_map(own).any(|own| own.components.contains(name))
+        };
         let common = [
             Some("-DCMAKE_BUILD_TYPE=Release".to_owned()),
             project.enabling(&["GPU"]).filter(|_| !backends.is_empty()),
@@ -70,11 +89,12 @@ impl<'a> Draft<'a> {
             .filter(|(name, it)| links(name, &it.toolkit) && !project.is_called(name))
             // One that no source has would exclude every cell.
             .filter(|(_, it)| !it.conda.is_empty() || it.apt.contains_key(ROCM_OS))
+            .filter(|(name, _)| is_at_hand(name))
             .map(|(name, _)| name.as_str())
             .collect();
         let folders: Option<Vec<_>> = folder.iter().map(|name| name.to_str()).collect();
         let folders = folders.unwrap_or_default();
-        Self { project, backends, doubtful, needs, components, common, folders }
+        Self { project, backends, doubtful, needs, components, common, folders, is_offline }
     }
 
     fn hip_is_a_language(&self) -> bool {
@@ -120,6 +140,9 @@ impl<'a> Draft<'a> {
 
     fn options(&self, backend: Backend) -> Vec<String> {
         let compiler = match backend {
+            Backend::Hip if self.hip_is_a_language() && self.is_offline => {
+                return self.project.selecting(backend);
+            }
             Backend::Hip if self.hip_is_a_language() => "-DCMAKE_HIP_COMPILER=clang++-17",
             Backend::Hip => "-DCMAKE_CXX_COMPILER=hipcc",
             Backend::Sycl => "-DCMAKE_CXX_COMPILER=icpx",
@@ -153,6 +176,18 @@ impl<'a> Draft<'a> {
     fn write_axes(&self, f: &mut Formatter) -> fmt::Result {
         let only_hip = self.backends == [Backend::Hip];
         writeln!(f, "\n# Each combination of these values is one set-up: a cell.\n[axes]")?;
+        if self.is_offline {
+            writeln!(
+                f,
+                "# This machine cannot download toolchains, so these are its own.\ncmake = [\"system\"]"
+            )?;
+            let families = self.backends.iter().map(|backend| backend.family());
+            return if self.backends.is_empty() {
+                Ok(())
+            } else {
+                writeln!(f, "toolkit = {}", list(families))
+            };
+        }
         if only_hip {
             self.write_hip_needs(f)?;
         } else {
@@ -222,7 +257,7 @@ impl<'a> Draft<'a> {
 
     /// Only two axes vary, so covering their pairs would be the whole matrix.
     fn write_plans(&self, f: &mut Formatter) -> fmt::Result {
-        if self.cmakes(false).len() * self.toolkits().len() > FEW_CELLS {
+        if !self.is_offline && self.cmakes(false).len() * self.toolkits().len() > FEW_CELLS {
             writeln!(f, "\n# The first plan is the default: every value at least once.")?;
             writeln!(f, "[plans.quick]\ncover = 1")?;
             writeln!(f, "\n# Every cell: `kernelyard run --plan all`.\n[plans.all]")?;

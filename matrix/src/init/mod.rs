@@ -16,11 +16,18 @@ mod variables;
 use std::path::{Path, PathBuf};
 
 use self::{draft::Draft, project::Project, tree::Tree};
+use crate::Node;
 
 /// `top` is the root `CMakeLists.txt`, and `others` the project's other CMake files, by their paths
 /// from its folder. Find modules do not belong among them: they name libraries whether or not the
 /// project uses them. `folder` is where the project lies in its repository, or else empty.
-pub fn first_file(top: &str, others: &[(PathBuf, String)], folder: &Path) -> String {
+/// The file for a node that is `offline` names only what that node has.
+pub fn first_file(
+    top: &str,
+    others: &[(PathBuf, String)],
+    folder: &Path,
+    offline: Option<&Node>,
+) -> String {
     let tree = Tree::read(top, others);
-    Draft::new(&tree, &Project::read(&tree), folder).to_string()
+    Draft::new(&tree, &Project::read(&tree), folder, offline).to_string()
 }

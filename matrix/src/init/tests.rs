@@ -19,7 +19,7 @@ fn file_in(folder: &str, top: &str, others: &[&str]) -> String {
         let is_file = path.extension().is_some();
         (if is_file { path.to_owned() } else { path.join("CMakeLists.txt") }, text.to_owned())
     });
-    let text = first_file(top, &others.collect_vec(), Path::new(folder));
+    let text = first_file(top, &others.collect_vec(), Path::new(folder), None);
     assert!(MatrixFile::parse(&text).is_ok(), "{top:?} gave\n{text}");
     text
 }

@@ -126,7 +126,7 @@ fn each_way_of_being_left_out_is_told() {
          [[exclude]]\nwhen = {{ c = 1, d = 1 }}\n[[include]]\nc = 9\nplans = ['nightly']"
     ));
     let catalogue = catalogue();
-    let (choice, supply) = (Choice::default(), Supply { catalogue: Ok(&catalogue), nodes: &[] });
+    let (choice, supply) = (Choice::default(), Supply::new(Ok(&catalogue), &[]));
     let plan = file.expand(&choice, &supply).unwrap();
     let told = file.explain(&"a=0 and b=0".parse().unwrap(), &plan, &choice, &supply).unwrap();
     let reasons = told.iter().map(|it| it.left_out.as_deref().unwrap_or("planned"));

@@ -1,6 +1,7 @@
 //! From the text of a file to a plan.
 
 mod covering;
+mod platforms;
 mod setups;
 
 use itertools::Itertools;
@@ -28,7 +29,7 @@ fn expand_with(
     catalogue: Result<&Catalogue, &str>,
     nodes: &[Node],
 ) -> Result<Plan, PlanError> {
-    parse(text).expand(choice, &Supply { catalogue, nodes })
+    parse(text).expand(choice, &Supply::new(catalogue, nodes))
 }
 
 fn expand(text: &str, plan: Option<&str>) -> Plan {
@@ -146,7 +147,7 @@ fn the_nodes_own_toolkit_and_gpu_need_no_catalogue() {
     let nodes = [Node { toolkits: vec![cuda], gpus: vec![gpu], ..Node::default() }];
     let text = "axes.toolkit = ['cuda-11', 'cuda']\n[[test]]";
 
-    let supply = Supply { catalogue: Err("offline"), nodes: &nodes };
+    let supply = Supply::new(Err("offline"), &nodes);
     assert!(!parse(text).depends_on_catalogue(&supply, |_, _| false));
     let plan = parse(text).expand(&Choice::default(), &supply).unwrap();
     assert_eq!(plan.cells.len(), 2);
@@ -162,7 +163,7 @@ fn the_nodes_own_toolkit_and_gpu_need_no_catalogue() {
                     .needs
                     .gpus
                     .as_ref()
-                    .is_some_and(|it| it.among(&nodes[0].gpus).len() == 1)
+                    .is_some_and(|it| it.among(&nodes[0].gpus, 1).len() == 1)
         );
     }
 }

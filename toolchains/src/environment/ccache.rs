@@ -30,6 +30,8 @@ impl Environment {
         progress: &Progress,
     ) -> Option<Ccache> {
         let content = Content::of_ccache(setup)?;
+        // The node may have supplied all that the file names, and then needs no network.
+        self.toolchains.first()?;
         let failed_at = || toolbox.ccache_failed_at.lock().expect("nothing panics under this lock");
         let is_recent = |failure: Instant| failure.elapsed() < PAUSE;
         if failed_at().is_some_and(is_recent) {
@@ -37,8 +39,10 @@ impl Environment {
         }
         let install = async {
             let tool = toolbox.cache.ensure(&Recipe::new(content, setup), progress).await?;
-            let objects =
-                Recipe { content: Content::Objects(project.to_owned()), sandboxed: false };
+            let objects = Recipe {
+                sandboxed: false,
+                ..Recipe::new(Content::Objects(project.to_owned()), setup)
+            };
             let caches = toolbox.cache.of_objects();
             create_private(&caches.root).map_err(Error::at(&caches.root))?;
             let objects = caches.ensure(&objects, progress).await?;

@@ -4,6 +4,7 @@
 
 mod ccache;
 mod compiler;
+mod gpus;
 mod identity;
 mod provisions;
 mod toolkit;
@@ -49,6 +50,8 @@ pub struct Supplied {
     pub toolkit: Toolkit,
     /// The folder that holds all of it, where that is known.
     pub root: Option<PathBuf>,
+    /// Whether it was there already, rather than being installed for the cell.
+    pub is_preinstalled: bool,
 }
 
 struct Assembly<'a> {

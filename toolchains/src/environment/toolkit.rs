@@ -30,6 +30,7 @@ impl Assembly<'_> {
         let supplied = |root: Option<&Path>| Supplied {
             toolkit: wanted.clone(),
             root: root.map(Path::to_owned),
+            is_preinstalled: true,
         };
         // In `a+b` the path is that of `a`, and `b` is looked for as if nothing were defined.
         let is_first = setup.toolkits.first() == Some(wanted);
@@ -84,7 +85,7 @@ impl Assembly<'_> {
         }
         // Some of what it shows are links to the packages beside it.
         self.environment.prefixes.push(seen);
-        Ok((supplied(Some(&root)), wanted.to_string()))
+        Ok((Supplied { is_preinstalled: false, ..supplied(Some(&root)) }, wanted.to_string()))
     }
 
     /// Points one toolkit at the other that it runs on, as its users must.

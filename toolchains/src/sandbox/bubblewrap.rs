@@ -1,16 +1,15 @@
 //! Entering a root folder, or the node's own OS, with bubblewrap.
 
 use std::{
-    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
 };
 
 use itertools::Itertools;
-use kernelyard_matrix::{Gpu, NodeToolkit, Vendor};
+use kernelyard_matrix::NodeToolkit;
 use tokio::process::Command;
 
-use super::{Guard, Launch, Mount, carrier, device_files};
+use super::{Guard, Launch, Mount, Sandbox, carrier};
 use crate::cache::names_in;
 
 /// What the sandbox makes anew, or takes from the node.
@@ -18,10 +17,6 @@ const NOT_OF_THE_ROOT: [&str; 6] = ["/dev", "/proc", "/sys", "/tmp", "/run", "/k
 /// The network is the node's, and so are the names in it and the authorities that it trusts.
 const OF_THE_NODE: [&str; 3] =
     ["etc/resolv.conf", "etc/hosts", "etc/ssl/certs/ca-certificates.crt"];
-/// NVIDIA's libraries must be those of the node's kernel module.
-const DRIVER: &str = "/kernelyard/driver";
-const DRIVER_FOLDERS: [&str; 4] =
-    ["/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu", "/usr/lib64", "/usr/lib"];
 
 /// Where an OS has its programs, and the list of its packages.
 const SYSTEM: [&str; 8] =
@@ -59,7 +54,8 @@ impl Root {
     pub(crate) fn of_node(toolkits: &[NodeToolkit]) -> Self {
         let opt = Path::new("/opt");
         let is_toolkit = |path: &PathBuf| {
-            path.canonicalize().is_ok_and(|real| toolkits.iter().any(|own| own.root == real))
+            path.canonicalize()
+                .is_ok_and(|real| toolkits.iter().any(|own| own.root.starts_with(&real)))
         };
         let toolkits = names_in(opt).map(|name| opt.join(name)).filter(is_toolkit);
         Self::Node(SYSTEM.map(PathBuf::from).into_iter().chain(toolkits).collect())
@@ -89,13 +85,8 @@ impl Root {
     }
 }
 
-pub(super) fn enter(
-    bwrap: &Path,
-    root: &Root,
-    mounts: &[Mount],
-    guard: Guard,
-    launch: &Launch,
-) -> Command {
+pub(super) fn enter(bwrap: &Path, root: &Root, sandbox: &Sandbox, launch: &Launch) -> Command {
+    let (mounts, guard) = (&sandbox.mounts, sandbox.guard);
     let mut command = Command::new(bwrap);
     command.args(["--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]);
     command.args((guard != Guard::Offline).then_some("--share-net"));
@@ -107,9 +98,10 @@ pub(super) fn enter(
     for Mount { from, to, writable } in mounts {
         command.arg(if *writable { "--bind" } else { "--ro-bind" }).args([from, to]);
     }
-    let mut variables = launch.env.clone();
-    add_gpus(&mut command, launch.gpus, &mut variables);
-    carrier::finish_bubblewrap(&mut command, &variables, launch);
+    for device in launch.gpus.iter().flat_map(|gpu| sandbox.device_files(gpu)).unique() {
+        command.args(["--dev-bind-try", &device, &device]);
+    }
+    carrier::finish_bubblewrap(&mut command, launch);
     command
 }
 
@@ -130,29 +122,4 @@ fn show_folder(command: &mut Command, folder: &Path, seen: &Path, mounts: &[Moun
             Err(_) => _ = command.arg("--ro-bind").args([from, to]),
         }
     }
-}
-
-fn add_gpus(command: &mut Command, gpus: &[Gpu], variables: &mut BTreeMap<String, String>) {
-    for device in gpus.iter().flat_map(device_files).unique() {
-        command.args(["--dev-bind-try", &device, &device]);
-    }
-    if gpus.iter().any(|gpu| gpu.vendor == Vendor::Nvidia) {
-        for (name, library) in driver_libraries() {
-            command.arg("--ro-bind").arg(library).arg(Path::new(DRIVER).join(name));
-        }
-        let own = variables.get("LD_LIBRARY_PATH").map(|path| format!("{path}:"));
-        variables.insert("LD_LIBRARY_PATH".to_owned(), own.unwrap_or_default() + DRIVER);
-    }
-}
-
-fn driver_libraries() -> impl Iterator<Item = (String, PathBuf)> {
-    let folder =
-        DRIVER_FOLDERS.map(Path::new).into_iter().find(|it| it.join("libcuda.so.1").exists());
-    folder.into_iter().flat_map(|folder| {
-        let is_driver =
-            |name: &String| name.starts_with("libcuda.so") || name.starts_with("libnvidia-");
-        let libraries =
-            names_in(folder).filter(is_driver).map(|name| (name.clone(), folder.join(name)));
-        libraries.filter(|(_, library)| library.exists())
-    })
 }

@@ -22,13 +22,9 @@ pub(super) fn unpacker() -> [String; 4] {
     ["/bin/sh".to_owned(), "-c".to_owned(), script, "kernelyard".to_owned()]
 }
 
-/// Ends bubblewrap's command line with the command itself, which gets just these `variables`.
-pub(super) fn finish_bubblewrap(
-    bwrap: &mut Command,
-    variables: &BTreeMap<String, String>,
-    launch: &Launch,
-) {
-    bwrap.env_clear().env(NAME, pack(variables, true));
+/// Ends bubblewrap's command line with the command itself, which gets just its own variables.
+pub(super) fn finish_bubblewrap(bwrap: &mut Command, launch: &Launch) {
+    bwrap.env_clear().env(NAME, pack(launch.env, true));
     bwrap.arg("--chdir").arg(launch.folder).arg("--").args(unpacker()).args(launch.arguments);
 }
 

@@ -4,16 +4,21 @@ use std::path::Path;
 
 use itertools::Itertools;
 use kernelyard_matrix::{Backend, Gpu, TOKEN_VARIABLE, Vendor};
-use rustix::process::{getgid, getgroups, getuid};
+use rustix::{
+    process::{Resource, getgid, getgroups, getrlimit, getuid},
+    system::sysinfo,
+};
 use serde::{Deserialize, Serialize};
 use tokio::{process::Command, task::block_in_place};
 
-use super::{Entrance, Guard, JOB, Launch, Mount, carrier, device_files};
+use super::{Entrance, Guard, JOB, Launch, Mount, Sandbox, carrier};
 use crate::{
     Error,
     program::{self, BRIEFLY},
     text,
 };
+
+const NVIDIA_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
 
 /// Its client runs in the agent's own environment, which holds its settings.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -43,14 +48,14 @@ impl Engine {
     pub(super) fn enter(
         &self,
         image: &str,
-        mounts: &[Mount],
-        guard: Guard,
+        sandbox: &Sandbox,
         launch: &Launch,
         alone: bool,
     ) -> Entrance {
+        let (mounts, guard) = (&sandbox.mounts, sandbox.guard);
         let mut entrance = match self.0 {
             Backend::Apptainer => self.exec(mounts, guard, launch),
-            _ => self.run(guard, launch),
+            _ => self.run(sandbox, launch),
         };
         let command = entrance.command();
         for Mount { from, to, writable } in mounts {
@@ -69,8 +74,8 @@ impl Engine {
     }
 
     /// `run`, up to the mounts.
-    fn run(&self, guard: Guard, launch: &Launch) -> Entrance {
-        let (mut command, container) = self.container(guard);
+    fn run(&self, sandbox: &Sandbox, launch: &Launch) -> Entrance {
+        let (mut command, container) = self.container(sandbox.guard);
         command.args(["--rm", "--init", "--interactive", "--log-driver=none"]);
         command.args(launch.on_terminal.then_some("--tty")).arg("--workdir").arg(launch.folder);
         // Files in the job's tree must be the agent's. podman maps its root to whoever runs it.
@@ -78,14 +83,27 @@ impl Engine {
         let (user, group) = if is_docker { (getuid().as_raw(), getgid().as_raw()) } else { (0, 0) };
         command.arg(format!("--user={user}:{group}"));
 
-        let nvidia = of_vendor(launch.gpus, Vendor::Nvidia).map(|gpu| &gpu.id).collect_vec();
-        match nvidia[..] {
-            [] => &mut command,
-            _ if is_docker => command.arg(format!("--gpus=\"device={}\"", nvidia.iter().join(","))),
-            _ => command.args(nvidia.iter().map(|id| format!("--device=nvidia.com/gpu={id}"))),
-        };
-        if of_vendor(launch.gpus, Vendor::Amd).next().is_some() {
-            let devices = of_vendor(launch.gpus, Vendor::Amd).flat_map(device_files).unique();
+        // NCCL and MPI need shared and locked memory. podman's containers inherit the agent's limits.
+        let (memory, locked) = (sysinfo(), getrlimit(Resource::Memlock).maximum);
+        let locked = locked.map_or("-1".to_owned(), |bytes| bytes.to_string());
+        command.arg(format!("--shm-size={}", memory.totalram * u64::from(memory.mem_unit) / 2));
+        command.args(is_docker.then(|| format!("--ulimit=memlock={locked}")));
+        // SELinux would refuse the job's tree and the GPUs' device files.
+        command.arg("--security-opt=label=disable");
+
+        // WSL's and Jetson's GPUs are plain device files, like AMD's.
+        let (nvidia, by_files): (Vec<_>, Vec<_>) = (launch.gpus.iter())
+            .partition(|gpu| gpu.vendor == Vendor::Nvidia && sandbox.driver_devices.is_empty());
+        let ids = nvidia.iter().map(|gpu| &gpu.id);
+        if is_docker && !nvidia.is_empty() {
+            command.arg(format!("--gpus=\"device={}\"", ids.format(",")));
+        } else {
+            // CUDA's images ask NVIDIA's runtime for every GPU.
+            command.arg(format!("--env={NVIDIA_DEVICES}=void"));
+            command.args(ids.map(|id| format!("--device=nvidia.com/gpu={id}")));
+        }
+        if !by_files.is_empty() {
+            let devices = by_files.iter().flat_map(|gpu| sandbox.device_files(gpu)).unique();
             command.args(devices.map(|device| format!("--device={device}")));
             let groups =
                 getgroups().unwrap_or_default().into_iter().map(|it| it.as_raw().to_string());

@@ -7,7 +7,7 @@ use kernelyard_matrix::{Backend, Os, recipes::Manager};
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 
-use super::{Engine, Entrance, Guard, Launch, Mount, carrier::quoted, variables};
+use super::{Engine, Entrance, Guard, Launch, Sandbox, carrier::quoted, variables};
 use crate::{
     Error,
     cache::Manifest,
@@ -63,7 +63,7 @@ impl Image {
 
         let (arguments, env) = (["env".to_owned(), "-0".to_owned()], BTreeMap::new());
         let launch = Launch::of_our_own(&arguments, &env);
-        let listing = image.engine.enter(&image.name, &[], Guard::None, &launch, false);
+        let listing = image.engine.enter(&image.name, &Sandbox::default(), &launch, false);
         image.variables = variables(&listing.output(&site.action()).await?);
         image.variables.retain(|name, _| {
             !ENGINES_OWN.iter().any(|own| name.starts_with(own))
@@ -72,7 +72,7 @@ impl Image {
 
         let listing = ["/bin/sh", "-c", include_str!("../scripts/packages.sh")].map(str::to_owned);
         let listing =
-            image.enter(&[], Guard::None, &Launch::of_our_own(&listing, &image.variables));
+            image.enter(&Sandbox::default(), &Launch::of_our_own(&listing, &image.variables));
         let mut packages =
             listing.output(&site.action()).await?.lines().map(str::to_owned).collect_vec();
         packages.extend(image.base_id.iter().map(|id| format!("{}={id}=image", image.base)));
@@ -170,8 +170,8 @@ impl Image {
         self.engine.0 != Backend::Apptainer
     }
 
-    pub(super) fn enter(&self, mounts: &[Mount], guard: Guard, launch: &Launch) -> Entrance {
-        self.engine.enter(&self.name, mounts, guard, launch, true)
+    pub(super) fn enter(&self, sandbox: &Sandbox, launch: &Launch) -> Entrance {
+        self.engine.enter(&self.name, sandbox, launch, true)
     }
 }
 

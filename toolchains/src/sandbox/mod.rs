@@ -13,6 +13,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use itertools::Itertools;
 use kernelyard_matrix::{Gpu, Trust, Vendor};
 
 pub(crate) use self::{
@@ -27,10 +28,11 @@ pub use self::{
     host::{Host, HostSettings},
     look::Sight,
 };
-use crate::{Cache, Error};
+use crate::{Cache, Driver, Error, text};
 
 /// Build trees hold absolute paths, so every sandbox shows a job's tree at the same one.
 const JOB: &str = "/kernelyard/job";
+const DRIVER: &str = "/kernelyard/driver";
 
 pub(crate) fn toolchain_path(name: &str) -> PathBuf {
     Path::new("/kernelyard/toolchains").join(name)
@@ -41,6 +43,10 @@ pub struct Sandbox {
     way: Way,
     mounts: Vec<Mount>,
     guard: Guard,
+    /// The end of every command's `LD_LIBRARY_PATH`, whatever the file sets that to.
+    driver_folders: Vec<PathBuf>,
+    /// The device files that come with any of NVIDIA's GPUs, on a node that has no usual ones.
+    driver_devices: Vec<PathBuf>,
 }
 
 /// What a sandbox withholds, besides the node's files.
@@ -93,7 +99,7 @@ impl Sandbox {
             Trust::Trusted => Guard::None,
             Trust::Untrusted => Guard::Offline,
         };
-        Self { way, mounts: Vec::new(), guard }
+        Self { way, guard, ..Self::default() }
     }
 
     /// Gives commands the node's network, if they lack it.
@@ -128,6 +134,23 @@ impl Sandbox {
             Way::Bubblewrap { .. } => true,
             Way::Image(image) => image.hides_other_gpus(),
         }
+    }
+
+    /// Lets commands load the node's `driver`.
+    pub fn add_driver(&mut self, driver: &Driver) {
+        if !self.has_own_root() {
+            return self.driver_folders.clone_from(&driver.search_path);
+        }
+        for (name, library) in &driver.libraries {
+            self.show(library, &Path::new(DRIVER).join(name));
+        }
+        driver.folders.iter().for_each(|folder| self.show(folder, folder));
+        (self.driver_folders, self.driver_devices) = (vec![DRIVER.into()], driver.devices.clone());
+    }
+
+    /// Lets commands load what stands in for the driver in a `folder` that they see.
+    pub fn add_driver_stubs(&mut self, folder: PathBuf) {
+        self.driver_folders.push(folder);
     }
 
     /// Lets commands write to a job's `tree`, and returns where they see it.
@@ -192,17 +215,34 @@ impl Sandbox {
     }
 
     pub fn enter(&self, launch: &Launch) -> Entrance {
+        let mut env = launch.env.clone();
+        if !self.driver_folders.is_empty() {
+            let own = env.remove("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+            let path = own.into_iter().chain(self.driver_folders.iter().map(text)).join(":");
+            env.insert("LD_LIBRARY_PATH".to_owned(), path);
+        }
+        let launch = &Launch { env: &env, ..*launch };
         match &self.way {
             Way::Host(confinement) => confinement.enter(launch),
-            Way::Bubblewrap { bwrap, root } => Entrance::through_bubblewrap(bubblewrap::enter(
-                bwrap,
-                root,
-                &self.mounts,
-                self.guard,
-                launch,
-            )),
-            Way::Image(image) => image.enter(&self.mounts, self.guard, launch),
+            Way::Bubblewrap { bwrap, root } => {
+                Entrance::through_bubblewrap(bubblewrap::enter(bwrap, root, self, launch))
+            }
+            Way::Image(image) => image.enter(self, launch),
         }
+    }
+
+    /// The device files of `gpu`, and those that all of its vendor's share.
+    fn device_files(&self, gpu: &Gpu) -> Vec<String> {
+        let own = |stem| gpu.minor.map(|minor| format!("{stem}{minor}"));
+        let (own, shared): (_, &[_]) = match gpu.vendor {
+            Vendor::Amd => (own("dri/renderD"), &["kfd"]),
+            _ if !self.driver_devices.is_empty() => {
+                return self.driver_devices.iter().map(text).collect();
+            }
+            // The last is for MIG.
+            _ => (own("nvidia"), &["nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-caps"]),
+        };
+        own.as_deref().iter().chain(shared).map(|name| format!("/dev/{name}")).collect()
     }
 
     /// What one of our own scripts prints.
@@ -224,17 +264,6 @@ impl<'a> Launch<'a> {
     pub(crate) fn of_our_own(arguments: &'a [String], env: &'a BTreeMap<String, String>) -> Self {
         Self { arguments, env, folder: Path::new("/"), gpus: &[], on_terminal: false }
     }
-}
-
-/// The device files of one GPU, and those that all of its vendor's share.
-fn device_files(gpu: &Gpu) -> Vec<String> {
-    let own = |stem| gpu.minor.map(|minor| format!("{stem}{minor}"));
-    let (own, shared): (_, &[_]) = match gpu.vendor {
-        Vendor::Amd => (own("dri/renderD"), &["kfd"]),
-        // The last is for MIG.
-        _ => (own("nvidia"), &["nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-caps"]),
-    };
-    own.as_deref().iter().chain(shared).map(|name| format!("/dev/{name}")).collect()
 }
 
 /// Reads the output of `env -0`, less what the shell that ran it adds.

@@ -3,7 +3,7 @@
 use std::{fs, io::Write, os::unix::fs::PermissionsExt, time::Duration};
 
 use itertools::Itertools;
-use kernelyard_matrix::{Catalogue, Version, recipes::BOOK};
+use kernelyard_matrix::{Catalogue, Platform, Version, recipes::BOOK};
 use rattler_conda_types::{Matches, PackageRecord};
 
 use super::conda::{self, Conda};
@@ -18,29 +18,55 @@ pub struct CachedCatalogue {
 }
 
 impl Cache {
-    /// The catalogue as it was last fetched. This never uses the network.
-    pub fn cached_catalogue(&self) -> Option<CachedCatalogue> {
-        let path = self.root.join(FILE);
+    /// The catalogue of `platforms` as it was last fetched. This never uses the network.
+    pub fn cached_catalogue(&self, platforms: &[Platform]) -> Option<CachedCatalogue> {
+        let parts = platforms.iter().map(|&platform| self.cached_part(platform)).collect_vec();
+        let is_fresh = parts.iter().all(|part| part.as_ref().is_some_and(|part| part.is_fresh));
+        let catalogue: Catalogue =
+            parts.into_iter().flatten().flat_map(|part| part.catalogue).collect();
+        (!catalogue.is_empty()).then_some(CachedCatalogue { catalogue, is_fresh })
+    }
+
+    /// Whether toolchains can be downloaded just now.
+    pub async fn is_online(&self) -> bool {
+        match Conda::new(self) {
+            Ok(conda) => conda.answers().await,
+            Err(_) => false,
+        }
+    }
+
+    pub async fn fetch_catalogue(&self, platforms: &[Platform]) -> Result<Catalogue, Error> {
+        let mut catalogue = Catalogue::new();
+        for &platform in platforms {
+            catalogue.extend(self.fetch_part(platform).await?);
+        }
+        Ok(catalogue)
+    }
+
+    fn cached_part(&self, platform: Platform) -> Option<CachedCatalogue> {
+        let path = self.root.join(platform.qualify(FILE));
         let catalogue: Catalogue = serde_json::from_slice(&fs::read(&path).ok()?).ok()?;
         let age = path.metadata().ok()?.modified().ok()?.elapsed();
         // Another version of kernelyard may have listed fewer tools.
-        let is_whole = listed_tools().all(|(tool, ..)| catalogue.contains_key(tool));
+        let is_whole =
+            listed_tools().all(|(tool, ..)| catalogue.contains_key(&platform.qualify(tool)));
         Some(CachedCatalogue {
             catalogue,
             is_fresh: is_whole && age.is_ok_and(|it| it < FRESH_FOR),
         })
     }
 
-    pub async fn fetch_catalogue(&self) -> Result<Catalogue, Error> {
+    async fn fetch_part(&self, platform: Platform) -> Result<Catalogue, Error> {
         let anchors = BOOK.toolkits.values().filter_map(|kit| kit.anchor.as_ref());
         let parts = BOOK.components.values().filter_map(|component| component.conda.first());
-        let others = BOOK.toolkits.keys().flat_map(|toolkit| companions(toolkit)).collect_vec();
+        let others =
+            BOOK.toolkits.keys().flat_map(|toolkit| companions(toolkit, platform)).collect_vec();
         let names = listed_tools()
             .map(|(_, package, _)| package)
             .chain(anchors)
             .chain(parts)
             .chain(&others);
-        let found = Conda::new(self)?.query(conda::specs(names)?, false).await?;
+        let found = Conda::new(self)?.query(platform, conda::specs(names)?, false).await?;
         let builds = found.iter().flat_map(|subdir| subdir.iter()).map(|it| &it.package_record);
         let builds = builds.into_group_map_by(|build| build.name.as_normalized());
         let builds_of = |name: &str| builds.get(name).map_or(&[][..], Vec::as_slice);
@@ -60,7 +86,7 @@ impl Cache {
         };
         // A release arrives package by package, and cannot be installed before the last is there.
         for toolkit in BOOK.toolkits.keys() {
-            for package in companions(toolkit) {
+            for package in companions(toolkit, platform) {
                 catalogue
                     .extend(with(&catalogue, toolkit, &package).map(|it| (toolkit.clone(), it)));
             }
@@ -71,7 +97,9 @@ impl Cache {
             catalogue.extend(fitting.map(|it| (name.clone(), it)));
         }
 
-        let path = self.root.join(FILE);
+        let catalogue: Catalogue =
+            catalogue.into_iter().map(|(name, list)| (platform.qualify(&name), list)).collect();
+        let path = self.root.join(platform.qualify(FILE));
         let save = || {
             let mut file = tempfile::NamedTempFile::new_in(&self.root)?;
             file.write_all(&serde_json::to_vec(&catalogue)?)?;
@@ -90,10 +118,10 @@ fn listed_tools() -> impl Iterator<Item = (&'static String, &'static String, usi
 }
 
 /// The packages of a toolkit whose version is left to follow from its anchor.
-fn companions(toolkit: &str) -> impl Iterator<Item = String> + use<> {
+fn companions(toolkit: &str, platform: Platform) -> impl Iterator<Item = String> + use<> {
     let tool = BOOK.tools.get(toolkit).filter(|_| BOOK.toolkits[toolkit].anchor.is_some());
     let unpinned = tool.into_iter().flat_map(|it| &it.conda).filter(|it| !it.contains("{version}"));
-    unpinned.map(|package| package.replace("{platform}", conda::platform().as_str()))
+    unpinned.map(move |package| package.replace("{platform}", &platform.to_string()))
 }
 
 /// Release candidates have letters in their versions, and so drop out.

@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use kernelyard_matrix::Platform;
 use rattler::{
     install::{Installer, LinkOptions},
     package_cache::PackageCache,
@@ -19,12 +20,9 @@ use crate::{Cache, Error, Recipe, blocking, cache::Manifest, recipe::Content};
 
 /// A server that says nothing for this long has failed.
 const SILENCE: Duration = Duration::from_secs(60);
+const GREETING: Duration = Duration::from_secs(5);
 /// The oldest C library among the built-in systems. One toolchain serves them all.
 const SANDBOX_GLIBC: &str = "2.28";
-
-pub(crate) fn platform() -> Subdir {
-    Subdir::current().unwrap_or(Subdir::NoArch)
-}
 
 /// Holds the channel's index in memory, so it is made for one task and then dropped.
 pub(crate) struct Conda {
@@ -59,13 +57,24 @@ impl Conda {
         })
     }
 
+    /// Whether the channel's server answers at all.
+    pub(crate) async fn answers(&self) -> bool {
+        let url = url::Url::from(self.channel.base_url.clone());
+        match url.to_file_path().ok().filter(|_| url.scheme() == "file") {
+            Some(folder) => folder.exists(),
+            None => self.client.head(url).timeout(GREETING).send().await.is_ok(),
+        }
+    }
+
     /// Every build of the packages that `specs` name and, if `recursive`, of their dependencies.
     pub(crate) async fn query(
         &self,
+        platform: Platform,
         specs: Vec<MatchSpec>,
         recursive: bool,
     ) -> Result<Vec<RepoData>, Error> {
-        let query = self.gateway.query([self.channel.clone()], [platform(), Subdir::NoArch], specs);
+        let subdir: Subdir = platform.to_string().parse().expect("platforms have conda's names");
+        let query = self.gateway.query([self.channel.clone()], [subdir, Subdir::NoArch], specs);
         let found =
             query.recursive(recursive).await.map_err(Error::to("list conda-forge's packages"))?;
         Ok(found.into_iter().collect())
@@ -73,14 +82,20 @@ impl Conda {
 
     /// Whether the channel has the recipe's first package in the version asked for.
     pub(crate) async fn has(&self, recipe: &Recipe) -> Result<bool, Error> {
-        let found = self.query(specs(recipe.content.conda_specs().iter().take(1))?, false).await?;
+        let found = self
+            .query(
+                recipe.platform,
+                specs(recipe.content.conda_specs(recipe.platform).iter().take(1))?,
+                false,
+            )
+            .await?;
         Ok(found.iter().any(|subdir| !subdir.is_empty()))
     }
 
     pub(crate) async fn solve(&self, recipe: &Recipe) -> Result<Vec<RepoDataRecord>, Error> {
-        let specs = specs(recipe.content.conda_specs().iter())?;
-        let available = self.query(specs.clone(), true).await?;
-        let virtual_packages = machine(recipe.sandboxed);
+        let specs = specs(recipe.content.conda_specs(recipe.platform).iter())?;
+        let available = self.query(recipe.platform, specs.clone(), true).await?;
+        let virtual_packages = machine(recipe);
         let solve = move || {
             let task = SolverTask { specs, virtual_packages, ..SolverTask::from_iter(&available) };
             resolvo::Solver.solve(task)
@@ -138,13 +153,14 @@ pub(crate) fn specs(texts: impl Iterator<Item = impl AsRef<str>>) -> Result<Vec<
 }
 
 /// What packages may ask of the machine. GPUs are left out: a toolchain is the same without one.
-fn machine(sandboxed: bool) -> Vec<GenericVirtualPackage> {
+fn machine(recipe: &Recipe) -> Vec<GenericVirtualPackage> {
     let linux = Linux::current().ok().flatten().map(VirtualPackage::from);
     let libc = match SANDBOX_GLIBC.parse() {
-        Ok(version) if sandboxed => Some(LibC { family: "glibc".to_owned(), version }),
+        Ok(version) if recipe.sandboxed => Some(LibC { family: "glibc".to_owned(), version }),
         _ => LibC::current().ok().flatten(),
     };
     let libc = libc.map(VirtualPackage::from);
-    let always = [VirtualPackage::Unix, Archspec::current().into()];
-    always.into_iter().chain(linux).chain(libc).map(Into::into).collect()
+    // A coordinator also solves for other platforms, to tell the size of their downloads.
+    let cpu = (recipe.platform == Platform::default()).then(|| Archspec::current().into());
+    [VirtualPackage::Unix].into_iter().chain(cpu).chain(linux).chain(libc).map(Into::into).collect()
 }

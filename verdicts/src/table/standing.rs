@@ -103,7 +103,7 @@ fn of_one_cell<'a>(newest_first: impl Iterator<Item = &'a Entry>) -> Option<&'a 
     let mut results = newest_first.map(|entry| (Reach::of(entry), entry)).collect_vec();
     if let Some(&(_, newest)) = results.iter().find(|(reach, _)| reach.is_telling()) {
         results.retain(|(reach, entry)| {
-            !reach.is_telling() || entry.cell.resolved == newest.cell.resolved
+            !reach.is_telling() || entry.cell.setup() == newest.cell.setup()
         });
     }
     Reach::standing(&results, |entry| &entry.stamp)

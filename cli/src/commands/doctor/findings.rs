@@ -74,7 +74,8 @@ impl Checkup {
 
 fn old_driver(own: &Installation, gpus: &[Gpu]) -> Option<String> {
     let kit = BOOK.toolkits.get(&own.part)?;
-    let needed = kit.drivers.get(&own.version.as_ref()?.truncated(1))?;
+    let major = own.version.as_ref()?.truncated(1);
+    let (_, needed) = kit.drivers.iter().find(|(release, _)| release.is_within(&major))?;
     let driver = gpus
         .iter()
         .filter(|gpu| Some(gpu.vendor) == kit.vendor)

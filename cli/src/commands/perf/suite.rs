@@ -3,13 +3,13 @@
 use std::{fs, num::NonZeroU32};
 
 use itertools::Itertools;
-use kernelyard_matrix::{BadValue, Fleet, FleetNode, Gpu, Standing, Toolkit, Vendor, Version};
+use kernelyard_matrix::{BadValue, Fleet, FleetNode, Node, Standing, Toolkit, Vendor};
 use kernelyard_proto::v1;
 use toml::{Table, toml};
 
 use crate::{
     arguments::{Asking, Cells, perf::Suite},
-    commands::{Ending, asking},
+    commands::{Ending, asking, tools},
     failure::Failure,
     project::{FILE, Project},
     session::Session,
@@ -27,9 +27,15 @@ pub(super) async fn suite(session: &Session, Suite { toolkit, os, node, asking }
     let folder = tempfile::tempdir()?;
     let submit = async {
         let fleet = session.connection.nodes().get_fleet(v1::GetFleetRequest {}).await?;
-        let gpus = gpus_of(fleet.into_inner().try_into()?, &node).map_err(Failure::bad_input)?;
-        let cells = cells(&gpus, &toolkit, &os).map_err(Failure::bad_input)?;
-        let file = format!("{MATRIX}\n{}", toml! { include = cells });
+        let mut nodes =
+            nodes_of(fleet.into_inner().try_into()?, &node).map_err(Failure::bad_input)?;
+        // Another OS has none of the node's tools, and CMake has HIP on NVIDIA only from 3.28 on.
+        if !os.iter().all(|os| os == "host") || toolkit.iter().any(|name| name.contains('+')) {
+            nodes.iter_mut().for_each(|node| (node.cmake, node.toolkits) = (None, Vec::new()));
+        }
+        let (cmake, cells) =
+            (tools::cmake(&nodes), cells(&nodes, &toolkit, &os).map_err(Failure::bad_input)?);
+        let file = format!("{MATRIX}\n{}", toml! { include = cells [axes] cmake = cmake });
         for (name, text) in SOURCES.into_iter().chain([(FILE, file.as_str())]) {
             fs::write(folder.path().join(name), text)?;
         }
@@ -42,8 +48,8 @@ pub(super) async fn suite(session: &Session, Suite { toolkit, os, node, asking }
     asking::ask(session, asking, submit).await
 }
 
-/// Those that can be given a job.
-fn gpus_of(fleet: Fleet, nodes: &[String]) -> Result<Vec<Gpu>, BadValue> {
+/// Those that can be given a job, each with the GPUs that can. If any has a GPU, only those count.
+fn nodes_of(fleet: Fleet, nodes: &[String]) -> Result<Vec<Node>, BadValue> {
     let names = || fleet.nodes.iter().map(|it| it.node.name.as_str());
     if let Some(name) = nodes.iter().find(|name| !names().contains(&name.as_str())) {
         return Err(BadValue::unknown("node", name, names()));
@@ -51,20 +57,29 @@ fn gpus_of(fleet: Fleet, nodes: &[String]) -> Result<Vec<Gpu>, BadValue> {
     let works = |state| matches!(state, Standing::Idle | Standing::Busy);
     let is_asked =
         |it: &FleetNode| works(it.state) && (nodes.is_empty() || nodes.contains(&it.node.name));
-    let gpus = fleet.nodes.into_iter().filter(is_asked).flat_map(|node| node.gpus);
-    let gpus = gpus.filter(|it| works(it.state)).map(|it| it.gpu).collect_vec();
-    if gpus.is_empty() && !nodes.is_empty() {
+    let working = |FleetNode { node, gpus, .. }| Node {
+        gpus: gpus.into_iter().filter(|own| works(own.state)).map(|own| own.gpu).collect(),
+        ..node
+    };
+    let asked = fleet
+        .nodes
+        .into_iter()
+        .filter(is_asked)
+        .map(working)
+        .min_set_by_key(|node| node.gpus.is_empty());
+    if asked.iter().all(|node| node.gpus.is_empty()) && !nodes.is_empty() {
         return Err(BadValue::new(
             "those nodes have no GPU that takes jobs",
             "see `kernelyard fleet`",
         ));
     }
-    Ok(gpus)
+    Ok(asked)
 }
 
 /// As `[[include]]`s.
-fn cells(gpus: &[Gpu], toolkits: &[String], systems: &[String]) -> Result<Vec<Table>, BadValue> {
-    let usual = usual_toolkits(gpus);
+fn cells(nodes: &[Node], toolkits: &[String], systems: &[String]) -> Result<Vec<Table>, BadValue> {
+    let (usual, gpus) =
+        (tools::toolkits(nodes), nodes.iter().flat_map(|node| &node.gpus).collect_vec());
     let mut cells = Vec::new();
     for toolkit in if toolkits.is_empty() { &usual } else { toolkits } {
         // In `a+b`, it is `b` that drives the hardware. `system` is for any.
@@ -85,21 +100,4 @@ fn cells(gpus: &[Gpu], toolkits: &[String], systems: &[String]) -> Result<Vec<Ta
         cells.extend(if on_gpus.is_empty() { vec![cell] } else { on_gpus });
     }
     Ok(cells)
-}
-
-/// CUDA's minor releases run on any driver of their major one.
-fn usual_toolkits(gpus: &[Gpu]) -> Vec<String> {
-    let takes_13 = |gpu: &Gpu| {
-        let driver = gpu.driver.as_ref().and_then(|it| it.parse::<Version>().ok());
-        let generation =
-            gpu.arch.as_ref().and_then(|it| it.to_string().strip_prefix("sm_")?.parse().ok());
-        driver >= Some([580].into()) && generation >= Some(75)
-    };
-    let is_new = gpus.iter().filter(|gpu| gpu.vendor == Vendor::Nvidia).all(takes_13);
-    let usual = gpus.iter().map(|gpu| match gpu.vendor {
-        Vendor::Nvidia if is_new => "cuda-13",
-        Vendor::Nvidia => "cuda-12",
-        _ => "rocm",
-    });
-    usual.unique().chain(gpus.is_empty().then_some("pocl-7")).map(str::to_owned).collect()
 }

@@ -3,6 +3,7 @@
 mod objects;
 
 use std::{
+    collections::BTreeMap,
     env, fs,
     path::{Path, PathBuf},
 };
@@ -32,6 +33,13 @@ pub(super) struct Settings {
     pub token_file: Option<PathBuf>,
     /// In place of the vendor's usual one.
     resource: Option<String>,
+    /// The groups that own the GPUs' device files on the nodes. By default the usual ones for AMD.
+    groups: Option<Vec<u32>>,
+    /// Of the Job and its pod.
+    #[serde(default)]
+    labels: BTreeMap<String, String>,
+    #[serde(default)]
+    annotations: BTreeMap<String, String>,
     /// Merged into the pod's `spec`, and into its container.
     #[serde(default)]
     pod: Map<String, Value>,

@@ -10,6 +10,9 @@ use crate::launchers::{Pool, engine::Sighting};
 const INSTALLATION: &str = "kernelyard/installation";
 const POOL: &str = "kernelyard/pool";
 const LAUNCH: &str = "kernelyard/launch";
+const SHARED_MEMORY: &str = "kernelyard-shm";
+/// `video` on Debian and on Red Hat's systems, and the numbers that `render` usually gets.
+const GPU_GROUPS: [u32; 11] = [39, 44, 105, 106, 107, 108, 109, 110, 992, 993, 998];
 /// For a Job whose fleet is gone for good.
 const FINISHED_SECONDS: u32 = 60 * 60;
 
@@ -44,7 +47,11 @@ impl Plan {
 
     pub(super) fn job(&self, mark: &str) -> Value {
         let (Pool { time_limit, queue_limit, .. }, name) = (&self.pool, self.name(mark));
-        let labels = json!({ INSTALLATION: self.installation, POOL: self.name, LAUNCH: mark });
+        let (mut labels, annotations) = (json!(self.settings.labels), &self.settings.annotations);
+        merge(
+            &mut labels,
+            json!({ INSTALLATION: self.installation, POOL: self.name, LAUNCH: mark }),
+        );
         let mut pod = json!({
             "restartPolicy": "Never",
             "activeDeadlineSeconds": time_limit.as_secs(),
@@ -52,20 +59,33 @@ impl Plan {
             "enableServiceLinks": false,
             "containers": [self.container(&name)],
         });
+        let is_amd = self.pool.vendor == Some(Vendor::Amd);
+        if let Some(groups) = self.settings.groups.as_deref().or(is_amd.then_some(&GPU_GROUPS)) {
+            pod["securityContext"] = json!({ "supplementalGroups": groups });
+        }
+        if !self.mounts_shared_memory() {
+            pod["volumes"] = json!([{ "name": SHARED_MEMORY, "emptyDir": { "medium": "Memory" } }]);
+        }
         merge(&mut pod, self.settings.pod.clone().into());
         json!({
             "apiVersion": "batch/v1",
             "kind": "Job",
-            "metadata": { "name": name, "labels": labels },
+            "metadata": { "name": name, "labels": labels, "annotations": annotations },
             "spec": {
                 "backoffLimit": 0,
                 "activeDeadlineSeconds": (*queue_limit + *time_limit).as_secs(),
                 "ttlSecondsAfterFinished": FINISHED_SECONDS,
                 // So that the Job still tells of a pre-emption when its pod is gone.
                 "podFailurePolicy": { "rules": [{ "action": "FailJob", "onPodConditions": [{ "type": "DisruptionTarget" }] }] },
-                "template": { "metadata": { "labels": labels }, "spec": pod },
+                "template": { "metadata": { "labels": labels, "annotations": annotations }, "spec": pod },
             },
         })
+    }
+
+    /// Whether the settings do. NCCL needs more than the 64 MiB that a container has by default.
+    fn mounts_shared_memory(&self) -> bool {
+        let mounts = self.settings.container.get("volumeMounts").and_then(Value::as_array);
+        mounts.into_iter().flatten().any(|mount| mount["mountPath"] == "/dev/shm")
     }
 
     fn container(&self, secret: &str) -> Value {
@@ -89,6 +109,11 @@ impl Plan {
             json!({ "name": "KERNELYARD_NODE", "valueFrom": { "fieldRef": { "fieldPath": "spec.nodeName" } } }),
         ]);
         let mut container = json!({ "name": "agent", "image": settings.image, "args": arguments, "env": env.collect_vec() });
+        // The pod is deleted at once, and its log with it.
+        container["terminationMessagePolicy"] = "FallbackToLogsOnError".into();
+        if !self.mounts_shared_memory() {
+            container["volumeMounts"] = json!([{ "name": SHARED_MEMORY, "mountPath": "/dev/shm" }]);
+        }
         if !pool.agent.is_empty() {
             container["command"] = pool.agent.iter().map(|it| literal(it)).collect();
         }
@@ -139,9 +164,12 @@ pub(super) fn sighting(job: &Value, pods: &[Value]) -> Option<Sighting> {
     let (state, reason) = if let Some(disruption) = disruption {
         (LaunchState::PreEmpted, words(disruption))
     } else if let Some(failure) = failure {
+        let output =
+            container["terminated"]["message"].as_str().and_then(|log| log.trim().lines().last());
+        let output = output.map(|line| format!(" ({line:.200})")).unwrap_or_default();
         let exit = container["terminated"]["exitCode"]
             .as_i64()
-            .map(|code| format!("its pod ended with status {code}"));
+            .map(|code| format!("its pod ended with status {code}{output}"));
         (LaunchState::Failed, words(&pod["status"]).or(exit).or(words(failure)))
     } else if condition(job, "Complete", "True").is_some() {
         (LaunchState::Left, None)

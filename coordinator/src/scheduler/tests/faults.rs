@@ -228,6 +228,6 @@ async fn a_test_that_lost_its_gpu_node_for_good_is_an_error_and_not_built() {
         fleet.finish("cpu").await;
         fleet.wait(LEASE + PATIENCE * 2, &[node("cpu")]).await;
         assert_eq!(fleet.run().await, "finished: passed passed error");
-        assert_eq!(fleet.reason().await, "no node has 1 × NVIDIA GPU for sm_75 any more");
+        assert_eq!(fleet.reason().await, "no node has 1 × NVIDIA GPU any more");
     }
 }

@@ -63,7 +63,7 @@ pub(super) fn enter(
         command.arg("--remount-ro").arg(folder);
     }
     command.args(["--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys"]);
-    carrier::finish_bubblewrap(&mut command, launch.env, launch);
+    carrier::finish_bubblewrap(&mut command, launch);
     command
 }
 

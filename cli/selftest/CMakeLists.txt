@@ -1,0 +1,31 @@
+# The programs with which `kernelyard selftest` tries a node.
+cmake_minimum_required(VERSION 3.18)
+project(kernelyard-selftest LANGUAGES CXX)
+
+set(BACKEND opencl CACHE STRING "cuda, hip or opencl")
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CUDA_STANDARD 17)
+
+add_executable(probe main.cpp)
+if(BACKEND STREQUAL "cuda")
+  enable_language(CUDA)
+  set_source_files_properties(gpu.cpp PROPERTIES LANGUAGE CUDA)
+  target_sources(probe PRIVATE gpu.cpp)
+
+  # The same program, with no code that this GPU can run.
+  add_executable(misfit main.cpp gpu.cpp)
+  if(CMAKE_CUDA_ARCHITECTURES MATCHES "^7")
+    set_target_properties(misfit PROPERTIES CUDA_ARCHITECTURES 80-real)
+  else()
+    set_target_properties(misfit PROPERTIES CUDA_ARCHITECTURES 75-real)
+  endif()
+elseif(BACKEND STREQUAL "hip")
+  find_package(hip REQUIRED)
+  target_sources(probe PRIVATE gpu.cpp)
+  target_compile_definitions(probe PRIVATE PROBE_HIP)
+  target_link_libraries(probe PRIVATE hip::device)
+else()
+  find_package(OpenCL REQUIRED)
+  target_sources(probe PRIVATE opencl.cpp)
+  target_link_libraries(probe PRIVATE OpenCL::OpenCL)
+endif()

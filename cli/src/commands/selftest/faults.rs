@@ -1,0 +1,134 @@
+//! The parts of a self-test that share one run, whose tests misbehave on purpose.
+
+use itertools::Itertools;
+use kernelyard_matrix::Vendor;
+use tokio::sync::OnceCell;
+
+use super::{
+    Finding, Mishap, Tried,
+    runner::{Cell, Runner, list, text},
+};
+
+/// Each test's name and command, and the rule that is to diagnose it. The first two also work on AMD.
+const FAILURES: [(&str, &str, &str); 4] = [
+    ("illegal-address", "'./probe', 'illegal-address'", "illegal-address"),
+    ("out-of-memory", "'./probe', 'out-of-memory'", "device-out-of-memory"),
+    ("no-kernel-image", "'./misfit', 'steady'", "no-code-for-gpu"),
+    ("too-many-resources", "'./probe', 'too-many-resources'", "too-many-resources"),
+];
+const SANITIZER: &str = "'compute-sanitizer', '--error-exitcode', '1', './probe', 'overrun'";
+
+pub(super) struct Run<'a> {
+    runner: &'a Runner,
+    cell: OnceCell<Tried<Cell>>,
+}
+
+impl<'a> Run<'a> {
+    pub(super) fn new(runner: &'a Runner) -> Self {
+        Self { runner, cell: OnceCell::new() }
+    }
+
+    fn failures(&self) -> &'static [(&'static str, &'static str, &'static str)] {
+        match self.runner.vendor() {
+            Vendor::Nvidia => &FAILURES,
+            Vendor::Amd => &FAILURES[..2],
+            Vendor::Cpu => &[],
+        }
+    }
+
+    /// Fails if the tests were not built.
+    async fn cell(&self) -> Tried<&Cell> {
+        let run = async || {
+            let vendor = self.runner.vendor();
+            let tests =
+                [("hang", "'./probe', 'hang'"), ("after", "'./probe', 'steady'")].into_iter();
+            let tests = tests
+                .chain((vendor != Vendor::Cpu).then_some(("describe", "'./probe', 'describe'")))
+                .chain(self.failures().iter().map(|&(name, command, _)| (name, command)))
+                .chain((vendor == Vendor::Nvidia).then_some(("sanitizer", SANITIZER)));
+            let entry = |(name, command)| {
+                let timeout = if name == "hang" { "5s" } else { "1m" };
+                format!("[[test]]\nname = '{name}'\ncommand = [{command}]\ntimeout = '{timeout}'\n")
+            };
+            let folder = self.runner.probe("faults", &tests.map(entry).join(""))?;
+            let cell = self.runner.cell("faults", &folder, "run", &[]).await?;
+            match cell.check("compile")["outcome"] == "passed" {
+                true => Ok(cell),
+                false => Err(Mishap(cell.reason().to_owned())),
+            }
+        };
+        self.cell.get_or_init(run).await.as_ref().map_err(Mishap::clone)
+    }
+
+    /// The health probe runs around each test, and would make these an `error`.
+    pub(super) async fn hang(&self) -> Tried {
+        let cell = self.cell().await?;
+        let (hang, after) = (cell.check("hang"), cell.check("after"));
+        let seen = format!("{}; the next test: {}", text(&hang["reason"]), text(&after["outcome"]));
+        Ok(Finding::new(hang["timed_out"] == true && after["outcome"] == "passed", seen))
+    }
+
+    pub(super) async fn visibility(&self) -> Tried {
+        let Some(gpu) = &self.runner.gpu else { return Ok(Finding::no_gpu()) };
+        let log = &self.cell().await?.log;
+        // The runtime gives a MIG instance the UUID of its card.
+        let uuid = gpu.card.as_ref().unwrap_or(&gpu.id).trim_start_matches("GPU-").replace('-', "");
+        let is_own =
+            gpu.vendor != Vendor::Nvidia || gpu.is_mig() || log.contains(&format!("UUID: {uuid}"));
+        Ok(Finding::new(log.contains("GPUs in sight: 1\n") && is_own, &gpu.id))
+    }
+
+    pub(super) async fn causes(&self) -> Tried {
+        if self.failures().is_empty() {
+            return Ok(Finding::no_gpu());
+        }
+        let cell = self.cell().await?;
+        let mut wrong = self.failures().iter().filter_map(|(name, _, expected)| {
+            let rule = text(&cell.check(name)["diagnosis"]["rule"]);
+            (rule != *expected).then(|| format!("{name} was diagnosed as `{rule}`"))
+        });
+        Ok(match wrong.join("; ") {
+            wrong if wrong.is_empty() => {
+                Finding::new(true, self.failures().iter().map(|failure| failure.0).join(", "))
+            }
+            wrong => Finding::new(false, wrong),
+        })
+    }
+
+    pub(super) async fn registers(&self) -> Tried {
+        let Some(gpu) = &self.runner.gpu else { return Ok(Finding::no_gpu()) };
+        let (cell, arch) = (self.cell().await?, gpu.arch.iter().join(""));
+        let mut kernels = list(&cell.check("compile")["kernels"]).iter();
+        let kernel = kernels.find(|kernel| {
+            text(&kernel["name"]).starts_with("greedy") && kernel["arch"] == arch.as_str()
+        });
+        let kernel = kernel.ok_or_else(|| Mishap(format!("no kernel was recorded for {arch}")))?;
+        let [registers, stack, shared] =
+            ["registers", "stack_bytes", "shared_bytes"].map(|name| &kernel[name]);
+        let recorded =
+            format!("{registers} registers, {stack} bytes of stack, {shared} bytes shared");
+        Ok(match cell.log.lines().find_map(|line| line.strip_prefix("greedy: ")) {
+            Some(reported) if reported == recorded => Finding::new(true, recorded),
+            reported => Finding::new(
+                false,
+                format!("recorded {recorded}; the runtime says {}", reported.unwrap_or("nothing")),
+            ),
+        })
+    }
+
+    pub(super) async fn sanitizer(&self) -> Tried {
+        match self.runner.vendor() {
+            Vendor::Cpu => return Ok(Finding::no_gpu()),
+            Vendor::Amd => return Ok(Finding::skipped("it is NVIDIA's")),
+            Vendor::Nvidia => {}
+        }
+        let cell = self.cell().await?;
+        let check = cell.check("sanitizer");
+        if text(&check["reason"]).starts_with("cannot start") {
+            return Ok(Finding::skipped("the toolkit has no compute-sanitizer"));
+        }
+        let has_found =
+            check["outcome"] == "failed" && cell.log.contains("Invalid __global__ write");
+        Ok(Finding::new(has_found, text(&check["diagnosis"]["summary"])))
+    }
+}

@@ -1,0 +1,122 @@
+//! The parts of a self-test that measure.
+
+use std::fs;
+
+use itertools::Itertools;
+use serde_json::Value;
+use tokio::sync::OnceCell;
+
+use super::{
+    Finding, Mishap, Outcome, Tried,
+    runner::{Runner, list, text},
+};
+use crate::terminal::{percent, quantity};
+
+/// Each has four kernels, and is sampled by processes of its own.
+const STEADY_BENCHES: usize = 5;
+/// From the oldest GPU that CUDA supports to well past the newest, in bytes a second.
+const PLAUSIBLE_BANDWIDTH: std::ops::Range<f64> = 1e10..5e13;
+
+pub(super) async fn suite(runner: &Runner) -> Tried {
+    let cell = runner.cell("suite", &runner.scratch(""), "perf suite", &[]).await?;
+    let measurements = list(&cell.check("bench")["measurements"]).iter();
+    let bandwidths = measurements.filter(|metric| metric["name"] == "memory bandwidth");
+    let best = bandwidths.max_by(|a, b| number(&a["value"]).total_cmp(&number(&b["value"])));
+    let Some(best) = best.filter(|_| cell.has_passed()) else {
+        return Ok(Finding::new(false, cell.reason()));
+    };
+    let (value, unit) = (number(&best["value"]), text(&best["unit"]));
+    let seen = format!("memory bandwidth {}", quantity(value, unit));
+    if runner.gpu.is_none() {
+        return Ok(Finding::new(true, seen));
+    }
+    let clock = best["clock_mhz"].as_u64().map(|mhz| format!("{mhz} MHz"));
+    let throttling =
+        list(&best["throttling"]).iter().map(|why| format!(", throttled ({})", text(why))).join("");
+    let is_plausible =
+        PLAUSIBLE_BANDWIDTH.contains(&(value * if unit == "GB/s" { 1e9 } else { 1.0 }));
+    let seen = format!("{seen} at {}{throttling}", clock.as_deref().unwrap_or("an unknown clock"));
+    Ok(Finding::new(is_plausible && clock.is_some(), seen))
+}
+
+fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_default()
+}
+
+/// Of two builds that differ in one kernel.
+pub(super) struct Comparison<'a> {
+    runner: &'a Runner,
+    metrics: OnceCell<Tried<Vec<Value>>>,
+}
+
+impl<'a> Comparison<'a> {
+    pub(super) fn new(runner: &'a Runner) -> Self {
+        Self { runner, metrics: OnceCell::new() }
+    }
+
+    async fn compare(&self) -> Tried<Vec<Value>> {
+        let runner = self.runner;
+        let steady = (1..=STEADY_BENCHES).map(|number| (format!("steady-{number}"), "steady"));
+        let benches = steady.chain([("slowed".to_owned(), "slowed")]).map(|(name, mode)| {
+            format!("[[bench]]\nname = '{name}'\ncommand = ['./probe', '{mode}']\nformat = 'csv'\nrepeat = 1\n")
+        });
+        let folder = runner.probe("timing", &benches.collect::<String>())?;
+        let base = runner.cell("base", &folder, "run", &[]).await?;
+        fs::write(folder.join("slowdown.hpp"), "constexpr double kSlowdown = 1.05;\n")?;
+        let head = runner.cell("head", &folder, "run", &[]).await?;
+        if let Some(cell) = [&base, &head].into_iter().find(|cell| !cell.has_passed()) {
+            return Err(Mishap(cell.reason().to_owned()));
+        }
+        // A CPU's timings are not judged, so they need not be taken for long.
+        let processes = if runner.gpu.is_some() { 20 } else { 4 };
+        let arguments = format!(
+            "perf compare {} {} --processes {processes}",
+            text(&base.run["id"]),
+            text(&head.run["id"])
+        );
+        let run = runner.json("comparison", &mut runner.kernelyard(&folder, &arguments)).await?;
+        Ok(list(&run["comparison"]["benchmarks"]).to_vec())
+    }
+
+    /// The metrics of the benches whose names begin with `start`. There is at least one.
+    async fn metrics(&self, start: &str) -> Tried<Vec<&Value>> {
+        let all =
+            self.metrics.get_or_init(|| self.compare()).await.as_ref().map_err(Mishap::clone)?;
+        let own =
+            all.iter().filter(|metric| text(&metric["bench"]).starts_with(start)).collect_vec();
+        Some(own)
+            .filter(|own| !own.is_empty())
+            .ok_or_else(|| Mishap("nothing was measured".to_owned()))
+    }
+
+    /// Other programs disturb a CPU's timings, which are therefore only shown.
+    fn judged(&self, has_held: bool, seen: String) -> Finding {
+        match self.runner.gpu {
+            Some(_) => Finding::new(has_held, seen),
+            None => Finding(Outcome::NoGpu, format!("on the CPU, {seen}")),
+        }
+    }
+
+    pub(super) async fn steady(&self) -> Tried {
+        let metrics = self.metrics("steady").await?;
+        let slower = metrics.iter().filter(|metric| metric["outcome"] == "slower").count();
+        let processes = metrics
+            .iter()
+            .filter_map(|metric| metric["head_processes"].as_u64())
+            .max()
+            .unwrap_or(0);
+        let seen = format!(
+            "{slower} of {} came out slower, after at most {processes} processes a side",
+            metrics.len()
+        );
+        Ok(self.judged(slower == 0, seen))
+    }
+
+    pub(super) async fn slowed(&self) -> Tried {
+        let metric = self.metrics("slowed").await?[0];
+        let (outcome, change) = (text(&metric["outcome"]), percent(number(&metric["change"])));
+        let seen =
+            format!("{outcome} ({change}) after {} processes a side", metric["head_processes"]);
+        Ok(self.judged(outcome == "slower", seen))
+    }
+}

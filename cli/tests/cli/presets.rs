@@ -1,0 +1,55 @@
+//! Generators with several configurations, and build and test presets.
+
+use crate::yard::{Yard, list, text};
+
+fn project(file: &str) -> Yard {
+    let yard = Yard::online(&format!("axes.cmake = ['3.21', 'latest']\n{file}\n[[test]]"));
+    yard.write(
+        "project/CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.18)\nproject(p C)\nenable_testing()\nadd_executable(unit unit.c)\n\
+         add_test(NAME unit COMMAND unit)\n\
+         if(WITH_BROKEN)\nadd_executable(broken broken.c)\nadd_test(NAME slow COMMAND false)\nendif()",
+    );
+    yard.write(
+        "project/unit.c",
+        "int main(void) {\n#ifndef NDEBUG\nreturn 1;\n#endif\nreturn 0; }",
+    );
+    yard.write("project/broken.c", "#error not a target of the preset");
+    yard
+}
+
+#[track_caller]
+fn assert_runs_the_release_build(yard: &Yard) {
+    for cell in yard.run("run --json", 0).cells() {
+        let tests: Vec<_> =
+            list(&cell["checks"][2]["tests"]).iter().map(|test| text(&test["name"])).collect();
+        assert_eq!((text(&cell["outcome"]), tests), ("passed", vec!["unit"]));
+    }
+}
+
+#[test]
+fn ninja_multi_config_builds_and_tests_one_configuration() {
+    assert_runs_the_release_build(&project(
+        "generator = 'Ninja Multi-Config'\ndiscover.options = ['-DCMAKE_BUILD_TYPE=Release']",
+    ));
+}
+
+#[test]
+fn a_presets_build_and_test_presets_are_used() {
+    let yard = project("discover.preset = 'ci'");
+    yard.write(
+        "project/CMakePresets.json",
+        r#"{ "version": 2,
+          "configurePresets": [
+            { "name": "other", "generator": "Ninja", "binaryDir": "other" },
+            { "name": "ci", "generator": "Ninja Multi-Config", "binaryDir": "out", "cacheVariables": { "WITH_BROKEN": "ON" } }],
+          "buildPresets": [
+            { "name": "other", "configurePreset": "other" },
+            { "name": "base", "hidden": true, "configurePreset": "ci", "configuration": "Release" },
+            { "name": "ci-release", "inherits": "base", "targets": ["unit"] }],
+          "testPresets": [
+            { "name": "debug", "configurePreset": "ci", "configuration": "Debug" },
+            { "name": "quick", "configurePreset": "ci", "configuration": "Release", "filter": { "exclude": { "name": "slow" } } }] }"#,
+    );
+    assert_runs_the_release_build(&yard);
+}

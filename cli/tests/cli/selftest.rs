@@ -1,0 +1,67 @@
+//! The acceptance check for a node.
+
+use std::collections::BTreeMap;
+
+use crate::yard::{Output, Yard, assert_holds, has_gpu, list, skip, text};
+
+/// By the name of each part.
+fn outcomes(selftest: &Output) -> BTreeMap<String, String> {
+    let report = selftest.json();
+    list(&report["parts"])
+        .iter()
+        .map(|part| (text(&part["name"]).to_owned(), text(&part["outcome"]).to_owned()))
+        .collect()
+}
+
+#[test]
+fn selftest_passes_and_says_which_parts_had_no_gpu() {
+    let yard = Yard::online("");
+    let outcomes = outcomes(&yard.run("selftest ../report --json", 0));
+    for part in ["saxpy passes on a fleet", "a wrong kernel fails", "an endless kernel is stopped"]
+    {
+        assert_eq!(outcomes[part], "held");
+    }
+    let has_gpu = has_gpu("nvidia") || has_gpu("amd");
+    assert_eq!(outcomes["failures get their causes"], if has_gpu { "held" } else { "no-gpu" });
+    assert_holds(&yard.read("report/summary.txt"), ", 0 failed, ");
+    assert_holds(&yard.read("report/01-system.txt"), "Linux");
+    assert_holds(&yard.run("selftest ../report", 2).stderr, "it is not empty");
+}
+
+/// A simulated GPU runs no kernel, so this is a node whose driver is broken.
+#[test]
+fn selftest_builds_with_the_nodes_own_cuda_and_fails_where_no_kernel_runs() {
+    if has_gpu("nvidia") {
+        return skip("this machine has a GPU");
+    }
+    let yard = Yard::with_own_tools("").with_gpus(&["1", "2"]);
+    let listing = ["1", "2"].map(|name| {
+        format!("echo '{}, NVIDIA H100 80GB HBM3, [N/A], 9.0, 580.65.06'\n", yard.gpu(name))
+    });
+    yard.write("bin/nvidia-smi", &format!("#!/bin/sh\n{}", listing.concat()));
+    let mut command = yard.command("selftest ../report --json");
+    let path = command
+        .get_envs()
+        .find(|(name, _)| *name == "PATH")
+        .and_then(|(_, path)| path)
+        .unwrap()
+        .display()
+        .to_string();
+    let selftest = crate::yard::Process::piped(
+        command.env("PATH", format!("{}:{path}", yard.path("bin").display())),
+    )
+    .finish(1);
+    let outcomes = outcomes(&selftest);
+    for part in ["the inventory is the driver's", "two runs never share the GPU"] {
+        assert_eq!(outcomes[part], "held", "{}", selftest.stdout);
+    }
+    for part in [
+        "saxpy passes",
+        "a wrong kernel fails",
+        "failures get their causes",
+        "a 5 % slowdown is caught",
+    ] {
+        assert_eq!(outcomes[part], "failed", "{part}");
+    }
+    assert_holds(&selftest.stdout, " bytes of stack, 4096 bytes shared; the runtime says nothing");
+}

@@ -1,0 +1,185 @@
+//! The files of NVIDIA's driver. They must match the node's kernel module, so every cell gets the
+//! node's own, whatever its OS.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use itertools::Itertools;
+
+use crate::{cache::names_in, text};
+
+const LIBCUDA: &str = "libcuda.so.1";
+/// The loader searches these by itself. They hold the rest of the OS too.
+const SYSTEM_FOLDERS: [&str; 4] =
+    ["usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib64", "usr/lib"];
+/// Those of WSL and of Jetson.
+const SPECIAL_FOLDERS: [&str; 3] =
+    ["usr/lib/wsl/lib", "usr/lib/aarch64-linux-gnu/nvidia", "usr/lib/aarch64-linux-gnu/tegra"];
+/// How the names of its libraries begin. On WSL the last one reaches Windows' driver.
+const LIBRARIES: [&str; 6] = [
+    "libcuda.so",
+    "libcudadebugger.so",
+    "libnvidia-",
+    "libnvcuvid.so",
+    "libnvoptix.so",
+    "libdxcore.so",
+];
+/// On WSL, libcuda loads the real driver from here.
+const WSL_STORE: &str = "usr/lib/wsl/drivers";
+/// On Jetson, these lists name the driver's libraries and devices.
+const JETSON_LISTS: &str = "etc/nvidia-container-runtime/host-files-for-container.d";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Driver {
+    /// By the names that programs load them by.
+    pub(crate) libraries: BTreeMap<String, PathBuf>,
+    /// Its folders that the agent has on `LD_LIBRARY_PATH`, and so a cell on the host must have.
+    pub(crate) search_path: Vec<PathBuf>,
+    /// Other folders, which a sandbox must have at the same paths.
+    pub(crate) folders: Vec<PathBuf>,
+    /// On WSL and Jetson: the device files, which all GPUs share.
+    pub(crate) devices: Vec<PathBuf>,
+}
+
+impl Driver {
+    /// Finds it as the loader would, in the file system at `root`. `nvml` is the folder that NVML
+    /// was loaded from. With cuda-compat, that is not the folder of libcuda.
+    pub fn find(root: &Path, library_path: &[PathBuf], nvml: Option<&Path>) -> Option<Self> {
+        let (system, special) = (
+            SYSTEM_FOLDERS.map(|name| root.join(name)),
+            SPECIAL_FOLDERS.map(|name| root.join(name)),
+        );
+        let real = |folder: &Path| folder.canonicalize().ok();
+        let listed =
+            library_path.iter().filter(|folder| folder.is_absolute() && !folder.ends_with("stubs"));
+        let candidates = listed.clone().map(PathBuf::as_path).chain(nvml);
+        let mut candidates = candidates.chain(special.iter().chain(&system).map(PathBuf::as_path));
+        let of_libcuda = candidates.find(|folder| folder.join(LIBCUDA).exists())?;
+        let folders = [of_libcuda].into_iter().chain(nvml).filter_map(real).unique().collect_vec();
+
+        let mut driver = Self::default();
+        // libcuda's folder comes last, so that its files win.
+        for folder in folders.iter().rev() {
+            let names = names_in(folder)
+                .filter(|name| LIBRARIES.iter().any(|start| name.starts_with(start)));
+            names.for_each(|name| driver.add_library(&folder.join(name)));
+        }
+        let is_own = |folder: PathBuf| {
+            folders.contains(&folder)
+                && !system.iter().any(|usual| real(usual).as_ref() == Some(&folder))
+        };
+        driver.search_path =
+            listed.filter(|folder| real(folder).is_some_and(is_own)).cloned().collect();
+        driver.folders.extend(Some(root.join(WSL_STORE)).filter(|store| store.is_dir()));
+        driver.devices.extend(Some(root.join("dev/dxg")).filter(|device| device.exists()));
+        driver.add_jetsons_files(root, &special);
+        Some(driver)
+    }
+
+    pub fn libcuda(&self) -> Option<&Path> {
+        self.libraries.get(LIBCUDA).map(PathBuf::as_path)
+    }
+
+    fn add_library(&mut self, path: &Path) {
+        if let (Some(name), Ok(real)) = (path.file_name(), path.canonicalize())
+            && real.is_file()
+        {
+            self.libraries.insert(text(name), real);
+        }
+    }
+
+    /// Each line is a kind and a path, as in `dev, /dev/nvmap`. The lists also name plug-ins and
+    /// the OS's own libraries, which lie outside the driver's `folders`.
+    fn add_jetsons_files(&mut self, root: &Path, folders: &[PathBuf]) {
+        let lists = root.join(JETSON_LISTS);
+        let lists = names_in(&lists)
+            .filter(|name| name.ends_with(".csv"))
+            .flat_map(|name| fs::read_to_string(lists.join(name)))
+            .collect_vec();
+        for (kind, path) in
+            lists.iter().flat_map(|list| list.lines()).filter_map(|line| line.split_once(','))
+        {
+            let path = root.join(path.trim().trim_start_matches('/'));
+            match kind.trim() {
+                "dev" if path.exists() => self.devices.push(path),
+                "lib" | "sym" if folders.iter().any(|folder| path.parent() == Some(folder)) => {
+                    self.add_library(&path)
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Describes the driver of a node that has these files.
+    fn found(files: &[&str], list: &str, library_path: &[&str], nvml: &str) -> String {
+        let node = tempfile::tempdir().unwrap();
+        let root = node.path().canonicalize().unwrap();
+        for file in files
+            .iter()
+            .map(|file| root.join(file))
+            .chain([root.join(JETSON_LISTS).join("l4t.csv")])
+        {
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, list).unwrap();
+        }
+        let library_path = library_path.iter().map(|folder| root.join(folder)).collect_vec();
+        let driver = Driver::find(&root, &library_path, Some(&root.join(nvml))).unwrap();
+        let Driver { libraries, search_path, folders, devices } = driver;
+        let lists = [libraries.into_values().collect(), search_path, folders, devices];
+        lists
+            .map(|paths: Vec<_>| {
+                paths.iter().map(|path| text(path.strip_prefix(&root).unwrap())).join(" ")
+            })
+            .join("; ")
+    }
+
+    #[test]
+    fn cuda_compat_wins_over_the_system_and_a_stub_does_not() {
+        let files = [
+            "stubs/libcuda.so.1",
+            "compat/libcuda.so.1",
+            "usr/lib64/libcuda.so.1",
+            "usr/lib64/libnvidia-ml.so.1",
+            "usr/lib64/libc.so.6",
+        ];
+        assert_eq!(
+            found(&files, "", &["stubs", "compat", "usr/lib64"], "usr/lib64"),
+            "compat/libcuda.so.1 usr/lib64/libnvidia-ml.so.1; compat; ; "
+        );
+    }
+
+    #[test]
+    fn wsl_needs_its_store_of_drivers_and_its_device() {
+        let files = [
+            "usr/lib/wsl/lib/libcuda.so.1",
+            "usr/lib/wsl/lib/libdxcore.so",
+            "usr/lib/wsl/drivers/nv/libcuda.so.1.1",
+            "dev/dxg",
+        ];
+        assert_eq!(
+            found(&files, "", &[], "usr/lib/wsl/lib"),
+            "usr/lib/wsl/lib/libcuda.so.1 usr/lib/wsl/lib/libdxcore.so; ; usr/lib/wsl/drivers; dev/dxg"
+        );
+    }
+
+    #[test]
+    fn jetson_lists_its_files() {
+        let folder = "usr/lib/aarch64-linux-gnu/nvidia";
+        let [libcuda, other] =
+            ["libcuda.so.1", "libnvrm_gpu.so"].map(|name| format!("{folder}/{name}"));
+        let list =
+            format!("dev, /dev/nvmap\ndev, /dev/absent\nlib, /{other}\nlib, /usr/lib/libv4l2.so\n");
+        assert_eq!(
+            found(&[&libcuda, &other, "usr/lib/libv4l2.so", "dev/nvmap"], &list, &[], folder),
+            format!("{libcuda} {other}; ; ; dev/nvmap")
+        );
+    }
+}

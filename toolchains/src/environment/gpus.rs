@@ -1,0 +1,43 @@
+//! What a cell's toolkit has to do with GPUs: which it can build for, and its stand-ins for a driver.
+
+use std::path::{Path, PathBuf};
+
+use itertools::{Itertools, iproduct};
+use kernelyard_matrix::{Arch, Family};
+
+use super::Environment;
+use crate::Error;
+
+/// The driver's libraries that a toolkit has stubs of.
+const STUBBED: [&str; 2] = ["libcuda.so", "libnvidia-ml.so"];
+/// Where a toolkit may be that the cell has not named.
+const USUAL_ROOTS: [&str; 2] = ["/usr/local/cuda", "/usr"];
+
+impl Environment {
+    /// Those of `archs` that the cell's nvcc or hipcc refuses.
+    pub async fn unbuildable(&self, archs: &[&Arch]) -> Result<Vec<Arch>, Error> {
+        if archs.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (script, names) =
+            (include_str!("../scripts/unbuildable.sh"), archs.iter().map(ToString::to_string));
+        let refused = self
+            .sandbox
+            .ask("ask the toolkit for its targets", script, names, &self.variables)
+            .await?;
+        Ok(refused.lines().flat_map(str::parse).collect())
+    }
+
+    /// The toolkit's stubs of the driver's libraries, as the cell sees them.
+    pub async fn driver_stubs(&self) -> Result<Vec<PathBuf>, Error> {
+        let own = self.toolkits.iter().filter_map(|supplied| supplied.root.as_deref());
+        let roots = own.chain(USUAL_ROOTS.map(Path::new));
+        let folders = Family::all().flat_map(|family| &family.kit().stubs);
+        let paths = iproduct!(roots, folders, STUBBED)
+            .map(|(root, folder, name)| root.join(folder).join(name))
+            .collect_vec();
+        let seen = self.sandbox.look(paths.clone()).await?;
+        let present = paths.into_iter().filter(|path| seen.contains_key(path));
+        Ok(present.unique_by(|path| path.file_name().map(ToOwned::to_owned)).collect())
+    }
+}
