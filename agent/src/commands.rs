@@ -49,7 +49,7 @@ impl CommandLine {
         let mut own = Vec::new();
         match &preset {
             Some(preset) => {
-                own.extend(["--preset".to_owned(), presets::NAME.to_owned()]);
+                own.extend(["--preset".to_owned(), preset.name.clone()]);
                 if check != Check::Compile {
                     // CTest would write its report beside the presets.
                     own.extend(["--test-dir".to_owned(), line.folder.display().to_string()]);

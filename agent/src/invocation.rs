@@ -146,6 +146,9 @@ impl Invocation {
         };
         let stdout = (step.format.is_some() && !step.names_output()).then_some(output);
         let mut sandbox = environment.sandbox.clone();
+        if spec.kind == JobKind::Build && workbench.has_driver_stubs {
+            sandbox.add_driver_stubs(tree.driver_stubs());
+        }
         let terms = spec.setup.confinement.as_ref();
         if step.check == Check::Discover && terms.is_some_and(|it| it.discover_online) {
             sandbox.connect();

@@ -18,6 +18,8 @@ pub struct Machine {
     pub gpus: Vec<Gpu>,
     /// Why a vendor has none.
     pub absences: BTreeMap<Vendor, String>,
+    /// Those of the absences that are due to a broken driver.
+    pub faults: BTreeMap<Vendor, String>,
     pub cmake: Option<Version>,
     /// Where `PATH` has CMake and what it runs.
     pub programs: BTreeMap<String, PathBuf>,
@@ -32,7 +34,7 @@ impl Machine {
         variables: &BTreeMap<String, String>,
     ) -> Result<Self, Error> {
         let (toolbox, found) = tokio::join!(Toolbox::probe(cache), Gpus::watch());
-        let Inventory { gpus, absences, .. } = (*found.now()).clone();
+        let Inventory { gpus, absences, faults, .. } = (*found.now()).clone();
         let toolbox = toolbox?;
         let (cmake, programs) = (toolbox.node().cmake, toolbox.programs().clone());
 
@@ -45,7 +47,7 @@ impl Machine {
         roots.extend(behind.map(|root| root.display().to_string()));
         let mut installations = Sandbox::default().hunt(roots, Some(variables)).await?;
         installations.retain(|it| !is_a_signpost(it));
-        Ok(Self { gpus, absences, cmake, programs, installations })
+        Ok(Self { gpus, absences, faults, cmake, programs, installations })
     }
 }
 

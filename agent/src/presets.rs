@@ -1,21 +1,19 @@
 //! Using the build and test presets that go with a cell's configure preset.
 //!
 //! CMake runs those in the configure preset's own build folder, and takes no other on its command
-//! line. So the cell's copy of the source gets user presets that inherit them, with the cell's folder.
+//! line. So that folder is changed in the cell's copy of the presets.
 
 use std::{
     collections::HashSet,
     fs,
-    io::Write,
     path::{Path, PathBuf},
 };
 
 use serde_json::{Value, json};
 
-use crate::{audit::read, workbench::Workbench, workspace::Places};
+use crate::{audit::read, gpus, workbench::Workbench, workspace::Places};
 
-/// Of the presets that are written.
-pub(crate) const NAME: &str = "kernelyard";
+const CONFIGURE: &str = "configurePresets";
 const USER_FILE: &str = "CMakeUserPresets.json";
 const MOST_ANCESTORS: usize = 32;
 
@@ -35,6 +33,7 @@ impl Kind {
 }
 
 pub(crate) struct Prepared {
+    pub name: String,
     /// The one that has the presets, as the cell sees it.
     pub folder: PathBuf,
     pub configuration: Option<String>,
@@ -48,39 +47,33 @@ pub(crate) fn note(name: String, top: &Path, Workbench { tree, seen, .. }: &Work
     let _ = fs::write(tree.preset_note(), json!((name, below)).to_string());
 }
 
-/// Writes the user presets, if the project has a preset of that `kind` for the cell's configure preset.
+/// Makes the presets fit the cell, if the project has a preset of that `kind` for the cell's configure preset.
 pub(crate) fn prepare(kind: Kind, Workbench { tree, seen, .. }: &Workbench) -> Option<Prepared> {
     let (configure, below): (String, PathBuf) =
         serde_json::from_str(&read(&tree.preset_note())).ok()?;
     let top = Some(tree.source().join(&below)).filter(|top| tree.holds(top))?;
-    let presets = Presets::read(&top, tree);
+    let mut presets = Presets::read(&top, tree);
     let build = presets.choose(Kind::Build, &configure, None);
-    let of_build = build.and_then(|build| presets.field(Kind::Build, build, "configuration"));
-    let chosen = match kind {
+    let of_build =
+        build.and_then(|build| presets.field(Kind::Build, build, "configuration")?.as_str());
+    let name = match kind {
         Kind::Build => build?,
         Kind::Test => presets.choose(kind, &configure, of_build)?,
     };
-
-    let path = top.join(USER_FILE);
-    let mut file =
-        json_at(&path, tree).filter(Value::is_object).unwrap_or_else(|| json!({ "version": 2 }));
-    let mut put = |key: &str, preset: Value| {
-        let mut list = file[key].as_array().cloned().unwrap_or_default();
-        list.retain(|other| other["name"] != NAME);
-        file[key] = list.into_iter().chain([preset]).collect();
-    };
-    put(
-        "configurePresets",
-        json!({ "name": NAME, "inherits": configure, "binaryDir": seen.build() }),
-    );
-    put(kind.key(), json!({ "name": NAME, "inherits": chosen, "configurePreset": NAME }));
-    file["version"] = presets.files.iter().filter_map(|file| file["version"].as_u64()).max().into();
-    // What is there may be a link.
-    let _ = fs::remove_file(&path);
-    fs::File::create_new(path).ok()?.write_all(file.to_string().as_bytes()).ok()?;
     let configuration =
-        presets.field(kind, chosen, "configuration").or(of_build).map(str::to_owned);
-    Some(Prepared { folder: seen.source().join(below), configuration })
+        presets.field(kind, name, "configuration").and_then(Value::as_str).or(of_build);
+    let (name, configuration) = (name.to_owned(), configuration.map(str::to_owned));
+
+    presets.edit(CONFIGURE, &configure, |preset| preset["binaryDir"] = json!(seen.build()))?;
+    // A null keeps the value that the check has, so that no preset points it at another GPU.
+    presets.edit(kind.key(), &name, |preset| {
+        for (variable, _) in
+            gpus::visibility(&[], false).into_iter().filter(|_| matches!(kind, Kind::Test))
+        {
+            preset["environment"][variable] = Value::Null;
+        }
+    })?;
+    Some(Prepared { name, folder: seen.source().join(below), configuration })
 }
 
 fn json_at(path: &Path, tree: &Places) -> Option<Value> {
@@ -89,7 +82,7 @@ fn json_at(path: &Path, tree: &Places) -> Option<Value> {
 }
 
 struct Presets {
-    files: Vec<Value>,
+    files: Vec<(PathBuf, Value)>,
 }
 
 impl Presets {
@@ -108,34 +101,61 @@ impl Presets {
                     .replace("${hostSystemName}", "Linux")
             };
             paths.extend(included.map(|name| path.with_file_name(expand(name))));
-            files.push(file);
+            files.push((path, file));
         }
         Self { files }
     }
 
-    fn all(&self, kind: Kind) -> impl Iterator<Item = &Value> {
-        self.files.iter().filter_map(move |file| file[kind.key()].as_array()).flatten()
+    /// Changes a preset in its file, unless it is so already.
+    fn edit(&mut self, key: &str, name: &str, change: impl Fn(&mut Value)) -> Option<()> {
+        for (path, file) in &mut self.files {
+            let mut presets = file.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten();
+            let is_it = |preset: &&mut Value| {
+                preset["name"] == name
+                    && (preset["environment"].is_null() || preset["environment"].is_object())
+            };
+            let Some(preset) = presets.find(is_it) else { continue };
+            let before = preset.clone();
+            change(preset);
+            return if *preset == before {
+                Some(())
+            } else {
+                fs::write(path, file.to_string()).ok()
+            };
+        }
+        None
     }
 
-    /// The name of the preset for `configure`: its namesake, or else the first for the `configuration`.
+    fn all(&self, kind: Kind) -> impl Iterator<Item = &Value> {
+        self.files.iter().filter_map(move |(_, file)| file[kind.key()].as_array()).flatten()
+    }
+
+    /// The name of the preset for `configure`: its namesake, or the only one, or else the first that
+    /// leaves no target and no test out.
     fn choose(&self, kind: Kind, configure: &str, configuration: Option<&str>) -> Option<&str> {
         let shown = self.all(kind).filter(|preset| preset["hidden"] != true);
-        let names = shown.filter_map(|preset| preset["name"].as_str());
-        let fitting = names.filter(|name| {
-            let own = self.field(kind, name, "configuration");
-            self.field(kind, name, "configurePreset") == Some(configure)
-                && own.zip(configuration).is_none_or(|(own, built)| own == built)
-        });
-        fitting.min_by_key(|name| *name != configure)
+        let fits = |name: &&str| {
+            let field = |key| self.field(kind, name, key);
+            field("configurePreset").is_some_and(|own| own == configure)
+                && field("configuration").zip(configuration).is_none_or(|(own, built)| own == built)
+                && field("condition").is_none_or(holds_on_linux)
+        };
+        let fitting: Vec<_> =
+            shown.filter_map(|preset| preset["name"].as_str()).filter(fits).collect();
+        let is_whole = |name: &&&str| {
+            ["targets", "filter"].iter().all(|key| self.field(kind, name, key).is_none())
+        };
+        let namesake = fitting.iter().find(|name| **name == configure || fitting.len() == 1);
+        namesake.or_else(|| fitting.iter().find(is_whole)).copied()
     }
 
     /// A preset's own value, or else the first that it inherits.
-    fn field<'a>(&'a self, kind: Kind, name: &'a str, key: &str) -> Option<&'a str> {
+    fn field<'a>(&'a self, kind: Kind, name: &'a str, key: &str) -> Option<&'a Value> {
         let mut pending = vec![name];
         for _ in 0..MOST_ANCESTORS {
             let name = pending.pop()?;
             let preset = self.all(kind).find(|preset| preset["name"] == name)?;
-            if let Some(value) = preset[key].as_str() {
+            if let Some(value) = preset.get(key) {
                 return Some(value);
             }
             let parents = preset["inherits"]
@@ -144,5 +164,16 @@ impl Presets {
             pending.extend(parents.iter().rev().filter_map(Value::as_str));
         }
         None
+    }
+}
+
+/// A condition on anything but the OS counts as false, so that its preset is not used.
+fn holds_on_linux(condition: &Value) -> bool {
+    let [left, right] = ["lhs", "rhs"]
+        .map(|side| condition[side].as_str().unwrap_or("$").replace("${hostSystemName}", "Linux"));
+    match condition["type"].as_str() {
+        None => *condition != false,
+        Some(_) if left.contains('$') || right.contains('$') => false,
+        Some(kind) => (left == right) == (kind == "equals"),
     }
 }

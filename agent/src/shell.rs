@@ -47,7 +47,8 @@ impl Shell {
         let laid_out = tree.take_turn(&agent, None, build).await;
         drop(laid_out.map_err(|why| trouble(format!("cannot get the source: {why}")))?);
         let workbench = Workbench::prepare(&agent, &build.setup, tree.places(), progress).await;
-        let workbench = workbench.map_err(Error::Shell)?;
+        let mut workbench = workbench.map_err(Error::Shell)?;
+        workbench.stand_in_for_driver(&build.setup).await.map_err(Error::Shell)?;
         workbench.adjust(adjustments);
         Ok(Self { jobs, workbench, _tree: tree, agent })
     }

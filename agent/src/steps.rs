@@ -19,6 +19,9 @@ use crate::{
     workbench::Workbench,
 };
 
+/// What the CUDA runtime and the loader say without libcuda.
+const MISSES_LIBCUDA: [&str; 2] = ["driver version is insufficient", "libcuda.so.1: cannot open"];
+
 /// A job, or in a comparison its base, ready to be done.
 pub(crate) struct Side<'a> {
     pub spec: &'a JobSpec,
@@ -107,6 +110,14 @@ impl<'a> Steps<'a> {
         // Many a tool says only that it could not write.
         if agent.disk.has_been_full_since(start) && check.result.outcome == Some(Outcome::Failed) {
             let reason = format!("the disk of {} was full", agent.node.name);
+            check.result = check.result.ended(Outcome::Error, reason);
+        }
+        if check.result.outcome == Some(Outcome::Failed)
+            && self.gpus.iter().any(|gpu| gpu.vendor == Vendor::Nvidia)
+            && side.workbench.inventory.driver.is_none()
+            && MISSES_LIBCUDA.iter().any(|sign| check.log.opening().contains(sign))
+        {
+            let reason = format!("{} has NVIDIA's NVML, but no libcuda.so.1", agent.node.name);
             check.result = check.result.ended(Outcome::Error, reason);
         }
         if let Some(ptxas) = check.log.take_ptxas()

@@ -35,10 +35,11 @@ pub(crate) struct Workbench {
     pub secrets: BTreeMap<String, String>,
     /// Whether a build can ask a GPU of the cell's vendor for its architecture, and build for that.
     pub build_sees_gpu: bool,
-    /// That of the set-up, unless kernelyard has chosen that and the toolkit refuses it.
+    /// The architecture to build for: the vendor's default, if the toolkit refuses the automatic choice.
     pub arch: Option<Arch>,
     pub unbuildable: Vec<Arch>,
     pub inventory: Arc<Inventory>,
+    pub has_driver_stubs: bool,
     adjustments: Mutex<Adjustments>,
 }
 
@@ -93,6 +94,7 @@ impl Workbench {
             arch,
             unbuildable,
             inventory,
+            has_driver_stubs: false,
             adjustments: Mutex::default(),
         })
     }
@@ -115,7 +117,7 @@ impl Workbench {
         };
         let made = fs::create_dir(&folder).and_then(|()| stubs.iter().try_for_each(link));
         made.map_err(|error| format!("cannot write to {}: {error}", folder.display()))?;
-        self.environment.sandbox.add_driver_stubs(self.seen.driver_stubs());
+        self.has_driver_stubs = true;
         Ok(())
     }
 

@@ -49,7 +49,7 @@ async fn measure(agents: usize, waiting: usize) {
         (watch::channel(true), mpsc::unbounded_channel());
     let (bench, mut fleet) = (agent::Bench { is_open, starts }, JoinSet::new());
     for number in 0..agents {
-        let request = v1::CreateTokenRequest { role: Role::Agent.number(), name: None };
+        let request = v1::CreateTokenRequest { role: Role::Agent.number(), ..Default::default() };
         let token = server.admin.tokens().create_token(request).await.unwrap().into_inner().token;
         fleet.spawn(agent::work(connect(&server.url, token), number, bench.clone()));
     }

@@ -66,6 +66,10 @@ void describe() {
   std::printf("UUID: ");
   for (unsigned char byte : properties.uuid.bytes) std::printf("%02x", byte);
   std::printf("\n");
+  int kilohertz = 0, bits = 0;
+  require(cudaDeviceGetAttribute(&kilohertz, cudaDevAttrMemoryClockRate, 0));
+  require(cudaDeviceGetAttribute(&bits, cudaDevAttrGlobalMemoryBusWidth, 0));
+  std::printf("peak bandwidth: %.0f\n", 2e3 * kilohertz * bits / 8);
 #endif
   RUNTIME(FuncAttributes) kernel;
   require(RUNTIME(FuncGetAttributes)(&kernel, reinterpret_cast<const void*>(greedy)));

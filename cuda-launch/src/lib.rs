@@ -39,7 +39,7 @@ impl Error {
     }
 
     /// Whether a process that is just ending may still hold the GPU or its memory.
-    pub fn may_pass(&self) -> bool {
+    pub fn is_transient(&self) -> bool {
         const OUT_OF_MEMORY: c_int = 2;
         const DEVICE_UNAVAILABLE: c_int = 46;
         matches!(self, Self::Call { code: OUT_OF_MEMORY | DEVICE_UNAVAILABLE, .. })

@@ -26,8 +26,8 @@ impl Cell {
         Self { id: CellId::of(&axes), axes, resolved }
     }
 
-    /// The resolved values that tell its results from others. Results of before the `platform` axis
-    /// count as those of `linux-64`.
+    /// The resolved values that tell its results from others. Results that were recorded before the
+    /// `platform` axis existed count as those of `linux-64`.
     pub fn setup(&self) -> Axes {
         let mut values = self.resolved.clone();
         values.retain(|axis, value| {

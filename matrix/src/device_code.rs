@@ -63,8 +63,11 @@ impl DeviceCode {
         // Machine code runs on any driver of its major release. PTX needs a driver as new as itself.
         let needed = version.as_ref()?.truncated(if needs_ptx { 2 } else { 1 });
         (*family.kit().newest_for(gpu)? < needed).then(|| {
-            let what =
-                if needs_ptx { format!("the PTX of {toolkit}") } else { toolkit.to_string() };
+            let what = if needs_ptx {
+                format!("the build has only PTX for {arch}, and the PTX of {toolkit}")
+            } else {
+                toolkit.to_string()
+            };
             match family.kit().drivers.range(&needed..).next() {
                 Some((_, oldest)) => format!("{what} needs driver {oldest} or newer"),
                 None => format!("{what} needs a driver for CUDA {needed}"),
@@ -107,7 +110,7 @@ mod tests {
             assert_eq!(objection("cuda-12.4", "sm_80", told), "");
             assert_eq!(
                 objection("cuda-12.9", "sm_80", told),
-                "the PTX of cuda-12.9 needs driver 575 or newer"
+                "the build has only PTX for sm_90, and the PTX of cuda-12.9 needs driver 575 or newer"
             );
             assert_eq!(
                 objection("cuda-13.2", "sm_90", told),

@@ -100,7 +100,7 @@ impl<'a> Supply<'a> {
             self.catalogue.ok().and_then(|catalogue| catalogue.get(&self.platform.qualify(name)));
         let wheel = BOOK.tools.get(name).and_then(|tool| tool.wheel.as_ref());
         let oldest =
-            wheel.filter(|_| self.platform != Platform::Linux64).map(|wheel| &wheel.portable_from);
+            wheel.filter(|_| !self.platform.is_implied()).map(|wheel| &wheel.portable_from);
         let wheels = wheel.into_iter().flat_map(|wheel| &wheel.releases);
         conda.into_iter().flatten().chain(wheels.filter(move |&release| Some(release) >= oldest))
     }

@@ -15,6 +15,8 @@ const LIBCUDA: &str = "libcuda.so.1";
 /// The loader searches these by itself. They hold the rest of the OS too.
 const SYSTEM_FOLDERS: [&str; 4] =
     ["usr/lib/x86_64-linux-gnu", "usr/lib/aarch64-linux-gnu", "usr/lib64", "usr/lib"];
+/// NVIDIA's container toolkit puts the folder of cuda-compat first in these.
+const LOADERS_LISTS: &str = "etc/ld.so.conf.d";
 /// Those of WSL and of Jetson.
 const SPECIAL_FOLDERS: [&str; 3] =
     ["usr/lib/wsl/lib", "usr/lib/aarch64-linux-gnu/nvidia", "usr/lib/aarch64-linux-gnu/tegra"];
@@ -55,7 +57,11 @@ impl Driver {
         let real = |folder: &Path| folder.canonicalize().ok();
         let listed =
             library_path.iter().filter(|folder| folder.is_absolute() && !folder.ends_with("stubs"));
-        let candidates = listed.clone().map(PathBuf::as_path).chain(nvml);
+        let configured = lines_of(&root.join(LOADERS_LISTS), ".conf");
+        let configured =
+            configured.iter().filter_map(|line| Some(root.join(line.trim().strip_prefix('/')?)));
+        let configured = configured.filter(|folder| !folder.ends_with("stubs")).collect_vec();
+        let candidates = listed.clone().chain(&configured).map(PathBuf::as_path).chain(nvml);
         let mut candidates = candidates.chain(special.iter().chain(&system).map(PathBuf::as_path));
         let of_libcuda = candidates.find(|folder| folder.join(LIBCUDA).exists())?;
         let folders = [of_libcuda].into_iter().chain(nvml).filter_map(real).unique().collect_vec();
@@ -94,13 +100,9 @@ impl Driver {
     /// Each line is a kind and a path, as in `dev, /dev/nvmap`. The lists also name plug-ins and
     /// the OS's own libraries, which lie outside the driver's `folders`.
     fn add_jetsons_files(&mut self, root: &Path, folders: &[PathBuf]) {
-        let lists = root.join(JETSON_LISTS);
-        let lists = names_in(&lists)
-            .filter(|name| name.ends_with(".csv"))
-            .flat_map(|name| fs::read_to_string(lists.join(name)))
-            .collect_vec();
-        for (kind, path) in
-            lists.iter().flat_map(|list| list.lines()).filter_map(|line| line.split_once(','))
+        for (kind, path) in lines_of(&root.join(JETSON_LISTS), ".csv")
+            .iter()
+            .filter_map(|line| line.split_once(','))
         {
             let path = root.join(path.trim().trim_start_matches('/'));
             match kind.trim() {
@@ -112,6 +114,13 @@ impl Driver {
             }
         }
     }
+}
+
+/// Of the files in `folder` whose names have that `ending`, in the order of their names.
+fn lines_of(folder: &Path, ending: &str) -> Vec<String> {
+    let names = names_in(folder).filter(|name| name.ends_with(ending)).sorted();
+    let texts = names.flat_map(|name| fs::read_to_string(folder.join(name)));
+    texts.flat_map(|text| text.lines().map(str::to_owned).collect_vec()).collect()
 }
 
 #[cfg(test)]
@@ -153,6 +162,16 @@ mod tests {
         assert_eq!(
             found(&files, "", &["stubs", "compat", "usr/lib64"], "usr/lib64"),
             "compat/libcuda.so.1 usr/lib64/libnvidia-ml.so.1; compat; ; "
+        );
+    }
+
+    #[test]
+    fn the_loaders_own_lists_can_name_cuda_compat() {
+        let files =
+            ["etc/ld.so.conf.d/00-compat.conf", "compat/libcuda.so.1", "usr/lib64/libcuda.so.1"];
+        assert_eq!(
+            found(&files, "# cuda\n/compat\n", &[], "usr/lib64"),
+            "compat/libcuda.so.1; ; ; "
         );
     }
 

@@ -22,7 +22,7 @@ pub fn run_if_asked() -> Option<ExitCode> {
     Some(match kernelyard_cuda_launch::launch(Path::new(&env::var_os(VARIABLE)?)) {
         Err(error) if !error.is_inconclusive() => {
             eprintln!("{error}");
-            if error.may_pass() { BUSY.into() } else { ExitCode::FAILURE }
+            if error.is_transient() { BUSY.into() } else { ExitCode::FAILURE }
         }
         _ => ExitCode::SUCCESS,
     })

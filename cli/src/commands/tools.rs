@@ -5,7 +5,7 @@ use itertools::Itertools;
 use kernelyard_matrix::{Gpu, Node, Vendor, Version, recipes::BOOK};
 
 /// A fixed release needs no network once it is cached.
-pub(super) const USUAL_CMAKE: &str = "3.28.4";
+const USUAL_CMAKE: &str = "3.28.4";
 const OLDEST_CMAKE: [u32; 2] = [3, 18];
 
 pub(super) fn cmake(nodes: &[Node]) -> &'static str {

@@ -14,7 +14,7 @@ const LOAD: &str = "test -z \"$(LD_PRELOAD=libcuda.so.1 /bin/true 2>&1)\"";
 
 impl Yard {
     /// Adds libcuda to the simulated driver, whose folder only `LD_LIBRARY_PATH` names.
-    fn with_libcuda(self, gpus: &[&str]) -> Self {
+    pub(crate) fn with_libcuda(self, gpus: &[&str]) -> Self {
         let yard = self.with_gpus(gpus);
         yard.write("nvml/libcuda.c", include_str!("libcuda.c"));
         let arguments = ["-shared", "-fPIC", "-o", "libcuda.so.1", "libcuda.c"];
@@ -92,7 +92,9 @@ fn a_build_can_list_its_tests_on_a_node_without_a_driver() {
         "project/unit.cpp",
         "#include <cuda.h>\nint main(int count, char**) { return count > 1 ? 0 : cuInit(0); }",
     );
-    assert!(yard.run("run --json", 0).cells().iter().all(|cell| cell["outcome"] == "passed"));
+    let cells = yard.run("run --json", 0).cells();
+    assert!(cells.iter().all(|cell| cell["outcome"] == "passed"));
+    yard.run(&format!("shell 1 {} --check compile -- test -x unit", text(&cells[0]["id"])), 0);
 }
 
 #[test]
@@ -150,6 +152,11 @@ fn a_program_that_misses_a_new_enough_driver_is_not_told_to_upgrade_it() {
     let test = "[[test]]\ncommand = ['sh', '-c', 'echo CUDA driver version is insufficient for CUDA runtime version; false']";
     let yard = Yard::online(&scripted(&format!("axes.toolkit = 'cuda-13.2'\n{test}"), "true"))
         .with_gpus(&["1"]);
+    assert_holds(
+        &yard.run("run --json", 3).outcomes()[0],
+        "has NVIDIA's NVML, but no libcuda.so.1",
+    );
+    let yard = yard.with_libcuda(&["1"]);
     let diagnosis = &yard.run("run --json", 1).cells()[0]["diagnosis"];
     assert_eq!(diagnosis["rule"], "driver-unseen");
     assert_holds(text(&diagnosis["remedy"]), "Driver 580.65.06 is new enough for CUDA 13.2.");
@@ -167,7 +174,9 @@ fn ctest_gives_a_test_the_number_of_its_own_gpu() {
         "project/CMakeLists.txt",
         &format!(
             "cmake_minimum_required(VERSION 3.18)\nproject(p NONE)\nenable_testing()\n\
-             add_test(NAME unit COMMAND sh -c [[{test}]])\nset_tests_properties(unit PROPERTIES RESOURCE_GROUPS 1,gpus:30)"
+             add_test(NAME unit COMMAND sh -c [[{test}]])\nset_tests_properties(unit PROPERTIES RESOURCE_GROUPS 1,gpus:4000 FIXTURES_REQUIRED spec)\n\
+             add_test(NAME spec COMMAND true)\n\
+             set_tests_properties(spec PROPERTIES GENERATED_RESOURCE_SPEC_FILE /none.json FIXTURES_SETUP spec)"
         ),
     );
     let yard = yard.env("CUDA_VISIBLE_DEVICES", "2");
@@ -176,5 +185,5 @@ fn ctest_gives_a_test_the_number_of_its_own_gpu() {
         list(&cell["facts"]["gpus"]).iter().map(|gpu| text(&gpu["id"])).collect_vec(),
         [yard.gpu("3")]
     );
-    assert_eq!(yard.read("seen"), "PCI_BUS_ID id:2,slots:30\n");
+    assert_eq!(yard.read("seen"), "PCI_BUS_ID id:2,slots:4000\n");
 }

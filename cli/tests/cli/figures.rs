@@ -115,8 +115,8 @@ fn the_suite_is_built_once_and_launched_on_every_gpu() {
     if has_gpu("nvidia") {
         return skip("this machine has a GPU");
     }
-    let yard = Yard::online("").with_gpus(&["1", "2"]);
-    // CUDA itself finds no driver.
+    let yard = Yard::online("").with_libcuda(&["1", "2"]);
+    // CUDA cannot use the simulated driver.
     let cells = yard.run("perf suite --json", 1).cells();
     for (cell, gpu) in cells.iter().zip_eq(["1", "2"]) {
         assert_eq!(cell["facts"]["gpus"][0]["id"], yard.gpu(gpu));

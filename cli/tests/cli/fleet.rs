@@ -31,7 +31,7 @@ fn a_fleet_gives_the_same_outcomes_and_keeps_them_over_a_restart() {
             .map(without_reason)
             .eq(local.outcomes().iter().map(without_reason))
     );
-    assert_eq!(remote.outcomes()[1], "3.28 pocl-7.1 passed");
+    assert_eq!(remote.outcomes()[1], "auto 3.28 pocl-7.1 passed");
 
     let _server = fleet.restart(server);
     assert_eq!(client.run("show latest --json", 0).json(), remote.json());

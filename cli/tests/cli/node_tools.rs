@@ -70,8 +70,8 @@ fn the_suite_uses_what_a_node_without_a_network_has() {
     if has_gpu("nvidia") {
         return skip("this machine has a GPU");
     }
-    // CUDA itself finds no driver, so the bench fails.
-    let run = Yard::with_own_tools("").with_gpus(&["1"]).run("perf suite --json", 1);
+    // CUDA cannot use the simulated driver, so the bench fails.
+    let run = Yard::with_own_tools("").with_libcuda(&["1"]).run("perf suite --json", 1);
     let cell = &run.cells()[0];
     assert_eq!([&cell["axes"]["cmake"], &cell["checks"][1]["outcome"]], ["system", "passed"]);
     assert!(!run.stderr.contains("ccache"), "{}", run.stderr);

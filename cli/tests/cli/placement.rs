@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use kernelyard_matrix::{Gpu, Vendor, recipes::BOOK};
 
-use crate::yard::{Process, Yard, assert_holds, has_program, list, scripted, skip, text};
+use crate::yard::{Process, Yard, assert_holds, commit, has_program, list, scripted, skip, text};
 
 /// Its build runs nvcc with `flags`, and its test does nothing.
 fn compiling(axes: &str, flags: &str) -> Yard {
@@ -73,6 +73,22 @@ fn a_cell_is_placed_by_the_code_that_its_binaries_hold() {
         [&cell["outcome"], &cell["facts"]["device_code"]["binary"][0]],
         ["passed", "sm_100f"]
     );
+}
+
+#[test]
+fn a_gate_blocks_a_change_whose_code_no_longer_runs_on_the_gpu() {
+    let yard = compiling("toolkit = 'cuda-13.2'", "$(cat ${source}/flags)").with_gpus(&["1"]);
+    let file = yard.read("project/kernelyard.toml");
+    yard.write("project/kernelyard.toml", &format!("{file}[plans.usual]\nrequire = 'built'"));
+    yard.write("project/flags", "-arch=sm_90");
+    commit(&yard);
+    yard.write("project/flags", "-gencode arch=compute_80,code=sm_80");
+    assert_holds(
+        &yard.run("gate --base main", 1).stdout,
+        "the build has no code that runs on sm_90",
+    );
+    // With no GPU at all, nothing is lost.
+    yard.with_gpus(&[]).run("gate --base main", 0);
 }
 
 #[test]

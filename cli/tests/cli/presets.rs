@@ -53,3 +53,30 @@ fn a_presets_build_and_test_presets_are_used() {
     );
     assert_runs_the_release_build(&yard);
 }
+
+#[test]
+fn of_several_presets_none_is_taken_that_leaves_tests_out_or_is_for_another_os() {
+    let yard = project("discover.preset = 'ci'").env("CUDA_VISIBLE_DEVICES", "");
+    yard.write(
+        "project/CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.18)\nproject(p NONE)\nenable_testing()\nadd_test(NAME other COMMAND true)\n\
+         add_test(NAME unit COMMAND sh -c [[test \"$NAME$CUDA_VISIBLE_DEVICES\" = ci]])",
+    );
+    yard.write(
+        "project/CMakePresets.json",
+        r#"{ "version": 3,
+          "configurePresets": [{ "name": "ci", "generator": "Ninja", "environment": { "NAME": "ci", "CUDA_VISIBLE_DEVICES": "1" } }],
+          "buildPresets": [
+            { "name": "win", "configurePreset": "ci", "condition": { "type": "equals", "lhs": "${hostSystemName}", "rhs": "Windows" } },
+            { "name": "all", "configurePreset": "ci" }],
+          "testPresets": [
+            { "name": "smoke", "configurePreset": "ci", "filter": { "include": { "name": "other" } } },
+            { "name": "full", "configurePreset": "ci" }] }"#,
+    );
+    assert!(
+        yard.run("run --json", 0)
+            .cells()
+            .iter()
+            .all(|cell| list(&cell["checks"][2]["tests"]).len() == 2)
+    );
+}

@@ -34,7 +34,7 @@ fn selftest_builds_with_the_nodes_own_cuda_and_fails_where_no_kernel_runs() {
     if has_gpu("nvidia") {
         return skip("this machine has a GPU");
     }
-    let yard = Yard::with_own_tools("").with_gpus(&["1", "2"]);
+    let yard = Yard::with_own_tools("").with_libcuda(&["1", "2"]);
     let listing = ["1", "2"].map(|name| {
         format!("echo '{}, NVIDIA H100 80GB HBM3, [N/A], 9.0, 580.65.06'\n", yard.gpu(name))
     });
@@ -52,7 +52,7 @@ fn selftest_builds_with_the_nodes_own_cuda_and_fails_where_no_kernel_runs() {
     )
     .finish(1);
     let outcomes = outcomes(&selftest);
-    for part in ["the inventory is the driver's", "two runs never share the GPU"] {
+    for part in ["the GPUs match nvidia-smi", "two runs never share the GPU"] {
         assert_eq!(outcomes[part], "held", "{}", selftest.stdout);
     }
     for part in [
@@ -64,4 +64,15 @@ fn selftest_builds_with_the_nodes_own_cuda_and_fails_where_no_kernel_runs() {
         assert_eq!(outcomes[part], "failed", "{part}");
     }
     assert_holds(&selftest.stdout, " bytes of stack, 4096 bytes shared; the runtime says nothing");
+}
+
+#[test]
+fn selftest_fails_on_a_node_whose_driver_does_not_start() {
+    // With no network, its other parts end at once.
+    let yard = Yard::offline("").with_gpus(&["1"]);
+    yard.write("faults/mismatch", "");
+    assert_holds(
+        &yard.run("selftest ../report", 1).stdout,
+        "the NVIDIA driver does not work: NVML says",
+    );
 }

@@ -13,7 +13,7 @@ fn tests_run_on_the_gpu_node_once_the_builder_and_its_folders_are_gone() {
         return;
     }
     let file = r#"
-        axes = { os = "mine", cmake = "3.28", toolkit = "cuda-13.2" }
+        axes = { os = "mine", cmake = "3.28", toolkit = "cuda-13.2", arch = "sm_90" }
         define.os.mine.path = "ROOT"
         [[test]]
         [[test]]

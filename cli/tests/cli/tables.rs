@@ -211,6 +211,7 @@ fn the_copy_is_compacted_and_is_made_anew_if_it_is_lost_or_anothers() {
     for name in yard.list("home").iter().filter(|it| it.starts_with("kernelyard.db")) {
         fs::remove_file(yard.path("home").join(name)).unwrap();
     }
+    fs::remove_dir_all(yard.path("home/objects")).unwrap();
     yard.write("project/check", "false");
     yard.run("run --where lib=1.9", 1);
     assert_eq!(marks(&yard, ""), "f");

@@ -197,11 +197,10 @@ fn what_cannot_start_says_why_and_a_writer_can_retry() {
     bot.await_status(&sound, "error", "Cancelled");
     let _agent = bot.agent();
     site.comment(Stranger, pull, "/kernelyard retry");
-    bot.await_status(
-        &bot.push(Maintainer, "main", &[("kernelyard.toml", "(")]),
-        "error",
-        "kernelyard.toml",
-    );
+    // Once a later pull request has its status, the stranger's comment has been read.
+    let other = bot.push(Maintainer, "other", &[("kernelyard.toml", "(")]);
+    site.open_pull(Maintainer, "other", "Other");
+    bot.await_status(&other, "error", "kernelyard.toml");
     assert_eq!(column(&bot, "state"), "cancelled");
     site.comment(Maintainer, pull, "/kernelyard retry");
     bot.await_status(&sound, "success", "Pass");
@@ -353,7 +352,7 @@ fn a_slip_in_the_servers_file_is_named_and_no_secret_is_quoted() {
             "[projects]\ntoken = 'hush'".to_owned(),
             "line 2: expected a table such as [projects.NAME]",
         ),
-        ("[projects.a]".to_owned(), "line 1: missing field `repository`"),
+        ("[projects.a]\ntoken = 'hush'".to_owned(), "line 1: missing field `repository`"),
         ("[projects.a]\nrepository = 'git@host:a/b'".to_owned(), "line 2: give its URL"),
         (
             "[projects.a]\nrepository = 'http://x:hush@127.0.0.1:9/a/b'".to_owned(),

@@ -132,6 +132,8 @@ fn cells_that_share_a_build_test_side_by_side_in_copies() {
 #[test]
 fn without_bubblewrap_they_take_turns_in_copies() {
     let yard = cells_on_two_gpus("true").env("KERNELYARD_SANDBOXES", "docker");
+    // Landlock lets a job make no file beside the home.
+    yard.write("builds", "");
     yard.run("run", 0);
     assert_eq!(yard.read("builds"), "\n");
     assert!(yard.list("home/work").is_empty());

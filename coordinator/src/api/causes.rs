@@ -34,9 +34,18 @@ impl Api {
         if check.outcome == Some(Outcome::NotRun)
             && wanted as usize > job.gpus.len()
             && job.class.needs.gpus.as_ref().is_some_and(|need| !need.is_optional)
-            && let Some(objection) = self.services.roster().await.objection(&job.class, wanted)
+            && let roster = self.services.roster().await
+            && let Some(objection) = roster.objection(&job.class, wanted)
         {
-            check.reason = Some(objection);
+            let remedy = "Build machine code for this GPU, as `arch = \"auto\"` does, with a toolkit that knows the GPU and that its driver supports.";
+            let diagnosis = Diagnosis {
+                rule: "no-fitting-gpu".to_owned(),
+                remedy: Some(remedy.to_owned()),
+                ..Diagnosis::plain(Cause::ArchMismatch, &objection, Vec::new())
+            };
+            // MIG is no fault of the code.
+            let is_of_code = roster.objection(&job.class, 1).is_some();
+            (check.reason, check.diagnosis) = (Some(objection), is_of_code.then_some(diagnosis));
         }
     }
 

@@ -149,8 +149,7 @@ impl Roster {
         after
     }
 
-    /// Why GPUs that the file would accept cannot serve a check that needs `count`, if that is so
-    /// of all of them.
+    /// Why none of the GPUs that the file names can serve a check that needs `count`, or None if one can.
     pub(crate) fn objection(&self, class: &Class, count: u32) -> Option<String> {
         let need = class.needs.gpus.as_ref()?;
         let offered = self.offers.iter().map(Offer::node).collect_vec();

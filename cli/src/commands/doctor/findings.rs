@@ -48,7 +48,7 @@ struct Method {
 impl Checkup {
     pub(super) fn new(machine: Machine, cells: &[CellResult]) -> Self {
         let obstacle = probes::obstacle(&machine);
-        let Machine { gpus, absences, cmake, mut programs, installations } = machine;
+        let Machine { gpus, absences, cmake, mut programs, installations, .. } = machine;
         let examine = |(position, installation): (usize, Installation)| {
             let own = cells.iter().filter(|it| it.cell.axes[INSTALLATION] == position.to_string());
             let methods = own.map(|result| Method {

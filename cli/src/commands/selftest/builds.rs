@@ -87,7 +87,7 @@ pub(super) async fn in_a_sandbox(runner: &Runner) -> Tried {
         .status
         .success()
     {
-        return Ok(Finding::skipped("it takes git"));
+        return Ok(Finding::skipped("git is not installed"));
     }
     fs::write(folder.join("change"), "")?;
     runner.json("gate", &mut runner.kernelyard(&folder, "gate --base HEAD --untrusted")).await?;

@@ -60,7 +60,7 @@ impl<'a> Run<'a> {
         self.cell.get_or_init(run).await.as_ref().map_err(Mishap::clone)
     }
 
-    /// The health probe runs around each test, and would make these an `error`.
+    /// If the hang had harmed the GPU, the health probe would keep the next test from passing.
     pub(super) async fn hang(&self) -> Tried {
         let cell = self.cell().await?;
         let (hang, after) = (cell.check("hang"), cell.check("after"));
@@ -71,11 +71,19 @@ impl<'a> Run<'a> {
     pub(super) async fn visibility(&self) -> Tried {
         let Some(gpu) = &self.runner.gpu else { return Ok(Finding::no_gpu()) };
         let log = &self.cell().await?.log;
-        // The runtime gives a MIG instance the UUID of its card.
-        let uuid = gpu.card.as_ref().unwrap_or(&gpu.id).trim_start_matches("GPU-").replace('-', "");
+        let uuid = gpu.id.trim_start_matches("GPU-").replace('-', "");
         let is_own =
             gpu.vendor != Vendor::Nvidia || gpu.is_mig() || log.contains(&format!("UUID: {uuid}"));
         Ok(Finding::new(log.contains("GPUs in sight: 1\n") && is_own, &gpu.id))
+    }
+
+    /// In bytes a second, by the clock and the width of a whole NVIDIA card's memory.
+    pub(super) async fn peak_bandwidth(&self) -> Option<f64> {
+        self.runner.gpu.as_ref().filter(|gpu| !gpu.is_mig() && !gpu.is_integrated())?;
+        let mut lines = self.cell().await.ok()?.log.lines();
+        lines
+            .find_map(|line| line.strip_prefix("peak bandwidth: ")?.parse().ok())
+            .filter(|&peak| peak > 0.0)
     }
 
     pub(super) async fn causes(&self) -> Tried {
@@ -119,7 +127,7 @@ impl<'a> Run<'a> {
     pub(super) async fn sanitizer(&self) -> Tried {
         match self.runner.vendor() {
             Vendor::Cpu => return Ok(Finding::no_gpu()),
-            Vendor::Amd => return Ok(Finding::skipped("it is NVIDIA's")),
+            Vendor::Amd => return Ok(Finding::skipped("NVIDIA only")),
             Vendor::Nvidia => {}
         }
         let cell = self.cell().await?;

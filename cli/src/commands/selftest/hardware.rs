@@ -34,6 +34,12 @@ pub(super) async fn record(runner: &Runner) -> Tried {
 }
 
 pub(super) async fn inventory(runner: &Runner) -> Tried {
+    if let Some((vendor, why)) = runner.node.driver_faults.first_key_value() {
+        return Ok(Finding::new(
+            false,
+            format!("the {} driver does not work: {why}", vendor.title()),
+        ));
+    }
     let mut command = Command::new("nvidia-smi");
     command.args([
         "--query-gpu=uuid,name,memory.total,compute_cap,driver_version",
@@ -56,7 +62,7 @@ pub(super) async fn inventory(runner: &Runner) -> Tried {
                 }
                 None => Finding::new(
                     true,
-                    format!("{} of {} listed are this user's", own.len(), listing.lines().count()),
+                    format!("kernelyard can use {} of {}", own.len(), listing.lines().count()),
                 ),
             }
         }

@@ -95,7 +95,7 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let device = self.gpu.as_deref().unwrap_or("the CPU, since this machine has no GPU");
+        let device = self.gpu.as_deref().unwrap_or("the CPU, since no GPU can be used here");
         writeln!(
             f,
             "Kernels ran on {device}, with toolkit {} and CMake {}.\n",
@@ -119,8 +119,9 @@ pub(super) async fn selftest(Selftest { folder, json }: Selftest) -> Ending {
     create_empty(&folder)?;
     let (cache, interrupted) = (Cache::new(Folders::from_env().cache), program::interruption());
     let node = Toolbox::probe(cache.clone()).await.map_err(kernelyard_agent::Error::from)?.node();
-    let gpus = Machine::survey(cache, Vec::new(), &Default::default()).await?.gpus;
-    let runner = Runner::new(&folder, Node { gpus, ..node })?;
+    let Machine { gpus, faults, .. } =
+        Machine::survey(cache, Vec::new(), &Default::default()).await?;
+    let runner = Runner::new(&folder, Node { gpus, driver_faults: faults, ..node })?;
     let report = interrupted.run_until_cancelled(try_all(&runner)).await;
     let report = report.ok_or_else(|| Failure::trouble("interrupted"))?;
 
@@ -152,7 +153,7 @@ async fn try_all(runner: &Runner) -> Report {
     let (gpu, toolkit) = (runner.gpu.as_ref().map(ToString::to_string), runner.toolkit.clone());
     let mut report = Report { gpu, cmake: runner.cmake, toolkit, parts: Vec::new() };
     report.add("the node is described", hardware::record(runner)).await;
-    report.add("the inventory is the driver's", hardware::inventory(runner)).await;
+    report.add("the GPUs match nvidia-smi", hardware::inventory(runner)).await;
     report.add("saxpy passes", builds::saxpy(runner)).await;
     report.add("a wrong kernel fails", builds::wrong_kernel(runner)).await;
     report.add("saxpy passes on a fleet", builds::on_a_fleet(runner)).await;
@@ -166,7 +167,9 @@ async fn try_all(runner: &Runner) -> Report {
     report.add("recorded registers are right", faults.registers()).await;
     report.add("compute-sanitizer finds an overrun", faults.sanitizer()).await;
 
-    report.add("the benchmark suite passes", timing::suite(runner)).await;
+    report
+        .add("the benchmark suite passes", timing::suite(runner, faults.peak_bandwidth().await))
+        .await;
     let comparison = timing::Comparison::new(runner);
     report.add("equal builds compare as equal", comparison.steady()).await;
     report.add("a 5 % slowdown is caught", comparison.slowed()).await;

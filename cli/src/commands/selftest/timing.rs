@@ -16,8 +16,10 @@ use crate::terminal::{percent, quantity};
 const STEADY_BENCHES: usize = 5;
 /// From the oldest GPU that CUDA supports to well past the newest, in bytes a second.
 const PLAUSIBLE_BANDWIDTH: std::ops::Range<f64> = 1e10..5e13;
+/// The shares of its `peak` that a sound GPU reaches.
+const PLAUSIBLE_SHARE: std::ops::Range<f64> = 0.5..1.1;
 
-pub(super) async fn suite(runner: &Runner) -> Tried {
+pub(super) async fn suite(runner: &Runner, peak: Option<f64>) -> Tried {
     let cell = runner.cell("suite", &runner.scratch(""), "perf suite", &[]).await?;
     let measurements = list(&cell.check("bench")["measurements"]).iter();
     let bandwidths = measurements.filter(|metric| metric["name"] == "memory bandwidth");
@@ -33,9 +35,14 @@ pub(super) async fn suite(runner: &Runner) -> Tried {
     let clock = best["clock_mhz"].as_u64().map(|mhz| format!("{mhz} MHz"));
     let throttling =
         list(&best["throttling"]).iter().map(|why| format!(", throttled ({})", text(why))).join("");
-    let is_plausible =
-        PLAUSIBLE_BANDWIDTH.contains(&(value * if unit == "GB/s" { 1e9 } else { 1.0 }));
-    let seen = format!("{seen} at {}{throttling}", clock.as_deref().unwrap_or("an unknown clock"));
+    let bytes = value * if unit == "GB/s" { 1e9 } else { 1.0 };
+    let share = peak.map(|peak| bytes / peak);
+    let is_plausible = PLAUSIBLE_BANDWIDTH.contains(&bytes)
+        && share.is_none_or(|share| PLAUSIBLE_SHARE.contains(&share));
+    let share =
+        share.map(|share| format!(" ({:.0} % of its peak)", share * 100.0)).unwrap_or_default();
+    let seen =
+        format!("{seen}{share} at {}{throttling}", clock.as_deref().unwrap_or("an unknown clock"));
     Ok(Finding::new(is_plausible && clock.is_some(), seen))
 }
 
@@ -99,17 +106,18 @@ impl<'a> Comparison<'a> {
 
     pub(super) async fn steady(&self) -> Tried {
         let metrics = self.metrics("steady").await?;
-        let slower = metrics.iter().filter(|metric| metric["outcome"] == "slower").count();
+        let [same, slower] = ["same", "slower"]
+            .map(|outcome| metrics.iter().filter(|metric| metric["outcome"] == outcome).count());
         let processes = metrics
             .iter()
             .filter_map(|metric| metric["head_processes"].as_u64())
             .max()
             .unwrap_or(0);
         let seen = format!(
-            "{slower} of {} came out slower, after at most {processes} processes a side",
+            "of {}, {same} came out the same and {slower} slower, after at most {processes} processes a side",
             metrics.len()
         );
-        Ok(self.judged(slower == 0, seen))
+        Ok(self.judged(slower == 0 && same * 2 >= metrics.len(), seen))
     }
 
     pub(super) async fn slowed(&self) -> Tried {

@@ -136,6 +136,7 @@ impl Entrant {
         };
         let mut cell = self.judge_failures(result, results)?;
         self.judge_lost_tests(&mut cell, result, results)?;
+        self.judge_lost_gpu(&mut cell, result, results)?;
         let has_built = result.failure().is_none_or(|check| check.name >= Check::Test);
         let is_open = !matches!(cell.change, Effect::New | Effect::Error | Effect::Allowed);
         let comparison = match is_open && has_built && result.outcome != Some(CellOutcome::Built) {
@@ -196,6 +197,45 @@ impl Entrant {
             *cell = GatedCell { trials, ..judged(self.cell(), effect, Some(why)) };
         }
         (cell.skipped_tests, cell.missing_tests) = (lost.skipped, lost.missing);
+        Ok(())
+    }
+
+    /// Blocks the `cell` if no GPU can run the change's code, and one can run the base's.
+    fn judge_lost_gpu<'g>(
+        &'g self,
+        cell: &mut GatedCell,
+        result: &CellResult,
+        results: &Results<'g, '_>,
+    ) -> Judged<'g, ()> {
+        // Only such a check has a diagnosis without having run.
+        let is_refused = |check: &&CheckResult| {
+            check.outcome == Some(Outcome::NotRun) && check.diagnosis.is_some()
+        };
+        let Some(refused) = result.checks.iter().find(is_refused) else { return Ok(()) };
+        let is_accepted = self.change.allow_failure.is_some() || results.retired_tests.is_match("");
+        if self.twin.is_none() || is_accepted || cell.change == Effect::New {
+            return Ok(());
+        }
+        let mut trial = self.take(Purpose::Base, 0, result, results.gate);
+        // The node that has reported the check as not run may have no GPU at all.
+        trial.cell.to_mut().needs.node = None;
+        let id = &trial.cell.cell.id;
+        let Some(&base) = results.ended.get(id) else { return Err(vec![trial]) };
+        let has_run = |check: &CheckResult| {
+            check.title() == refused.title()
+                && matches!(check.outcome, Some(Outcome::Passed | Outcome::Failed))
+        };
+        if base.checks.iter().any(has_run) {
+            let why = format!(
+                "{} ran on the base, and now {}",
+                refused.title(),
+                refused.reason.as_deref().unwrap_or_default()
+            );
+            *cell = GatedCell {
+                trials: vec![id.clone()],
+                ..of_check(result, Some(refused), Effect::New, why)
+            };
+        }
         Ok(())
     }
 
