@@ -330,6 +330,6 @@ fn a_real_pod_takes_a_matrix_from_no_agent_to_its_table() {
             .iter()
             .all(|cell| cell["outcome"] == "passed" && cell["facts"]["node"] == "real-1")
     );
-    assert_holds(&yard.run("table", 0).stdout, "2 passed");
+    assert_holds(&yard.run("table", 0).stdout, "17        passed\n20        passed");
     wait_until(|| cluster.get("jobs,pods,secrets").is_empty());
 }

@@ -114,7 +114,7 @@ impl<'a> Comparison<'a> {
             .max()
             .unwrap_or(0);
         let seen = format!(
-            "of {}, {same} came out the same and {slower} slower, after at most {processes} processes a side",
+            "{same} of {} timings came out the same and {slower} slower, after at most {processes} processes a side",
             metrics.len()
         );
         Ok(self.judged(slower == 0 && same * 2 >= metrics.len(), seen))
