@@ -64,7 +64,7 @@ impl DeviceCode {
         let needed = version.as_ref()?.truncated(if needs_ptx { 2 } else { 1 });
         (*family.kit().newest_for(gpu)? < needed).then(|| {
             let what = if needs_ptx {
-                format!("the build has only PTX for {arch}, and the PTX of {toolkit}")
+                format!("the build has no machine code for {arch}, and the PTX of {toolkit}")
             } else {
                 toolkit.to_string()
             };
@@ -110,7 +110,7 @@ mod tests {
             assert_eq!(objection("cuda-12.4", "sm_80", told), "");
             assert_eq!(
                 objection("cuda-12.9", "sm_80", told),
-                "the build has only PTX for sm_90, and the PTX of cuda-12.9 needs driver 575 or newer"
+                "the build has no machine code for sm_90, and the PTX of cuda-12.9 needs driver 575 or newer"
             );
             assert_eq!(
                 objection("cuda-13.2", "sm_90", told),
