@@ -37,9 +37,11 @@ CREATE TEMP TABLE first_trials AS SELECT * FROM trials;
 CREATE TEMP TABLE first_links AS SELECT * FROM trial_jobs;
 CREATE TEMP TABLE first_checks AS SELECT * FROM checks;
 -- Every tenth is on a branch.
-INSERT INTO runs SELECT id + n, n, owner, project, question, plan, source,
+INSERT INTO runs (id, submission_key, owner, project, question, plan, source, git_ref, git_commit, dirty, priority, trust,
+                  state, answer, submitted_at, ended_at)
+  SELECT id + n, n, owner, project, question, plan, source,
   iif(n % 10 = 5, 'refs/heads/other', 'refs/heads/main'), lower(hex(randomblob(20))), 0, priority, trust,
-  state, answer, submitted_at + n, ended_at + n, 0, 'allowed', NULL FROM copies CROSS JOIN (SELECT * FROM runs LIMIT 1);
+  state, answer, submitted_at + n, ended_at + n FROM copies CROSS JOIN (SELECT * FROM runs LIMIT 1);
 INSERT INTO questions SELECT 1250, question, rules FROM questions;
 INSERT INTO jobs (id, run_id, key, owner, project, priority, spec, class, lane, state, queued_at)
   SELECT id + shift, n + 1, id, '', project, priority, '', class, '', state, 0 FROM copies CROSS JOIN first_jobs;
@@ -65,7 +67,7 @@ du -sh "$KERNELYARD_HOME/analysis" | cut -f1 | sed 's/^/Parquet: /'
 
 "$kernelyard" serve --listen 127.0.0.1:0 >"$scratch/address" 2>"$scratch/log" &
 server=$!
-until url=$(grep -o 'http.*' "$scratch/address"); do sleep 0.1; done
+until url=$(grep -m 1 -o 'http.*' "$scratch/address"); do sleep 0.1; done
 
 # Of 31 times in seconds, on stdin.
 summary() {

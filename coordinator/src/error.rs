@@ -10,6 +10,10 @@ pub enum Error {
     Io { path: PathBuf, cause: io::Error },
     #[error("the database failed: {}", store::describe(.0))]
     Database(#[from] sqlx::Error),
+    #[error(
+        "the object store was too slow to delete old sources; they are kept until the next try"
+    )]
+    SlowDeletion,
     #[error("the database has been used; restore into a new one")]
     DatabaseInUse,
     #[error(

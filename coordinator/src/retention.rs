@@ -1,19 +1,27 @@
 //! Removing the logs and sources of old runs, interrupted uploads and spent build trees. Results
 //! are never removed.
 
-use std::{collections::HashSet, fs, sync::Weak, time::Duration};
+use std::{
+    collections::{BTreeSet, HashSet},
+    fs,
+    sync::Weak,
+    time::Duration,
+};
 
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use kernelyard_proto::v1::PruneResponse;
 use kernelyard_sources::{Digest, Manifest};
+use tokio::time::{Instant, timeout_at};
+use uuid::Uuid;
 
 use crate::{Error, Services};
 
 /// A source is marked as used at most this long before its run is stored.
 const SUBMISSION: SignedDuration = SignedDuration::from_hours(1);
-/// The database's one write lock is held while so many files are removed.
+/// A submission waits while a batch of this many files is deleted, for at most this long.
 const AT_A_TIME: usize = 32;
+const LONGEST_DELETION: Duration = Duration::from_secs(30);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// In the home. Its time is that of the last search for interrupted uploads.
 const LAST_SEARCH: &str = "pruned";
@@ -129,9 +137,6 @@ impl Services {
     }
 
     /// Removes those of `blobs` that neither the `kept` sources have, nor any that is used after `start`.
-    ///
-    /// A source that is being submitted just now is noted before its files are looked for, and so is
-    /// either seen here or refused there.
     async fn remove_blobs(
         &self,
         mut blobs: Vec<Digest>,
@@ -142,14 +147,46 @@ impl Services {
         self.add_blobs(kept, &mut needed).await?;
         blobs.retain(|blob| !needed.contains(blob));
         for some in blobs.chunks(AT_A_TIME) {
+            let (id, stop_at) =
+                (Uuid::new_v4().to_string(), Instant::now() + LONGEST_DELETION * 2 / 3);
             let mut tx = self.store.write().await?;
-            self.add_blobs(&tx.sources_used([start, Timestamp::MAX]).await?, &mut needed).await?;
-            for blob in some.iter().filter(|blob| !needed.contains(blob)) {
-                bytes += self.objects.remove_blob(blob).await?;
-            }
+            let recent = tx.sources_used([start, Timestamp::MAX]).await?;
+            tx.begin_deletion(&id, LONGEST_DELETION).await?;
             tx.commit().await?;
+
+            let delete = async {
+                self.add_blobs(&recent, &mut needed).await?;
+                for blob in some.iter().filter(|blob| !needed.contains(blob)) {
+                    bytes += self.objects.remove_blob(blob).await?;
+                }
+                Ok(())
+            };
+            let deleted = timeout_at(stop_at, delete).await.unwrap_or(Err(Error::SlowDeletion));
+            let mut tx = self.store.write().await?;
+            tx.end_deletion(&id).await?;
+            tx.commit().await?;
+            deleted?;
         }
         Ok(bytes)
+    }
+
+    /// Protects the files of these sources from being pruned. Once this returns, a file that is present stays.
+    ///
+    /// A deletion that begins later sees the sources as used. One that began earlier is waited for.
+    pub(crate) async fn protect_sources(&self, digests: &BTreeSet<String>) -> Result<(), Error> {
+        let mut tx = self.store.write().await?;
+        let now = tx.now().await?;
+        for digest in digests {
+            tx.use_source(digest, now).await?;
+        }
+        let mut earlier = tx.deletions().await?;
+        tx.commit().await?;
+        while !earlier.is_empty() {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            let running = self.store.read().await?.deletions().await?;
+            earlier.retain(|id| running.contains(id));
+        }
+        Ok(())
     }
 
     /// With their manifests. A source whose manifest is in `blobs` has been added before.
@@ -172,13 +209,43 @@ impl Services {
 
 #[cfg(test)]
 mod tests {
-
     use kernelyard_proto::v1;
     use kernelyard_sources::Snapshot;
     use kernelyard_toolchains::Cache;
 
     use super::*;
     use crate::{Coordinator, InProcess, Settings, Timing};
+
+    #[tokio::test]
+    async fn a_submission_waits_only_for_deletions_that_began_before_it() {
+        let home = tempfile::tempdir().unwrap();
+        let cache = Cache::new(home.path().join("cache"));
+        let Coordinator(services) =
+            Coordinator::start(home.path(), cache, Settings::default()).await.unwrap();
+        let begin = async |id, time| {
+            let mut tx = services.store.write().await.unwrap();
+            tx.begin_deletion(id, time).await.unwrap();
+            tx.commit().await.unwrap();
+        };
+        begin("of a dead process", Duration::ZERO).await;
+        begin("earlier", DAY).await;
+
+        let digests = BTreeSet::from(["source".to_owned()]);
+        let submission = tokio::spawn({
+            let services = services.clone();
+            async move { services.protect_sources(&digests).await }
+        });
+        let ever = [Timestamp::MIN, Timestamp::MAX];
+        while services.store.read().await.unwrap().sources_used(ever).await.unwrap().is_empty() {
+            tokio::task::yield_now().await;
+        }
+        begin("later", DAY).await;
+        assert!(!submission.is_finished());
+        let mut tx = services.store.write().await.unwrap();
+        tx.end_deletion("earlier").await.unwrap();
+        tx.commit().await.unwrap();
+        submission.await.unwrap().unwrap();
+    }
 
     #[tokio::test]
     async fn a_file_goes_once_no_young_or_running_source_has_it() {

@@ -17,7 +17,7 @@ use super::{
     unavailable,
 };
 use crate::{
-    scheduler::Event,
+    scheduler::{Evaluation, Event},
     store::{Depth, NewRun, Submitter},
     submission::{self, Pinned, invalid},
 };
@@ -66,7 +66,12 @@ impl Api {
 
     pub(super) async fn retry_run(&self, request: v1::RetryRequest) -> Result<NewRun, Status> {
         let earlier = self.plans_run(&request.run).await?;
-        let cell = self.trial(&earlier.id.to_string(), &request.cell).await?.trial.result.cell;
+        let cell = self
+            .trial(&earlier.id.to_string(), &request.cell, Depth::Brief)
+            .await?
+            .trial
+            .result
+            .cell;
         self.check_sources([earlier.origin.source.clone()].into()).await?;
         let mut tx = self.services.store.read().await?;
         let mut question = tx.question(earlier.id).await.map_err(unavailable)?;
@@ -247,8 +252,13 @@ impl Api {
             // Its jobs could alter the compiler cache that the project's own runs rely on.
             run.reuse = Reuse::Never;
         }
-        let key = run.key.clone();
-        self.services.scheduler.send(Event::Submit(run.into())).await?;
+        let (key, idle_slots) = (run.key.clone(), self.services.roster().await.idle_slots());
+        let event = tokio::task::spawn_blocking(move || {
+            let first = Evaluation::first(&run.question, idle_slots);
+            Event::Submit(run.into(), first)
+        });
+        let event = event.await.map_err(|error| Status::internal(error.to_string()))?;
+        self.services.scheduler.send(event).await?;
         let run =
             self.services.store.read().await?.run_with_key(&key).await.map_err(unavailable)?;
         let run = run.ok_or_else(|| Status::internal("the run was not stored"))?;

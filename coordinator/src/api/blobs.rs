@@ -11,7 +11,7 @@ use kernelyard_proto::{
 use kernelyard_sources::{Digest, MAX_FILE_BYTES, MAX_TOTAL_BYTES, Manifest};
 use tonic::{Request, Response, Status, Streaming};
 
-use super::{Api, Reply, Stream, unavailable};
+use super::{Api, Reply, Stream};
 use crate::{access::Caller, objects::AT_ONCE, submission::invalid};
 
 #[tonic::async_trait]
@@ -116,14 +116,7 @@ impl Api {
 
     /// A run is acknowledged only if all of its sources are here, and within the limits.
     pub(super) async fn check_sources(&self, digests: BTreeSet<String>) -> Result<(), Status> {
-        // From here on, none of their files is removed for its age.
-        let mut tx = self.services.store.write().await?;
-        let now = tx.now().await.map_err(unavailable)?;
-        for digest in &digests {
-            tx.use_source(digest, now).await.map_err(unavailable)?;
-        }
-        tx.commit().await.map_err(unavailable)?;
-
+        self.services.protect_sources(&digests).await?;
         let mut sizes = HashMap::new();
         for digest in digests {
             let manifest = self.manifest(&digest).await?;

@@ -138,15 +138,22 @@ impl Runs for Api {
         if submitted_by != api.caller_name() {
             api.check_may_overrule(&project)?;
         }
+        let mut decisions = self.services.scheduler.decisions();
         self.services.scheduler.send(Event::Cancel(run, api.caller_name())).await?;
-        Ok(Response::new(self.summary(&run.to_string()).await?.into()))
+        loop {
+            match self.summary(&run.to_string()).await? {
+                RunSummary { state: RunState::Running, .. } => decisions.next().await,
+                ended => return Ok(Response::new(ended.into())),
+            }
+        }
     }
 
     async fn get_cell(&self, request: Request<v1::GetCellRequest>) -> Reply<v1::GetCellResponse> {
         let api = self.answering(&request);
         let v1::GetCellRequest { run, cell } = request.into_inner();
         let summary = api.summary(&run).await?;
-        let StoredTrial { trial, jobs } = self.trial(&summary.id.to_string(), &cell).await?;
+        let StoredTrial { trial, jobs } =
+            self.trial(&summary.id.to_string(), &cell, Depth::Figures).await?;
         let (mut tx, mut specs) = (self.services.store.read().await?, Vec::new());
         for job in &jobs {
             specs.push(tx.spec(job.id).await.map_err(unavailable)?.into());
@@ -207,7 +214,8 @@ impl Runs for Api {
         let api = self.answering(&request);
         let v1::ReadLogRequest { run, cell, check, follow } = request.into_inner();
         let only = check.map(Check::from_number).transpose()?;
-        let jobs = api.trial(&run, &cell).await?.jobs.iter().map(|job| job.id).collect();
+        let jobs =
+            api.trial(&run, &cell, Depth::Brief).await?.jobs.iter().map(|job| job.id).collect();
         Ok(Response::new(api.logs(jobs, Wish { only, follow })))
     }
 }

@@ -91,14 +91,16 @@ impl Api {
         }
     }
 
-    pub(super) async fn trial(&self, run: &str, cell: &str) -> Result<StoredTrial, Status> {
+    pub(super) async fn trial(
+        &self,
+        run: &str,
+        cell: &str,
+        depth: Depth,
+    ) -> Result<StoredTrial, Status> {
         let mut tx = self.services.store.read().await?;
         let run = find(&mut tx, run, &self.scope).await?;
-        let trials = tx.trials(run.id, Depth::Figures).await.map_err(unavailable)?;
-        drop(tx);
-        let named =
-            trials.into_iter().filter(|stored| stored.trial.result.cell.id.0.starts_with(cell));
-        named.exactly_one().map_err(|named| {
+        let named = tx.trials_of_cell(run.id, cell, depth).await.map_err(unavailable)?;
+        named.into_iter().exactly_one().map_err(|named| {
             let trouble = if named.count() == 0 { "no cell" } else { "several cells" };
             let id = run.id;
             Status::not_found(format!(

@@ -36,11 +36,20 @@ pub(crate) struct Decider {
     pub(super) owner: Owner,
     pub(super) timing: Timing,
     pub(super) metrics: Metrics,
+    pub(super) due: Due,
     turns: Turns,
     /// The journal's last entry that the roster takes account of, unless a batch has failed since.
     revision: Option<i64>,
     last_commit: Option<Timestamp>,
     last_sweep: Timestamp,
+}
+
+/// The runs that needed an evaluation after the last batch.
+#[derive(Default)]
+pub(super) struct Due {
+    pub runs: Vec<RunId>,
+    /// How many slots were idle before that batch placed its jobs.
+    pub idle_slots: usize,
 }
 
 pub(super) struct Batch<'a> {
@@ -52,8 +61,7 @@ pub(super) struct Batch<'a> {
     pub timing: Timing,
     pub metrics: &'a Metrics,
     pub turns: &'a mut Turns,
-    /// Runs that have new results.
-    pub to_ask: BTreeSet<RunId>,
+    pub with_new_results: BTreeSet<RunId>,
     /// Those of them in which a job has failed, or an urgent one has ended.
     pub pressing: BTreeSet<RunId>,
     pub has_lost_agents: bool,
@@ -64,12 +72,13 @@ impl Decider {
         let roster = Arc::new(Roster::new(timing, offers, Timestamp::MIN).into());
         let shared =
             Shared { roster, switchboard: Switchboard::default(), passes: Passes::default() };
-        let (turns, revision, last_commit) = Default::default();
+        let (due, turns, revision, last_commit) = Default::default();
         Self {
             shared,
             owner,
             timing,
             metrics,
+            due,
             turns,
             revision,
             last_commit,
@@ -96,7 +105,7 @@ impl Decider {
             tx.renew_every_lease(owner.name(), now + timing.lease).await?;
             turns.forget_waits();
         }
-        let (to_ask, pressing, has_lost_agents) = Default::default();
+        let (with_new_results, pressing, has_lost_agents) = Default::default();
         let mut batch = Batch {
             tx: &mut tx,
             roster,
@@ -105,7 +114,7 @@ impl Decider {
             timing,
             metrics,
             turns,
-            to_ask,
+            with_new_results,
             pressing,
             has_lost_agents,
         };
@@ -114,11 +123,11 @@ impl Decider {
             batch.sweep().await?;
             self.last_sweep = now;
         }
-        batch.conclude().await?;
+        let due = batch.conclude().await?;
 
         let revision = tx.write_journal().await?.unwrap_or(revision);
         tx.commit().await?;
-        (self.revision, self.last_commit) = (Some(revision), Some(now));
+        (self.revision, self.last_commit, self.due) = (Some(revision), Some(now), due);
         self.shared.switchboard.tell(roster, revision);
         Ok(())
     }
@@ -168,17 +177,20 @@ impl Batch<'_> {
         Ok(())
     }
 
-    async fn conclude(&mut self) -> Result<()> {
+    async fn conclude(&mut self) -> Result<Due> {
         if self.has_lost_agents {
             self.forget_old_nodes().await?;
         }
         loop {
-            while let Some(run) = self.to_ask.pop_first() {
-                self.ask(run).await?;
+            while let Some(run) = self.with_new_results.pop_first() {
+                self.note_new_results(run).await?;
             }
-            self.place().await?;
-            if self.to_ask.is_empty() {
-                return self.refresh().await;
+            self.refresh().await?;
+            let runs = self.tx.runs_to_evaluate(self.owner.name()).await?;
+            let idle_slots = if runs.is_empty() { 0 } else { self.roster.idle_slots() };
+            self.place(&runs).await?;
+            if self.with_new_results.is_empty() {
+                return self.refresh().await.map(|()| Due { runs, idle_slots });
             }
         }
     }
@@ -186,14 +198,8 @@ impl Batch<'_> {
     async fn apply(&mut self, event: &Event) -> Result<()> {
         let owner = self.owner.name();
         match event {
-            Event::Submit(run) => {
-                if self.tx.run_with_key(&run.key).await?.is_none() {
-                    let id = self.tx.insert_run(run, owner, self.now).await?;
-                    tracing::info!(run = %id, project = run.project, by = run.submitter.name, "a run was submitted");
-                    self.to_ask.insert(id);
-                }
-                Ok(())
-            }
+            Event::Submit(run, first) => self.submit(run, first).await,
+            Event::Evaluated(run, evaluation) => self.apply_evaluation(*run, evaluation).await,
             Event::Cancel(run, by) => {
                 self.cancel(*run, "the run was cancelled", by.as_deref()).await
             }

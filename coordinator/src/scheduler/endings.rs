@@ -139,7 +139,7 @@ impl Batch<'_> {
         for (kind, count) in jobs.iter().counts_by(|job| job.class.kind) {
             self.metrics.jobs_ended.with_label_values(&[kind.to_string()]).inc_by(count as u64);
         }
-        self.to_ask.extend(jobs.iter().map(|job| job.run));
+        self.with_new_results.extend(jobs.iter().map(|job| job.run));
         self.tx.end_jobs(jobs, self.now).await
     }
 }

@@ -6,28 +6,36 @@
 
 mod batch;
 mod endings;
+mod evaluation;
 mod health;
 mod leases;
 mod partings;
 mod placement;
-mod questions;
 mod room;
+mod runs;
 mod setbacks;
 #[cfg(test)]
 mod tests;
 mod trials;
 mod turns;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 use kernelyard_matrix::{AttemptId, CheckResult, Facts, JobId, RunId, Sickness};
 use tokio::{
     sync::{mpsc, oneshot, watch},
+    task::JoinHandle,
     time::{Instant, timeout_at},
 };
 use tonic::Status;
 
-pub(crate) use self::batch::{Decider, Shared};
+pub(crate) use self::{
+    batch::{Decider, Shared},
+    evaluation::Evaluation,
+};
 use crate::{
     Error,
     store::{Agent, NewRun, Store},
@@ -40,7 +48,9 @@ const STALL: Duration = Duration::from_secs(10);
 pub(crate) enum Event {
     /// Somebody wants to see what other coordinators have done.
     CatchUp,
-    Submit(Box<NewRun>),
+    /// A new run, with its first evaluation.
+    Submit(Box<NewRun>, Evaluation),
+    Evaluated(RunId, Evaluation),
     /// With who has asked for it.
     Cancel(RunId, Option<String>),
     Heard {
@@ -115,15 +125,21 @@ impl Scheduler {
     pub(crate) async fn start(store: Store, mut decider: Decider) -> Result<Self, Error> {
         if decider.owner.is_fleet() {
             // No query would come across a job whose very state is damaged.
-            let mut tx = store.write().await?;
-            tx.set_aside_unreadable().await?;
-            tx.commit().await?;
+            set_aside_unreadable(&store).await?;
         }
         commit(&store, &mut decider, &[]).await?;
+        let mut recovered = Vec::new();
+        for &run in &decider.due.runs {
+            recovered.extend(evaluate(&store, run, decider.due.idle_slots).await);
+        }
+        if !recovered.is_empty() {
+            commit(&store, &mut decider, &recovered).await?;
+        }
 
         let (events, mut inbox) = mpsc::channel::<(Event, Receipt)>(LARGEST_BATCH);
         let decisions = watch::Sender::new(Some(Instant::now()));
         let decided = decisions.clone();
+        let mut evaluators = Evaluators { running: HashMap::new(), events: events.downgrade() };
         tokio::spawn(async move {
             while let Some(arrived) = gather(&mut inbox, store.tick(), decider.timing.linger).await
             {
@@ -142,6 +158,10 @@ impl Scheduler {
                     let _ = receipt.send(outcome);
                 }
                 decided.send_replace(whole.is_ok().then(Instant::now));
+                // After a failure, the next tick tries again.
+                if whole.is_ok() {
+                    evaluators.start_due(&store, &decider, &events);
+                }
             }
         });
         Ok(Self { events, decisions })
@@ -177,6 +197,57 @@ impl Scheduler {
     }
 }
 
+/// The tasks that are evaluating runs, one for each run.
+struct Evaluators {
+    running: HashMap<RunId, JoinHandle<()>>,
+    events: mpsc::WeakSender<(Event, Receipt)>,
+}
+
+impl Evaluators {
+    fn start_due(&mut self, store: &Store, decider: &Decider, last_batch: &[Event]) {
+        for event in last_batch {
+            if let Event::Evaluated(run, _) = event {
+                self.running.remove(run);
+            }
+        }
+        self.running.retain(|_, task| !task.is_finished());
+        for &run in &decider.due.runs {
+            self.running.entry(run).or_insert_with(|| {
+                let (store, events, idle_slots) =
+                    (store.clone(), self.events.clone(), decider.due.idle_slots);
+                tokio::spawn(async move {
+                    let Some(event) = evaluate(&store, run, idle_slots).await else { return };
+                    let (receipt, applied) = oneshot::channel();
+                    // If the event is lost, the run stays marked and is evaluated again.
+                    if let Some(events) = events.upgrade() {
+                        let _ = events.send((event, receipt)).await;
+                    }
+                    let _ = applied.await;
+                })
+            });
+        }
+    }
+}
+
+/// Returns None if the run cannot be read. A run with a damaged row is then ended.
+async fn evaluate(store: &Store, run: RunId, idle_slots: usize) -> Option<Event> {
+    let handled = match Evaluation::of_run(store, run, idle_slots).await {
+        Ok(evaluation) => return Some(Event::Evaluated(run, evaluation)),
+        Err(error) if error.is_unreadable_row() => set_aside_unreadable(store).await,
+        Err(error) => Err(error),
+    };
+    if let Err(error) = handled {
+        tracing::error!(%run, "cannot evaluate a run: {error}");
+    }
+    None
+}
+
+async fn set_aside_unreadable(store: &Store) -> Result<(), Error> {
+    let mut tx = store.write().await?;
+    tx.set_aside_unreadable().await?;
+    Ok(tx.commit().await?)
+}
+
 /// The next batch, which is empty if nothing has come in a `tick`. None, once nothing can.
 async fn gather(
     inbox: &mut mpsc::Receiver<(Event, Receipt)>,
@@ -201,9 +272,7 @@ async fn commit(store: &Store, decider: &mut Decider, events: &[Event]) -> Resul
     let _timer = decider.metrics.batch_seconds.start_timer();
     let mut committed = decide(store, decider, events).await;
     if committed.as_ref().is_err_and(Error::is_unreadable_row) {
-        let mut tx = store.write().await?;
-        tx.set_aside_unreadable().await?;
-        tx.commit().await?;
+        set_aside_unreadable(store).await?;
         committed = decide(store, decider, events).await;
     }
     committed.inspect_err(|error| tracing::error!("{error}"))

@@ -107,6 +107,7 @@ impl Batch<'_> {
         for job in self.tx.dependents(&[build.id]).await? {
             self.tx.restart_job(&job, &job.class.unbound(), self.now).await?;
         }
+        self.with_new_results.insert(build.run);
         self.tx.record_setback(build.attempt(), Setback::Interrupted, reason).await?;
         self.tx.restart_job(build, class, self.now).await
     }

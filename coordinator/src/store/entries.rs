@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use kernelyard_matrix::{CheckResult, Conditions, JobId, Kernel, Measurement, RunId, TestResult};
+use kernelyard_matrix::{CheckResult, Conditions, JobId, Kernel, Measurement, TestResult};
 
 use super::{
     Result, Tx,
-    sql::{Columns, Row, json, values, word},
+    sql::{Columns, Row, jobs, json, values, word},
 };
 
 /// How much to read of each check. Each can far outnumber all before it.
@@ -105,26 +105,28 @@ impl Tx {
 
     pub(super) async fn add_entries(
         &mut self,
-        run: RunId,
+        ids: &[JobId],
         checks: &mut Checks,
         depth: Depth,
     ) -> Result<()> {
         if matches!(depth, Depth::Brief | Depth::Outcomes) {
             return Ok(());
         }
-        let tests = "SELECT tests.* FROM tests JOIN jobs ON id = job_id WHERE run_id = $1 ORDER BY position";
-        self.add_rows(tests, run, checks, |check, row| test(row).map(|it| check.tests.push(it)))
+        let tests =
+            "SELECT tests.* FROM given CROSS JOIN tests WHERE job_id = job ORDER BY position";
+        self.add_rows(tests, ids, checks, |check, row| test(row).map(|it| check.tests.push(it)))
             .await?;
-        let figures = "SELECT measurements.* FROM measurements JOIN jobs ON id = job_id WHERE run_id = $1 ORDER BY position";
-        self.add_rows(figures, run, checks, |check, row| {
+        let figures = "SELECT measurements.* FROM given CROSS JOIN measurements WHERE job_id = job ORDER BY position";
+        self.add_rows(figures, ids, checks, |check, row| {
             measurement(row).map(|it| check.measurements.push(it))
         })
         .await?;
         if depth == Depth::Figures {
             return Ok(());
         }
-        let kernels = "SELECT kernels.* FROM kernels JOIN jobs ON id = job_id WHERE run_id = $1 ORDER BY position";
-        self.add_rows(kernels, run, checks, |check, row| {
+        let kernels =
+            "SELECT kernels.* FROM given CROSS JOIN kernels WHERE job_id = job ORDER BY position";
+        self.add_rows(kernels, ids, checks, |check, row| {
             kernel(row).map(|it| check.kernels.push(it))
         })
         .await
@@ -133,12 +135,12 @@ impl Tx {
     async fn add_rows(
         &mut self,
         select: &'static str,
-        run: RunId,
+        ids: &[JobId],
         checks: &mut Checks,
         add: fn(&mut CheckResult, &Row) -> Result<()>,
     ) -> Result<()> {
         let add = |row: &Row| checks.get_mut(&place(row)?).map_or(Ok(()), |check| add(check, row));
-        self.all(select, values![run], add).await.map(drop)
+        self.given(jobs(ids.iter().copied()), select, add).await.map(drop)
     }
 }
 

@@ -8,13 +8,14 @@ use super::{tests::Database, *};
 use crate::{Storage, Timing, back_up, restore, roster::Roster};
 
 /// The rows that are added under each schema. They never change, and a new migration adds a file.
-const SAMPLES: [&str; 6] = [
+const SAMPLES: [&str; 7] = [
     include_str!("samples/1.sql"),
     include_str!("samples/2.sql"),
     include_str!("samples/3.sql"),
     include_str!("samples/4.sql"),
     include_str!("samples/5.sql"),
     include_str!("samples/6.sql"),
+    include_str!("samples/7.sql"),
 ];
 
 impl Database {
@@ -76,6 +77,7 @@ impl Database {
             [run.submitted_by.is_some(), run.unofficial, token.project.is_some()],
             [schema >= 6; 3]
         );
+        assert_eq!(tx.runs_to_evaluate("fleet").await.unwrap().len(), usize::from(schema >= 7));
     }
 }
 
@@ -121,5 +123,5 @@ async fn a_backup_has_every_table() {
     let mut all: Vec<String> =
         database.store.read().await.unwrap().all(all, [], |row| row.get("name")).await.unwrap();
     all.retain(|name| !TABLES.contains(&name.as_str()));
-    assert_eq!(all, ["_sqlx_migrations", "installation", "journal"]);
+    assert_eq!(all, ["_sqlx_migrations", "deletions", "installation", "journal"]);
 }

@@ -6,6 +6,7 @@ mod attempts;
 mod driver;
 mod dump;
 mod entries;
+mod evaluations;
 mod jobs;
 mod journal;
 mod launches;

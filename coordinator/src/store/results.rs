@@ -147,14 +147,41 @@ impl Tx {
 
     /// In the order in which they were started.
     pub(crate) async fn trials(&mut self, run: RunId, depth: Depth) -> Result<Vec<StoredTrial>> {
-        let checks = self.checks_by_job(run, depth).await?;
+        let all = "SELECT * FROM trials WHERE run_id = $1 ORDER BY id";
+        let rows = self.rows(all, values![run].into()).await?;
+        self.read_trials(&rows, depth).await
+    }
+
+    /// Returns the trial whose cell's id starts with `prefix`. If there are several, it returns two of them.
+    pub(crate) async fn trials_of_cell(
+        &mut self,
+        run: RunId,
+        prefix: &str,
+        depth: Depth,
+    ) -> Result<Vec<StoredTrial>> {
+        // A whole id is one step in the index. A range would depend on the database's collation.
+        let by_id = "SELECT * FROM trials WHERE run_id = $1 AND cell_id = $2 LIMIT 2";
+        let mut rows = self.rows(by_id, values![run, prefix].into()).await?;
+        if rows.is_empty() {
+            let by_prefix = "SELECT * FROM trials WHERE run_id = $1 AND substr(cell_id, 1, length($2)) = $2 LIMIT 2";
+            rows = self.rows(by_prefix, values![run, prefix].into()).await?;
+        }
+        self.read_trials(&rows, depth).await
+    }
+
+    /// Completes these `rows` of the table `trials` with their jobs and checks.
+    async fn read_trials(&mut self, rows: &[Row], depth: Depth) -> Result<Vec<StoredTrial>> {
+        let given =
+            rows.iter().map(|row| Ok(values![row.get::<i64>("id")?, depth == Depth::Brief]));
         // A job's spec is most of its row.
         let links = "SELECT trial_id, id, run_id, project, priority, class, lane, build_id, state, queued_at, attempt,
-                            agent_id, gpus, has_begun, CASE WHEN $2 = 0 THEN facts END AS facts
-                     FROM jobs JOIN trial_jobs ON job_id = id WHERE run_id = $1 ORDER BY id";
+                            agent_id, gpus, has_begun, CASE WHEN is_brief = 0 THEN facts END AS facts
+                     FROM given CROSS JOIN trial_jobs CROSS JOIN jobs WHERE trial_id = trial AND id = job_id ORDER BY id";
         let link = |row: &Row| Ok((row.get("trial_id")?, (Job::read(row)?, row.json("facts")?)));
         let links: Vec<(i64, (Job, Option<Facts>))> =
-            self.all(links, values![run, depth == Depth::Brief], link).await?;
+            self.given(("trial, is_brief", given.collect::<Result<_>>()?), links, link).await?;
+        let ids = links.iter().map(|(_, (job, _))| job.id).unique().collect_vec();
+        let checks = self.checks_by_job(&ids, depth).await?;
         let mut links = links.into_iter().into_group_map();
 
         let trial = |row: &Row| {
@@ -176,24 +203,26 @@ impl Tx {
                 jobs,
             })
         };
-        self.all("SELECT * FROM trials WHERE run_id = $1 ORDER BY id", values![run], trial).await
+        rows.iter().map(trial).collect()
     }
 
-    /// Likewise, without their jobs.
+    /// Returns all of the run's trials, without their jobs.
     pub(crate) async fn results(&mut self, run: RunId, depth: Depth) -> Result<Vec<TrialResult>> {
         Ok(self.trials(run, depth).await?.into_iter().map(|stored| stored.trial).collect())
     }
 
     async fn checks_by_job(
         &mut self,
-        run: RunId,
+        ids: &[JobId],
         depth: Depth,
     ) -> Result<HashMap<JobId, Vec<CheckResult>>> {
         let checks = "SELECT checks.*, (SELECT run_id FROM jobs AS earlier WHERE earlier.id = jobs.reused_from) AS reused_from
-                      FROM checks JOIN jobs ON id = job_id WHERE run_id = $1";
-        let checks = self.all(checks, values![run], |row| Ok((place(row)?, check(row)?))).await?;
+                      FROM given CROSS JOIN jobs CROSS JOIN checks WHERE id = job AND job_id = job";
+        let checks = self
+            .given(jobs(ids.iter().copied()), checks, |row| Ok((place(row)?, check(row)?)))
+            .await?;
         let mut checks = checks.into_iter().collect();
-        self.add_entries(run, &mut checks, depth).await?;
+        self.add_entries(ids, &mut checks, depth).await?;
         Ok(checks.into_iter().map(|((job, _), check)| (job, check)).into_group_map())
     }
 }

@@ -1,5 +1,7 @@
 //! Which logs and sources are old.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use kernelyard_matrix::{AttemptId, RunId};
 
@@ -80,6 +82,27 @@ impl Tx {
     ) -> Result<Vec<String>> {
         let used = "SELECT digest FROM sources WHERE used_at >= $1 AND used_at < $2";
         self.all(used, values![from, until], |row| row.get("digest")).await
+    }
+
+    /// Announces that source files will be deleted, for at most `time` from now.
+    pub(crate) async fn begin_deletion(&mut self, id: &str, time: Duration) -> Result<()> {
+        let deadline = self.now().await? + time;
+        self.execute("INSERT INTO deletions (id, deadline) VALUES ($1, $2)", values![id, deadline])
+            .await
+    }
+
+    /// Also forgets the deletions of coordinators that died before they could end theirs.
+    pub(crate) async fn end_deletion(&mut self, id: &str) -> Result<()> {
+        let now = self.now().await?;
+        self.execute("DELETE FROM deletions WHERE id = $1 OR deadline <= $2", values![id, now])
+            .await
+    }
+
+    /// Returns the ids of the deletions that are under way.
+    pub(crate) async fn deletions(&mut self) -> Result<Vec<String>> {
+        let now = self.now().await?;
+        self.all("SELECT id FROM deletions WHERE deadline > $1", values![now], |row| row.get("id"))
+            .await
     }
 
     pub(crate) async fn forget_sources(&mut self, until: Timestamp) -> Result<()> {

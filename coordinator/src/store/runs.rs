@@ -107,7 +107,8 @@ impl Tx {
             self.execute(revise, values![run, key, json(diagnosis)]).await?;
         }
         self.execute(
-            "UPDATE runs SET state = $2, answer = $3, ended_at = $4 WHERE id = $1 AND state = 'running'",
+            "UPDATE runs SET state = $2, answer = $3, ended_at = $4, needs_evaluation = 0
+             WHERE id = $1 AND state = 'running'",
             values![run, word(state), answer.map(json), now],
         )
         .await
@@ -115,10 +116,6 @@ impl Tx {
 
     pub(crate) async fn note_submitter(&mut self, run: RunId, name: &str) -> Result<()> {
         self.execute("UPDATE runs SET submitted_by = $2 WHERE id = $1", values![run, name]).await
-    }
-
-    pub(crate) async fn note_canceller(&mut self, run: RunId, name: Option<&str>) -> Result<()> {
-        self.execute("UPDATE runs SET cancelled_by = $2 WHERE id = $1", values![run, name]).await
     }
 
     pub(crate) async fn run_with_key(&mut self, key: &str) -> Result<Option<RunId>> {

@@ -27,10 +27,11 @@ impl Database {
     /// Of a new one, on the server that `scripts/with-postgres` starts.
     async fn postgres_url() -> Option<String> {
         let Ok(server) = std::env::var("KERNELYARD_TEST_POSTGRES") else {
-            // Not `eprintln!`, which the test runner would swallow.
-            std::io::stderr()
-                .write_all(b"skipped on PostgreSQL: KERNELYARD_TEST_POSTGRES is not set\n")
-                .unwrap();
+            static NOTICE: std::sync::Once = std::sync::Once::new();
+            // The test runner would swallow the output of `eprintln!`.
+            let line =
+                b"the store is tested on SQLite only; `scripts/test --full` adds PostgreSQL\n";
+            NOTICE.call_once(|| std::io::stderr().write_all(line).unwrap());
             return None;
         };
         let name = format!("test_{}", uuid::Uuid::new_v4().simple());

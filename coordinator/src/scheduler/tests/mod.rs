@@ -1,5 +1,6 @@
 //! Stories of the scheduler, each on both databases, with a manual clock.
 
+mod evaluations;
 mod faults;
 mod health;
 mod placement;
@@ -13,7 +14,7 @@ use jiff::Timestamp;
 use kernelyard_matrix::*;
 use kernelyard_verdicts::{Asks, Question};
 
-use super::{Decider, Event, Results};
+use super::{Decider, Evaluation, Event, Results};
 use crate::{
     Timing,
     metrics::Metrics,
@@ -79,7 +80,12 @@ fn new_run(key: &str, file: &str) -> NewRun {
 }
 
 fn submit(key: &str, file: &str) -> Event {
-    Event::Submit(new_run(key, file).into())
+    submission(new_run(key, file))
+}
+
+fn submission(run: NewRun) -> Event {
+    let first = Evaluation::first(&run.question, 0);
+    Event::Submit(run.into(), first)
 }
 
 /// The attempt's first checks end in these ways.
@@ -159,7 +165,23 @@ impl Fleet {
         self.send_to(0, events).await;
     }
 
+    /// Commits the events, and then evaluates runs until none needs it.
     async fn send_to(&mut self, coordinator: usize, events: impl IntoIterator<Item = Event>) {
+        self.commit_on(coordinator, events).await;
+        while !self.deciders[coordinator].due.runs.is_empty() {
+            self.commit_on(coordinator, self.evaluations(coordinator).await).await;
+        }
+    }
+
+    async fn evaluations(&self, coordinator: usize) -> Vec<Event> {
+        let (due, mut events) = (&self.deciders[coordinator].due, Vec::new());
+        for &run in &due.runs {
+            events.extend(super::evaluate(&self.database.store, run, due.idle_slots).await);
+        }
+        events
+    }
+
+    async fn commit_on(&mut self, coordinator: usize, events: impl IntoIterator<Item = Event>) {
         let tx = self.database.store.write().await.unwrap();
         self.deciders[coordinator]
             .decide(tx, self.now, &events.into_iter().collect_vec())

@@ -5,7 +5,7 @@ use kernelyard_toolchains::Recipe;
 use super::{super::turns::STARVATION, *};
 
 fn submit_as(project: &str, priority: Priority, file: &str) -> Event {
-    Event::Submit(NewRun { project: project.into(), priority, ..new_run(project, file) }.into())
+    submission(NewRun { project: project.into(), priority, ..new_run(project, file) })
 }
 
 impl Fleet {
@@ -97,13 +97,7 @@ async fn a_build_prefers_the_node_that_has_its_toolchain() {
         let Asks::Plan { plan, .. } = &run.question.asks else { unreachable!() };
         let installed =
             Recipe::all_for(&plan.cells[0].setup, &idle).iter().map(Recipe::name).collect();
-        fleet
-            .send([
-                heard(idle),
-                heard(Node { installed, ..node("warm") }),
-                Event::Submit(run.into()),
-            ])
-            .await;
+        fleet.send([heard(idle), heard(Node { installed, ..node("warm") }), submission(run)]).await;
         assert_eq!(fleet.jobs_of("warm").await.len(), 1);
     }
 }

@@ -23,6 +23,7 @@ const FILES: [&str; 5] = [
 #[derive(Clone)]
 enum Message {
     Submit(Box<NewRun>),
+    Evaluated(RunId, Evaluation),
     Heard { agent: String, node: Box<Node>, running: Vec<AttemptId> },
     Died(String),
     Left(String),
@@ -34,7 +35,8 @@ impl Message {
     /// A result names its attempt, so that it can be told in the end whose has counted.
     fn into_event(self) -> Event {
         match self {
-            Self::Submit(run) => Event::Submit(run),
+            Self::Submit(run) => submission(*run),
+            Self::Evaluated(run, evaluation) => Event::Evaluated(run, evaluation),
             Self::Heard { agent, node, running } => heard_from(&agent, *node, running),
             Self::Died(agent) => Event::Died { agent },
             Self::Left(agent) => Event::Left { agent },
@@ -174,7 +176,12 @@ impl History<'_> {
             shares[self.dice.usize(..self.fleet.deciders.len())].push(event);
         }
         for (coordinator, events) in shares.into_iter().enumerate() {
-            self.fleet.send_to(coordinator, events).await;
+            self.fleet.commit_on(coordinator, events).await;
+            for event in self.fleet.evaluations(coordinator).await {
+                if let Event::Evaluated(run, evaluation) = event {
+                    self.post(&Message::Evaluated(run, evaluation));
+                }
+            }
         }
         self.fleet.check_memory().await;
         self.check_orders().await;

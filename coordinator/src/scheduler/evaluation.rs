@@ -1,0 +1,108 @@
+//! Evaluates a run: works out from its results which trials to start next, or what its answer is.
+//!
+//! That can take seconds for a large run. It therefore reads a snapshot and computes on a thread of
+//! its own, and the scheduler only applies the outcome.
+
+use std::collections::HashSet;
+
+use kernelyard_matrix::{Conclusions, PlannedCell, RunId, Tally, Verdict};
+use kernelyard_verdicts::{Answer, Next, Purpose, Question, Room, Trial, TrialResult, next};
+
+use crate::{
+    Error,
+    store::{Depth, Store},
+};
+
+#[derive(Clone)]
+pub(crate) struct Evaluation {
+    /// The revision of the run whose results were read.
+    pub(super) revision: i64,
+    /// How many trials the run had at that revision.
+    pub(super) trial_count: usize,
+    pub(super) action: Action,
+}
+
+#[derive(Clone)]
+pub(super) enum Action {
+    /// Start these trials, which the run does not have yet. There may be none.
+    Start(Vec<NewTrial>),
+    /// End the run. A cancelled run may have no answer.
+    End(Option<Box<Answer>>),
+}
+
+/// A [`Trial`] that owns its data.
+#[derive(Clone)]
+pub(super) struct NewTrial {
+    cell: PlannedCell,
+    source: String,
+    purpose: Purpose,
+}
+
+impl NewTrial {
+    pub(super) fn as_trial(&self) -> Trial<'_> {
+        let cell = std::borrow::Cow::Borrowed(&self.cell);
+        Trial { cell, source: &self.source, purpose: self.purpose }
+    }
+}
+
+impl Evaluation {
+    /// Evaluates a run that is about to be submitted, so that it is stored together with its first trials.
+    pub(crate) fn first(question: &Question, idle_slots: usize) -> Self {
+        let action = next_action(question, &[], Room::IdleSlots(idle_slots));
+        Self { revision: 0, trial_count: 0, action }
+    }
+
+    pub(super) async fn of_run(
+        store: &Store,
+        run: RunId,
+        idle_slots: usize,
+    ) -> Result<Self, Error> {
+        let mut tx = store.read().await?;
+        let (revision, is_cancelling) = tx.run_revision(run).await?;
+        let question = tx.question(run).await?;
+        let mut results = tx.results(run, Depth::Outcomes).await?;
+        if question.looks_into(&results) {
+            results = tx.results(run, Depth::Kernels).await?;
+        }
+        drop(tx);
+
+        let trial_count = results.len();
+        let room = if is_cancelling { Room::Closed } else { Room::IdleSlots(idle_slots) };
+        let action = tokio::task::spawn_blocking(move || next_action(&question, &results, room));
+        let action = match action.await {
+            Ok(action) => action,
+            Err(error) if error.is_panic() => Action::End(Some(no_verdict(&error).into())),
+            // The process is shutting down, and the run stays marked for the next coordinator.
+            Err(_) => std::future::pending().await,
+        };
+        Ok(Self { revision, trial_count, action })
+    }
+}
+
+fn next_action(question: &Question, results: &[TrialResult], room: Room) -> Action {
+    match next(question, results, room) {
+        Next::Answer(answer) => Action::End(Some(answer)),
+        Next::Try(_) if room == Room::Closed => Action::End(None),
+        Next::Try(trials) => {
+            let mut started: HashSet<_> = results.iter().map(|result| result.key.clone()).collect();
+            let missing = trials.into_iter().filter(|trial| started.insert(trial.key()));
+            let owned = |Trial { cell, source, purpose }| NewTrial {
+                cell: cell.into_owned(),
+                source: source.to_owned(),
+                purpose,
+            };
+            Action::Start(missing.map(owned).collect())
+        }
+    }
+}
+
+/// Evaluating the run again would panic again, so the run ends.
+fn no_verdict(panic: &tokio::task::JoinError) -> Answer {
+    let note = Some(format!("kernelyard failed to compute this run's verdict: {panic}"));
+    Answer {
+        verdict: Verdict::Inconclusive,
+        tally: Tally::new(),
+        conclusions: Conclusions { note, ..Conclusions::default() },
+        diagnoses: Vec::new(),
+    }
+}
