@@ -184,12 +184,6 @@ impl Agent {
 
 /// The folder of other programs' real output, which is no part of the repository.
 #[cfg(test)]
-fn samples() -> Option<PathBuf> {
-    use io::Write;
-    let samples = std::env::var_os("KERNELYARD_SAMPLES").map(PathBuf::from);
-    if samples.is_none() {
-        // Not `eprintln!`, which the test runner would swallow.
-        io::stderr().write_all(b"skipped: KERNELYARD_SAMPLES is not set\n").unwrap();
-    }
-    samples
+fn samples() -> PathBuf {
+    std::env::var_os("KERNELYARD_SAMPLES").expect("KERNELYARD_SAMPLES is not set").into()
 }

@@ -179,7 +179,8 @@ mod tests {
     }
 
     #[test]
-    fn real_comments_are_read() {
+    #[ignore = "needs KERNELYARD_SAMPLES"]
+    fn real_samples_of_comments_are_read() {
         for (_, body) in crate::samples().iter().filter(|it| it.0.starts_with("issue_comment.")) {
             let json = &serde_json::from_slice::<Value>(body).unwrap()["comment"];
             let comment = Note::deserialize(json).unwrap().into_comment(1);

@@ -208,6 +208,19 @@ mod tests {
         ] {
             assert_eq!(read(Gitea, event, body).unwrap().about, expected, "{body}");
         }
+        let queue = "refs/heads/gh-readonly-queue/main/pr-3-abc";
+        for (event, body, expected) in [
+            ("pull_request", r#"{"action": "opened", "pull_request": {"number": 3}}"#, three()),
+            ("push", r#"{"ref": "refs/tags/v1"}"#, named("refs/tags/v1")),
+            (
+                "merge_group",
+                &format!(r#"{{"merge_group": {{"head_ref": "{queue}"}}}}"#),
+                named(queue),
+            ),
+            ("issue_comment", r#"{"issue": {"number": 3}}"#, None),
+        ] {
+            assert_eq!(read(GitHub, event, body).unwrap().about, expected, "{body}");
+        }
         for (body, expected) in [
             (r#"{"object_kind": "merge_request", "object_attributes": {"iid": 3}}"#, three()),
             (r#"{"object_kind": "note", "merge_request": {"id": 9, "iid": 3}}"#, three()),
@@ -220,7 +233,8 @@ mod tests {
     }
 
     #[test]
-    fn real_payloads_are_understood() {
+    #[ignore = "needs KERNELYARD_SAMPLES"]
+    fn real_samples_of_hooks_are_read() {
         for (name, body) in crate::samples() {
             let event = name.split('.').next().unwrap();
             let expected = match event {

@@ -117,12 +117,10 @@ impl fmt::Debug for Forge {
 /// A real payload of GitHub's for each file of the samples, which are no part of the repository.
 #[cfg(test)]
 fn samples() -> Vec<(String, Vec<u8>)> {
-    use std::{fs, io::Write, path::PathBuf};
-    let Some(samples) = std::env::var_os("KERNELYARD_SAMPLES").map(PathBuf::from) else {
-        // Not `eprintln!`, which the test runner would swallow.
-        std::io::stderr().write_all(b"skipped: KERNELYARD_SAMPLES is not set\n").unwrap();
-        return Vec::new();
-    };
+    use std::{fs, path::PathBuf};
+    let samples = PathBuf::from(
+        std::env::var_os("KERNELYARD_SAMPLES").expect("KERNELYARD_SAMPLES is not set"),
+    );
     let files = fs::read_dir(samples.join("github")).unwrap().map(Result::unwrap);
     let read: Vec<_> = files
         .map(|it| (it.file_name().into_string().unwrap(), fs::read(it.path()).unwrap()))

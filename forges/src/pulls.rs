@@ -239,7 +239,8 @@ mod tests {
     }
 
     #[test]
-    fn real_pulls_are_read() {
+    #[ignore = "needs KERNELYARD_SAMPLES"]
+    fn real_samples_of_pull_requests_are_read() {
         for (name, body) in crate::samples().iter().filter(|it| it.0.starts_with("pull_request.")) {
             let json = &serde_json::from_slice::<Value>(body).unwrap()["pull_request"];
             let expected = (!name.contains("closed")).then(|| Pull {

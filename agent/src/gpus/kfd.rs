@@ -246,8 +246,9 @@ mod tests {
     }
 
     #[test]
-    fn reads_real_topologies() {
-        let Some(samples) = crate::samples() else { return };
+    #[ignore = "needs KERNELYARD_SAMPLES"]
+    fn real_samples_of_topologies_are_read() {
+        let samples = crate::samples();
         for (sample, count, split_cards, arch) in
             [("mi210", 8, 0, "gfx90a"), ("mi308", 32, 8, "gfx942"), ("old-kernel", 2, 0, "")]
         {

@@ -144,8 +144,31 @@ mod tests {
     use super::*;
 
     #[test]
-    fn reads_real_reports() {
-        let Some(samples) = crate::samples() else { return };
+    fn a_report_gives_each_tests_outcome_time_and_message() {
+        let test = |name: &str, status: &str, output: &str| {
+            format!(
+                r#"<Test Status="{status}"><Name>{name}</Name><Results>
+                   <NamedMeasurement type="numeric/double" name="Execution Time"><Value>1.5</Value></NamedMeasurement>
+                   <Measurement><Value>{output}</Value></Measurement></Results></Test>"#
+            )
+        };
+        let tests = test("adds", "passed", "fine")
+            + &test("sorts", "failed", "[NON-XML-CHAR-0x1B][31merror: 2 is not 3");
+        let report = format!(
+            "<Site><Testing><TestList><Test>./adds</Test></TestList>{tests}</Testing></Site>"
+        );
+        let [adds, sorts] = read(&report).unwrap().try_into().unwrap();
+        assert_eq!((&*adds.name, adds.outcome, adds.seconds), ("adds", TestOutcome::Passed, 1.5));
+        assert_eq!(
+            (sorts.outcome, sorts.message.as_deref()),
+            (TestOutcome::Failed, Some("error: 2 is not 3"))
+        );
+    }
+
+    #[test]
+    #[ignore = "needs KERNELYARD_SAMPLES"]
+    fn real_samples_of_reports_are_read() {
+        let samples = crate::samples();
         let tests = ["colour", "compressed", "subprojects"].iter().flat_map(|name| {
             read(&fs::read_to_string(samples.join(format!("ctest/{name}.xml"))).unwrap()).unwrap()
         });

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::yard::{Yard, assert_holds, has_gpu, has_program, list, skip, text};
+use crate::yard::{Yard, assert_holds, has_gpu, has_program, list, skip, skip_for_gpu, text};
 
 /// Its kernel needs sm_70, and nvcc 12 builds for sm_52 unless it is told otherwise.
 fn project(axes: &str, before: &str, after: &str) -> Yard {
@@ -40,7 +40,7 @@ fn no_architecture_is_passed_unless_the_file_has_the_axis() {
 #[test]
 fn native_is_supplied_where_the_build_has_no_gpu() {
     if has_gpu("nvidia") {
-        return skip("this machine has a GPU");
+        return skip_for_gpu("this machine has a GPU");
     }
     let native = "set(CMAKE_CUDA_ARCHITECTURES native)";
     let by_default = format!("if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)\n{native}\nendif()");
@@ -60,7 +60,7 @@ fn native_is_supplied_where_the_build_has_no_gpu() {
 #[test]
 fn a_project_that_detects_as_kokkos_does_gets_its_own_option() {
     if has_gpu("nvidia") {
-        return skip("this machine has a GPU");
+        return skip_for_gpu("this machine has a GPU");
     }
     let yard = Yard::online("through = 'discover'\naxes = { cmake = '3.28', vendor = 'nvidia' }");
     yard.write(
@@ -75,8 +75,10 @@ fn a_project_that_detects_as_kokkos_does_gets_its_own_option() {
 
 #[test]
 fn hip_gets_a_target_only_if_it_names_none() {
-    if !has_program("hipcc") || has_gpu("amd") {
-        return skip("it takes hipcc, and no AMD GPU");
+    if has_gpu("amd") {
+        return skip_for_gpu("this machine has an AMD GPU");
+    } else if !has_program("hipcc") {
+        return skip("it takes hipcc");
     }
     let yard = Yard::online(
         "axes = { cmake = '3.28', toolkit = 'rocm', case = ['none', 'own', 'script'] }\n\

@@ -6,7 +6,9 @@ use itertools::Itertools;
 
 use crate::{
     engines::{Engine, bare_root, succeed},
-    yard::{Yard, assert_holds, can_make_roots, has_gpu, list, scripted, skip, text, wait_until},
+    yard::{
+        Yard, assert_holds, can_make_roots, has_gpu, list, scripted, skip_for_gpu, text, wait_until,
+    },
 };
 
 /// The loader only complains of a library that it cannot preload.
@@ -77,7 +79,7 @@ fn a_container_has_the_driver_shared_memory_and_the_agents_locked_memory() {
 #[test]
 fn a_build_can_list_its_tests_on_a_node_without_a_driver() {
     if has_gpu("nvidia") {
-        return skip("this machine has a GPU");
+        return skip_for_gpu("this machine has a GPU");
     }
     let os = if can_make_roots() { "['host', 'debian-12']" } else { "'host'" };
     let yard =

@@ -4,7 +4,8 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use crate::yard::{
-    Yard, assert_holds, can_build_with_cuda_12, can_make_roots, example, has_gpu, list, skip, text,
+    Yard, assert_holds, can_build_with_cuda_12, can_make_roots, example, has_gpu, list, skip,
+    skip_for_gpu, text,
 };
 
 /// A cell of saxpy that ran has its four tests and its two figures.
@@ -31,7 +32,7 @@ fn saxpy_runs_on_opencl_and_builds_for_cuda() {
     if has_gpu("nvidia") {
         return cuda.iter().for_each(assert_ran);
     }
-    skip("running its CUDA kernels, as this machine has no NVIDIA GPU");
+    skip_for_gpu("running its CUDA kernels, as this machine has no NVIDIA GPU");
     for cell in cuda {
         assert_eq!(cell["outcome"], "built", "{cell:#}");
         assert_holds(text(&cell["reason"]), "no NVIDIA GPU");

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::json;
 
-use crate::yard::{Yard, assert_holds, has_gpu, list, scripted, skip, text};
+use crate::yard::{Yard, assert_holds, has_gpu, list, scripted, skip_for_gpu, text};
 
 #[test]
 fn every_format_gives_figures_in_base_units_and_giving_none_fails() {
@@ -113,7 +113,7 @@ fn the_built_in_suite_runs_on_opencl_with_no_project() {
 #[test]
 fn the_suite_is_built_once_and_launched_on_every_gpu() {
     if has_gpu("nvidia") {
-        return skip("this machine has a GPU");
+        return skip_for_gpu("this machine has a GPU");
     }
     let yard = Yard::online("").with_libcuda(&["1", "2"]);
     // CUDA cannot use the simulated driver.

@@ -3,7 +3,8 @@
 use itertools::Itertools;
 
 use crate::yard::{
-    Output, Yard, assert_holds, commit, git, has_gpu, list, scripted, skip, text, wait_until,
+    Output, Yard, assert_holds, commit, git, has_gpu, list, scripted, skip_for_gpu, text,
+    wait_until,
 };
 
 /// Cell 1 always passes. In cell 2 the build and the test are the source's own scripts.
@@ -232,7 +233,7 @@ fn a_run_in_which_nothing_passes_gives_no_verdict() {
 #[test]
 fn a_missing_gpu_gives_no_verdict_unless_the_base_says_that_built_will_do() {
     if has_gpu("nvidia") {
-        return skip("this machine has a GPU");
+        return skip_for_gpu("this machine has a GPU");
     }
     let file = format!("axes.vendor = 'nvidia'\n{FILE}");
     let lenient = format!("{file}[plans.pr]\nrequire = 'built'");

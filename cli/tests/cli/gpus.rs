@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::{
     engines::succeed,
-    yard::{Process, Yard, assert_holds, has_gpu, list, scripted, skip, text},
+    yard::{Process, Yard, assert_holds, has_gpu, list, scripted, skip_for_gpu, text},
 };
 
 impl Yard {
@@ -45,7 +45,7 @@ fn with_two_h100s(file: &str) -> Yard {
 #[test]
 fn without_a_gpu_a_cell_is_built_and_says_why() {
     if has_gpu("nvidia") || has_gpu("amd") {
-        return skip("this machine has a GPU");
+        return skip_for_gpu("this machine has a GPU");
     }
     let tests = "axes.vendor = ['nvidia', 'amd']\n[[test]]\ncommand = ['false']\n[[test]]\ncommand = ['true']\ngpus = 0";
     let yard = Yard::offline(

@@ -43,6 +43,7 @@ mod pages;
 mod placement;
 mod presets;
 mod privacy;
+mod process;
 mod projects;
 mod proxies;
 mod pulls;

@@ -4,7 +4,9 @@ use std::process::Command;
 
 use crate::{
     operator::within,
-    yard::{Output, Process, Yard, assert_holds, has_gpu, is_root, scripted, skip, text},
+    yard::{
+        Output, Process, Yard, assert_holds, has_gpu, is_root, scripted, skip, skip_for_gpu, text,
+    },
 };
 
 impl Yard {
@@ -68,7 +70,7 @@ fn init_and_the_example_use_what_a_node_without_a_network_has() {
 #[test]
 fn the_suite_uses_what_a_node_without_a_network_has() {
     if has_gpu("nvidia") {
-        return skip("this machine has a GPU");
+        return skip_for_gpu("this machine has a GPU");
     }
     // CUDA cannot use the simulated driver, so the bench fails.
     let run = Yard::with_own_tools("").with_libcuda(&["1"]).run("perf suite --json", 1);

@@ -3,8 +3,8 @@
 use std::{fs, os::unix::fs::symlink};
 
 use crate::yard::{
-    Process, Yard, assert_holds, can_make_roots, commit, git, has_gpu, list, shared_cache, skip,
-    text,
+    Process, Yard, assert_holds, can_make_roots, commit, git, has_gpu, list, shared_cache,
+    skip_for_gpu, text,
 };
 
 const FILE: &str = "axes.cmake = '3.28.4'\ndiscover.options = ['-DOWN=$YARD/own']\n";
@@ -181,7 +181,7 @@ fn neither_a_failure_nor_a_test_is_ever_reused() {
 #[test]
 fn a_build_whose_tests_find_no_gpu_is_reused() {
     if has_gpu("nvidia") {
-        return skip("this machine has an NVIDIA GPU");
+        return skip_for_gpu("this machine has an NVIDIA GPU");
     }
     let yard = project(&format!("axes.vendor = 'nvidia'\n{FILE}[[test]]"));
     yard.assert_builds_once("nothing");

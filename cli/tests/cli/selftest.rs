@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::yard::{Output, Yard, assert_holds, has_gpu, list, skip, text};
+use crate::yard::{Output, Yard, assert_holds, has_gpu, list, skip_for_gpu, text};
 
 /// By the name of each part.
 fn outcomes(selftest: &Output) -> BTreeMap<String, String> {
@@ -32,7 +32,7 @@ fn selftest_passes_and_says_which_parts_had_no_gpu() {
 #[test]
 fn selftest_builds_with_the_nodes_own_cuda_and_fails_where_no_kernel_runs() {
     if has_gpu("nvidia") {
-        return skip("this machine has a GPU");
+        return skip_for_gpu("this machine has a GPU");
     }
     let yard = Yard::with_own_tools("").with_libcuda(&["1", "2"]);
     let listing = ["1", "2"].map(|name| {

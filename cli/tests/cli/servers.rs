@@ -63,7 +63,7 @@ impl Service {
 
     /// PostgreSQL stops as in a crash, and recovers.
     pub(crate) fn restart(&mut self) {
-        self.process.signal(Signal::HUP);
+        self.process.signal(Signal::USR1);
         self.process.wait_for_line("ready ");
     }
 }

@@ -1,6 +1,6 @@
 //! A run is not green for what it has not tested.
 
-use crate::yard::{Yard, assert_holds, commit, has_gpu, list, scripted, skip, text};
+use crate::yard::{Yard, assert_holds, commit, has_gpu, list, scripted, skip_for_gpu, text};
 
 #[test]
 fn a_value_that_no_cell_can_run_gives_no_verdict() {
@@ -68,7 +68,7 @@ const GPU_TEST: &str = "axes.vendor = ['nvidia', 'cpu']\n[[test]]\ncommand = ['t
 #[test]
 fn a_local_pass_says_first_how_many_cells_were_not_tested() {
     if has_gpu("nvidia") {
-        return skip("this machine has a GPU");
+        return skip_for_gpu("this machine has a GPU");
     }
     let report = Yard::offline(&scripted(GPU_TEST, "true")).run("run", 0).stdout;
     let last = report.lines().last().unwrap();
@@ -78,7 +78,7 @@ fn a_local_pass_says_first_how_many_cells_were_not_tested() {
 #[test]
 fn a_fleet_that_has_lost_its_gpu_gives_no_verdict() {
     if has_gpu("nvidia") {
-        return skip("this machine has a GPU");
+        return skip_for_gpu("this machine has a GPU");
     }
     let file = scripted(GPU_TEST, "true") + "[plans.usual]\n[plans.lenient]\nrequire = 'built'";
     let (yard, _server) = Yard::offline(&file).in_a_fleet("--patience 0s");
@@ -131,7 +131,7 @@ fn with_the_default_toolkit_a_test_gets_a_gpu_if_there_is_one() {
 #[test]
 fn with_the_default_toolkit_a_lost_gpu_gives_no_verdict() {
     if has_gpu("nvidia") {
-        return skip("this machine has a GPU");
+        return skip_for_gpu("this machine has a GPU");
     }
     let test =
         "[[test]]\ncommand = ['sh', '-c', 'echo no CUDA-capable device is detected; exit 1']";

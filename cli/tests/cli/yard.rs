@@ -2,17 +2,18 @@
 
 use std::{
     fs,
-    io::{self, BufRead, BufReader, Write},
+    io::{self, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::Command,
     time::{Duration, Instant},
 };
 
 use itertools::Itertools;
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
+
+pub(crate) use crate::process::Process;
 
 pub(crate) struct Yard {
     root: TempDir,
@@ -133,65 +134,6 @@ impl Yard {
     }
 }
 
-/// Asked to stop when dropped, so that it takes its children with it.
-pub(crate) struct Process(Option<Child>);
-
-impl Process {
-    pub(crate) fn of(command: &mut Command) -> Self {
-        Self(Some(command.stdin(Stdio::null()).spawn().unwrap()))
-    }
-
-    pub(crate) fn piped(command: &mut Command) -> Self {
-        Self::of(command.stdout(Stdio::piped()).stderr(Stdio::piped()))
-    }
-
-    /// Reads stdout up to a line that holds `text`, and returns that line.
-    pub(crate) fn wait_for_line(&mut self, text: &str) -> String {
-        let mut lines = BufReader::with_capacity(1, self.child().stdout.as_mut().unwrap()).lines();
-        lines.find_map(|line| line.ok().filter(|line| line.contains(text))).expect("it has ended")
-    }
-
-    pub(crate) fn id(&mut self) -> u32 {
-        self.child().id()
-    }
-
-    fn child(&mut self) -> &mut Child {
-        self.0.as_mut().unwrap()
-    }
-
-    pub(crate) fn signal(&mut self, signal: Signal) {
-        kill_process(Pid::from_child(self.child()), signal).unwrap();
-    }
-
-    /// Reads stderr up to a line that holds `text`.
-    pub(crate) fn wait_for_note(&mut self, text: &str) {
-        let mut lines = BufReader::new(self.child().stderr.as_mut().unwrap()).lines();
-        assert!(lines.any(|line| line.unwrap().contains(text)));
-    }
-
-    pub(crate) fn kill(mut self) {
-        self.signal(Signal::KILL);
-    }
-
-    #[track_caller]
-    pub(crate) fn finish(mut self, status: i32) -> Output {
-        let output = self.0.take().unwrap().wait_with_output().unwrap();
-        let [stdout, stderr] = [&output.stdout, &output.stderr]
-            .map(|bytes| String::from_utf8_lossy(bytes).into_owned());
-        assert_eq!(output.status.code(), Some(status), "\n{stdout}\n{stderr}");
-        Output { stdout, stderr }
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        if let Some(child) = self.0.take() {
-            kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
-            child.wait_with_output().unwrap();
-        }
-    }
-}
-
 pub(crate) struct Output {
     pub stdout: String,
     pub stderr: String,
@@ -241,8 +183,20 @@ pub(crate) fn wait_until(mut condition: impl FnMut() -> bool) {
     }
 }
 
-/// Not `eprintln!`, which the test runner would swallow.
+/// Reports that a test cannot run here. CI is meant to run every test, so there the test fails.
+#[track_caller]
 pub(crate) fn skip(why: &str) {
+    assert!(std::env::var_os("CI").is_none(), "this test cannot be skipped in CI: {why}");
+    report_skip(why);
+}
+
+/// Reports that a test needs a GPU, or needs there to be none. This is allowed in CI too.
+pub(crate) fn skip_for_gpu(why: &str) {
+    report_skip(why);
+}
+
+/// The test runner would swallow the output of `eprintln!`.
+fn report_skip(why: &str) {
     let line = format!("skipped {}: {why}\n", std::thread::current().name().unwrap());
     io::stderr().write_all(line.as_bytes()).unwrap();
 }

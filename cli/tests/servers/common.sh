@@ -12,7 +12,7 @@ declare -A servers=()
 stop_signal=KILL
 
 stop_all() {
-  trap '' TERM INT HUP
+  trap '' TERM INT HUP USR1
   kill -s "$stop_signal" "${servers[@]}" || true
   wait
 } 2>/dev/null

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Usage: postgres.sh FOLDER
 # PostgreSQL with fsync on, and a socket in FOLDER for its only address. Prints "ready URL".
-# On SIGHUP it stops as in a crash, recovers, and prints that line again.
+# On SIGUSR1 it stops as in a crash, recovers, and prints that line again. SIGHUP would not do,
+# since a script that starts under nohup cannot trap it.
 # shellcheck source-path=SCRIPTDIR
 source "$(dirname "$0")/common.sh"
 
@@ -11,7 +12,7 @@ done
 # This is what `pg_ctl --mode immediate` sends. Unlike SIGKILL, it frees the shared memory.
 stop_signal=QUIT
 crash=false
-trap 'crash=true' HUP
+trap 'crash=true' USR1
 
 owner=()
 if [ "$(id -u)" = 0 ]; then

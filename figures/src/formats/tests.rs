@@ -1,6 +1,6 @@
 //! Each format on a small report, and on real ones where `KERNELYARD_SAMPLES` has them.
 
-use std::{fs::File, io::Write, path::PathBuf};
+use std::{fs::File, path::PathBuf};
 
 use itertools::Itertools;
 use proptest::{
@@ -166,11 +166,11 @@ fn nvbench_cannot_have_a_vast_name_copied_for_each_state() {
 }
 
 #[test]
-fn real_reports_are_read() {
-    let Some(samples) = std::env::var_os("KERNELYARD_SAMPLES").map(PathBuf::from) else {
-        // Not `eprintln!`, which the test runner would swallow.
-        return std::io::stderr().write_all(b"skipped: KERNELYARD_SAMPLES is not set\n").unwrap();
-    };
+#[ignore = "needs KERNELYARD_SAMPLES"]
+fn real_samples_of_reports_are_read() {
+    let samples = PathBuf::from(
+        std::env::var_os("KERNELYARD_SAMPLES").expect("KERNELYARD_SAMPLES is not set"),
+    );
     let figures = |name: &str| {
         read(File::open(samples.join(name)).unwrap(), None, &Bench::default()).unwrap().figures
     };

@@ -372,7 +372,7 @@ fn junk_still_gives_toml() {
 }
 
 #[test]
-fn deep_or_unclosed_text_takes_no_longer_than_its_length() {
+fn deep_or_unclosed_text_still_gives_a_valid_file() {
     for piece in ["(", "if(A EQUAL 1)find_package(hip)", "[=", "#[=[", "a(\"", "="] {
         file(&format!("set([{}", piece.repeat(50_000)), &[&piece.repeat(50_000)]);
     }
