@@ -108,6 +108,8 @@ pub(crate) enum Command {
     Restore(Backup),
     /// Print the script that completes kernelyard's commands in a shell
     Completions { shell: clap_complete::Shell },
+    /// Print the JSON Schema of kernelyard.toml, for an editor to complete and check the file
+    Schema,
     /// Write a man page for each command into a folder
     #[command(hide = true)]
     ManPages { folder: PathBuf },

@@ -1,9 +1,10 @@
-//! `completions` and `man-pages`: the help, for shells and for `man`.
+//! `completions`, `schema` and `man-pages`: help for shells, for editors and for `man`.
 
 use std::{fs, path::Path};
 
 use clap::CommandFactory;
 use clap_complete::Shell;
+use kernelyard_matrix::MatrixFile;
 
 use super::Ending;
 use crate::{arguments::Arguments, failure::Exit, terminal};
@@ -12,6 +13,11 @@ pub(super) fn completions(shell: Shell) -> Ending {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Arguments::command(), "kernelyard", &mut script);
     terminal::print(String::from_utf8_lossy(&script).into_owned())?;
+    Ok(Exit::Fine)
+}
+
+pub(super) fn schema() -> Ending {
+    terminal::print(format!("{:#}\n", MatrixFile::json_schema()))?;
     Ok(Exit::Fine)
 }
 

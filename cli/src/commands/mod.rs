@@ -49,6 +49,7 @@ pub(crate) async fn dispatch(Arguments { coordinator, command }: Arguments) -> E
             init::init(&path.unwrap_or(".".into())).await
         }
         Command::Completions { shell } => manual::completions(shell),
+        Command::Schema => manual::schema(),
         Command::ManPages { folder } => manual::pages(&folder),
         Command::Shell(arguments) => {
             shell::shell(&Session::open(coordinator).await?, arguments).await

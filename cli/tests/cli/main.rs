@@ -54,6 +54,7 @@ mod reuse;
 mod reuse_inputs;
 mod sandboxes;
 mod schedules;
+mod schema;
 mod secrets;
 mod selftest;
 mod servers;

@@ -24,7 +24,7 @@ fn pages() -> Vec<(PathBuf, String)> {
     pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
 
-fn blocks(language: &str) -> Vec<String> {
+pub(crate) fn blocks(language: &str) -> Vec<String> {
     let of = |(_, page): (_, String)| {
         let fenced = page.split("```").skip(1).step_by(2);
         let own = fenced.filter_map(|it| it.strip_prefix(language)?.strip_prefix('\n'));
@@ -109,4 +109,21 @@ fn a_shell_completes_commands_and_each_has_a_man_page() {
     assert_eq!(String::from_utf8_lossy(&completed.stdout), "--fresh\n");
     yard.run("man-pages ../man", 0);
     assert_holds(&yard.read("man/kernelyard-perf-compare.1"), r"\-\-threshold");
+}
+
+#[test]
+fn the_command_reference_matches_the_help() {
+    let options = clap_markdown::MarkdownOptions::new()
+        .title("Command reference".to_owned())
+        .show_footer(false)
+        .show_table_of_contents(false);
+    let generated = clap_markdown::help_markdown_custom::<arguments::Arguments>(&options);
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/command-reference.md");
+    if std::env::var("INSTA_UPDATE").is_ok_and(|mode| mode == "always") {
+        fs::write(&path, &generated).unwrap();
+    }
+    assert!(
+        fs::read_to_string(path).unwrap() == generated,
+        "run this test with INSTA_UPDATE=always"
+    );
 }

@@ -7,6 +7,7 @@ mod defines;
 mod plans;
 mod problem;
 mod rules;
+mod schema;
 mod selectors;
 #[cfg(test)]
 mod tests;
