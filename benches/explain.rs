@@ -5,7 +5,7 @@ use std::{
     time::Instant,
 };
 
-use kernelyard_diagnosis::{Book, Log};
+use kernelyard_diagnosis::{Log, RuleSet};
 use kernelyard_matrix::Cause;
 
 const MEGABYTES: usize = 100;
@@ -70,8 +70,8 @@ impl Dice {
 }
 
 fn seconds<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> io::Result<f64> {
-    let (start, book) = (Instant::now(), Book::new([]));
-    let mut log = Log::new(&book);
+    let (start, rule_set) = (Instant::now(), RuleSet::new([]));
+    let mut log = Log::new(&rule_set);
     pieces.into_iter().try_for_each(|piece| log.write_all(piece))?;
     assert_eq!(log.explain().map(|it| it.cause), Some(Cause::ArchUnsupported));
     Ok(start.elapsed().as_secs_f64())

@@ -6,7 +6,7 @@
 use std::time::Instant;
 
 use fastrand::Rng;
-use kernelyard_figures::{Duel, Samples};
+use kernelyard_figures::{AbTest, Samples};
 use kernelyard_matrix::{Bench, Better, Contrast, Measurement, Pace};
 
 const GATES: u64 = 1000;
@@ -22,7 +22,7 @@ fn noise(rng: &mut Rng) -> f64 {
 /// One `[[bench]]` with so many figures, the first of which the head has slowed by `slowdown`.
 fn compare(bench: &Bench, figures: usize, slowdown: f64, rng: &mut Rng) -> Vec<Contrast> {
     let (mut base, mut head, mut done) = (Vec::new(), Vec::new(), 0);
-    for look in Duel::looks(bench) {
+    for look in AbTest::looks(bench) {
         for process in done..look {
             for (side, factor) in [(&mut base, 1.0), (&mut head, 1.0 + slowdown)] {
                 side.extend((0..figures).map(|figure| Measurement {
@@ -35,11 +35,11 @@ fn compare(bench: &Bench, figures: usize, slowdown: f64, rng: &mut Rng) -> Vec<C
             }
         }
         done = look;
-        if !(Duel { bench, base: Samples::new(&base), head: Samples::new(&head) }).is_open() {
+        if !(AbTest { bench, base: Samples::new(&base), head: Samples::new(&head) }).is_open() {
             break;
         }
     }
-    Duel { bench, base: Samples::new(&base), head: Samples::new(&head) }.contrasts()
+    AbTest { bench, base: Samples::new(&base), head: Samples::new(&head) }.contrasts()
 }
 
 fn main() {

@@ -1,4 +1,4 @@
-//! One try at a job: get ready, then do its checks in order.
+//! Runs one attempt at a job: prepares its environment, then runs its checks in order.
 
 use std::{
     fmt::Display,
@@ -66,7 +66,7 @@ struct Attempt<'a> {
     mask: Mask,
     facts: Facts,
     start: Instant,
-    /// Of a build that may become a precedent.
+    /// Of a build that may become a cached build.
     outset: Option<Outset>,
 }
 
@@ -102,7 +102,7 @@ impl Attempt<'_> {
             return Err(format!("the coordinator no longer has the secret `{name}`"));
         }
         tree.places().disarm().map_err(|error| format!("cannot read the tree: {error}"))?;
-        let memory = reuse::recall(agent, &outbox.ticket, spec).await;
+        let build_cache = reuse::recall(agent, &outbox.ticket, spec).await;
         let mut sides = Vec::new();
         let originals = original.places().sides(spec).into_iter().map(|(_, places)| places);
         for ((spec, places), original) in tree.places().sides(spec).into_iter().zip(originals) {
@@ -117,16 +117,17 @@ impl Attempt<'_> {
             }
             workbench.secrets = secrets.clone();
             workbench.secrets.retain(|name, _| spec.secrets.contains(name));
-            if let Some(memory) = &memory {
-                match reuse::unless_taken_over(agent, &outbox.ticket, memory, workbench).await {
+            if let Some(build_cache) = &build_cache {
+                match reuse::unless_taken_over(agent, &outbox.ticket, build_cache, workbench).await
+                {
                     Some(needed) => workbench = needed,
                     None => return Ok(()),
                 }
-                CompilerCache::add_to(&mut workbench, agent, (spec, memory), &progress).await;
+                CompilerCache::add_to(&mut workbench, agent, (spec, build_cache), &progress).await;
             }
             sides.push(Side { spec, workbench: Arc::new(workbench) });
         }
-        if memory.is_some() {
+        if build_cache.is_some() {
             self.outset = Some(Outset::now(sides[0].workbench.clone()).await);
         }
         let Workbench { environment, seen, unbuildable, .. } = &*sides[0].workbench;
@@ -155,7 +156,7 @@ impl Attempt<'_> {
             return Ok(());
         };
         self.facts.gpus.clone_from(&lease.gpus);
-        if self.are_sound(&lease.gpus, tree, false).await {
+        if self.are_healthy(&lease.gpus, tree, false).await {
             self.do_steps(tree, &sides, &lease.gpus).await;
         }
         Ok(())
@@ -229,8 +230,8 @@ impl Attempt<'_> {
                     let outset = outset.as_ref();
                     let steps = Steps { agent, outbox, mask, sides, gpus, outset };
                     let results = steps.run(position, facts).await;
-                    // Whatever it did on a GPU that is sick now says nothing of the project.
-                    if !self.are_sound(gpus, tree, true).await {
+                    // Whatever it did on a GPU that is unhealthy now says nothing of the project.
+                    if !self.are_healthy(gpus, tree, true).await {
                         return;
                     }
                     results
@@ -253,18 +254,18 @@ impl Attempt<'_> {
     }
 
     /// If they are not, the coordinator is told, and the attempt is over.
-    async fn are_sound(&self, gpus: &[Gpu], tree: &Tree, after_use: bool) -> bool {
+    async fn are_healthy(&self, gpus: &[Gpu], tree: &Tree, after_use: bool) -> bool {
         let inventory = self.agent.gpus.now();
-        let sick = self
+        let unhealthy = self
             .agent
             .probe
-            .sick_among(gpus, inventory.driver.as_ref(), tree.places().path())
+            .unhealthy_among(gpus, inventory.driver.as_ref(), tree.places().path())
             .await;
-        let are_sound = sick.is_empty();
-        if !are_sound {
-            self.outbox.report_sickness(sick, after_use);
+        let are_healthy = unhealthy.is_empty();
+        if !are_healthy {
+            self.outbox.report_health_failure(unhealthy, after_use);
         }
-        are_sound
+        are_healthy
     }
 
     async fn ship(&self, tree: &Arc<Tree>) -> Result<(), String> {

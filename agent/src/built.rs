@@ -1,4 +1,4 @@
-//! The files that a build has made, by their kind.
+//! Lists the files that a build has produced, by kind.
 
 use std::{
     collections::HashSet,

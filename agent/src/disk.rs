@@ -1,4 +1,4 @@
-//! The disk that all of an agent's jobs share, and which of them is to go when it is full.
+//! Watches the disk that an agent's jobs share, and picks the job to stop when it is full.
 
 use std::{
     os::unix::fs::MetadataExt,

@@ -1,4 +1,4 @@
-//! From a step to the very command line and environment that do it.
+//! Turns a step into the command line and the environment that run it.
 
 use std::{
     collections::BTreeMap,
@@ -7,15 +7,15 @@ use std::{
 
 use itertools::Itertools;
 use kernelyard_matrix::{Check, Format, Gpu, JobKind, JobSpec, Template, Variable};
-use kernelyard_toolchains::{Entrance, Launch, Sandbox};
+use kernelyard_toolchains::{CellCommand, Entrance, Sandbox};
 
 use crate::{
     architecture,
     commands::{self, CommandLine},
     disk::Disk,
-    family::MARK,
     gpus, kernels,
     mask::Mask,
+    process_tree::MARK,
     reports::ReportFile,
     reuse,
     workbench::Workbench,
@@ -186,7 +186,7 @@ impl Invocation {
 
     pub(crate) fn enter(&self, on_terminal: bool) -> Entrance {
         let Self { arguments, env, folder, gpus, .. } = self;
-        self.sandbox.enter(&Launch { arguments, env, folder, gpus, on_terminal })
+        self.sandbox.enter(&CellCommand { arguments, env, folder, gpus, on_terminal })
     }
 }
 

@@ -1,4 +1,4 @@
-//! The agent's side of the link: say what is running, and make it what should be.
+//! Syncs with the coordinator: reports which jobs are running, and starts or stops jobs as told.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -20,7 +20,7 @@ use tokio::{
 use tonic::{Code, Status};
 
 use crate::{
-    Agent, Error, Folders, Options, attempt, gpus::Inventory, tenure::Tenure, workspace::Tree,
+    Agent, Error, Folders, Options, attempt, gpus::Inventory, lifetime::Lifetime, workspace::Tree,
 };
 
 pub struct Link {
@@ -34,7 +34,7 @@ pub struct Link {
     dead_agents: Vec<String>,
     /// Of the last orders.
     revision: i64,
-    tenure: Tenure,
+    lifetime: Lifetime,
 }
 
 impl Link {
@@ -44,7 +44,7 @@ impl Link {
         folders: &Folders,
         options: Options,
     ) -> Result<Self, Error> {
-        let tenure = Tenure::new(&options);
+        let lifetime = Lifetime::new(&options);
         let agent = Agent::new(coordinator, folders, options).await?;
         for (vendor, why) in &agent.gpus.now().absences {
             tracing::info!("no {} GPU: {why}", vendor.title());
@@ -57,7 +57,7 @@ impl Link {
             started: HashSet::new(),
             trees: HashMap::new(),
             revision: 0,
-            tenure,
+            lifetime,
         })
     }
 
@@ -92,7 +92,7 @@ impl Link {
             }
             // A tree waits for its tests, unless nobody is there to order them.
             let is_busy = !self.running.is_empty() || !self.trees.is_empty() && troubles.is_empty();
-            if let Some(why) = self.tenure.end(is_busy) {
+            if let Some(why) = self.lifetime.end(is_busy) {
                 tracing::info!("leaving, as {why}");
                 return Ok(());
             }
@@ -112,7 +112,7 @@ impl Link {
                 () = &mut stop => return Ok(()),
                 answer = call => answer,
                 () = self.agent.gpus.change_from(&inventory, &locked) => continue,
-                () = self.tenure.next_change() => continue,
+                () = self.lifetime.next_change() => continue,
             };
             match answer {
                 Ok(orders) => {
@@ -146,7 +146,7 @@ impl Link {
             protocol: PROTOCOL,
             agent: self.agent.id.clone(),
             node: Some(
-                Node { is_retiring: self.tenure.is_retiring(), ..self.agent.report(inventory) }
+                Node { is_retiring: self.lifetime.is_retiring(), ..self.agent.report(inventory) }
                     .into(),
             ),
             running: encode_all(self.running.keys().copied()),

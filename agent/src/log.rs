@@ -1,4 +1,4 @@
-//! The log of one check: its head is sent as it comes, and of a flood only the tail is kept.
+//! Streams a check's log to the coordinator. Of a very long log, only the head and the tail are sent.
 
 use std::collections::VecDeque;
 

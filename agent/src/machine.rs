@@ -1,4 +1,4 @@
-//! This machine as its user has it: what `doctor` starts from.
+//! Lists this machine's GPUs, CMake and toolkits, for `doctor` and `selftest`.
 
 use std::{
     collections::BTreeMap,

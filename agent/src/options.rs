@@ -1,4 +1,4 @@
-//! What an operator tells an agent.
+//! The agent's command-line options.
 
 use std::{
     env,

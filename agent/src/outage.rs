@@ -1,4 +1,4 @@
-//! The node's own evidence that a build has failed for want of the network.
+//! Checks whether the node's network is really down when a build's log says so.
 
 use std::{sync::LazyLock, time::Duration};
 

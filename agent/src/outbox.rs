@@ -1,10 +1,10 @@
-//! What an attempt has to say, sent in order and until it is heard.
+//! Queues an attempt's logs and results, and sends them in order until they are acknowledged.
 //!
 //! Checks never wait for the coordinator, so work goes on while it restarts.
 
 use std::{sync::Arc, time::Duration};
 
-use kernelyard_matrix::{Activity, CheckResult, Facts, Imprint, Sickness};
+use kernelyard_matrix::{Activity, CheckResult, Facts, HealthFailure, InputFingerprint};
 use kernelyard_proto::{Connection, SHORT_LOG_BYTES, describe, encode_all, persist, v1};
 use kernelyard_toolchains::Progress;
 use tokio::sync::{mpsc, watch};
@@ -13,8 +13,8 @@ use tonic::Code;
 enum Message {
     Log(v1::AppendLogRequest),
     Results(Box<v1::DeliverRequest>),
-    Imprint(v1::RememberRequest),
-    Sickness(v1::ReportSicknessRequest),
+    InputFingerprint(v1::RememberRequest),
+    HealthFailure(v1::ReportHealthFailureRequest),
     HandBack(v1::HandBackRequest),
 }
 
@@ -70,14 +70,19 @@ impl Outbox {
         })));
     }
 
-    pub(crate) fn offer_as_precedent(&self, imprint: Imprint) {
-        let (ticket, imprint) = (Some(self.ticket.clone()), Some(imprint.into()));
-        self.post(Message::Imprint(v1::RememberRequest { ticket, imprint }));
+    pub(crate) fn offer_as_cached_build(&self, input_fingerprint: InputFingerprint) {
+        let (ticket, input_fingerprint) =
+            (Some(self.ticket.clone()), Some(input_fingerprint.into()));
+        self.post(Message::InputFingerprint(v1::RememberRequest { ticket, input_fingerprint }));
     }
 
-    pub(crate) fn report_sickness(&self, gpus: Vec<Sickness>, after_use: bool) {
+    pub(crate) fn report_health_failure(&self, gpus: Vec<HealthFailure>, after_use: bool) {
         let (ticket, gpus) = (Some(self.ticket.clone()), encode_all(gpus));
-        self.post(Message::Sickness(v1::ReportSicknessRequest { ticket, gpus, after_use }));
+        self.post(Message::HealthFailure(v1::ReportHealthFailureRequest {
+            ticket,
+            gpus,
+            after_use,
+        }));
     }
 
     pub(crate) fn hand_back(&self, reason: &str) {
@@ -118,14 +123,14 @@ async fn send_messages(coordinator: &Connection, mut queue: mpsc::UnboundedRecei
                 Message::Results(request) => {
                     coordinator.link().deliver((**request).clone()).await.map(drop)
                 }
-                Message::Imprint(request) => {
+                Message::InputFingerprint(request) => {
                     coordinator.link().remember(request.clone()).await.map(drop)
                 }
                 Message::HandBack(request) => {
                     coordinator.link().hand_back(request.clone()).await.map(drop)
                 }
-                Message::Sickness(request) => {
-                    coordinator.link().report_sickness(request.clone()).await.map(drop)
+                Message::HealthFailure(request) => {
+                    coordinator.link().report_health_failure(request.clone()).await.map(drop)
                 }
             }
         };

@@ -16,7 +16,7 @@ use tokio::{
     time::{self, Instant},
 };
 
-use crate::{blocking, family::Family, invocation::Invocation, log::Log};
+use crate::{blocking, invocation::Invocation, log::Log, process_tree::ProcessTree};
 
 const READ_BYTES: usize = 1 << 16;
 const FLUSH_EVERY: Duration = Duration::from_secs(1);
@@ -57,7 +57,7 @@ pub(crate) async fn run(
         Err(error) => return Ok(Ending::NotStarted(error)),
     };
     let (container, mut opening) = (sandbox.container.take(), Vec::new());
-    let family = Family::of(&child, &invocation.mark);
+    let process_tree = ProcessTree::of(&child, &invocation.mark);
 
     let ending = {
         let mut reading = pin!(copy(&mut output, log, &mut opening).fuse());
@@ -72,7 +72,7 @@ pub(crate) async fn run(
         };
         let has_exited = matches!(ending, Ending::Exited(_));
         blocking(move || {
-            drop(family);
+            drop(process_tree);
             container.filter(|_| has_exited).into_iter().for_each(Container::has_ended);
         })
         .await;

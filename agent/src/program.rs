@@ -19,7 +19,7 @@ pub fn main(program: impl Future<Output = ExitCode>) -> ExitCode {
         .build();
     let runtime = runtime.expect("the OS grants a few threads");
     let status = runtime.block_on(program);
-    // A thread may be stuck for good, on a sick GPU or behind another process's lock.
+    // A thread may be stuck for good, on an unhealthy GPU or behind another process's lock.
     runtime.shutdown_timeout(Duration::from_secs(1));
     status
 }

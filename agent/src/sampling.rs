@@ -1,21 +1,21 @@
-//! Launching a bench as often as it takes: alone, or in turns with its base.
+//! Launches a benchmark repeatedly, either alone or alternating with its base.
 
 use std::{collections::HashSet, time::Instant};
 
 use itertools::Itertools;
-use kernelyard_figures::{Duel, Samples};
+use kernelyard_figures::{AbTest, Samples};
 use kernelyard_matrix::{Bench, CheckResult, Gpu, Measurement, Outcome};
 
 use crate::{
     check::{self, Checking},
-    gpus::Watch,
+    gpus::ConditionMonitor,
     outbox::Outbox,
 };
 
 pub(crate) struct Sampler<'a> {
     bench: &'a Bench,
     outbox: &'a Outbox,
-    watch: Watch,
+    watch: ConditionMonitor,
     /// How many processes each side has had.
     done: u32,
     /// The largest share of a check's room for results that one process has taken.
@@ -24,7 +24,7 @@ pub(crate) struct Sampler<'a> {
 
 impl<'a> Sampler<'a> {
     pub(crate) async fn new(bench: &'a Bench, outbox: &'a Outbox, gpus: &[Gpu]) -> Self {
-        Self { bench, outbox, watch: Watch::start(gpus).await, done: 0, bulk: 0.0 }
+        Self { bench, outbox, watch: ConditionMonitor::start(gpus).await, done: 0, bulk: 0.0 }
     }
 
     pub(crate) async fn repeat(mut self, check: &mut Checking<'_>) {
@@ -39,11 +39,11 @@ impl<'a> Sampler<'a> {
 
     /// Until each figure is decided, the budget has ended, or a process has given no figure.
     pub(crate) async fn alternate<'c>(mut self, head: &mut Checking<'c>, base: &mut Checking<'c>) {
-        let (start, bench, looks) = (Instant::now(), self.bench, Duel::looks(self.bench));
+        let (start, bench, looks) = (Instant::now(), self.bench, AbTest::looks(self.bench));
         while self.done < bench.processes && self.has_room(head) && self.turn(head, base).await {
             let is_decided = || {
                 let [head, base] = [&head, &base].map(|it| Samples::new(&it.result.measurements));
-                !Duel { bench, base, head }.is_open()
+                !AbTest { bench, base, head }.is_open()
             };
             if looks.contains(&self.done) && is_decided() {
                 break;

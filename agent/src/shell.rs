@@ -15,8 +15,8 @@ use kernelyard_proto::Connection;
 use kernelyard_toolchains::Progress;
 
 use crate::{
-    Agent, Error, Folders, Options, audit, family, gpus::Lease, invocation::Invocation,
-    log::OPENING_BYTES, mask::Mask, workbench::Workbench, workspace::Tree,
+    Agent, Error, Folders, Options, audit, gpus::Lease, invocation::Invocation, log::OPENING_BYTES,
+    mask::Mask, process_tree, workbench::Workbench, workspace::Tree,
 };
 
 const SHELL: [&str; 3] =
@@ -74,7 +74,7 @@ impl Shell {
         let echo = tokio::task::spawn_blocking(|| echo(output));
         let status = run(&invocation, Stdio::null(), writer.into(), false).await;
         // A daemon would hold the pipe open.
-        family::kill_all_under(&self.workbench.mark);
+        process_tree::kill_all_under(&self.workbench.mark);
         let log = echo.await.map_err(trouble)?;
         invocation.tree.disarm().map_err(trouble)?;
         if !status.success() {
@@ -160,7 +160,7 @@ fn echo(output: PipeReader) -> String {
 
 impl Drop for Shell {
     fn drop(&mut self) {
-        family::kill_all_under(&self.workbench.mark);
+        process_tree::kill_all_under(&self.workbench.mark);
     }
 }
 

@@ -35,7 +35,7 @@ pub(crate) struct Steps<'a> {
     /// The head first.
     pub sides: &'a [Side<'a>],
     pub gpus: &'a [Gpu],
-    /// Of a build that may become a precedent.
+    /// Of a build that may become a cached build.
     pub outset: Option<&'a Outset>,
 }
 
@@ -150,17 +150,17 @@ impl<'a> Steps<'a> {
         }
         let result = check::within_limits(result, &mut log);
         if result.outcome == Some(Outcome::Passed) && position + 1 == side.spec.steps.len() {
-            self.offer_as_precedent(&mut log).await;
+            self.offer_as_cached_build(&mut log).await;
         }
         log.close();
         result
     }
 
-    async fn offer_as_precedent(&self, log: &mut Log<'_>) {
+    async fn offer_as_cached_build(&self, log: &mut Log<'_>) {
         let (Some(outset), [side]) = (self.outset.cloned(), self.sides) else { return };
         let (spec, workbench) = (side.spec.clone(), side.workbench.clone());
-        match reuse::imprint(spec, workbench, outset).await {
-            Ok(imprint) => self.outbox.offer_as_precedent(imprint),
+        match reuse::input_fingerprint(spec, workbench, outset).await {
+            Ok(input_fingerprint) => self.outbox.offer_as_cached_build(input_fingerprint),
             Err(why) => log.write(format!("[this build will not be reused: {why}]\n").as_bytes()),
         }
     }

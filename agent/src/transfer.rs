@@ -1,4 +1,4 @@
-//! Transfers between the coordinator and the disk: what can go wrong, and going on after it.
+//! Transfers files between the coordinator and the disk, and resumes after an error.
 
 use std::io;
 

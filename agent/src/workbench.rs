@@ -1,4 +1,4 @@
-//! A tree and an environment, put together: all that a cell's commands run in.
+//! Combines a build tree and an environment, in which a cell's commands run.
 
 use std::{
     collections::BTreeMap,

@@ -16,7 +16,7 @@ use tokio::{
     sync::{Mutex, MutexGuard},
 };
 
-use crate::{Agent, blocking, family, source::Source, transfer::Trouble};
+use crate::{Agent, blocking, process_tree, source::Source, transfer::Trouble};
 
 /// Holds the agent's id. Only a folder with it is ever swept: its neighbours may be somebody's own.
 const MARKER: &str = ".kernelyard-workspace";
@@ -40,7 +40,7 @@ impl Workspace {
             if let Ok(id) = fs::read_to_string(other.join(MARKER))
                 && let Some(_lock) = Lock::try_take(&other.with_extension("lock"))?
             {
-                family::kill_all_under(&other);
+                process_tree::kill_all_under(&other);
                 remove(&other);
                 dead_agents.push(id);
             }

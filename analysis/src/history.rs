@@ -1,10 +1,10 @@
-//! Which runs make a history, and reading them for `verdicts` to judge.
+//! Selects and reads the runs of a benchmark history, for `verdicts` to judge.
 
 use std::collections::HashMap;
 
 use kernelyard_matrix::{Changes, QuestionKind, RunState, RunSummary, SinceLast, Threshold};
 use kernelyard_proto::{decode_all, v1};
-use kernelyard_verdicts::{Chronicle, LOOK_BACK, since_last, wants_kernels};
+use kernelyard_verdicts::{HistoryBuilder, LOOK_BACK, since_last, wants_kernels};
 use tonic::Status;
 
 use crate::{
@@ -59,16 +59,16 @@ impl Analysis {
         runs.retain(|run| uncommitted || !run.origin.dirty);
         runs.truncate(most.unwrap_or(USUAL_RUNS) as usize);
 
-        let (mut chronicle, mut cells) = (Chronicle::default(), HashMap::new());
+        let (mut builder, mut cells) = (HistoryBuilder::default(), HashMap::new());
         for run in runs.iter().rev() {
             let run = self.coordinator.run(&run.id.to_string()).await?;
-            chronicle.add(&run, &only);
+            builder.add(&run, &only);
             cells.extend(run.cells.into_iter().map(|it| (it.cell.id.clone(), it.cell)));
         }
         only.check_axes(cells.values()).map_err(invalid)?;
         let request = v1::ListAcceptancesRequest { project: project.clone() };
         let accepted = self.coordinator.runs().list_acceptances(request).await?.into_inner();
-        let history = chronicle.into_history(decode_all(accepted.acceptances)?);
+        let history = builder.into_history(decode_all(accepted.acceptances)?);
         blocking(move || Changes {
             project: Some(project),
             git_ref,

@@ -1,4 +1,4 @@
-//! A coordinator's settings: its flags over its file.
+//! Reads a coordinator's settings from its file and its flags. A flag wins over the file.
 
 use std::{
     collections::BTreeMap,

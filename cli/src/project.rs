@@ -1,4 +1,4 @@
-//! A project on disk: its checked file, and its source on the way to a coordinator.
+//! Loads a project's `kernelyard.toml`, and uploads its source to a coordinator.
 
 use std::{
     fs,

@@ -1,4 +1,4 @@
-//! Who a command talks to: a fleet, or the same services inside this process.
+//! Connects a command to a fleet, or to a coordinator inside this process.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! What running jobs are doing just now. It is only for show, so it stays in memory.
+//! Holds what running jobs are doing now. It is only displayed, so it is not stored.
 
 use std::{
     collections::HashMap,

@@ -1,4 +1,4 @@
-//! What a job asks of the agent that is to take it.
+//! Describes what a job requires of an agent. Jobs with equal requirements form a class.
 
 use itertools::Itertools;
 use kernelyard_matrix::{Gpu, JobKind, Needs, Node, PlannedCell};

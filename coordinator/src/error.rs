@@ -1,4 +1,4 @@
-//! What can go wrong in a coordinator, and whose it is to mend.
+//! The coordinator's errors, and the gRPC status for each.
 
 use std::{io, path::PathBuf};
 

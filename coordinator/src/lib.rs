@@ -13,19 +13,19 @@ mod installation;
 mod launchers;
 mod ledger;
 mod metrics;
+mod notifier;
 mod objects;
 mod owner;
-mod passes;
+mod registry;
 mod repositories;
 mod retention;
-mod roster;
 mod scheduler;
 mod server;
 mod settings;
 mod store;
 mod submission;
-mod switchboard;
 mod tls;
+mod token_cache;
 
 use std::{
     collections::BTreeMap,
@@ -55,7 +55,7 @@ use crate::{
     metrics::Metrics,
     objects::Objects,
     owner::Owner,
-    roster::{Offer, Roster},
+    registry::{NodeRegistry, Offer},
     scheduler::{Decider, Scheduler, Shared},
     store::Store,
 };
@@ -174,7 +174,7 @@ impl Coordinator {
 
     pub async fn wait_for_agent(&self) -> Result<(), Error> {
         let mut decisions = self.0.scheduler.decisions();
-        while self.0.roster().await.connected().next().is_none() {
+        while self.0.registry().await.connected().next().is_none() {
             decisions.next().await;
         }
         Ok(())
@@ -183,7 +183,7 @@ impl Coordinator {
 
 impl Services {
     /// As the last batch has left it. The next waits for as long as it is held.
-    async fn roster(&self) -> RwLockReadGuard<'_, Roster> {
-        self.shared.roster.read().await
+    async fn registry(&self) -> RwLockReadGuard<'_, NodeRegistry> {
+        self.shared.registry.read().await
     }
 }

@@ -1,4 +1,4 @@
-//! What Prometheus is told: counts since the process began, and the fleet as it is now.
+//! Exports counters and the fleet's current state to Prometheus.
 
 use itertools::Itertools;
 use kernelyard_matrix::{Fleet, LaunchState, Standing};
@@ -13,7 +13,7 @@ pub(crate) struct Metrics {
     registry: Registry,
     pub runs_ended: IntCounterVec,
     pub jobs_ended: IntCounterVec,
-    pub setbacks: IntCounterVec,
+    pub retries: IntCounterVec,
     pub refusals: IntCounterVec,
     pub launches_ended: IntCounterVec,
     pub wait_seconds: HistogramVec,
@@ -36,7 +36,7 @@ impl Metrics {
         Self {
             runs_ended: counter("runs_ended_total", "Runs that have ended.", "verdict"),
             jobs_ended: counter("jobs_ended_total", "Jobs that have ended.", "kind"),
-            setbacks: counter("retries_total", "Attempts that were made again.", "setback"),
+            retries: counter("retries_total", "Attempts that were made again.", "setback"),
             refusals: counter("refused_calls_total", "Calls that were not let in.", "code"),
             launches_ended: register(&registry, IntCounterVec::new(launches, &["pool", "state"])),
             wait_seconds: register(&registry, HistogramVec::new(wait, &["kind"])),

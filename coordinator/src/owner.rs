@@ -1,4 +1,4 @@
-//! Whose runs these are. Local runs and a fleet can share a database, and each schedules only its own.
+//! Identifies the process that schedules a run, since local runs and a fleet can share a database.
 
 use std::{
     path::{Path, PathBuf},

@@ -1,4 +1,4 @@
-//! What the coordinator asks of whoever has the projects' repositories.
+//! The interface through which the coordinator checks a run against its project's repository.
 
 use kernelyard_matrix::Origin;
 

@@ -5,7 +5,7 @@ use std::{collections::HashMap, path::Path};
 use itertools::Itertools;
 use kernelyard_matrix::{
     Cell, Change, CureForm, Facts, Installation, Rule, Template,
-    recipes::{BOOK, Part},
+    recipes::{Part, RECIPES},
 };
 
 /// All that is known besides the log. For a pasted log, that is nothing.
@@ -98,7 +98,7 @@ impl<'a> Blanks<'a> {
 
     fn of_disk(&self, part: &str, piece: &str) -> Option<Vec<String>> {
         // `helper_cuda.h` is taken for CUDA's, and a toolkit is nothing to put under `components`.
-        let fits = |it: &Part| part != "component" || BOOK.components.contains_key(it.name);
+        let fits = |it: &Part| part != "component" || RECIPES.components.contains_key(it.name);
         let part =
             Part::meant_by(self.caught.get(part).map_or(part, String::as_str)).filter(fits)?;
         if piece == "name" {

@@ -8,16 +8,16 @@ use kernelyard_matrix::{
     STARTS_OVER, TestOutcome, axis,
 };
 
-use crate::{Book, Log, blanks::Scene, errors::errors_in, evidence, matching, tidy::Text};
+use crate::{Log, RuleSet, blanks::Scene, errors::errors_in, evidence, matching, tidy::Text};
 
 pub fn diagnose(
-    book: &Book,
+    rule_set: &RuleSet,
     cell: &Cell,
     check: &CheckResult,
     facts: &Facts,
     log: &str,
 ) -> Diagnosis {
-    let diagnosis = first_failure(book, cell, check, facts, log);
+    let diagnosis = first_failure(rule_set, cell, check, facts, log);
     if check.name.job_kind() != JobKind::Build {
         return diagnosis;
     }
@@ -27,7 +27,7 @@ pub fn diagnose(
 }
 
 fn first_failure(
-    book: &Book,
+    rule_set: &RuleSet,
     cell: &Cell,
     check: &CheckResult,
     facts: &Facts,
@@ -46,7 +46,7 @@ fn first_failure(
         let evidence = objections.map(ToString::to_string);
         let evidence = evidence.chain(facts.audit.iter().map(ToString::to_string)).collect();
         let objection = Text::new(&format!("audit error: {first}"));
-        let ruled = matching::diagnose(book, &objection, &scene, |_| true);
+        let ruled = matching::diagnose(rule_set, &objection, &scene, |_| true);
         let waiver = first.finding.map(|finding| {
             format!("If that is as it should be, set `waive = [\"{finding}\"]` under [discover].")
         });
@@ -63,20 +63,20 @@ fn first_failure(
         };
     }
 
-    let text = read(book, log, facts);
+    let text = read(rule_set, log, facts);
     if check.timed_out {
         let remedy = Some(format!("If it needs longer, raise the `timeout` of {}.", check.name));
         return Diagnosis { remedy, ..plain(Cause::Timeout, evidence::tail(&text.lines)) };
     }
     // What a program prints as it runs is its own affair, unless a rule is sure of it.
     let is_running = matches!(check.name, Check::Test | Check::Bench);
-    let is_own = |rule: &Rule| book.chapters()[0].entries.iter().any(|it| it.rule == *rule);
+    let is_own = |rule: &Rule| rule_set.chapters()[0].entries.iter().any(|it| it.rule == *rule);
     let is_apt = |rule: &Rule| match is_running {
         _ if is_own(rule) => true,
         true => rule.rank <= Rank::Normal && shows_at_run_time(rule.cause),
         false => rule.rank <= Rank::Vague,
     };
-    let ruled = matching::diagnose(book, &text, &scene, is_apt);
+    let ruled = matching::diagnose(rule_set, &text, &scene, is_apt);
     if ruled.cause != Cause::None {
         return ruled;
     }
@@ -89,8 +89,8 @@ fn first_failure(
     plain(cause, output.unwrap_or_else(|| evidence::tail(&text.lines)))
 }
 
-fn read(book: &Book, log: &str, facts: &Facts) -> Text {
-    let mut reader = Log::new(book);
+fn read(rule_set: &RuleSet, log: &str, facts: &Facts) -> Text {
+    let mut reader = Log::new(rule_set);
     reader.feed(relative(log, facts).as_bytes());
     reader.into_text()
 }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use kernelyard_matrix::*;
 
-use crate::{Book, compare, diagnose};
+use crate::{RuleSet, compare, diagnose};
 
 fn cell(values: &[(&str, &str)]) -> Cell {
     let axes: Axes = values.iter().map(|&(axis, value)| (axis.into(), value.into())).collect();
@@ -27,7 +27,7 @@ fn installed(part: &str, root: &str, library: &str) -> Installation {
 }
 
 fn of_build(facts: &Facts, log: &str) -> Diagnosis {
-    diagnose(&Book::new([]), &cell(&[]), &failed(Check::Discover), facts, log)
+    diagnose(&RuleSet::new([]), &cell(&[]), &failed(Check::Discover), facts, log)
 }
 
 fn cures(diagnosis: &Diagnosis) -> Vec<String> {
@@ -76,7 +76,7 @@ fn a_missing_hip_header_on_nvidia_is_not_blamed_on_a_package() {
         Facts { on_disk: vec![installed("rocm", "/usr", "libamdhip64.so")], ..Facts::default() };
     let log = "main.hip:1:10: fatal error: hip/hip_runtime.h: No such file or directory";
     let nvidia = cell(&[("vendor", "nvidia")]);
-    let diagnosis = diagnose(&Book::new([]), &nvidia, &failed(Check::Compile), &facts, log);
+    let diagnosis = diagnose(&RuleSet::new([]), &nvidia, &failed(Check::Compile), &facts, log);
     assert_eq!(
         (diagnosis.rule.as_str(), diagnosis.summary.as_str()),
         (
@@ -104,7 +104,7 @@ fn a_path_in_a_cure_stays_text_and_follows_the_source() {
 #[test]
 fn a_test_has_failed_unless_its_output_shows_a_sure_cause() {
     let cause = |log| {
-        diagnose(&Book::new([]), &cell(&[]), &failed(Check::Test), &Facts::default(), log).cause
+        diagnose(&RuleSet::new([]), &cell(&[]), &failed(Check::Test), &Facts::default(), log).cause
     };
     assert_eq!(cause("check.cpp:7:1: error: expected 1, got 2"), Cause::TestFailure);
     assert_eq!(

@@ -4,7 +4,6 @@
 //! then matched against that part. Nothing here does I/O.
 
 mod blanks;
-mod book;
 mod check;
 mod errors;
 mod evidence;
@@ -12,12 +11,13 @@ mod evidence;
 mod fact_tests;
 mod log;
 mod matching;
+mod rule_set;
 mod siblings;
 #[cfg(test)]
 mod tests;
 mod tidy;
 
-pub use book::Book;
 pub use check::diagnose;
 pub use log::Log;
+pub use rule_set::RuleSet;
 pub use siblings::compare;

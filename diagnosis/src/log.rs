@@ -9,10 +9,10 @@ use kernelyard_matrix::Diagnosis;
 use regex::bytes::Regex;
 
 use crate::{
-    Book,
+    RuleSet,
     blanks::Scene,
-    book::{Chapter, Pattern, Runs},
     matching,
+    rule_set::{Chapter, Pattern, Runs},
     tidy::{self, Text},
 };
 
@@ -30,7 +30,7 @@ static ALARM: LazyLock<Regex> =
 
 /// Takes a log's bytes as an [`io::Write`] that never fails.
 pub struct Log<'a> {
-    book: &'a Book,
+    rule_set: &'a RuleSet,
     kept: Vec<u8>,
     /// The newest blocks, each with whether it is to be kept once it leaves.
     tail: VecDeque<(Vec<u8>, bool)>,
@@ -69,13 +69,13 @@ impl SeenLines {
 }
 
 impl<'a> Log<'a> {
-    pub fn new(book: &'a Book) -> Self {
-        let entries = book.chapters().into_iter().flat_map(Chapter::failures);
+    pub fn new(rule_set: &'a RuleSet) -> Self {
+        let entries = rule_set.chapters().into_iter().flat_map(Chapter::failures);
         let patterns = entries.flat_map(|entry| &entry.patterns);
         let searches = patterns.map(|pattern| Search { pattern, hits: 0, misses: 0 }).collect();
         let (kept, tail, unread) = Default::default();
         Self {
-            book,
+            rule_set,
             kept,
             tail,
             unread,
@@ -87,8 +87,8 @@ impl<'a> Log<'a> {
 
     /// Diagnoses the log on its own. There is nothing to say of one that is blank.
     pub fn explain(self) -> Option<Diagnosis> {
-        let (book, text) = (self.book, self.into_text());
-        (!text.is_blank()).then(|| matching::diagnose(book, &text, &Scene::default(), |_| true))
+        let (rule_set, text) = (self.rule_set, self.into_text());
+        (!text.is_blank()).then(|| matching::diagnose(rule_set, &text, &Scene::default(), |_| true))
     }
 
     pub(crate) fn feed(&mut self, bytes: &[u8]) {

@@ -7,10 +7,10 @@ use kernelyard_matrix::{Cause, Diagnosis, Rank, Rule};
 use regex::bytes::{Captures, Regex};
 
 use crate::{
-    Book,
+    RuleSet,
     blanks::{Blanks, Scene},
-    book::{Chapter, Entry, Pattern, Runs},
     evidence,
+    rule_set::{Chapter, Entry, Pattern, Runs},
     tidy::Text,
 };
 
@@ -53,7 +53,7 @@ impl<'a> View<'a> {
 
 /// Rules that `is_apt` refuses are not tried.
 pub(crate) fn diagnose(
-    book: &Book,
+    rule_set: &RuleSet,
     text: &Text,
     scene: &Scene,
     is_apt: impl Fn(&Rule) -> bool,
@@ -62,7 +62,7 @@ pub(crate) fn diagnose(
     let (lines, whole) = (View::new(text.lines.as_bytes()), View::new(&whole));
     let (mut quiet, mut matches) = (text.lines.clone().into_bytes(), Vec::new());
     // So a project's rules see what the built-in ones take for noise.
-    for chapter in book.chapters().into_iter().filter(|it| !it.entries.is_empty()) {
+    for chapter in rule_set.chapters().into_iter().filter(|it| !it.entries.is_empty()) {
         silence(chapter, &lines, scene, &mut quiet);
         let view = text.joined(quiet.clone());
         let view = View::new(&view);

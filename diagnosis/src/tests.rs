@@ -3,14 +3,14 @@
 use std::{fs, path::Path};
 
 use itertools::Itertools;
-use kernelyard_matrix::{Cause, Diagnosis, Rule, recipes::BOOK};
+use kernelyard_matrix::{Cause, Diagnosis, Rule, recipes::RECIPES};
 use proptest::{prelude::*, test_runner::RngSeed};
 
-use crate::{Book, Log, book::Runs};
+use crate::{Log, RuleSet, rule_set::Runs};
 
 fn explain(log: &str) -> Diagnosis {
-    let book = Book::new([]);
-    let mut reader = Log::new(&book);
+    let rule_set = RuleSet::new([]);
+    let mut reader = Log::new(&rule_set);
     reader.feed(log.as_bytes());
     reader.explain().unwrap()
 }
@@ -54,8 +54,8 @@ fn real_logs_are_summed_up() {
 
 #[test]
 fn every_rule_is_shown_by_a_log_or_has_examples_that_it_explains() {
-    let book = Book::new([]);
-    let entries = &book.chapters()[1].entries;
+    let rule_set = RuleSet::new([]);
+    let entries = &rule_set.chapters()[1].entries;
     assert_eq!(entries.iter().map(|it| &it.rule.name).duplicates().collect_vec(), [""; 0]);
     let shown = real_logs().into_iter().map(|(.., log)| explain(&log).rule).collect_vec();
     let mut faults = Vec::new();
@@ -80,12 +80,12 @@ fn no_remedy_or_cure_names_a_component_that_does_not_exist() {
     let listed = crate::tidy::pattern(r#"components = \["([^"]*)"#);
     let named =
         |remedy: &str| listed.captures_iter(remedy).map(|it| it[1].to_owned()).collect_vec();
-    let book = Book::new([]);
-    let rules = book.chapters()[1].entries.iter().map(|it| &it.rule).collect_vec();
+    let rule_set = RuleSet::new([]);
+    let rules = rule_set.chapters()[1].entries.iter().map(|it| &it.rule).collect_vec();
     for rule in &rules {
         let cures = rule.cures.iter().flat_map(|it| it.components.clone());
         for name in cures.chain(named(&rule.remedy.join(" "))) {
-            let is_sure = name == "{component.name}" || BOOK.components.contains_key(&name);
+            let is_sure = name == "{component.name}" || RECIPES.components.contains_key(&name);
             assert!(is_sure, "{}: {name}", rule.name);
         }
     }
@@ -97,15 +97,15 @@ fn no_remedy_or_cure_names_a_component_that_does_not_exist() {
         let Diagnosis { remedy, cures, .. } = explain(&log);
         let cures = cures.into_iter().flat_map(|it| it.change.components);
         for name in cures.chain(named(&remedy.unwrap_or_default())) {
-            assert!(BOOK.components.contains_key(&name), "{name}: {log}");
+            assert!(RECIPES.components.contains_key(&name), "{name}: {log}");
         }
     }
 }
 
 #[test]
 fn a_missing_header_of_any_cuda_component_is_cured_by_it() {
-    for (name, component) in BOOK.components.iter().filter(|(_, it)| it.toolkit == "cuda") {
-        let header = &component.signs.headers[0];
+    for (name, component) in RECIPES.components.iter().filter(|(_, it)| it.toolkit == "cuda") {
+        let header = &component.hints.headers[0];
         let log = format!("a.cu:1:10: fatal error: {header}: No such file or directory");
         let cures = explain(&log).cures.into_iter().flat_map(|it| it.change.components);
         assert_eq!(cures.collect_vec(), [name.as_str()], "{header}");
@@ -184,8 +184,8 @@ fn a_log_reads_the_same_whatever_it_went_through() {
 
 #[test]
 fn every_pattern_is_valid_and_the_sieve_stops_none_that_matches() {
-    let book = Book::new([]);
-    let entries = &book.chapters()[1].entries;
+    let rule_set = RuleSet::new([]);
+    let entries = &rule_set.chapters()[1].entries;
     let examples = entries.iter().flat_map(|it| it.rule.examples.clone());
     let logs = real_logs().into_iter().map(|(.., log)| log).chain(examples);
     let logs = logs.map(|log| (Runs::of(log.as_bytes()), log)).collect_vec();
@@ -213,8 +213,8 @@ fn a_projects_pattern_may_use_any_syntax() {
         r"\<licence\> (?:very|)(?:long )?expired",
     ] {
         let rule = format!("name = 'own'\ncause = 'unknown'\npatterns = ['{pattern}']");
-        let book = Book::new([toml::from_str::<Rule>(&rule).unwrap()]);
-        let mut reader = Log::new(&book);
+        let rule_set = RuleSet::new([toml::from_str::<Rule>(&rule).unwrap()]);
+        let mut reader = Log::new(&rule_set);
         reader.feed(b"the licence expired today");
         assert_eq!(reader.explain().unwrap().rule, "own", "{pattern}");
     }
@@ -248,9 +248,9 @@ fn the_first_real_error_counts_and_not_the_noise_or_the_cascade() {
 fn an_error_is_found_in_the_middle_of_a_log_far_larger_than_what_is_kept() {
     let half = "\x1b[32m[ 50%] Building CUDA object CMakeFiles/app.dir/main.cu.o\x1b[0m\r\n"
         .repeat(150_000);
-    let (book, log) = (Book::new([]), [&half, ERROR, &half, CASCADE].concat());
+    let (rule_set, log) = (RuleSet::new([]), [&half, ERROR, &half, CASCADE].concat());
     let read = || {
-        let mut reader = Log::new(&book);
+        let mut reader = Log::new(&rule_set);
         log.as_bytes().chunks(4093).for_each(|piece| reader.feed(piece));
         reader
     };
@@ -260,9 +260,9 @@ fn an_error_is_found_in_the_middle_of_a_log_far_larger_than_what_is_kept() {
 
 #[test]
 fn a_crlf_is_one_line_end_wherever_the_log_is_cut() {
-    let (book, log) = (Book::new([]), "a line\n".repeat(5000));
+    let (rule_set, log) = (RuleSet::new([]), "a line\n".repeat(5000));
     let [with_crlf, clean] = [log.replace('\n', "\r\n"), log].map(|log| {
-        let mut reader = Log::new(&book);
+        let mut reader = Log::new(&rule_set);
         log.bytes().for_each(|byte| reader.feed(&[byte]));
         reader.into_text().lines
     });
@@ -317,8 +317,8 @@ proptest! {
 
     #[test]
     fn any_bytes_give_evidence_that_is_fit_for_a_terminal(bytes in any_bytes()) {
-        let book = Book::new([]);
-        let mut reader = Log::new(&book);
+        let rule_set = RuleSet::new([]);
+        let mut reader = Log::new(&rule_set);
         reader.feed(&bytes);
         for line in reader.explain().into_iter().flat_map(|it| it.evidence) {
             prop_assert!(line.chars().count() <= 301, "{line}");

@@ -2,7 +2,7 @@
 //!
 //! An agent goes by that test to know when to stop sampling, and the coordinator to give its verdict.
 
-mod duel;
+mod ab_test;
 mod formats;
 mod numbers;
 mod order;
@@ -14,7 +14,7 @@ mod text;
 mod units;
 
 pub use crate::{
-    duel::Duel,
+    ab_test::AbTest,
     formats::{Report, read},
     ranks::median,
     samples::Samples,

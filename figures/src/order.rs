@@ -1,4 +1,4 @@
-//! The order of a table's runs, from their names if those have one, and else from its rows.
+//! Orders the runs of an imported table: by their names if those sort, and otherwise by row.
 
 use std::collections::BTreeSet;
 

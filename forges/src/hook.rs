@@ -1,4 +1,4 @@
-//! Hooks: whether one is the forge's, and what it says to look at again.
+//! Verifies a webhook's signature, and reads which pull request or ref it concerns.
 
 use hmac::{Hmac, KeyInit, Mac};
 use http::HeaderMap;

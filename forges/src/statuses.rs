@@ -1,4 +1,4 @@
-//! A commit's status: each forge's words for it, and the posts that bring it about.
+//! Posts commit statuses in each forge's own terms.
 
 use http::Method;
 use serde::{Deserialize, Serialize};

@@ -1,4 +1,4 @@
-//! What questions find, beyond the results of their cells.
+//! The findings of `blame`, `bisect` and other runs, beyond the results of their cells.
 
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};

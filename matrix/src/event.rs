@@ -17,7 +17,7 @@ pub enum Event<'a> {
 
 /// One entry of a plan's `on`.
 #[derive(Clone, Debug)]
-pub(crate) enum Cue {
+pub(crate) enum Trigger {
     PullRequest,
     Label(String),
     MergeQueue,
@@ -26,7 +26,7 @@ pub(crate) enum Cue {
     Tag(Option<Pattern>),
 }
 
-impl Cue {
+impl Trigger {
     /// Whether a merge waits for it.
     pub(crate) fn is_awaited(&self) -> bool {
         matches!(self, Self::PullRequest | Self::Label(_) | Self::MergeQueue)
@@ -47,7 +47,7 @@ impl Cue {
     }
 }
 
-impl FromStr for Cue {
+impl FromStr for Trigger {
     type Err = BadValue;
 
     fn from_str(text: &str) -> Result<Self, BadValue> {
@@ -85,7 +85,7 @@ impl MatrixFile {
         let cued = self
             .plans
             .iter()
-            .filter(|(_, plan)| plan.on.iter().flatten().any(|cue| cue.is_given_by(event)));
+            .filter(|(_, plan)| plan.on.iter().flatten().any(|trigger| trigger.is_given_by(event)));
         let cued = cued.map(|(name, _)| Some(name.as_str())).collect_vec();
         match event {
             // A queue waits for the status that its pull requests had.
@@ -103,8 +103,8 @@ impl MatrixFile {
     }
 
     fn names_a_gate(&self) -> bool {
-        let mut cues = self.plans.values().flat_map(|plan| plan.on.iter().flatten());
-        cues.any(|cue| matches!(cue, Cue::PullRequest))
+        let mut triggers = self.plans.values().flat_map(|plan| plan.on.iter().flatten());
+        triggers.any(|trigger| matches!(trigger, Trigger::PullRequest))
     }
 }
 
@@ -157,7 +157,7 @@ mod tests {
 
     #[test]
     fn a_slip_is_named() {
-        let why = |text: &str| text.parse::<Cue>().unwrap_err().to_string();
+        let why = |text: &str| text.parse::<Trigger>().unwrap_err().to_string();
         assert_eq!(
             why("pull-requests"),
             "unknown event `pull-requests`; did you mean `pull-request`?"

@@ -105,7 +105,7 @@ pub fn is_secret_name(name: &str) -> bool {
 
 /// A GPU that has failed its health probe.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sickness {
+pub struct HealthFailure {
     /// Its id.
     pub gpu: String,
     pub reason: String,

@@ -1,4 +1,4 @@
-//! What a kernel takes of a GPU, as its compiler has fixed it.
+//! A kernel's registers, stack and shared memory, as its compiler reports them.
 
 use serde::{Deserialize, Serialize};
 

@@ -83,8 +83,8 @@ pub use history::{Acceptance, ChangeFinding, Changes, Movement, RunLabel, Series
 pub use init::first_file;
 pub use installation::Installation;
 pub use job::{
-    Assignment, AttemptId, Audit, Format, JobId, JobKind, JobSpec, Sickness, Step, fingerprint,
-    is_secret_name,
+    Assignment, AttemptId, Audit, Format, HealthFailure, JobId, JobKind, JobSpec, Step,
+    fingerprint, is_secret_name,
 };
 pub use kernel::Kernel;
 pub use measurement::{Better, Conditions, Measurement, Throttle};
@@ -97,7 +97,7 @@ pub use plan::{Coverage, Exclusion, Plan, PlannedCell};
 pub use platform::Platform;
 pub use policy::Amendments;
 pub use printable::printable;
-pub use reuse::{Imprint, Memory, Precedent, Reuse};
+pub use reuse::{BuildCache, CachedBuild, InputFingerprint, Reuse};
 pub use rule::{CureForm, LogPattern, Rank, Rule};
 pub use run::{
     Activity, Adjustments, AuditEntry, CellResult, CheckResult, Facts, Mismatch, Origin, Priority,
@@ -112,7 +112,7 @@ pub use supply::{Catalogue, Supply};
 pub use table::{Breakage, Entry, Mark, Marks, Overview, Square, Stamp, Table, VersionRange};
 pub use template::{Template, Variable};
 pub use toolkit::{Family, Toolkit};
-pub use trust::{Confinement, Precedents, Trust};
+pub use trust::{Confinement, Trust, TrustedSetups};
 pub use version::Version;
 
 /// The environment variable that holds a token. No program that an agent starts is to see it.

@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use crate::{
     BadValue, FromStored,
-    recipes::{BOOK, Release},
+    recipes::{RECIPES, Release},
     spelling::{serde_as_text, words},
 };
 
@@ -41,7 +41,7 @@ impl Os {
 
     pub fn release(&self) -> Option<Release> {
         match self {
-            Self::BuiltIn(name) => BOOK.release(name),
+            Self::BuiltIn(name) => RECIPES.release(name),
             Self::Host | Self::Image(_) | Self::Root(_) => None,
         }
     }
@@ -55,7 +55,7 @@ impl FromStr for Os {
             Some(("image", name)) => Ok(Self::Image(name.to_owned())),
             Some(("root", path)) => Ok(Self::Root(path.to_owned())),
             _ if text == "host" => Ok(Self::Host),
-            _ if BOOK.release(text).is_some() => Ok(Self::BuiltIn(text.to_owned())),
+            _ if RECIPES.release(text).is_some() => Ok(Self::BuiltIn(text.to_owned())),
             _ => Err(BadValue::new(format!("unknown os `{text}`"), "is kernelyard up to date?")),
         }
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Axes, BadValue, Catalogue, Cell, Change, Check, Choice, Cover, Family, MatrixFile, Node, Plan,
     PlanError, PlannedCell, Selector, Supply, Version, axis, expansion::Expansion, fingerprint,
-    pattern::Pattern, recipes::BOOK,
+    pattern::Pattern, recipes::RECIPES,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -116,7 +116,7 @@ impl Planner<'_> {
     pub fn cell(&self, axes: &Axes, change: &Change) -> Result<PlannedCell, String> {
         let mut file = self.file.clone();
         for name in &change.components {
-            if !BOOK.components.contains_key(name) {
+            if !RECIPES.components.contains_key(name) {
                 return Err(format!("there is no component `{name}`"));
             }
             file.base.components.push(name.clone());

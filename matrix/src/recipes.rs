@@ -6,16 +6,16 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Arch, Gpu, Layout, Vendor, Version, spelling::words};
 
-pub static BOOK: LazyLock<Book> =
+pub static RECIPES: LazyLock<Recipes> =
     LazyLock::new(|| toml::from_str(include_str!("../recipes.toml")).expect("valid recipes"));
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Book {
+pub struct Recipes {
     pub tools: BTreeMap<String, Tool>,
     pub toolkits: BTreeMap<String, Kit>,
     pub components: BTreeMap<String, Component>,
-    pub haunts: Haunts,
+    pub search_paths: SearchPaths,
     systems: BTreeMap<String, Distribution>,
 }
 
@@ -62,7 +62,7 @@ pub struct Kit {
     pub sought_as: Vec<String>,
     pub traces: Vec<String>,
     pub apt: BTreeMap<String, Packaged>,
-    pub signs: Signs,
+    pub hints: DetectionHints,
 }
 
 impl Kit {
@@ -121,12 +121,12 @@ pub struct Component {
     pub links: BTreeMap<String, String>,
     pub in_usr: bool,
     pub apt: BTreeMap<String, Vec<String>>,
-    pub signs: Signs,
+    pub hints: DetectionHints,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Signs {
+pub struct DetectionHints {
     pub called: Vec<String>,
     /// Relative to a folder of headers. Any one of them will do.
     pub headers: Vec<String>,
@@ -136,7 +136,7 @@ pub struct Signs {
     units: Vec<u32>,
 }
 
-impl Signs {
+impl DetectionHints {
     pub fn is_versioned(&self) -> bool {
         !self.version.is_empty()
     }
@@ -158,45 +158,46 @@ impl Signs {
 #[derive(Clone, Copy)]
 pub struct Part {
     pub name: &'static str,
-    pub signs: &'static Signs,
+    pub hints: &'static DetectionHints,
 }
 
 impl Part {
     pub fn all() -> impl Iterator<Item = Self> + Clone {
-        let toolkits = BOOK.toolkits.iter().map(|(name, kit)| (name, &kit.signs));
-        let components = BOOK.components.iter().map(|(name, component)| (name, &component.signs));
-        toolkits.chain(components).map(|(name, signs)| Self { name, signs })
+        let toolkits = RECIPES.toolkits.iter().map(|(name, kit)| (name, &kit.hints));
+        let components =
+            RECIPES.components.iter().map(|(name, component)| (name, &component.hints));
+        toolkits.chain(components).map(|(name, hints)| Self { name, hints })
     }
 
     pub fn is_called(self, name: &str) -> bool {
-        let mut own = self.signs.called.iter().map(String::as_str).chain([self.name]);
+        let mut own = self.hints.called.iter().map(String::as_str).chain([self.name]);
         own.any(|own| own.eq_ignore_ascii_case(name))
     }
 
     pub fn is_named_in(self, variable: &str) -> bool {
         let variable = variable.to_lowercase();
-        variable.contains(self.name) || self.signs.called.iter().any(|it| variable.contains(it))
+        variable.contains(self.name) || self.hints.called.iter().any(|it| variable.contains(it))
     }
 
     /// The one that a name from a log or from CMake stands for. `CUDA_cupti_LIBRARY` is CUPTI's.
     pub fn meant_by(name: &str) -> Option<Self> {
         let name = name.to_lowercase();
         let by_file = |part: &Self| {
-            let mut headers = part.signs.headers.iter().map(|it| it.to_lowercase());
-            let mut libraries = part.signs.libraries.iter().map(|it| it.to_lowercase());
+            let mut headers = part.hints.headers.iter().map(|it| it.to_lowercase());
+            let mut libraries = part.hints.libraries.iter().map(|it| it.to_lowercase());
             headers.any(|it| name.ends_with(&it)) || libraries.any(|it| name.contains(&it))
         };
         // A header in another library's folder is not the toolkit's, whatever its path holds.
         let is_named = |part: &Self| part.is_named_in(name.split('/').next().unwrap_or_default());
         let named = Self::all().filter(|part| is_named(part) || by_file(part));
-        named.max_by_key(|part| (BOOK.components.contains_key(part.name), part.name.len()))
+        named.max_by_key(|part| (RECIPES.components.contains_key(part.name), part.name.len()))
     }
 }
 
 /// Where toolkits and components hide.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Haunts {
+pub struct SearchPaths {
     pub places: Vec<String>,
     pub at_home: Vec<String>,
     pub variables: Vec<String>,
@@ -229,7 +230,7 @@ pub struct Release {
     pub packages: &'static [String],
 }
 
-impl Book {
+impl Recipes {
     pub(crate) fn release(&'static self, os: &str) -> Option<Release> {
         let (name, version) = os.rsplit_once('-')?;
         let Distribution { releases, image, suites, manager, packages } = self.systems.get(name)?;
@@ -255,19 +256,20 @@ mod tests {
 
     #[test]
     fn every_name_in_the_book_stands_for_something() {
-        let systems = BOOK.toolkits.values().flat_map(|kit| kit.apt.keys());
-        for os in systems.chain(BOOK.components.values().flat_map(|part| part.apt.keys())) {
-            assert!(BOOK.release(os).is_some(), "{os}");
+        let systems = RECIPES.toolkits.values().flat_map(|kit| kit.apt.keys());
+        for os in systems.chain(RECIPES.components.values().flat_map(|part| part.apt.keys())) {
+            assert!(RECIPES.release(os).is_some(), "{os}");
         }
-        let below = BOOK.toolkits.values().flat_map(|kit| kit.on.keys());
-        for family in below.chain(BOOK.components.values().map(|part| &part.toolkit)) {
-            assert!(BOOK.toolkits.contains_key(family), "{family}");
+        let below = RECIPES.toolkits.values().flat_map(|kit| kit.on.keys());
+        for family in below.chain(RECIPES.components.values().map(|part| &part.toolkit)) {
+            assert!(RECIPES.toolkits.contains_key(family), "{family}");
         }
     }
 
     #[test]
     fn a_version_is_one_packed_macro_or_several() {
-        let version = |family: &str, number| BOOK.toolkits[family].signs.version(|_| Some(number));
+        let version =
+            |family: &str, number| RECIPES.toolkits[family].hints.version(|_| Some(number));
         assert_eq!(version("cuda", 12090), Some([12, 9].into()));
         assert_eq!(version("rocm", 5), Some([5, 5].into()));
         assert_eq!(version("pocl", 1), None);

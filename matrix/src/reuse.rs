@@ -17,7 +17,7 @@ words! {
 
 /// All that a build depended on and its job's spec does not say: the exact toolchains, and the node's files.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Imprint {
+pub struct InputFingerprint {
     /// Of the toolchains, and of how these files were.
     pub digest: String,
     /// As the cell sees them.
@@ -26,22 +26,22 @@ pub struct Imprint {
 
 /// A job of the same spec that has passed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Precedent {
+pub struct CachedBuild {
     pub job: JobId,
-    pub imprint: Imprint,
+    pub input_fingerprint: InputFingerprint,
 }
 
 /// What the coordinator remembers for a build that is about to begin.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Memory {
+pub struct BuildCache {
     /// Each has a compiler cache of its own.
     pub project: String,
     /// It changes with each fresh run of the project.
-    pub generation: String,
+    pub cache_epoch: String,
     /// Newest first. There are none if tests need the build's tree.
-    pub precedents: Vec<Precedent>,
+    pub cached_builds: Vec<CachedBuild>,
 }
 
-impl Imprint {
+impl InputFingerprint {
     pub const MOST_PATHS: usize = 10_000;
 }

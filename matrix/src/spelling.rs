@@ -1,4 +1,4 @@
-//! Values as text: what is wrong with one, and what its writer probably meant.
+//! Reports an invalid value, and suggests the one that its writer probably meant.
 
 use std::time::Duration;
 

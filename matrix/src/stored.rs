@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeSet, sync::Mutex};
 
-use crate::{BadValue, Os, Toolkit, recipes::BOOK};
+use crate::{BadValue, Os, Toolkit, recipes::RECIPES};
 
 pub trait FromStored: Sized {
     fn from_stored(text: &str) -> Result<Self, BadValue>;
@@ -26,8 +26,8 @@ pub(crate) fn intern(name: &str) -> &'static str {
 pub fn missing_recipe(os: &Os, toolkits: &[Toolkit], components: &[String]) -> Option<String> {
     let system = (matches!(os, Os::BuiltIn(_)) && os.release().is_none()).then(|| os.to_string());
     let toolkits = toolkits.iter().map(|toolkit| toolkit.family.name());
-    let toolkits = toolkits.filter(|name| !BOOK.toolkits.contains_key(*name)).map(str::to_owned);
-    let components = components.iter().filter(|name| !BOOK.components.contains_key(*name));
+    let toolkits = toolkits.filter(|name| !RECIPES.toolkits.contains_key(*name)).map(str::to_owned);
+    let components = components.iter().filter(|name| !RECIPES.components.contains_key(*name));
     let name = system.into_iter().chain(toolkits).chain(components.cloned()).next()?;
     Some(format!("this version of kernelyard has no recipe for `{name}`"))
 }

@@ -1,4 +1,4 @@
-//! What can be had, from the catalogue, an OS or the nodes; and if not, what comes nearest.
+//! Finds a requested tool in the catalogue, an OS or the nodes, or names the nearest version.
 
 use std::{cmp::Reverse, collections::BTreeMap, hash::Hash};
 
@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::{
     Arch, Family, GpuNeed, Layout, Node, Os, Platform, Setup, Toolkit, Vendor, Version, axis,
-    recipes::{BOOK, Manager},
+    recipes::{Manager, RECIPES},
     settings::Settings,
 };
 
@@ -66,7 +66,7 @@ impl<'a> Supply<'a> {
     pub(crate) fn newest(&self, tool: &str, series: Option<&Version>) -> Result<Version, Obstacle> {
         match (self.catalogue, series) {
             (Ok(_), _) => {}
-            (Err(_), Some(exact)) if exact.parts() == BOOK.tools[tool].precision => {
+            (Err(_), Some(exact)) if exact.parts() == RECIPES.tools[tool].precision => {
                 return Ok(exact.clone());
             }
             (Err(why), _) => return Err(Obstacle::Unpinned(why.to_owned())),
@@ -98,7 +98,7 @@ impl<'a> Supply<'a> {
     pub(crate) fn releases(&self, name: &str) -> impl Iterator<Item = &Version> + Clone {
         let conda =
             self.catalogue.ok().and_then(|catalogue| catalogue.get(&self.platform.qualify(name)));
-        let wheel = BOOK.tools.get(name).and_then(|tool| tool.wheel.as_ref());
+        let wheel = RECIPES.tools.get(name).and_then(|tool| tool.wheel.as_ref());
         let oldest =
             wheel.filter(|_| !self.platform.is_implied()).map(|wheel| &wheel.portable_from);
         let wheels = wheel.into_iter().flat_map(|wheel| &wheel.releases);
@@ -168,7 +168,7 @@ impl<'a> Supply<'a> {
     }
 
     fn lack_of(&self, name: &String, toolkit: &Toolkit, setup: &Setup) -> Option<String> {
-        let component = &BOOK.components[name];
+        let component = &RECIPES.components[name];
         let release = toolkit.version.as_ref()?;
         let lack = |hint| Some(format!("no source has {name} for {toolkit}{hint}"));
         match &setup.os {
@@ -263,7 +263,7 @@ fn nearest<'a>(known: impl Iterator<Item = &'a Version> + Clone, wanted: &Versio
 pub(crate) fn unknown_os(os: &str) -> Obstacle {
     let (name, _) = Version::split(os);
     let (kin, others): (Vec<_>, Vec<_>) =
-        BOOK.releases().partition(|release| Version::split(release).0 == name);
+        RECIPES.releases().partition(|release| Version::split(release).0 == name);
     Obstacle::Absent(format!(
         "no source has os `{os}` (nearest: {}); any other needs an `image` under [define.os.\"{os}\"]",
         if kin.is_empty() { others } else { kin }.join(", "),

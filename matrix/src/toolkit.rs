@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use crate::{
     Arch, BadValue, FromStored, Layout, Version,
-    recipes::{BOOK, Kit},
+    recipes::{Kit, RECIPES},
     spelling::serde_as_text,
     stored::intern,
 };
@@ -17,7 +17,7 @@ pub struct Family(&'static str);
 
 impl Family {
     pub fn all() -> impl Iterator<Item = Self> + Clone {
-        BOOK.toolkits.keys().map(|name| Self(name))
+        RECIPES.toolkits.keys().map(|name| Self(name))
     }
 
     pub fn name(self) -> &'static str {
@@ -27,16 +27,16 @@ impl Family {
     /// It is empty for a stored family whose recipe has been removed.
     pub fn kit(self) -> &'static Kit {
         static NONE: LazyLock<Kit> = LazyLock::new(Kit::default);
-        BOOK.toolkits.get(self.0).unwrap_or_else(|| &NONE)
+        RECIPES.toolkits.get(self.0).unwrap_or_else(|| &NONE)
     }
 
     /// Whether conda-forge has it. Any other comes from an OS, an image or the node.
     pub fn is_installable(self) -> bool {
-        BOOK.tools.contains_key(self.0)
+        RECIPES.tools.contains_key(self.0)
     }
 
     pub fn has(self, component: &str) -> bool {
-        BOOK.components.get(component).is_some_and(|component| component.toolkit == self.0)
+        RECIPES.components.get(component).is_some_and(|component| component.toolkit == self.0)
     }
 
     /// This family's layout in a cell that asks for `layout`, which in `a+b` only one may have.

@@ -1,4 +1,4 @@
-//! Work whose source and file are a stranger's: what it goes without, and what it cannot have.
+//! Restricts a run whose source is untrusted: what it is not given, and what it may not ask for.
 
 use std::{collections::BTreeSet, sync::LazyLock};
 
@@ -29,12 +29,12 @@ pub struct Confinement {
 
 /// What a trusted file names, and so an untrusted one may.
 #[derive(Default)]
-pub struct Precedents {
+pub struct TrustedSetups {
     systems: BTreeSet<Os>,
     conda: BTreeSet<String>,
 }
 
-impl<'a> FromIterator<&'a Setup> for Precedents {
+impl<'a> FromIterator<&'a Setup> for TrustedSetups {
     fn from_iter<I: IntoIterator<Item = &'a Setup>>(setups: I) -> Self {
         let mut all = Self::default();
         for setup in setups {
@@ -47,9 +47,9 @@ impl<'a> FromIterator<&'a Setup> for Precedents {
 
 impl PlannedCell {
     /// The terms are part of its jobs, so that no trusted trial ever counts as the same work.
-    pub fn confine(&mut self, discover_online: bool, precedents: &Precedents) {
-        let refusal = (self.setup.reach(precedents))
-            .or_else(|| self.setup.packages.hazard(precedents))
+    pub fn confine(&mut self, discover_online: bool, trusted: &TrustedSetups) {
+        let refusal = (self.setup.reach(trusted))
+            .or_else(|| self.setup.packages.hazard(trusted))
             .map(|what| format!("an untrusted run cannot have {what}"));
         self.setup.confinement = Some(Confinement { discover_online, refusal });
         self.needs.trust = Trust::Untrusted;
@@ -72,14 +72,14 @@ impl Setup {
     }
 
     /// What it would take from the node, or with the node's credentials.
-    fn reach(&self, precedents: &Precedents) -> Option<String> {
+    fn reach(&self, trusted: &TrustedSetups) -> Option<String> {
         let of_node = |path: &str| format!("`{path}`, which is a path of the node");
         match &self.os {
             Os::Root(path) => Some(of_node(path)),
             Os::Image(name) if self.uses_node_files() => {
                 Some(format!("the image `{name}`, which is given by a path or a URL"))
             }
-            Os::Image(name) => (!precedents.systems.contains(&self.os))
+            Os::Image(name) => (!trusted.systems.contains(&self.os))
                 .then(|| format!("the image `{name}`, which no such cell of the base has")),
             Os::Host | Os::BuiltIn(_) => self.provisions.iter().find_map(|it| {
                 let path = it.path.as_deref().filter(|path| path.starts_with('/')).map(of_node);
@@ -91,7 +91,7 @@ impl Setup {
 
 impl Packages {
     /// What installing them, which no sandbox confines, would fetch or run at the file's wish.
-    fn hazard(&self, precedents: &Precedents) -> Option<String> {
+    fn hazard(&self, trusted: &TrustedSetups) -> Option<String> {
         static PATTERNS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
             [
                 r"^[A-Za-z0-9_][A-Za-z0-9_.*=<>!~,|+ -]*$",
@@ -111,7 +111,7 @@ impl Packages {
             }
         }
         // uv starts the prefix's Python, to which any package can add code.
-        let is_known = |spec: &&String| python.is_match(spec) || precedents.conda.contains(*spec);
+        let is_known = |spec: &&String| python.is_match(spec) || trusted.conda.contains(*spec);
         let new = self.conda.iter().find(|spec| !is_known(spec)).filter(|_| !self.pip.is_empty());
         new.map(|spec| format!("`packages.pip` beside conda's `{spec}`, which the base lacks"))
     }
@@ -135,7 +135,7 @@ mod tests {
     }
 
     #[test]
-    fn some_things_take_a_precedent_and_others_are_never_had() {
+    fn some_things_take_a_cached_build_and_others_are_never_had() {
         for file in [
             "packages.conda = ['zlib', 'fmt >=10,<12', 'libblas=*=*mkl']",
             "packages = { conda = 'python=3.12', pip = ['nvidia-ml-py[a,b]~=12.0'] }",

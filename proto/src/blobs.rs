@@ -14,8 +14,9 @@ use tokio::sync::mpsc;
 use tonic::{Status, Streaming};
 
 use crate::{
-    Connection, LONGEST_PAUSE, is_transient, pauses,
-    rota::TRIES_THROUGH_A_PROXY,
+    Connection, LONGEST_PAUSE,
+    failover::TRIES_THROUGH_A_PROXY,
+    is_transient, pauses,
     v1::{BlobPiece, Digests},
 };
 

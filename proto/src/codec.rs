@@ -1,4 +1,4 @@
-//! The ways in which a field of ours travels in a message. Each is checked on its way in.
+//! Converts each kind of field to and from its protobuf form, and validates it on the way in.
 
 use std::{any::type_name, fmt::Display, marker::PhantomData, str::FromStr};
 

@@ -15,7 +15,7 @@ use crate::v1::{
     nodes_client::NodesClient, reports_client::ReportsClient, runs_client::RunsClient,
     schedules_client::SchedulesClient, tokens_client::TokensClient,
 };
-use crate::{ProjectScope, rota::Rota, trouble::root_cause};
+use crate::{ProjectScope, failover::FailoverChannel, trouble::root_cause};
 
 /// Room for the largest run in one message.
 const MAX_ANSWER_BYTES: usize = 256 << 20;
@@ -55,7 +55,7 @@ pub enum BadAddress {
 /// A way to a coordinator. It connects when first used, and again after a break.
 #[derive(Clone)]
 pub struct Connection {
-    channel: Rota,
+    channel: FailoverChannel,
     bearer: Bearer,
 }
 
@@ -75,14 +75,14 @@ impl Interceptor for Bearer {
     }
 }
 
-type Transport = InterceptedService<Rota, Bearer>;
+type Transport = InterceptedService<FailoverChannel, Bearer>;
 
 impl Connection {
     /// `urls` are those of one fleet, with commas between them. This must happen inside a tokio runtime.
     pub fn new(urls: &str, credentials: Credentials) -> Result<Self, BadAddress> {
         let endpoints =
             urls.split(',').map(|url| endpoint(url.trim(), credentials.authority.clone()));
-        let channel = Rota::new(endpoints.collect::<Result<_, _>>()?);
+        let channel = FailoverChannel::new(endpoints.collect::<Result<_, _>>()?);
         let header = credentials.token.map(|token| format!("Bearer {}", token.trim()).parse());
         let mut header: Option<AsciiMetadataValue> =
             header.transpose().map_err(|_| BadAddress::Token)?;
@@ -153,7 +153,7 @@ impl Connection {
 
 impl From<Channel> for Connection {
     fn from(channel: Channel) -> Self {
-        Self { channel: Rota::InProcess(channel), bearer: Bearer::default() }
+        Self { channel: FailoverChannel::InProcess(channel), bearer: Bearer::default() }
     }
 }
 

@@ -3,8 +3,8 @@
 mod blobs;
 mod codec;
 mod connection;
+mod failover;
 mod proxy;
-mod rota;
 mod scope;
 mod trouble;
 mod twins;

@@ -1,4 +1,4 @@
-//! Calls that fail: what to say of them, and whether to make them again.
+//! Describes failed calls, and decides whether to retry them.
 
 use std::{error::Error, time::Duration};
 

@@ -1,4 +1,4 @@
-//! Which of our types is which message, field by field.
+//! Maps each of our types to its protobuf message, field by field.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -204,10 +204,10 @@ twin_structs! {
         attempt: Required<Twin>, spec: Required<Twin>, build: Option<Twin>, ships, gpus, secrets,
         shares_tree,
     }
-    Sickness { gpu, reason }
-    Memory { project, generation, precedents: Vec<Twin> }
-    Precedent { job: Special, imprint: Required<Twin> }
-    Imprint { digest, paths }
+    HealthFailure { gpu, reason }
+    BuildCache { project, cache_epoch, cached_builds: Vec<Twin> }
+    CachedBuild { job: Special, input_fingerprint: Required<Twin> }
+    InputFingerprint { digest, paths }
     JobSpec {
         kind: Number, source, setup: Required<Twin>, env: Vec<Special>, steps: Vec<Twin>,
         gpus: Option<Twin>, secrets, base: Option<Special>,

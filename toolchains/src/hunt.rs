@@ -1,4 +1,4 @@
-//! Finding toolkits and components wherever they hide: in a distribution's folders, conda or pip.
+//! Searches the disk for toolkits and components: in a distribution's folders, in conda and in pip.
 
 use std::{
     collections::BTreeMap,
@@ -8,7 +8,7 @@ use std::{
 use itertools::Itertools;
 use kernelyard_matrix::{
     Family, Installation,
-    recipes::{BOOK, Part},
+    recipes::{Part, RECIPES},
 };
 
 use crate::{Environment, Error, Sandbox, system::bare_variables, text};
@@ -37,22 +37,28 @@ impl Sandbox {
         mut roots: Vec<String>,
         variables: Option<&BTreeMap<String, String>>,
     ) -> Result<Vec<Installation>, Error> {
-        let haunts = &BOOK.haunts;
+        let search_paths = &RECIPES.search_paths;
         let mut places = Vec::new();
         if let Some(variables) = variables {
             roots.extend(named_roots(variables));
             places.extend(
-                BOOK.toolkits.values().flat_map(|kit| &kit.places).chain(&haunts.places).cloned(),
+                RECIPES
+                    .toolkits
+                    .values()
+                    .flat_map(|kit| &kit.places)
+                    .chain(&search_paths.places)
+                    .cloned(),
             );
-            let home = variables.get("HOME").into_iter().cartesian_product(&haunts.at_home);
+            let home = variables.get("HOME").into_iter().cartesian_product(&search_paths.at_home);
             places.extend(home.map(|(home, place)| format!("{home}/{place}")));
         }
-        let folders = haunts.headers.iter().chain(&haunts.libraries).map(String::as_str);
+        let folders =
+            search_paths.headers.iter().chain(&search_paths.libraries).map(String::as_str);
         let patterns = [
             places.join("\n"),
-            haunts.nested.join("\n"),
+            search_paths.nested.join("\n"),
             folders.chain(["bin"]).join("\n"),
-            Part::all().flat_map(signs).unique().join("\n"),
+            Part::all().flat_map(hints).unique().join("\n"),
         ];
         let env = bare_variables();
         let (script, arguments) =
@@ -74,7 +80,7 @@ impl Sandbox {
         let dated = found.into_iter().map(|(part, (own, header))| {
             let header = header.and_then(|path| headers.get(&path));
             Installation {
-                version: header.and_then(|it| part.signs.version(|name| it.defined(name))),
+                version: header.and_then(|it| part.hints.version(|name| it.defined(name))),
                 ..own
             }
         });
@@ -83,7 +89,8 @@ impl Sandbox {
 }
 
 fn named_roots(variables: &BTreeMap<String, String>) -> Vec<String> {
-    let set = BOOK.haunts.variables.iter().filter_map(|name| Some((name, variables.get(name)?)));
+    let set =
+        RECIPES.search_paths.variables.iter().filter_map(|name| Some((name, variables.get(name)?)));
     let entries = set.flat_map(|(name, value)| {
         let depth = if name.ends_with("PATH") { 2 } else { 1 };
         value.split(':').flat_map(move |entry| Path::new(entry).ancestors().take(depth))
@@ -101,14 +108,14 @@ fn compilers(part: Part) -> &'static [String] {
 }
 
 fn packages(part: Part) -> impl Iterator<Item = String> {
-    let names = part.signs.called.iter().map(String::as_str).chain([part.name]);
+    let names = part.hints.called.iter().map(String::as_str).chain([part.name]);
     names.map(|name| format!("cmake/{name}"))
 }
 
 /// Patterns for the files that show it.
-fn signs(part: Part) -> impl Iterator<Item = String> {
-    let headers = part.signs.headers.iter().filter(|header| !header.starts_with(".."));
-    let libraries = part.signs.libraries.iter().map(|name| format!("lib{name}.[as]*"));
+fn hints(part: Part) -> impl Iterator<Item = String> {
+    let headers = part.hints.headers.iter().filter(|header| !header.starts_with(".."));
+    let libraries = part.hints.libraries.iter().map(|name| format!("lib{name}.[as]*"));
     headers.chain(compilers(part)).cloned().chain(libraries).chain(packages(part))
 }
 
@@ -120,14 +127,14 @@ fn installation(part: Part, root: &str, finds: &[Find]) -> Option<(Installation,
         let own = finds.iter().filter(|(_, file)| file.starts_with(&format!("lib{name}.")));
         own.min_by_key(|(_, file)| (file.ends_with(".a"), file.len())).map(path)
     };
-    let header = first(&part.signs.headers);
+    let header = first(&part.hints.headers);
     let own = Installation {
         part: part.name.to_owned(),
         version: None,
         root: root.to_owned(),
         compiler: first(compilers(part)).map(path),
         include: header.map(|(folder, _)| format!("{root}/{folder}")),
-        libraries: part.signs.libraries.iter().filter_map(library).collect(),
+        libraries: part.hints.libraries.iter().filter_map(library).collect(),
         package: first(&packages(part).collect_vec()).map(path),
     };
     let is_there = own.compiler.is_some() || own.include.is_some() || !own.libraries.is_empty();

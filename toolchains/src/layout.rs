@@ -3,7 +3,7 @@
 use std::{fs, io, os::unix::fs::symlink, path::Path};
 
 use itertools::Itertools;
-use kernelyard_matrix::{Layout, recipes::BOOK};
+use kernelyard_matrix::{Layout, recipes::RECIPES};
 
 use crate::{cache::names_in, recipe::Tool};
 
@@ -15,7 +15,7 @@ pub(crate) fn prefix_of(tool: &Tool) -> &'static str {
 pub(crate) fn arrange(tool: &Tool, toolchain: &Path) -> io::Result<()> {
     let (prefix, root) = (toolchain.join("prefix"), toolchain.join("root"));
     fs::create_dir_all(&root)?;
-    let has_layouts = BOOK.toolkits.get(tool.name).is_some_and(|kit| !kit.layouts.is_empty());
+    let has_layouts = RECIPES.toolkits.get(tool.name).is_some_and(|kit| !kit.layouts.is_empty());
     match tool.layout {
         Layout::Conda => Ok(()),
         _ if has_layouts => rearrange(tool, &prefix, &root),
@@ -67,7 +67,7 @@ fn standard(tool: &Tool, root: &Path, target: &str) -> io::Result<()> {
     link(root, "include", &format!("{target}/include"))?;
     link(root, "lib64", &format!("{target}/lib"))?;
     write_profile(root, &format!("{target}/include"), &format!("{target}/lib"))?;
-    let components = tool.components.iter().filter_map(|name| BOOK.components.get(name));
+    let components = tool.components.iter().filter_map(|name| RECIPES.components.get(name));
     components.flat_map(|it| &it.links).try_for_each(|(path, target)| link(root, path, target))
 }
 

@@ -26,7 +26,7 @@ pub use environment::{Ccache, Environment, Supplied};
 pub use lock::Lock;
 pub use private::{create_private, declare_private, entries_of, private_paths_of};
 pub use recipe::Recipe;
-pub use sandbox::{Container, Entrance, Host, HostSettings, Launch, Sandbox, Sight, Started};
+pub use sandbox::{CellCommand, Container, Entrance, Host, HostSettings, Sandbox, Sight, Started};
 pub use sources::CachedCatalogue;
 pub use toolbox::Toolbox;
 

@@ -5,7 +5,7 @@ use std::fmt;
 use itertools::Itertools;
 use kernelyard_matrix::{
     Backend, Cmake, Layout, Node, Os, Platform, Setup, Toolkit, Version, axis, fingerprint,
-    recipes::{self, BOOK},
+    recipes::{self, RECIPES},
 };
 use serde::Serialize;
 
@@ -54,7 +54,7 @@ impl Tool {
     }
 
     pub(crate) fn method(&self) -> &'static recipes::Tool {
-        &BOOK.tools[self.name]
+        &RECIPES.tools[self.name]
     }
 
     pub(crate) fn fill(&self, spec: &str) -> String {
@@ -72,7 +72,7 @@ impl Content {
             return Some((Tool { layout, components, ..bare }, None));
         }
         let major = release.major().to_string();
-        let wheels = components.iter().filter_map(|name| BOOK.components.get(name));
+        let wheels = components.iter().filter_map(|name| RECIPES.components.get(name));
         let specs = wheels.flat_map(|component| &component.pip);
         let wheels = specs.map(|spec| bare.fill(spec).replace("{major}", &major)).collect_vec();
         Some((bare, (!wheels.is_empty()).then_some(Self::Wheels(wheels))))
@@ -103,8 +103,10 @@ impl Content {
             packages.extend_from_slice(release.packages);
             if !setup.is_provided(axis::TOOLKIT) {
                 let kits = setup.toolkits.iter().filter_map(|own| own.family.kit().apt.get(&os));
-                let parts =
-                    setup.components.iter().filter_map(|it| BOOK.components.get(it)?.apt.get(&os));
+                let parts = setup
+                    .components
+                    .iter()
+                    .filter_map(|it| RECIPES.components.get(it)?.apt.get(&os));
                 packages.extend(kits.map(|kit| &kit.packages).chain(parts).flatten().cloned());
             }
             let uses_own = setup.cmake == Cmake::System && !setup.is_provided(axis::CMAKE);
@@ -118,7 +120,7 @@ impl Content {
     pub(crate) fn conda_specs(&self, platform: Platform) -> Vec<String> {
         match self {
             Self::Tool(tool) => {
-                let parts = tool.components.iter().filter_map(|name| BOOK.components.get(name));
+                let parts = tool.components.iter().filter_map(|name| RECIPES.components.get(name));
                 let specs = tool.method().conda.iter().chain(parts.flat_map(|part| &part.conda));
                 specs
                     .map(|spec| tool.fill(spec).replace("{platform}", &platform.to_string()))

@@ -9,7 +9,7 @@ use std::{
 use itertools::Itertools;
 use kernelyard_matrix::{
     Compiler, Family, NodeToolkit, Version,
-    recipes::{BOOK, Signs},
+    recipes::{DetectionHints, RECIPES},
 };
 
 use crate::{Error, Sandbox, Sight};
@@ -56,7 +56,7 @@ impl System {
         sandbox: &Sandbox,
         env: &BTreeMap<String, String>,
     ) -> Result<(Self, Vec<PathBuf>), Error> {
-        let kits = || BOOK.toolkits.values();
+        let kits = || RECIPES.toolkits.values();
         let compilers = kits().flat_map(|kit| &kit.compilers).collect_vec();
         let places = kits().flat_map(|kit| &kit.places).join(" ");
         let programs =
@@ -89,10 +89,10 @@ impl System {
 
 /// The whole toolkits at `roots`, newest first.
 async fn toolkits(sandbox: &Sandbox, roots: &[PathBuf]) -> Result<Vec<NodeToolkit>, Error> {
-    let signs = BOOK.toolkits.values().map(|kit| &kit.signs);
-    let signs = signs.chain(BOOK.components.values().map(|component| &component.signs));
-    let headers = signs.flat_map(|signs| &signs.headers).map(|header| format!("include/{header}"));
-    let marks = BOOK.toolkits.values().flat_map(|kit| kit.marks.clone());
+    let hints = RECIPES.toolkits.values().map(|kit| &kit.hints);
+    let hints = hints.chain(RECIPES.components.values().map(|component| &component.hints));
+    let headers = hints.flat_map(|hints| &hints.headers).map(|header| format!("include/{header}"));
+    let marks = RECIPES.toolkits.values().flat_map(|kit| kit.marks.clone());
     let within = headers.chain(marks).chain([RELEASE_FILE.to_owned()]).collect_vec();
     let usr = PathBuf::from("/usr");
     let paths =
@@ -103,13 +103,13 @@ async fn toolkits(sandbox: &Sandbox, roots: &[PathBuf]) -> Result<Vec<NodeToolki
     let mut headers = HashSet::new();
     let found = roots.cartesian_product(Family::all()).filter_map(|(root, family)| {
         let kit = family.kit();
-        let header = header(&seen, root, &kit.signs)?;
+        let header = header(&seen, root, &kit.hints)?;
         let stated = seen.get(&root.join(RELEASE_FILE)).and_then(|it| leading_version(&it.excerpt));
-        let version = stated.or_else(|| kit.signs.version(|name| header.defined(name)))?;
-        let components = BOOK.components.iter().filter(|(name, component)| {
+        let version = stated.or_else(|| kit.hints.version(|name| header.defined(name)))?;
+        let components = RECIPES.components.iter().filter(|(name, component)| {
             let mut homes = [root].into_iter().chain(component.in_usr.then_some(&usr));
             family.has(name)
-                && homes.any(|home| self::header(&seen, home, &component.signs).is_some())
+                && homes.any(|home| self::header(&seen, home, &component.hints).is_some())
         });
         let components = components.map(|(name, _)| name.clone()).collect();
         let is_whole = kit.marks.iter().all(|mark| seen.contains_key(&root.join(mark)));
@@ -125,8 +125,12 @@ async fn toolkits(sandbox: &Sandbox, roots: &[PathBuf]) -> Result<Vec<NodeToolki
     Ok(found.sorted_by_key(|toolkit| Reverse(toolkit.version.clone())).collect())
 }
 
-fn header<'a>(seen: &'a HashMap<PathBuf, Sight>, root: &Path, signs: &Signs) -> Option<&'a Sight> {
-    signs.headers.iter().find_map(|header| seen.get(&root.join("include").join(header)))
+fn header<'a>(
+    seen: &'a HashMap<PathBuf, Sight>,
+    root: &Path,
+    hints: &DetectionHints,
+) -> Option<&'a Sight> {
+    hints.headers.iter().find_map(|header| seen.get(&root.join("include").join(header)))
 }
 
 /// clang defines gcc's macros too, so it is asked for first.

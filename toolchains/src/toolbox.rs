@@ -15,7 +15,7 @@ use crate::{
     Cache, Error, Progress, Recipe, Sandbox,
     cache::Toolchain,
     recipe::Content,
-    sandbox::{Engine, Root, Way},
+    sandbox::{ContainerEngine, Root, Way},
     setting,
     system::{SYSTEM_PATH, System, bare_variables, is_system},
     text,
@@ -163,7 +163,7 @@ impl Toolbox {
         }
         let mut troubles = Vec::new();
         for backend in self.node().sandboxes_for(os).collect_vec() {
-            match Engine::of(backend) {
+            match ContainerEngine::of(backend) {
                 Some(engine) if let Err(error) = engine.answer().await => troubles.push(error),
                 _ => return Ok(backend),
             }

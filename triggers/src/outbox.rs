@@ -1,4 +1,4 @@
-//! What is to be said to a forge or a chat, and the courier that says it.
+//! Queues messages for forges and chats, and delivers them.
 //!
 //! A post is stored with the change that it tells of, and struck once it has arrived. If it is
 //! repeated after a crash, a forge is found to show it already; a chat shows it twice.

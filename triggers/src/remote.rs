@@ -1,4 +1,4 @@
-//! A forge, spoken to no faster than it allows.
+//! Calls a forge, and keeps within its rate limits.
 
 use std::{collections::HashMap, sync::Arc};
 

@@ -1,4 +1,4 @@
-//! What can go wrong, by whether it may pass; and when to try again.
+//! Classifies errors as temporary or lasting, and decides when to retry.
 
 use std::{collections::HashMap, fmt::Display, time::Duration};
 
@@ -72,9 +72,9 @@ impl From<Trouble> for tonic::Status {
 
 /// Pauses that double, for each thing that has failed. One thing's trouble holds up no other.
 #[derive(Default)]
-pub(crate) struct Retries(HashMap<String, Setback>);
+pub(crate) struct Retries(HashMap<String, Backoff>);
 
-struct Setback {
+struct Backoff {
     count: u32,
     until: Timestamp,
     why: String,
@@ -105,7 +105,7 @@ impl Retries {
         }
         let count = last.map_or(0, |it| it.count);
         let pause = Duration::from_secs(2u64.saturating_pow(count)).min(LONGEST_PAUSE);
-        self.0.insert(key.to_owned(), Setback { count: count + 1, until: now + pause, why });
+        self.0.insert(key.to_owned(), Backoff { count: count + 1, until: now + pause, why });
         None
     }
 }

@@ -1,4 +1,4 @@
-//! The least conditions on the axes behind the failures of a run.
+//! Finds the smallest conditions on the axes that explain a run's failures.
 
 use std::{borrow::Cow, cmp::Reverse, collections::HashMap};
 
@@ -11,8 +11,8 @@ use kernelyard_matrix::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Answer, Next, Purpose, Room, Trial, TrialResult,
-    sighting::{Failed, Sighting},
+    Answer, Capacity, Next, Purpose, Trial, TrialResult,
+    result_summary::{Failed, ResultSummary},
     suspects::{self, Condition, Seen, Step},
 };
 
@@ -25,7 +25,7 @@ pub struct Blame {
     /// Those on which the cells differ.
     axes: Vec<String>,
     /// Every cell that the run's plan could have chosen, with what a run has seen of it.
-    cells: Vec<(Cell, Option<(RunId, Sighting)>)>,
+    cells: Vec<(Cell, Option<(RunId, ResultSummary)>)>,
     limit: usize,
 }
 
@@ -63,14 +63,19 @@ impl Blame {
             .filter(|it| !matches!(it.outcome, Some(CellOutcome::Cancelled | CellOutcome::Error)));
         let results: HashMap<_, _> = results.map(|it| (&it.cell.id, it)).collect();
         for (cell, seen) in &mut self.cells {
-            *seen = results.get(&cell.id).map(|it| (run, Sighting::of(it))).or(seen.take());
+            *seen = results.get(&cell.id).map(|it| (run, ResultSummary::of(it))).or(seen.take());
         }
         Self { limit: limit.unwrap_or(self.limit.max(USUAL_LIMIT)), ..self }
     }
 
-    pub(crate) fn next(&self, file: &PinnedFile, results: &[TrialResult], room: Room) -> Next<'_> {
+    pub(crate) fn next(
+        &self,
+        file: &PinnedFile,
+        results: &[TrialResult],
+        capacity: Capacity,
+    ) -> Next<'_> {
         let own: HashMap<_, _> =
-            results.iter().map(|it| (&it.result.cell.id, Sighting::of(&it.result))).collect();
+            results.iter().map(|it| (&it.result.cell.id, ResultSummary::of(&it.result))).collect();
         let sightings = self
             .cells
             .iter()
@@ -84,7 +89,7 @@ impl Blame {
         });
         let rows = rows.collect_vec();
 
-        let planner = file.planner().ok().filter(|_| room != Room::Closed);
+        let planner = file.planner().ok().filter(|_| capacity != Capacity::Closed);
         let budget = planner.as_ref().map_or(0, |_| self.limit.saturating_sub(results.len()));
         loop {
             let wanted = match suspects::next(&rows, &seen, budget) {
@@ -113,7 +118,7 @@ impl Blame {
                     return Next::Answer(Answer::of_inquiry(
                         is_answered,
                         results,
-                        room,
+                        capacity,
                         conclusions,
                     ));
                 }
@@ -138,7 +143,7 @@ impl Blame {
         rows: &[Vec<usize>],
         values: &[IndexSet<&str>],
         seen: &[Seen],
-        sightings: &[Option<&Sighting>],
+        sightings: &[Option<&ResultSummary>],
     ) -> Option<Culprit> {
         let within = rows.iter().positions(|row| condition.covers(row)).collect_vec();
         let failed = within.iter().filter(|&&at| seen[at] == Seen::Failed(condition.failure));
@@ -161,18 +166,18 @@ impl Blame {
     }
 }
 
-fn numbered(sightings: &[Option<&Sighting>]) -> Vec<Seen> {
+fn numbered(sightings: &[Option<&ResultSummary>]) -> Vec<Seen> {
     let needs_devices =
         sightings.iter().flatten().flat_map(|it| it.failed()).any(|it| it.job == JobKind::Device);
     let mut failures = IndexSet::new();
-    let seen = sightings.iter().map(|sighting| match sighting {
+    let seen = sightings.iter().map(|result_summary| match result_summary {
         None => Seen::Untried,
-        Some(Sighting::Running) => Seen::Running,
-        Some(Sighting::Ended { is_cut_short: true, .. }) if needs_devices => Seen::Unusable,
-        Some(Sighting::Ended { failed, .. }) => failed
+        Some(ResultSummary::Running) => Seen::Running,
+        Some(ResultSummary::Ended { is_cut_short: true, .. }) if needs_devices => Seen::Unusable,
+        Some(ResultSummary::Ended { failed, .. }) => failed
             .first()
             .map_or(Seen::Passed, |it| Seen::Failed(failures.insert_full(&it.failure).0)),
-        Some(Sighting::Unusable(_)) => Seen::Unusable,
+        Some(ResultSummary::Unusable(_)) => Seen::Unusable,
     });
     seen.collect()
 }

@@ -1,4 +1,4 @@
-//! What a result came about under, and what of that has moved between two runs.
+//! Lists what has changed between two runs that could explain a different result.
 
 use std::collections::BTreeMap;
 

@@ -6,14 +6,14 @@
 use std::{borrow::Cow, collections::HashMap, time::Duration};
 
 use itertools::Itertools;
-use kernelyard_figures::{Duel, Samples};
+use kernelyard_figures::{AbTest, Samples};
 use kernelyard_matrix::{
     BadValue, Bench, CellId, CellOutcome, CellResult, Check, CheckResult, Comparison, Conclusions,
     Contrast, Origin, Outcome, Plan, PlannedCell, Require, Selector, Threshold, Verdict,
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Answer, Next, Purpose, Room, Trial, TrialResult, kernels};
+use crate::{Answer, Capacity, Next, Purpose, Trial, TrialResult, kernels};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Compare {
@@ -71,7 +71,7 @@ impl Compare {
         })
     }
 
-    pub(crate) fn next(&self, results: &[TrialResult], room: Room) -> Next<'_> {
+    pub(crate) fn next(&self, results: &[TrialResult], capacity: Capacity) -> Next<'_> {
         let ended = ended(results);
         let cells = self.cells.iter().map(|it| Some((it, *ended.get(&it.cell.id)?)));
         let Some(cells) = cells.collect::<Option<Vec<_>>>() else {
@@ -106,7 +106,7 @@ impl Compare {
         let is_answered = is_whole && note.is_none();
         let (comparison, note) = (Some(comparison), note.map(str::to_owned));
         let conclusions = Conclusions { comparison, note, ..Conclusions::default() };
-        let mut answer = Answer::of_inquiry(is_answered, results, room, conclusions);
+        let mut answer = Answer::of_inquiry(is_answered, results, capacity, conclusions);
         if has_failed {
             answer.verdict = Verdict::Fail;
         }
@@ -134,7 +134,7 @@ pub(crate) fn of_cell(id: &CellId, planned: &PlannedCell, result: &CellResult) -
         if own.has_figures() && twin.has_figures() {
             let [base, head] = [twin, own].map(|it| Samples::new(&it.measurements));
             let named = |it| Contrast { cell: Some(id.clone()), bench: own.label.clone(), ..it };
-            let contrasts = Duel { bench, base, head }.contrasts();
+            let contrasts = AbTest { bench, base, head }.contrasts();
             comparison.add(Comparison::of(contrasts.into_iter().map(named).collect()));
         } else if is_unknown_to_base(twin) {
             comparison
@@ -200,7 +200,8 @@ mod tests {
                 CellResult { allow_failure, ..CellResult::new(planned.cell.clone(), checks) };
             TrialResult { key: String::new(), purpose: Purpose::Compare, result }
         };
-        match compare.next(&compare.cells.iter().map(result).collect_vec(), Room::IdleSlots(1)) {
+        match compare.next(&compare.cells.iter().map(result).collect_vec(), Capacity::IdleSlots(1))
+        {
             Next::Answer(it) => (it.verdict, it.conclusions.comparison.unwrap().outcome),
             Next::Try(_) => panic!("every trial has ended"),
         }

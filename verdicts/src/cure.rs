@@ -11,7 +11,7 @@ use kernelyard_matrix::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Purpose, Room, Trial};
+use crate::{Capacity, Purpose, Trial};
 
 const MOST_TRIALS: usize = 8;
 /// How many cures may be put on top of each other, as each uncovers another failure.
@@ -27,14 +27,14 @@ pub enum Curing {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Pharmacy<'a> {
+pub(crate) struct CureSearch<'a> {
     pub file: &'a PinnedFile,
     pub source: &'a str,
     pub curing: Curing,
-    pub room: Room,
+    pub capacity: Capacity,
 }
 
-pub(crate) enum Course<'a> {
+pub(crate) enum CureProgress<'a> {
     /// It goes on when this trial has ended.
     Waiting(Box<Trial<'a>>),
     /// Every cure that was tried; a confirmed one is the last.
@@ -48,7 +48,7 @@ struct Candidate<'a> {
     layers: usize,
 }
 
-impl<'a> Pharmacy<'a> {
+impl<'a> CureSearch<'a> {
     /// `results` are all of the run's: a cure that leads to a cell of the plan needs no trial.
     pub(crate) fn treat<'r>(
         self,
@@ -56,7 +56,7 @@ impl<'a> Pharmacy<'a> {
         failed: &CellResult,
         diagnosis: &'r Diagnosis,
         results: &HashMap<&CellId, &'r CellResult>,
-    ) -> Course<'a> {
+    ) -> CureProgress<'a> {
         let mut queue: VecDeque<_> =
             self.candidates(&Change::default(), diagnosis.cures.iter(), diagnosis, 1).collect();
         let (mut cures, mut tried) = (Vec::new(), HashSet::from([failed.cell.id.clone()]));
@@ -78,7 +78,7 @@ impl<'a> Pharmacy<'a> {
             let trial = Some(planned.cell.id.clone());
             let Some(result) = results.get(&planned.cell.id).filter(|it| it.outcome.is_some())
             else {
-                if self.room == Room::Closed {
+                if self.capacity == Capacity::Closed {
                     break;
                 }
                 // The cure's paths are those of one node.
@@ -86,7 +86,9 @@ impl<'a> Pharmacy<'a> {
                     planned.needs.node.clone_from(&failed.facts.node);
                 }
                 let (cell, source) = (Cow::Owned(planned), self.source);
-                return Course::Waiting(Trial { cell, source, purpose: Purpose::Cure }.into());
+                return CureProgress::Waiting(
+                    Trial { cell, source, purpose: Purpose::Cure }.into(),
+                );
             };
             let (confirmed, reason) = judge(failed, result);
             if let Some(now) = result
@@ -104,7 +106,7 @@ impl<'a> Pharmacy<'a> {
                 break;
             }
         }
-        Course::Over(cures)
+        CureProgress::Over(cures)
     }
 
     fn candidates<'r>(

@@ -13,9 +13,9 @@ mod gate;
 mod history;
 mod kernels;
 mod plan;
+mod result_summary;
 mod shifts;
 mod siblings;
-mod sighting;
 mod since;
 mod suspects;
 mod table;
@@ -36,7 +36,7 @@ pub use crate::{
     compare::{Compare, Terms},
     cure::Curing,
     gate::{Gate, Proposal},
-    history::{Chronicle, History},
+    history::{History, HistoryBuilder},
     since::{LOOK_BACK, since_last, wants_kernels},
     table::{Pivot, Reach, standing},
 };
@@ -158,16 +158,16 @@ impl Answer {
     fn of_inquiry(
         is_answered: bool,
         results: &[TrialResult],
-        room: Room,
+        capacity: Capacity,
         conclusions: Conclusions,
     ) -> Box<Self> {
         let tally = count_each(results.iter().filter_map(|trial| trial.result.outcome));
         // Most of what a cancelled run had asked for never began.
-        let unbegun = tally.get(&CellOutcome::Cancelled).filter(|_| room == Room::Closed);
+        let unbegun = tally.get(&CellOutcome::Cancelled).filter(|_| capacity == Capacity::Closed);
         let mut conclusions = count_work(conclusions, results);
         conclusions.builds = conclusions.builds.saturating_sub(*unbegun.unwrap_or(&0));
         Box::new(Self {
-            verdict: if is_answered && room != Room::Closed {
+            verdict: if is_answered && capacity != Capacity::Closed {
                 Verdict::Pass
             } else {
                 Verdict::Inconclusive
@@ -195,22 +195,26 @@ pub enum Next<'a> {
 
 /// What the fleet could take on just now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Room {
+pub enum Capacity {
     IdleSlots(usize),
     /// The run is over, and every trial has ended: the question is to answer from what it has.
     Closed,
 }
 
-pub fn next<'a>(question: &'a Question, results: &[TrialResult], room: Room) -> Next<'a> {
+pub fn next<'a>(question: &'a Question, results: &[TrialResult], capacity: Capacity) -> Next<'a> {
     match &question.asks {
         Asks::Plan { source, plan, cure } => {
-            let cure =
-                cure.map(|curing| cure::Pharmacy { file: &question.file, source, curing, room });
+            let cure = cure.map(|curing| cure::CureSearch {
+                file: &question.file,
+                source,
+                curing,
+                capacity,
+            });
             plan::next(source, plan, cure, results)
         }
-        Asks::Blame(blame) => blame.next(&question.file, results, room),
-        Asks::Bisect(bisection) => bisection.next(results, room),
-        Asks::Compare(compare) => compare.next(results, room),
-        Asks::Gate(gate) => gate.next(results, room),
+        Asks::Blame(blame) => blame.next(&question.file, results, capacity),
+        Asks::Bisect(bisection) => bisection.next(results, capacity),
+        Asks::Compare(compare) => compare.next(results, capacity),
+        Asks::Gate(gate) => gate.next(results, capacity),
     }
 }

@@ -9,14 +9,14 @@ use kernelyard_matrix::{
 
 use crate::{
     Answer, Next, Purpose, Trial, TrialResult, count_work,
-    cure::{Course, Pharmacy},
+    cure::{CureProgress, CureSearch},
     siblings::laggards,
 };
 
 pub(crate) fn next<'a>(
     source: &'a str,
     plan: &'a Plan,
-    pharmacy: Option<Pharmacy<'a>>,
+    cure_search: Option<CureSearch<'a>>,
     results: &[TrialResult],
 ) -> Next<'a> {
     let trial = |cell| Trial { cell: Cow::Borrowed(cell), source, purpose: Purpose::Plan };
@@ -31,14 +31,17 @@ pub(crate) fn next<'a>(
         return Next::Try(trials);
     };
 
-    let pharmacy = pharmacy.and_then(|it| Some((it, it.file.planner().ok()?)));
+    let cure_search = cure_search.and_then(|it| Some((it, it.file.planner().ok()?)));
     let (mut wanted, mut diagnoses) = (Vec::new(), Vec::new());
     for ((trial, failed), diagnosis) in trials.iter().zip(&cells).zip(compare(&cells)) {
         let Some(mut diagnosis) = diagnosis else { continue };
-        match pharmacy.as_ref().map(|(it, planner)| it.treat(planner, failed, &diagnosis, &by_id)) {
-            Some(Course::Waiting(trial)) => wanted.push(*trial),
-            Some(Course::Over(tried)) if !tried.is_empty() => diagnosis.cures = tried,
-            Some(Course::Over(_)) | None => {}
+        match cure_search
+            .as_ref()
+            .map(|(it, planner)| it.treat(planner, failed, &diagnosis, &by_id))
+        {
+            Some(CureProgress::Waiting(trial)) => wanted.push(*trial),
+            Some(CureProgress::Over(tried)) if !tried.is_empty() => diagnosis.cures = tried,
+            Some(CureProgress::Over(_)) | None => {}
         }
         if failed.diagnosis.as_ref() != Some(&diagnosis) {
             diagnoses.push((trial.key(), diagnosis));

@@ -1,13 +1,13 @@
 //! Which GPUs are slower than others of their model, in a run whose cells differ in `gpu`.
 
 use itertools::Itertools;
-use kernelyard_figures::{Duel, Samples};
+use kernelyard_figures::{AbTest, Samples};
 use kernelyard_matrix::{
     Bench, Better, CellResult, CheckResult, Contrast, Measurement, Pace, axis,
 };
 
 /// One figure on one GPU.
-struct Entrant<'a> {
+struct GpuMetric<'a> {
     cell: &'a CellResult,
     check: &'a CheckResult,
     processes: Vec<&'a Measurement>,
@@ -24,10 +24,10 @@ pub(crate) fn is_on_one_gpu(result: &CellResult) -> bool {
 pub(crate) fn laggards(cells: &[&CellResult]) -> Vec<Contrast> {
     let cells = cells.iter().copied().filter(|cell| is_on_one_gpu(cell));
     let checks = cells.flat_map(|cell| cell.checks.iter().map(move |check| (cell, check)));
-    let entrants = checks.flat_map(|(cell, check)| {
+    let metrics = checks.flat_map(|(cell, check)| {
         let others = cell.cell.resolved.iter().filter(|(name, _)| *name != axis::GPU).collect_vec();
         let mut by_name = check.measurements.iter().into_group_map_by(|it| &it.name);
-        let entrant = |(figure, median): (&Measurement, f64)| {
+        let metric = |(figure, median): (&Measurement, f64)| {
             let it = &figure.conditions;
             let kin = (
                 others.clone(),
@@ -39,11 +39,11 @@ pub(crate) fn laggards(cells: &[&CellResult]) -> Vec<Contrast> {
 
             let processes = by_name.remove(&figure.name).unwrap_or_default();
             let cost = if figure.better == Some(Better::Higher) { -median } else { median };
-            (kin, Entrant { cell, check, processes, cost })
+            (kin, GpuMetric { cell, check, processes, cost })
         };
-        Samples::new(&check.measurements).medians().map(entrant).collect_vec()
+        Samples::new(&check.measurements).medians().map(metric).collect_vec()
     });
-    let families = entrants.into_group_map();
+    let families = metrics.into_group_map();
     // Which pairs are tested depends on the figures, so all of them are paid for.
     let among = families.values().map(|it| (it.len() * (it.len() - 1) / 2) as u32).sum();
 
@@ -51,19 +51,19 @@ pub(crate) fn laggards(cells: &[&CellResult]) -> Vec<Contrast> {
     for mut family in families.into_values() {
         family.sort_by(|one, other| one.cost.total_cmp(&other.cost));
         let middle = (family.len() - 1) / 2;
-        for entrant in &family[middle + 1..] {
+        for metric in &family[middle + 1..] {
             let [base, head] =
-                [&family[middle], entrant].map(|it| Samples::new(it.processes.iter().copied()));
+                [&family[middle], metric].map(|it| Samples::new(it.processes.iter().copied()));
             let bench = &Bench {
                 among,
-                threshold: entrant.check.threshold.unwrap_or_default(),
+                threshold: metric.check.threshold.unwrap_or_default(),
                 ..Bench::default()
             };
-            let contrasts = Duel { bench, base, head }.contrasts_at_one_look().into_iter();
+            let contrasts = AbTest { bench, base, head }.contrasts_at_one_look().into_iter();
             let slower = contrasts.filter(|it| it.outcome == Pace::Slower);
             laggards.extend(slower.map(|it| Contrast {
-                cell: Some(entrant.cell.cell.id.clone()),
-                bench: entrant.check.label.clone(),
+                cell: Some(metric.cell.cell.id.clone()),
+                bench: metric.check.label.clone(),
                 ..it
             }));
         }

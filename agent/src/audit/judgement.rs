@@ -1,4 +1,4 @@
-//! Whether what a project resolved is what its cell asked for.
+//! Decides whether the tools that a project resolved are those that its cell asked for.
 
 use std::{cmp::Reverse, fmt::Display, path::Path};
 
@@ -6,7 +6,7 @@ use itertools::Itertools;
 use kernelyard_matrix::{
     AuditEntry, AuditFinding, Cause, Check, DeviceCode, Family, Mismatch, Setup, Toolkit, Vendor,
     Version, axis,
-    recipes::{BOOK, Part},
+    recipes::{Part, RECIPES},
 };
 use kernelyard_toolchains::{Environment, Supplied};
 
@@ -141,7 +141,7 @@ impl Case<'_> {
         let shares_numbers =
             |release: &&Version| kit.own_numbers_from.as_ref().is_none_or(|first| *release < first);
         let release =
-            toolkit.version.as_ref().filter(|_| kit.signs.is_versioned()).filter(shares_numbers);
+            toolkit.version.as_ref().filter(|_| kit.hints.is_versioned()).filter(shares_numbers);
         let is_of_another = |piece: &Piece| {
             let versions = piece.version.as_ref().zip(release);
             versions.is_some_and(|(own, release)| !own.agrees_with(&release.truncated(2)))
@@ -155,7 +155,7 @@ impl Case<'_> {
 
     fn absence(&self, toolkit: &Toolkit) -> Option<Mismatch> {
         let (family, variables) = (toolkit.family, &self.record.variables);
-        let part = Part { name: family.name(), signs: &family.kit().signs };
+        let part = Part { name: family.name(), hints: &family.kit().hints };
         let sought = family.kit().sought_as.iter().filter_map(|it| variables.get_key_value(it));
         let (unfound, found): (Vec<_>, Vec<_>) = sought.partition(|(_, value)| is_unfound(value));
         let unfound =
@@ -181,7 +181,7 @@ impl Case<'_> {
 
     fn stray_component(&self, Part { name, .. }: Part, supplied: &Supplied) -> Option<Mismatch> {
         let may_be_in_usr =
-            supplied.is_preinstalled && BOOK.components.get(name).is_some_and(|own| own.in_usr);
+            supplied.is_preinstalled && RECIPES.components.get(name).is_some_and(|own| own.in_usr);
         let is_packaged = |piece: &Piece| {
             let mut folders = ["/usr/include", "/usr/lib", "/usr/lib64"].into_iter();
             may_be_in_usr
@@ -206,7 +206,7 @@ impl Case<'_> {
             return None;
         }
         // CMake's own modules look for variants that few toolkits have, such as static ones.
-        let has_library = part.signs.libraries.is_empty()
+        let has_library = part.hints.libraries.is_empty()
             || pieces.clone().any(|piece| matches!(piece.kind, Kind::Library | Kind::Package));
         // A project may look under several names, of which one is enough. What FindCUDAToolkit
         // has found by itself says nothing of the project's own search.

@@ -1,4 +1,4 @@
-//! The warning for an option that the project has not read.
+//! Warns about a `-D` option that the project never read.
 
 use itertools::Itertools;
 use kernelyard_matrix::{Cause, Mismatch, Step};

@@ -1,4 +1,4 @@
-//! From the paths in CMake's record to the pieces of toolkits and components that lie there.
+//! Maps the paths in CMake's records to the toolkits and components that they belong to.
 
 use std::{
     collections::HashMap,
@@ -91,7 +91,7 @@ pub(super) async fn resolve(record: &Record, workbench: &Workbench) -> Result<Re
                 ((!is_wrapper).then(|| real.clone()), own.and_then(|it| it.version.clone()))
             }
             (Kind::Headers | Kind::Package, Some(sight)) => {
-                (Some(sight.real.clone()), part.signs.version(|name| sight.defined(name)))
+                (Some(sight.real.clone()), part.hints.version(|name| sight.defined(name)))
             }
         };
         Some(Piece { part: part.name, kind, path, version, is_used })
@@ -125,14 +125,14 @@ fn leads(record: &Record) -> Vec<Lead> {
         let searched =
             record.includes.iter().filter(|it| it.is_absolute()).map(|it| (it.as_path(), true));
         for (folder, is_used) in searched.chain(chosen.map(|(_, folder)| (folder, false))) {
-            let headers = part.signs.headers.iter().filter(|header| !header.starts_with(".."));
+            let headers = part.hints.headers.iter().filter(|header| !header.starts_with(".."));
             add(Kind::Headers, &headers.map(|header| folder.join(header)).collect_vec(), is_used);
         }
 
         let linked = record.libraries.iter().map(|paths| (paths.clone(), true));
         for (paths, is_used) in linked.chain(found.map(|(path, is_used)| (vec![path], is_used))) {
             let name = library_name(&paths[0]).map(|(name, _)| name);
-            if part.signs.libraries.iter().any(|own| Some(own.as_str()) == name) {
+            if part.hints.libraries.iter().any(|own| Some(own.as_str()) == name) {
                 add(Kind::Library, &paths, is_used);
             }
         }

@@ -88,10 +88,10 @@ fn unused_toolkit(
     let headers =
         binaries::contents(built.dependency_lists()).map(|list| outside(&list, seen.path()));
     let lists = headers.chain(binaries::contents(configured.link_rules()));
-    let signs = signs_of(setup.toolkits.iter().map(|toolkit| toolkit.family));
+    let hints = signs_of(setup.toolkits.iter().map(|toolkit| toolkit.family));
     let found = "built programs or libraries with none of its device code, headers or libraries";
     let finding = AuditFinding::Unused(toolkit.family.name());
-    (!lists.chain(products).any(|bytes| signs.is_match(&bytes)))
+    (!lists.chain(products).any(|bytes| hints.is_match(&bytes)))
         .then(|| mismatch(Cause::ToolkitNotFound, found, Some(finding)))
 }
 
@@ -109,9 +109,9 @@ fn signs_of(families: impl Iterator<Item = Family>) -> Regex {
     let mut patterns = Vec::new();
     for family in families {
         for part in Part::all().filter(|part| part.name == family.name() || family.has(part.name)) {
-            let headers = part.signs.headers.iter().map(|name| name.trim_start_matches("../"));
+            let headers = part.hints.headers.iter().map(|name| name.trim_start_matches("../"));
             patterns.extend(headers.map(|name| format!("/{}", regex::escape(name))));
-            let libraries = part.signs.libraries.iter();
+            let libraries = part.hints.libraries.iter();
             patterns.extend(libraries.map(|name| format!(r"(?:lib|-l){}\b", regex::escape(name))));
         }
         patterns.extend_from_slice(&family.kit().traces);

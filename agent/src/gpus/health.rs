@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures::future::join_all;
-use kernelyard_matrix::{Gpu, Sickness, TOKEN_VARIABLE, Vendor};
+use kernelyard_matrix::{Gpu, HealthFailure, TOKEN_VARIABLE, Vendor};
 use kernelyard_toolchains::Driver;
 use tokio::{
     process::Command,
@@ -18,7 +18,7 @@ use tokio::{
 use super::{PROBE_LIMIT, bounded, kfd, launch, nvml, visibility};
 use crate::{
     Options,
-    family::{Family, MARK},
+    process_tree::{MARK, ProcessTree},
 };
 
 const BUSY_PAUSE: Duration = Duration::from_millis(500);
@@ -35,15 +35,15 @@ impl Probe {
     }
 
     /// Those that fail. `tree` marks the probe's processes as the job's.
-    pub(crate) async fn sick_among(
+    pub(crate) async fn unhealthy_among(
         &self,
         gpus: &[Gpu],
         driver: Option<&Driver>,
         tree: &Path,
-    ) -> Vec<Sickness> {
+    ) -> Vec<HealthFailure> {
         let probes = gpus.iter().map(|gpu| async {
             let reason = self.examine(gpu, driver, tree).await.err()?;
-            Some(Sickness { gpu: gpu.id.clone(), reason })
+            Some(HealthFailure { gpu: gpu.id.clone(), reason })
         });
         join_all(probes).await.into_iter().flatten().collect()
     }
@@ -90,7 +90,7 @@ impl Probe {
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
         let unable = |error| format!("cannot run {title}: {error}");
         let child = command.spawn().map_err(unable)?;
-        let _family = Family::of(&child, mark);
+        let _family = ProcessTree::of(&child, mark);
         let late = |_| format!("{title} did not end in {}", humantime::format_duration(self.limit));
         timeout(self.limit, child.wait_with_output()).await.map_err(late)?.map_err(unable)
     }

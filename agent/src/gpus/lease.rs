@@ -1,4 +1,4 @@
-//! Having GPUs to oneself on the whole machine, whatever other coordinators have booked.
+//! Locks GPUs for one job across the whole machine, whatever other coordinators have booked.
 
 use std::{
     io,

@@ -20,10 +20,10 @@ pub(crate) use self::{
     health::Probe,
     inventory::{Gpus, Inventory},
     lease::Lease,
-    watch::Watch,
+    watch::ConditionMonitor,
 };
 
-/// Drivers hang on sick nodes.
+/// Drivers hang on unhealthy nodes.
 const PROBE_LIMIT: Duration = Duration::from_secs(20);
 
 const CUDA: &str = "CUDA_VISIBLE_DEVICES";

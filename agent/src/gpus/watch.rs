@@ -1,4 +1,4 @@
-//! The conditions under which a bench runs: its hardware, and the clocks of its GPU meanwhile.
+//! Records the conditions under which a benchmark runs: its hardware, and its GPU's clocks.
 
 use std::{fs, path::Path, thread, time::Duration};
 
@@ -20,14 +20,14 @@ pub(super) struct Reading {
     pub throttling: Vec<Throttle>,
 }
 
-pub(crate) struct Watch {
+pub(crate) struct ConditionMonitor {
     fixed: Conditions,
     readings: mpsc::UnboundedReceiver<Reading>,
     /// It stands in for the readings of a process too short to have one.
     last: Option<Reading>,
 }
 
-impl Watch {
+impl ConditionMonitor {
     /// Reads the clocks of the first of `gpus` until it is dropped.
     pub(crate) async fn start(gpus: &[Gpu]) -> Self {
         let (sender, mut readings) = mpsc::unbounded_channel();
@@ -124,7 +124,7 @@ mod tests {
     #[test]
     fn clocks_are_those_of_the_work_and_any_throttling_is_kept() {
         let (sender, readings) = mpsc::unbounded_channel();
-        let mut watch = Watch { fixed: Conditions::default(), readings, last: None };
+        let mut watch = ConditionMonitor { fixed: Conditions::default(), readings, last: None };
         let send = |clock, is_idle, throttling: &[_]| {
             let (clock_mhz, throttling) = (Some(clock), throttling.to_vec());
             sender.send(Reading { clock_mhz, is_idle, throttling, ..Reading::default() }).unwrap();

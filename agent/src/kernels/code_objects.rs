@@ -1,4 +1,4 @@
-//! AMD's code objects, in whose notes clang has written down what each kernel takes.
+//! Reads each kernel's registers and memory from the notes in AMD's code objects.
 
 use std::{fs::File, path::Path};
 

@@ -1,4 +1,4 @@
-//! What each kernel of a build takes of a GPU. NVIDIA's compiler says it, and AMD's writes it down.
+//! Collects the registers, stack and shared memory of each kernel in a build.
 
 pub(crate) mod bundles;
 mod code_objects;

@@ -1,4 +1,4 @@
-//! A kernel's name as people read it, and the same from one build to the next.
+//! Demangles a kernel's name, and keeps it stable from one build to the next.
 
 use std::{
     fmt,

@@ -1,4 +1,4 @@
-//! The lines in which ptxas and nvlink tell of resources.
+//! Parses the lines in which ptxas and nvlink report a kernel's resources.
 
 const PTXAS: &str = "ptxas info    : ";
 const NVLINK: &str = "nvlink info    : ";

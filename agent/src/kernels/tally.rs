@@ -1,4 +1,4 @@
-//! One entry for each name and architecture, with the worst of the figures seen for it.
+//! Keeps one entry for each kernel and architecture, with the worst values seen.
 
 use std::collections::{BTreeMap, btree_map::Entry};
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_matrix::{JobSpec, Memory, fingerprint};
+use kernelyard_matrix::{BuildCache, JobSpec, fingerprint};
 
 use kernelyard_toolchains::{Ccache, Progress};
 use walkdir::WalkDir;
@@ -16,8 +16,8 @@ use crate::{
     Agent,
     audit::{Record, read},
     blocking,
-    family::MARK,
     invocation::Invocation,
+    process_tree::MARK,
     workbench::Workbench,
     workspace::Places,
 };
@@ -31,7 +31,7 @@ const TALLY: &str = "ccache.log";
 
 pub(crate) struct CompilerCache {
     ccache: Ccache,
-    generation: String,
+    cache_epoch: String,
 }
 
 impl CompilerCache {
@@ -39,17 +39,17 @@ impl CompilerCache {
     pub(crate) async fn add_to(
         workbench: &mut Workbench,
         agent: &Agent,
-        (spec, memory): (&JobSpec, &Memory),
+        (spec, build_cache): (&JobSpec, &BuildCache),
         progress: &Progress,
     ) {
         let Workbench { environment, tree, compiler_cache, .. } = workbench;
         let ccache =
-            environment.add_ccache((&spec.setup, &memory.project), &agent.toolbox, progress);
+            environment.add_ccache((&spec.setup, &build_cache.project), &agent.toolbox, progress);
         let Some(ccache) = ccache.await else { return };
         let launcher =
             fs::File::options().write(true).create_new(true).mode(0o755).open(tree.launcher());
         if launcher.and_then(|mut it| it.write_all(include_bytes!("launch.sh"))).is_ok() {
-            *compiler_cache = Some(Self { ccache, generation: memory.generation.clone() });
+            *compiler_cache = Some(Self { ccache, cache_epoch: build_cache.cache_epoch.clone() });
         }
     }
 
@@ -66,7 +66,7 @@ impl CompilerCache {
         let steers = |name: &str| !name.starts_with("MATRIX_") && !IDLE.contains(&name);
         let variables = compile.env.iter().filter(|(name, _)| steers(name)).collect_vec();
         // Nor would it notice a new header that hides another, or that `__has_include` asks for.
-        let namespace = fingerprint(&(&self.generation, compilers, variables, headers));
+        let namespace = fingerprint(&(&self.cache_epoch, compilers, variables, headers));
 
         let text = |path: &Path| path.display().to_string();
         let settings = [

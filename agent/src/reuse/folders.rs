@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use kernelyard_matrix::Imprint;
+use kernelyard_matrix::InputFingerprint;
 use walkdir::WalkDir;
 
 use super::{
@@ -37,7 +37,7 @@ pub(super) fn below(
     let seen = folders.flatten().filter_map(|entry| {
         Some(top.components().chain(entry.path().strip_prefix(&real).ok()?.components()).collect())
     });
-    seen.take(Imprint::MOST_PATHS + 1).collect()
+    seen.take(InputFingerprint::MOST_PATHS + 1).collect()
 }
 
 /// The files down to `depth` below `top`, unless a package or a toolkit has put them there.
@@ -52,7 +52,7 @@ pub(super) fn files_in(top: &Path, depth: usize, workbench: &Workbench) -> Vec<P
     let walk = WalkDir::new(&real).follow_links(true).min_depth(1).max_depth(depth);
     let files = walk.into_iter().flatten().filter(|entry| entry.file_type().is_file());
     let seen = files.filter_map(|file| Some(top.join(file.path().strip_prefix(&real).ok()?)));
-    seen.take(Imprint::MOST_PATHS + 1).collect()
+    seen.take(InputFingerprint::MOST_PATHS + 1).collect()
 }
 
 /// Where the searches of a `trace` can have looked below `prefix`.

@@ -1,4 +1,4 @@
-//! Not doing again what has been done: a whole build, or the compiling of one file.
+//! Reuses earlier work: a whole build, or the object of one source file.
 
 mod compiler_cache;
 mod downloads;
@@ -10,7 +10,7 @@ mod trace;
 use std::{path::PathBuf, sync::Arc, time::SystemTime};
 
 use itertools::Itertools;
-use kernelyard_matrix::{Check, Imprint, JobKind, JobSpec, Memory, fingerprint};
+use kernelyard_matrix::{BuildCache, Check, InputFingerprint, JobKind, JobSpec, fingerprint};
 use kernelyard_proto::{persist, v1};
 
 pub(crate) use self::{
@@ -20,30 +20,34 @@ use self::{inputs::Inputs, trace::Trace};
 use crate::{Agent, audit::Record, blocking, workbench::Workbench};
 
 /// Nothing, if the job is to be done from scratch. Only of a build by CMake is it known what it reads.
-pub(crate) async fn recall(agent: &Agent, ticket: &v1::Ticket, spec: &JobSpec) -> Option<Memory> {
+pub(crate) async fn recall(
+    agent: &Agent,
+    ticket: &v1::Ticket,
+    spec: &JobSpec,
+) -> Option<BuildCache> {
     if spec.kind != JobKind::Build || spec.steps.is_empty() || spec.setup.programs.is_empty() {
         return None;
     }
     let ask = || async { agent.coordinator.link().recall(ticket.clone()).await };
-    persist(ask).await.ok()?.into_inner().memory?.try_into().ok()
+    persist(ask).await.ok()?.into_inner().build_cache?.try_into().ok()
 }
 
-/// Ends the job with the results of a precedent, if nothing that it depended on has changed.
+/// Ends the job with the results of a cached build, if nothing that it depended on has changed.
 /// Otherwise there is work to do, and the workbench is given back.
 pub(crate) async fn unless_taken_over(
     agent: &Agent,
     ticket: &v1::Ticket,
-    memory: &Memory,
+    build_cache: &BuildCache,
     workbench: Workbench,
 ) -> Option<Workbench> {
-    let precedents = memory.precedents.clone();
+    let cached_builds = build_cache.cached_builds.clone();
     let find = move || {
-        let holds = |it: &Imprint| digest(&workbench, &it.paths) == it.digest;
-        (precedents.iter().find(|it| holds(&it.imprint)).map(|it| it.job), workbench)
+        let holds = |it: &InputFingerprint| digest(&workbench, &it.paths) == it.digest;
+        (cached_builds.iter().find(|it| holds(&it.input_fingerprint)).map(|it| it.job), workbench)
     };
     // Not in place: a mount that hangs would then keep the agent from stopping.
-    let (precedent, workbench) = blocking(find).await;
-    let Some(job) = precedent else { return Some(workbench) };
+    let (cached_build, workbench) = blocking(find).await;
+    let Some(job) = cached_build else { return Some(workbench) };
     let request = v1::TakeOverRequest { ticket: Some(ticket.clone()), job: job.0 };
     let ask = || async { agent.coordinator.link().take_over(request.clone()).await };
     let is_taken = persist(ask).await.is_ok_and(|answer| answer.get_ref().is_taken);
@@ -80,7 +84,7 @@ pub(crate) enum Unknowable {
     Download(String),
     #[error("the project {0}, and nothing records what that reads")]
     Unrecorded(String),
-    #[error("it has read over {} of the node's files", Imprint::MOST_PATHS)]
+    #[error("it has read over {} of the node's files", InputFingerprint::MOST_PATHS)]
     TooMany,
     #[error("{} changed meanwhile", .0.display())]
     Changed(PathBuf),
@@ -91,11 +95,11 @@ pub(crate) enum Unknowable {
 }
 
 /// What a build has depended on.
-pub(crate) async fn imprint(
+pub(crate) async fn input_fingerprint(
     spec: JobSpec,
     workbench: Arc<Workbench>,
     outset: Outset,
-) -> Result<Imprint, Unknowable> {
+) -> Result<InputFingerprint, Unknowable> {
     if !spec.secrets.is_empty() {
         return Err(Unknowable::Secrets);
     }
@@ -103,15 +107,15 @@ pub(crate) async fn imprint(
     if workbench.tree.build().join(".ninja_deps").exists() {
         ninja = workbench.environment.ninja_dependencies(&workbench.seen.build()).await?;
     }
-    blocking(move || imprint_with(&spec, &workbench, &outset, &ninja)).await
+    blocking(move || input_fingerprint_with(&spec, &workbench, &outset, &ninja)).await
 }
 
-fn imprint_with(
+fn input_fingerprint_with(
     spec: &JobSpec,
     workbench: &Workbench,
     outset: &Outset,
     ninja: &str,
-) -> Result<Imprint, Unknowable> {
+) -> Result<InputFingerprint, Unknowable> {
     let compile = spec.steps.iter().find(|step| step.check == Check::Compile);
     let names_targets =
         compile.is_some_and(|step| step.command.is_some() || !step.options.is_empty());
@@ -123,7 +127,7 @@ fn imprint_with(
         return Err(Unknowable::Download(sign));
     }
     let paths = inputs.on_node(workbench).map(|path| path.display().to_string()).collect_vec();
-    if paths.len() > Imprint::MOST_PATHS {
+    if paths.len() > InputFingerprint::MOST_PATHS {
         return Err(Unknowable::TooMany);
     }
     // First the digest, so that no change falls between the two.
@@ -151,6 +155,6 @@ fn imprint_with(
     ];
     match unrecorded.into_iter().flatten().next() {
         Some(what) => Err(Unknowable::Unrecorded(what)),
-        None => Ok(Imprint { digest, paths }),
+        None => Ok(InputFingerprint { digest, paths }),
     }
 }

@@ -1,4 +1,4 @@
-//! Putting the launcher before the compilers in the rules that CMake has generated.
+//! Inserts the compiler cache's launcher into the build rules that CMake has generated.
 //!
 //! A project can read `CMAKE_<LANG>_COMPILER_LAUNCHER`, and some refuse to configure with it or
 //! take another path. Once CMake has ended, the project cannot tell.

@@ -1,4 +1,4 @@
-//! Which files make up the copy, and how one list of them replaces the last.
+//! Lists the files of the Parquet copy, and replaces that list atomically.
 //!
 //! A segment is a file for each table, and never changes. New rows take in the last segments while
 //! those are no larger, so that there are few files and each row is rewritten only a few times.

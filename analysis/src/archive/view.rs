@@ -1,4 +1,4 @@
-//! The copy as it is at one moment, and what tables and overviews ask of it.
+//! Reads one consistent state of the Parquet copy, for tables and overviews.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},

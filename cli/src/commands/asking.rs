@@ -1,4 +1,4 @@
-//! What every command that starts a run does: submit it, be its agent if need be, and follow it.
+//! Submits a run, starts a local agent if needed, follows the run and prints its result.
 
 use std::{num::NonZeroU32, time::Duration};
 

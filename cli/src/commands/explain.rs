@@ -6,7 +6,7 @@ use std::{
 };
 
 use encoding_rs_io::DecodeReaderBytes;
-use kernelyard_diagnosis::{Book, Log};
+use kernelyard_diagnosis::{Log, RuleSet};
 
 use super::Ending;
 use crate::{
@@ -32,10 +32,10 @@ pub(super) fn explain(arguments: arguments::Explain) -> Ending {
         }
         None => None,
     };
-    let book = Book::new(project.into_iter().flat_map(|project| project.rules));
+    let rule_set = RuleSet::new(project.into_iter().flat_map(|project| project.rules));
 
     let (name, file) = input::open(&path);
-    let mut log = Log::new(&book);
+    let mut log = Log::new(&rule_set);
     let read = file.and_then(|bytes| io::copy(&mut DecodeReaderBytes::new(bytes), &mut log));
     read.map_err(|why| Failure::unreadable(&name, why))?;
     let diagnosis = log.explain().ok_or_else(|| {

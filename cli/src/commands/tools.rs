@@ -2,7 +2,7 @@
 //! do, so that nothing is downloaded.
 
 use itertools::Itertools;
-use kernelyard_matrix::{Gpu, Node, Vendor, Version, recipes::BOOK};
+use kernelyard_matrix::{Gpu, Node, Vendor, Version, recipes::RECIPES};
 
 /// A fixed release needs no network once it is cached.
 const USUAL_CMAKE: &str = "3.28.4";
@@ -36,7 +36,7 @@ fn cuda(nodes: &[Node]) -> String {
         .filter(|release| nodes.iter().all(|node| releases(node).contains(release)));
     let suits_all = |release: &Version| {
         let mut gpus = nodes.iter().flat_map(|node| &node.gpus).filter(is_nvidia);
-        gpus.all(|gpu| BOOK.toolkits["cuda"].suits(release, gpu))
+        gpus.all(|gpu| RECIPES.toolkits["cuda"].suits(release, gpu))
     };
     let release = shared.chain([[13].into()]).find(suits_all);
     format!("cuda-{}", release.unwrap_or([12].into()))

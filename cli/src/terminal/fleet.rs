@@ -109,7 +109,7 @@ fn troubles(member: &FleetNode) -> Vec<String> {
     let gone = (!member.connected)
         .then(|| format!("{name} was last heard at {}", local_time(member.heard_at)));
     let own = member.hold().map(|reason| format!("{name}: {reason}"));
-    let sick = member
+    let unhealthy = member
         .gpus
         .iter()
         .filter_map(|it| Some(format!("{} on {name}: {}", it.gpu.key(), it.reason.as_ref()?)));
@@ -117,5 +117,5 @@ fn troubles(member: &FleetNode) -> Vec<String> {
     let is_quarantined = states.into_iter().contains(&Standing::Quarantined);
     let advice =
         is_quarantined.then(|| format!("  once that is mended: kernelyard fleet resume {name}"));
-    gone.into_iter().chain(own).chain(sick).chain(advice).collect()
+    gone.into_iter().chain(own).chain(unhealthy).chain(advice).collect()
 }

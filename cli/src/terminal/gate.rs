@@ -1,4 +1,4 @@
-//! What a gate says, as a page of text.
+//! Prints a gate's verdict.
 
 use console::style;
 use itertools::Itertools;

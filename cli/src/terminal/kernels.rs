@@ -1,4 +1,4 @@
-//! What kernels take of a GPU, and how that has changed.
+//! Prints each kernel's registers and memory, and how they have changed.
 
 use console::{style, truncate_str};
 use itertools::Itertools;

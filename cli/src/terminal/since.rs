@@ -1,4 +1,4 @@
-//! How a run differs from the last of its plan.
+//! Prints how a run differs from the previous run of its plan.
 
 use console::style;
 use itertools::Itertools;

@@ -1,4 +1,4 @@
-//! A compatibility table as a grid of words, and what it comes to.
+//! Prints a compatibility table and its summary.
 
 use console::style;
 use itertools::Itertools;

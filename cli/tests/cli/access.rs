@@ -29,7 +29,7 @@ const ALLOWED: [(&str, &str); 50] = [
     ("kernelyard.v1.Link/RejectTree", "agent"),
     ("kernelyard.v1.Link/Remember", "agent"),
     ("kernelyard.v1.Link/ReportActivity", "agent"),
-    ("kernelyard.v1.Link/ReportSickness", "agent"),
+    ("kernelyard.v1.Link/ReportHealthFailure", "agent"),
     ("kernelyard.v1.Link/Sync", "agent"),
     ("kernelyard.v1.Link/TakeOver", "agent"),
     ("kernelyard.v1.Nodes/Drain", ""),
@@ -213,7 +213,7 @@ async fn an_agent_can_touch_only_its_own_attempts_and_their_blobs() {
                     .await,
             ),
             code(
-                link.report_sickness(v1::ReportSicknessRequest {
+                link.report_health_failure(v1::ReportHealthFailureRequest {
                     ticket: ticket.clone(),
                     ..Default::default()
                 })

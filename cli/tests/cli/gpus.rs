@@ -126,7 +126,7 @@ fn a_card_under_mig_is_lent_by_its_instances() {
 }
 
 #[test]
-fn a_sick_gpu_is_quarantined_and_the_project_is_not_blamed() {
+fn a_unhealthy_gpu_is_quarantined_and_the_project_is_not_blamed() {
     let file = "axes.vendor = 'nvidia'\n[[test]]\ncommand = ['sh', '-c', 'test ! -e $YARD/faults/$CUDA_VISIBLE_DEVICES']";
     let (yard, _server) = with_two_h100s(&scripted(file, "true")).in_a_fleet("");
     yard.write(&format!("faults/{}", yard.gpu("1")), "");

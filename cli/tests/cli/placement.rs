@@ -1,7 +1,7 @@
 //! Tests run only where their code can: by GPU, by driver and by platform. The compilers are real.
 
 use itertools::Itertools;
-use kernelyard_matrix::{Gpu, Vendor, recipes::BOOK};
+use kernelyard_matrix::{Gpu, Vendor, recipes::RECIPES};
 
 use crate::yard::{Process, Yard, assert_holds, commit, has_program, list, scripted, skip, text};
 
@@ -129,7 +129,7 @@ fn the_recipes_know_what_each_nvcc_can_build_for() {
         yard.run("run", 0);
         let suits = |number: &u32| {
             let (arch, cuda) = (format!("sm_{number}").parse().ok(), release.parse().ok());
-            BOOK.toolkits["cuda"].suits(
+            RECIPES.toolkits["cuda"].suits(
                 &release.parse().unwrap(),
                 &Gpu { vendor: Vendor::Nvidia, arch, cuda, ..Gpu::default() },
             )

@@ -60,16 +60,16 @@ fn accepts(schema: &Value, value: &Value) -> bool {
 }
 
 /// Collects each table that has named keys, with the path to it.
-fn tables<'a>(schema: &'a Value, path: Vec<&'a str>, found: &mut Vec<(Vec<&'a str>, &'a Value)>) {
+fn tables<'a>(schema: &'a Value, path: &[&'a str], found: &mut Vec<(Vec<&'a str>, &'a Value)>) {
     let schema = schema["anyOf"].get(1).unwrap_or(schema);
     if let Some(keys) = schema["properties"].as_object() {
-        found.push((path.clone(), schema));
+        found.push((path.to_vec(), schema));
         for (key, value) in keys {
-            tables(value, [&path[..], &[key]].concat(), found);
+            tables(value, &[path, &[key]].concat(), found);
         }
     } else if schema["additionalProperties"].is_object() {
         let name = if path == ["define"] { "toolkit" } else { "site" };
-        tables(&schema["additionalProperties"], [&path[..], &[name]].concat(), found);
+        tables(&schema["additionalProperties"], &[path, &[name]].concat(), found);
     }
 }
 
@@ -88,7 +88,7 @@ fn complaint(file: &Value) -> Option<String> {
 #[test]
 fn every_table_has_the_keys_and_types_that_the_parser_takes() {
     let (schema, mut found) = (printed_schema(), Vec::new());
-    tables(&schema, Vec::new(), &mut found);
+    tables(&schema, &[], &mut found);
     assert!(found.len() > 20);
     let samples =
         json!([true, 1, -1, 1.5, "x", "5%", "1h", [], ["x"], [1], [1.5], {}, { "A": 1 }, [{}]]);

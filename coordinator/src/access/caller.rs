@@ -1,4 +1,4 @@
-//! Who is behind a request.
+//! Identifies who has made a request.
 
 use std::sync::Arc;
 

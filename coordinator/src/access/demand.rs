@@ -1,4 +1,4 @@
-//! Which role each call and each page takes.
+//! Lists the role that each call and each page requires.
 
 use kernelyard_matrix::Role;
 

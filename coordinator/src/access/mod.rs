@@ -1,4 +1,4 @@
-//! Who is let in. Every request from the network passes here.
+//! Authenticates and authorises every request that comes from the network.
 
 mod caller;
 mod demand;

@@ -1,4 +1,4 @@
-//! Making tokens, and telling a good one.
+//! Creates tokens and verifies them.
 
 use std::time::Duration;
 
@@ -49,7 +49,7 @@ pub(super) fn hash_of(token: &str) -> Digest {
 
 /// The token with this hash, if it is still good.
 pub(super) async fn look_up(services: &Services, hash: &Digest) -> Result<Token, Status> {
-    let refusal = match services.shared.passes.token(&services.store, hash).await? {
+    let refusal = match services.shared.token_cache.token(&services.store, hash).await? {
         Some(token) if token.expires_at.is_some_and(|end| end < Timestamp::now()) => {
             format!("the token {} has expired", token.id)
         }

@@ -1,4 +1,4 @@
-//! From a request to a stored question: a plan, a retry, a blame or a bisection.
+//! Turns a request for a plan, a retry, a blame or a bisection into a stored run.
 
 use std::num::NonZeroU32;
 
@@ -252,7 +252,7 @@ impl Api {
             // Its jobs could alter the compiler cache that the project's own runs rely on.
             run.reuse = Reuse::Never;
         }
-        let (key, idle_slots) = (run.key.clone(), self.services.roster().await.idle_slots());
+        let (key, idle_slots) = (run.key.clone(), self.services.registry().await.idle_slots());
         let event = tokio::task::spawn_blocking(move || {
             let first = Evaluation::first(&run.question, idle_slots);
             Event::Submit(run.into(), first)

@@ -1,17 +1,17 @@
 //! Why a check has failed, and whether the node shows that to be the fleet's fault.
 
-use kernelyard_diagnosis::{Book, diagnose};
+use kernelyard_diagnosis::{RuleSet, diagnose};
 use kernelyard_matrix::{Cause, Check, CheckResult, Diagnosis, Facts, JobSpec, Outcome};
 use tonic::Status;
 
 use super::{Api, unavailable};
-use crate::store::Duty;
+use crate::store::RunnableJob;
 
 impl Api {
     /// Makes `check` an error if it has missed a GPU that a broken driver has withheld.
     pub(super) async fn blame_broken_driver(
         &self,
-        held: &Duty,
+        held: &RunnableJob,
         step: u32,
         check: &mut CheckResult,
     ) {
@@ -26,7 +26,7 @@ impl Api {
     /// An agent can only say what its own node lacks. The GPUs that were of no use may be elsewhere.
     pub(super) async fn explain_shortage(
         &self,
-        Duty { job, spec, .. }: &Duty,
+        RunnableJob { job, spec, .. }: &RunnableJob,
         step: u32,
         check: &mut CheckResult,
     ) {
@@ -34,8 +34,8 @@ impl Api {
         if check.outcome == Some(Outcome::NotRun)
             && wanted as usize > job.gpus.len()
             && job.class.needs.gpus.as_ref().is_some_and(|need| !need.is_optional)
-            && let roster = self.services.roster().await
-            && let Some(objection) = roster.objection(&job.class, wanted)
+            && let registry = self.services.registry().await
+            && let Some(objection) = registry.objection(&job.class, wanted)
         {
             let remedy = "Build machine code for this GPU, as `arch = \"auto\"` does, with a toolkit that knows the GPU and that its driver supports.";
             let diagnosis = Diagnosis {
@@ -44,17 +44,21 @@ impl Api {
                 ..Diagnosis::plain(Cause::ArchMismatch, &objection, Vec::new())
             };
             // MIG is no fault of the code.
-            let is_of_code = roster.objection(&job.class, 1).is_some();
+            let is_of_code = registry.objection(&job.class, 1).is_some();
             (check.reason, check.diagnosis) = (Some(objection), is_of_code.then_some(diagnosis));
         }
     }
 
     /// If `step` went without the GPUs that it wants: the broken driver that may have withheld them.
-    async fn driver_fault(&self, Duty { job, spec, .. }: &Duty, step: u32) -> Option<String> {
+    async fn driver_fault(
+        &self,
+        RunnableJob { job, spec, .. }: &RunnableJob,
+        step: u32,
+    ) -> Option<String> {
         let step = spec.steps.get(step as usize)?;
         let vendor = spec.gpus.as_ref().filter(|_| step.gpus as usize > job.gpus.len())?.vendor;
-        let roster = self.services.roster().await;
-        let nodes = roster.connected().map(|member| &member.node);
+        let registry = self.services.registry().await;
+        let nodes = registry.connected().map(|member| &member.node);
         nodes.filter(|node| job.class.needs.unmet_by(node).is_none()).find_map(|node| {
             let (name, why) = (&node.name, node.driver_faults.get(&vendor)?);
             Some(format!("the {} driver on {name} does not work: {why}", vendor.title()))
@@ -63,7 +67,7 @@ impl Api {
 
     pub(super) async fn diagnose(
         &self,
-        held: &Duty,
+        held: &RunnableJob,
         log: Vec<u8>,
         check: &mut CheckResult,
         facts: &Facts,
@@ -74,7 +78,7 @@ impl Api {
         drop(tx);
         let (failed, known) = (check.clone(), facts.clone());
         let diagnosis = tokio::task::spawn_blocking(move || {
-            diagnose(&Book::new(rules), &cell, &failed, &known, &String::from_utf8_lossy(&log))
+            diagnose(&RuleSet::new(rules), &cell, &failed, &known, &String::from_utf8_lossy(&log))
         });
         check.diagnosis = diagnosis.await.ok();
         if let Some(Diagnosis { cause: Cause::Network, summary, .. }) = &check.diagnosis

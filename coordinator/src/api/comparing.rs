@@ -1,4 +1,4 @@
-//! From a request to a stored comparison, of two runs or of two sources.
+//! Turns a request to compare two runs or two sources into a stored run.
 
 use kernelyard_matrix::{Origin, PinnedFile, Plan, Priority, Reuse, Rule, Selector};
 use kernelyard_proto::{

@@ -1,4 +1,4 @@
-//! From a request to a stored gate, with what earlier runs know of its base.
+//! Turns a request for a gate into a stored run, with earlier results of its base.
 
 use std::collections::HashSet;
 

@@ -17,12 +17,12 @@ use tonic::{Request, Response, Status};
 use super::{Api, Reply, Stream, check_name, unavailable};
 use crate::{
     access::Caller,
+    notifier::Line,
     objects::LogId,
-    roster::Orders,
+    registry::DesiredState,
     scheduler::{Event, Results},
-    store::{Agent, Duty},
+    store::{Agent, RunnableJob},
     submission::invalid,
-    switchboard::Line,
 };
 
 /// The longest that an answer is held back while there is nothing new.
@@ -68,14 +68,14 @@ impl Link for Api {
             .await?;
 
         let differs = |line: &Arc<Line>| {
-            let Orders { duties, trees } = &line.orders;
-            duties.len() != running.len()
-                || running.iter().any(|&attempt| line.orders.duty(attempt).is_none())
+            let DesiredState { runnable_jobs, trees } = &line.desired_state;
+            runnable_jobs.len() != running.len()
+                || running.iter().any(|&attempt| line.desired_state.runnable_job(attempt).is_none())
                 || held.iter().any(|tree| trees.get(&tree.job) != Some(tree))
         };
-        let (switchboard, hold) =
-            (&self.services.shared.switchboard, HOLD.min(self.services.timing.lease / 6));
-        match known.and_then(|_| switchboard.watch(&id)) {
+        let (notifier, hold) =
+            (&self.services.shared.notifier, HOLD.min(self.services.timing.lease / 6));
+        match known.and_then(|_| notifier.watch(&id)) {
             None => heard.await?,
             Some(mut line) => {
                 // Orders that are no older than those that it has obeyed need not wait for the scheduler.
@@ -92,7 +92,7 @@ impl Link for Api {
             }
         }
         caller.confirm(&self.services).await?;
-        Ok(Response::new(self.orders(&switchboard.line(&id).unwrap_or_default(), &running)))
+        Ok(Response::new(self.desired_state(&notifier.line(&id).unwrap_or_default(), &running)))
     }
 
     async fn leave(&self, request: Request<v1::LeaveRequest>) -> Reply<v1::LeaveResponse> {
@@ -120,7 +120,7 @@ impl Link for Api {
                     None => self.services.objects.log(&held.log(step), 0).await?,
                 };
                 self.diagnose(&held, log, check, &facts).await?;
-                self.doubt_precedents(&held).await?;
+                self.doubt_cached_builds(&held).await?;
             }
             self.explain_shortage(&held, step, check).await;
             self.blame_broken_driver(&held, step, check).await;
@@ -155,8 +155,8 @@ impl Link for Api {
 
     async fn recall(&self, request: Request<v1::Ticket>) -> Reply<v1::RecallResponse> {
         let held = self.held(&Caller::of(&request), Some(request.into_inner())).await?;
-        let memory = self.memory_for(&held).await?.map(Into::into);
-        Ok(Response::new(v1::RecallResponse { memory }))
+        let build_cache = self.build_cache_for(&held).await?.map(Into::into);
+        Ok(Response::new(v1::RecallResponse { build_cache }))
     }
 
     async fn take_over(
@@ -171,23 +171,24 @@ impl Link for Api {
 
     async fn remember(&self, request: Request<v1::RememberRequest>) -> Reply<v1::RememberResponse> {
         let caller = Caller::of(&request);
-        let v1::RememberRequest { ticket, imprint } = request.into_inner();
-        self.keep_in_mind(&*self.held(&caller, ticket).await?, &required(imprint)?).await?;
+        let v1::RememberRequest { ticket, input_fingerprint } = request.into_inner();
+        self.keep_in_mind(&*self.held(&caller, ticket).await?, &required(input_fingerprint)?)
+            .await?;
         Ok(Response::new(v1::RememberResponse {}))
     }
 
-    async fn report_sickness(
+    async fn report_health_failure(
         &self,
-        request: Request<v1::ReportSicknessRequest>,
-    ) -> Reply<v1::ReportSicknessResponse> {
+        request: Request<v1::ReportHealthFailureRequest>,
+    ) -> Reply<v1::ReportHealthFailureResponse> {
         let caller = Caller::of(&request);
-        let v1::ReportSicknessRequest { ticket, gpus, after_use } = request.into_inner();
+        let v1::ReportHealthFailureRequest { ticket, gpus, after_use } = request.into_inner();
         let attempt = self.held(&caller, ticket).await?.job.attempt();
         self.services
             .scheduler
-            .send(Event::Sick { attempt, gpus: decode_all(gpus)?, after_use })
+            .send(Event::Unhealthy { attempt, gpus: decode_all(gpus)?, after_use })
             .await?;
-        Ok(Response::new(v1::ReportSicknessResponse {}))
+        Ok(Response::new(v1::ReportHealthFailureResponse {}))
     }
 
     async fn hand_back(
@@ -236,7 +237,7 @@ impl Link for Api {
     }
 }
 
-impl Duty {
+impl RunnableJob {
     fn log(&self, step: u32) -> LogId {
         LogId {
             agent: self.job.agent.clone().unwrap_or_default(),
@@ -249,7 +250,7 @@ impl Duty {
 impl Api {
     /// Refuses to let one token speak for another's agent. Returns its line, if this coordinator knows it.
     async fn check_agent(&self, caller: &Caller, id: &str) -> Result<Option<Arc<Line>>, Status> {
-        let line = self.services.shared.switchboard.line(id);
+        let line = self.services.shared.notifier.line(id);
         let token = match &line {
             Some(line) => Some(line.token.clone()),
             None => self
@@ -293,22 +294,24 @@ impl Api {
         Ok(())
     }
 
-    fn orders(
+    fn desired_state(
         &self,
-        Line { orders, revision, .. }: &Line,
+        Line { desired_state, revision, .. }: &Line,
         running: &[AttemptId],
     ) -> v1::SyncResponse {
-        let (kept, new): (Vec<_>, Vec<_>) =
-            orders.duties.values().partition(|it| running.contains(&it.job.attempt()));
-        let assignment = |duty: &Arc<Duty>| {
+        let (kept, new): (Vec<_>, Vec<_>) = desired_state
+            .runnable_jobs
+            .values()
+            .partition(|it| running.contains(&it.job.attempt()));
+        let assignment = |runnable_job: &Arc<RunnableJob>| {
             let mut secrets = self.services.secrets.clone();
-            secrets.retain(|name, _| duty.spec.all_secrets().contains(name));
-            Assignment { secrets, ..duty.assignment() }
+            secrets.retain(|name, _| runnable_job.spec.all_secrets().contains(name));
+            Assignment { secrets, ..runnable_job.assignment() }
         };
         v1::SyncResponse {
             assignments: encode_all(new.into_iter().map(assignment)),
-            running: encode_all(kept.iter().map(|duty| duty.job.attempt())),
-            trees: encode_all(orders.trees.values().copied()),
+            running: encode_all(kept.iter().map(|runnable_job| runnable_job.job.attempt())),
+            trees: encode_all(desired_state.trees.values().copied()),
             revision: *revision,
             private_paths: self.services.private_paths.clone(),
             lease_milliseconds: self.services.timing.lease.as_millis() as u64,

@@ -14,14 +14,14 @@ use crate::{objects::LogId, store::Attempt};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 
-pub(super) struct Wish {
+pub(super) struct LogOptions {
     pub only: Option<Check>,
     pub follow: bool,
 }
 
 struct Reader {
     api: Api,
-    wish: Wish,
+    options: LogOptions,
     pieces: mpsc::Sender<Result<v1::LogPiece, Status>>,
     /// To go with the next piece.
     title: Option<String>,
@@ -38,11 +38,11 @@ struct Place {
 }
 
 impl Api {
-    pub(super) fn logs(&self, jobs: Vec<JobId>, wish: Wish) -> Stream<v1::LogPiece> {
+    pub(super) fn logs(&self, jobs: Vec<JobId>, options: LogOptions) -> Stream<v1::LogPiece> {
         let (pieces, stream) = mpsc::channel(2);
         let mut reader = Reader {
             api: self.clone(),
-            wish,
+            options,
             pieces,
             title: None,
             is_in_line: false,
@@ -96,7 +96,7 @@ impl Reader {
                     let (attempt, step) = (job.attempt(), place.step);
                     let log = agent.clone().map(|agent| LogId { agent, attempt, step });
                     self.send_check(check, (log, short_logs.get(&step)), &mut place.offset).await?;
-                    if self.wish.follow && check.outcome.is_none() {
+                    if self.options.follow && check.outcome.is_none() {
                         break;
                     }
                 }
@@ -111,7 +111,7 @@ impl Reader {
     }
 
     fn wants(&self, check: &CheckResult) -> bool {
-        self.wish.only.is_none_or(|only| only == check.name)
+        self.options.only.is_none_or(|only| only == check.name)
     }
 
     async fn send_check(
@@ -139,7 +139,7 @@ impl Reader {
             self.remark(format!("{outcome}: {reason}")).await?;
         }
         self.title = None;
-        if check.outcome.is_some() || !self.wish.follow { self.end_line().await } else { Ok(()) }
+        if check.outcome.is_some() || !self.options.follow { self.end_line().await } else { Ok(()) }
     }
 
     async fn remark(&mut self, text: String) -> Result<(), Status> {

@@ -29,7 +29,7 @@ use kernelyard_proto::{
 use tonic::{Request, Response, Status, service::Routes};
 
 pub(crate) use self::nodes::fleet;
-use crate::{Services, access::Caller, scheduler::Event, store::Duty};
+use crate::{Services, access::Caller, scheduler::Event, store::RunnableJob};
 
 type Reply<T> = Result<Response<T>, Status>;
 type Stream<T> = BoxStream<'static, Result<T, Status>>;
@@ -67,20 +67,24 @@ impl Api {
     }
 
     /// The job of a running attempt that is its caller's. Another agent's gets the same answer as one that is over.
-    async fn held(&self, caller: &Caller, ticket: Option<v1::Ticket>) -> Result<Arc<Duty>, Status> {
+    async fn held(
+        &self,
+        caller: &Caller,
+        ticket: Option<v1::Ticket>,
+    ) -> Result<Arc<RunnableJob>, Status> {
         let v1::Ticket { agent, attempt } = ticket.unwrap_or_default();
         let attempt: AttemptId = required(attempt)?;
         let look = || {
             let line = self
                 .services
                 .shared
-                .switchboard
+                .notifier
                 .line(&agent)
                 .filter(|it| it.token == caller.token_id())?;
-            line.orders.duty(attempt).cloned()
+            line.desired_state.runnable_job(attempt).cloned()
         };
-        if let Some(duty) = look() {
-            return Ok(duty);
+        if let Some(runnable_job) = look() {
+            return Ok(runnable_job);
         }
         // Another coordinator may only just have placed it.
         self.services.scheduler.send(Event::CatchUp).await?;

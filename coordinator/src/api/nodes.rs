@@ -42,8 +42,8 @@ impl Nodes for Api {
 
 impl Api {
     async fn check_node(&self, name: &str) -> Result<(), Status> {
-        let roster = self.services.roster().await;
-        let names = roster.members().map(|member| member.node.name.as_str());
+        let registry = self.services.registry().await;
+        let names = registry.members().map(|member| member.node.name.as_str());
         if names.clone().contains(name) {
             return Ok(());
         }
@@ -54,18 +54,18 @@ impl Api {
 pub(crate) async fn fleet(services: &Services, scope: &ProjectScope) -> Result<Fleet, Error> {
     let (mut tx, owner) = (services.store.read().await?, services.owner.name());
     let (lanes, now) = (tx.lanes(owner).await?, tx.now().await?);
-    let (offers, mut pools) = (services.roster().await.offers.clone(), Vec::new());
+    let (offers, mut pools) = (services.registry().await.offers.clone(), Vec::new());
     for offer in offers {
         let launches = tx.launches_of(&offer.name, ENDED_LAUNCHES_SHOWN).await?;
         pools.push(offer.view(launches, now));
     }
     drop(tx);
-    let (roster, mut waiting) = (services.roster().await, BTreeMap::<_, u32>::new());
+    let (registry, mut waiting) = (services.registry().await, BTreeMap::<_, u32>::new());
     for (head, jobs) in lanes.into_iter().filter(|(head, _)| scope.allows(&head.project)) {
-        let reason = roster.wait_of(&head.class).unwrap_or_else(|stranded| stranded.why);
+        let reason = registry.wait_of(&head.class).unwrap_or_else(|stranded| stranded.why);
         *waiting.entry((Reverse(head.priority), head.project, reason)).or_default() += jobs;
     }
     let backlog =
         |((Reverse(priority), project, reason), jobs)| Backlog { project, priority, jobs, reason };
-    Ok(Fleet { nodes: roster.view(), pools, waiting: waiting.into_iter().map(backlog).collect() })
+    Ok(Fleet { nodes: registry.view(), pools, waiting: waiting.into_iter().map(backlog).collect() })
 }

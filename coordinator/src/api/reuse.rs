@@ -3,14 +3,15 @@
 
 use jiff::SignedDuration;
 use kernelyard_matrix::{
-    CheckResult, DeviceCode, GpuNeed, Imprint, JobId, JobKind, Memory, Reuse, fingerprint,
+    BuildCache, CheckResult, DeviceCode, GpuNeed, InputFingerprint, JobId, JobKind, Reuse,
+    fingerprint,
 };
 use tonic::Status;
 
 use super::{Api, check_name, unavailable};
 use crate::{
     scheduler::{Event, Results},
-    store::{Duty, Tx},
+    store::{RunnableJob, Tx},
     submission::invalid,
 };
 
@@ -22,24 +23,32 @@ pub(super) fn reuse_unless(fresh: bool) -> Reuse {
 }
 
 impl Api {
-    pub(super) async fn memory_for(&self, build: &Duty) -> Result<Option<Memory>, Status> {
+    pub(super) async fn build_cache_for(
+        &self,
+        build: &RunnableJob,
+    ) -> Result<Option<BuildCache>, Status> {
         let mut tx = self.services.store.read().await?;
         let recall = async {
-            let Some(generation) = generation(&mut tx, build).await? else { return Ok(None) };
-            let mut precedents = Vec::new();
+            let Some(cache_epoch) = cache_epoch(&mut tx, build).await? else { return Ok(None) };
+            let mut cached_builds = Vec::new();
             if !self.is_tree_needed(&mut tx, build).await? {
                 let since = tx.now().await? - RESULTS_KEEP;
-                precedents = tx.precedents((&key(build), &generation), since).await?;
+                cached_builds = tx.cached_builds((&key(build), &cache_epoch), since).await?;
             }
-            Ok(Some(Memory { project: build.job.project.clone(), generation, precedents }))
+            Ok(Some(BuildCache { project: build.job.project.clone(), cache_epoch, cached_builds }))
         };
         recall.await.map_err(unavailable)
     }
 
-    /// Returns whether `earlier` is still one of its precedents.
-    pub(super) async fn end_like(&self, build: &Duty, earlier: JobId) -> Result<bool, Status> {
-        let precedents = self.memory_for(build).await?.into_iter().flat_map(|it| it.precedents);
-        if !precedents.into_iter().any(|it| it.job == earlier) {
+    /// Returns whether `earlier` is still one of its cached builds.
+    pub(super) async fn end_like(
+        &self,
+        build: &RunnableJob,
+        earlier: JobId,
+    ) -> Result<bool, Status> {
+        let cached_builds =
+            self.build_cache_for(build).await?.into_iter().flat_map(|it| it.cached_builds);
+        if !cached_builds.into_iter().any(|it| it.job == earlier) {
             return Ok(false);
         }
         let found = self.services.store.read().await?.results_of_build(earlier).await;
@@ -56,36 +65,52 @@ impl Api {
         self.services.scheduler.send(Event::Results(results.into())).await.map(|()| true)
     }
 
-    pub(super) async fn keep_in_mind(&self, build: &Duty, imprint: &Imprint) -> Result<(), Status> {
-        check_name("an imprint's digest", &imprint.digest)?;
-        if imprint.paths.len() > Imprint::MOST_PATHS {
-            return Err(invalid(format!("an imprint has at most {} paths", Imprint::MOST_PATHS)));
+    pub(super) async fn keep_in_mind(
+        &self,
+        build: &RunnableJob,
+        input_fingerprint: &InputFingerprint,
+    ) -> Result<(), Status> {
+        check_name("an imprint's digest", &input_fingerprint.digest)?;
+        if input_fingerprint.paths.len() > InputFingerprint::MOST_PATHS {
+            return Err(invalid(format!(
+                "an imprint has at most {} paths",
+                InputFingerprint::MOST_PATHS
+            )));
         }
         let mut tx = self.services.store.write().await?;
         let store = async {
-            let Some(generation) = generation(&mut tx, build).await? else { return Ok(()) };
+            let Some(cache_epoch) = cache_epoch(&mut tx, build).await? else { return Ok(()) };
             let now = tx.now().await?;
-            tx.forget_precedents(now - RESULTS_KEEP).await?;
-            tx.add_precedent((&key(build), &generation), build.job.attempt(), imprint, now).await?;
+            tx.forget_cached_builds(now - RESULTS_KEEP).await?;
+            tx.add_cached_build(
+                (&key(build), &cache_epoch),
+                build.job.attempt(),
+                input_fingerprint,
+                now,
+            )
+            .await?;
             tx.commit().await
         };
         store.await.map_err(unavailable)
     }
 
     /// A build that has failed puts those in doubt that passed with the same spec.
-    pub(super) async fn doubt_precedents(&self, failed: &Duty) -> Result<(), Status> {
+    pub(super) async fn doubt_cached_builds(&self, failed: &RunnableJob) -> Result<(), Status> {
         if failed.spec.kind != JobKind::Build || failed.spec.setup.programs.is_empty() {
             return Ok(());
         }
         let mut tx = self.services.store.write().await?;
-        tx.withdraw_precedents(&key(failed)).await.map_err(unavailable)?;
+        tx.withdraw_cached_builds(&key(failed)).await.map_err(unavailable)?;
         tx.commit().await.map_err(unavailable)
     }
 
     /// Only results are kept. They do for tests that will find no GPU on the node that they are bound to.
-    async fn is_tree_needed(&self, tx: &mut Tx, Duty { job, .. }: &Duty) -> sqlx::Result<bool> {
-        let line =
-            job.agent.as_ref().and_then(|agent| self.services.shared.switchboard.line(agent));
+    async fn is_tree_needed(
+        &self,
+        tx: &mut Tx,
+        RunnableJob { job, .. }: &RunnableJob,
+    ) -> sqlx::Result<bool> {
+        let line = job.agent.as_ref().and_then(|agent| self.services.shared.notifier.line(agent));
         let Some(line) = line.filter(|_| !job.class.ships) else { return Ok(true) };
         for device in tx.dependents(&[job.id]).await? {
             // What the build holds is not known yet.
@@ -104,13 +129,16 @@ impl Api {
 }
 
 /// Nothing, if the job is to be done from scratch.
-async fn generation(tx: &mut Tx, Duty { job, spec, .. }: &Duty) -> sqlx::Result<Option<String>> {
+async fn cache_epoch(
+    tx: &mut Tx,
+    RunnableJob { job, spec, .. }: &RunnableJob,
+) -> sqlx::Result<Option<String>> {
     if spec.kind != JobKind::Build || tx.is_rerun(job.id).await? {
         return Ok(None);
     }
-    tx.generation(job.run).await
+    tx.cache_epoch(job.run).await
 }
 
-fn key(build: &Duty) -> String {
+fn key(build: &RunnableJob) -> String {
     fingerprint(&(&build.job.project, &build.spec))
 }

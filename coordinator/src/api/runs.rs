@@ -10,7 +10,7 @@ use kernelyard_proto::{
 };
 use tonic::{Request, Response, Status};
 
-use super::{Api, Reply, Stream, check_name, logs::Wish, unavailable};
+use super::{Api, Reply, Stream, check_name, logs::LogOptions, unavailable};
 use crate::{
     scheduler::Event,
     store::{Depth, JobState, StoredTrial},
@@ -32,7 +32,7 @@ impl Runs for Api {
         };
         let caveats = submission::caveats(
             &plan,
-            &*self.services.roster().await,
+            &*self.services.registry().await,
             self.services.owner.is_fleet(),
         );
         let cells = plan.cells.into_iter().zip(caveats).map(|(cell, caveat)| v1::PlannedCell {
@@ -159,7 +159,7 @@ impl Runs for Api {
             specs.push(tx.spec(job.id).await.map_err(unavailable)?.into());
         }
         let activity = match jobs.iter().find(|job| job.state != JobState::Ended) {
-            Some(job) => Some(self.activity(job, &*self.services.roster().await)),
+            Some(job) => Some(self.activity(job, &*self.services.registry().await)),
             None => None,
         };
         let result = Some(CellResult { activity, ..trial.result }.into());
@@ -216,7 +216,7 @@ impl Runs for Api {
         let only = check.map(Check::from_number).transpose()?;
         let jobs =
             api.trial(&run, &cell, Depth::Brief).await?.jobs.iter().map(|job| job.id).collect();
-        Ok(Response::new(api.logs(jobs, Wish { only, follow })))
+        Ok(Response::new(api.logs(jobs, LogOptions { only, follow })))
     }
 }
 

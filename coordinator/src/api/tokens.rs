@@ -52,7 +52,7 @@ impl Tokens for Api {
             Status::not_found(format!("there is no token {id}; `kernelyard token list` lists them"))
         })?;
         tx.commit().await.map_err(unavailable)?;
-        self.services.shared.passes.clear();
+        self.services.shared.token_cache.clear();
         tracing::info!(id, "a token has been revoked");
         Ok(Response::new(token.into()))
     }

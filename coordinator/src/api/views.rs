@@ -1,4 +1,4 @@
-//! Runs as people see them: the record, and what is going on just now.
+//! Assembles a run for clients, from its stored results and its jobs' current activity.
 
 use std::collections::HashMap;
 
@@ -10,7 +10,7 @@ use tonic::Status;
 
 use super::{Api, unavailable};
 use crate::{
-    roster::Roster,
+    registry::NodeRegistry,
     store::{Depth, Job, JobState, StoredTrial, Tx, decoded},
     submission::invalid,
 };
@@ -45,9 +45,12 @@ impl Api {
         let mut foreign = None;
         let owner = tx.owner_of(summary.id).await.map_err(unavailable)?;
         if summary.state == RunState::Running && owner != self.services.owner.name() {
-            let roster =
-                Roster::new(self.services.timing, Vec::new(), tx.now().await.map_err(unavailable)?);
-            foreign.insert(roster).read_all(&mut tx, &owner).await.map_err(unavailable)?;
+            let registry = NodeRegistry::new(
+                self.services.timing,
+                Vec::new(),
+                tx.now().await.map_err(unavailable)?,
+            );
+            foreign.insert(registry).read_all(&mut tx, &owner).await.map_err(unavailable)?;
         }
         let is_gate = summary.question == QuestionKind::Gate;
         if is_gate
@@ -59,16 +62,18 @@ impl Api {
         }
         drop(tx);
         let own = if summary.state == RunState::Running {
-            Some(self.services.roster().await)
+            Some(self.services.registry().await)
         } else {
             None
         };
-        let (roster, mut waits) = (foreign.as_ref().or(own.as_deref()), HashMap::new());
+        let (registry, mut waits) = (foreign.as_ref().or(own.as_deref()), HashMap::new());
         let mut cell = |StoredTrial { trial, jobs }| {
             let unended = jobs.iter().find(|job: &&Job| job.state != JobState::Ended);
-            let activity = unended.zip(roster).map(|(job, roster)| match &job.agent {
-                Some(_) => self.activity(job, roster),
-                None => waits.entry(job.lane.clone()).or_insert_with(|| wait(job, roster)).clone(),
+            let activity = unended.zip(registry).map(|(job, registry)| match &job.agent {
+                Some(_) => self.activity(job, registry),
+                None => {
+                    waits.entry(job.lane.clone()).or_insert_with(|| wait(job, registry)).clone()
+                }
             });
             CellResult { activity, ..trial.result }
         };
@@ -80,14 +85,14 @@ impl Api {
         Ok(Run { summary, cells, excluded, trials, conclusions })
     }
 
-    pub(super) fn activity(&self, job: &Job, roster: &Roster) -> Activity {
+    pub(super) fn activity(&self, job: &Job, registry: &NodeRegistry) -> Activity {
         match &job.agent {
             Some(agent) => self
                 .services
                 .activities
                 .get(agent, job.attempt())
                 .unwrap_or_else(|| Activity::new("running")),
-            None => wait(job, roster),
+            None => wait(job, registry),
         }
     }
 
@@ -110,8 +115,8 @@ impl Api {
     }
 }
 
-fn wait(job: &Job, roster: &Roster) -> Activity {
-    let wait = roster.wait_of(&job.class);
+fn wait(job: &Job, registry: &NodeRegistry) -> Activity {
+    let wait = registry.wait_of(&job.class);
     let (stranded, why) = (wait.is_err(), wait.unwrap_or_else(|stranded| stranded.why));
     Activity { waiting: true, stranded, ..Activity::new(format!("waiting: {why}")) }
 }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use jiff::Timestamp;
 
 use crate::{
-    roster::{Offer, Roster},
+    registry::{NodeRegistry, Offer},
     store::{Job, LaunchRecord},
 };
 
@@ -28,7 +28,7 @@ impl Demand {
 /// `lanes` has the first job and the length of each. A job goes to the fitting pools that have the
 /// fewest GPUs, in the order of their names.
 pub(crate) fn demands(
-    roster: &Roster,
+    registry: &NodeRegistry,
     lanes: &[(Job, u32)],
     open: &[LaunchRecord],
 ) -> HashMap<String, Demand> {
@@ -38,10 +38,10 @@ pub(crate) fn demands(
     {
         // A failing pool is no taker, and must still be tried if it is to recover.
         let needed = |gpus| if head.class.is_on_device() { gpus } else { 0 };
-        let at_hand = roster
-            .takers(&head.class)
-            .map_or(needed(roster.gpus_for(&head.class)), |it| it.gpus_at_hand);
-        let pools = roster
+        let at_hand = registry
+            .eligible(&head.class)
+            .map_or(needed(registry.gpus_for(&head.class)), |it| it.gpus_at_hand);
+        let pools = registry
             .offers_for(&head.class, at_hand)
             .min_set_by_key(|it| (it.state.is_failing(), it.pool.gpus));
         let mut jobs = f64::from(*length);

@@ -1,4 +1,4 @@
-//! What Slurm and Kubernetes have in common: they start, list and end jobs.
+//! The interface to Slurm and Kubernetes, which both start, list and end jobs.
 
 use std::time::Duration;
 
@@ -16,14 +16,14 @@ pub(super) trait Engine: Send + Sync {
     async fn start(&self, mark: &str, token: &str) -> Result<String, String>;
 
     /// With those that have ended lately.
-    async fn list(&self) -> Result<Vec<Sighting>, String>;
+    async fn list(&self) -> Result<Vec<JobStatus>, String>;
 
     /// It is no error if the job is gone.
     async fn end(&self, handle: &str) -> Result<(), String>;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Sighting {
+pub(super) struct JobStatus {
     pub mark: String,
     pub handle: String,
     /// `Running` once it has a node, and `Left` if it has ended well.

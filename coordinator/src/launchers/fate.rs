@@ -1,4 +1,4 @@
-//! What has become of a launch, and what that says of its pool.
+//! Works out the state of a launched agent, and whether its pool is failing.
 
 use std::time::Duration;
 
@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use kernelyard_matrix::{LaunchState, Node};
 use serde::{Deserialize, Serialize};
 
-use super::{Pool, demand::Demand, engine::Sighting};
-use crate::store::{LaunchRecord, Setback};
+use super::{Pool, demand::Demand, engine::JobStatus};
+use crate::store::{LaunchRecord, RetryReason};
 
 /// After so many rounds with failures, and no job done since, jobs stop counting on the pool.
 const FAILING: u32 = 3;
@@ -78,15 +78,15 @@ impl PoolState {
 /// By what the engine said of it, and then the record.
 pub(super) fn judge(
     record: &LaunchRecord,
-    sighting: Option<&Sighting>,
+    status: Option<&JobStatus>,
     (pool, demand): (&Pool, Demand),
     now: Timestamp,
 ) -> (LaunchState, Option<String>) {
     use LaunchState::*;
     let because = |state, why: &str| (state, Some(why.to_owned()));
-    let Some(Sighting { state, reason, .. }) = sighting else {
+    let Some(JobStatus { state, reason, .. }) = status else {
         return match record.parting {
-            Some(Setback::Interrupted) => (Left, None),
+            Some(RetryReason::Interrupted) => (Left, None),
             _ => because(Vanished, "the engine no longer knows it"),
         };
     };
@@ -112,7 +112,7 @@ pub(super) fn judge(
             (Failed, Some(format!("{words}, before its agent came; check the pool's `agent`")))
         }
         (state, _) if state.is_over() => (state, reason.clone()),
-        _ if record.parting == Some(Setback::Lost) => because(Vanished, "its agent was lost"),
+        _ if record.parting == Some(RetryReason::Lost) => because(Vanished, "its agent was lost"),
         (_, Some(_)) if queue_end + pool.time_limit < now => {
             because(Failed, "it has outlasted its time")
         }

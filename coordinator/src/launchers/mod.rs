@@ -21,10 +21,10 @@ pub(crate) use self::fate::PoolState;
 pub use self::pool::Pool;
 use self::{
     demand::{Demand, demands},
-    engine::{Engine, Sighting},
+    engine::{Engine, JobStatus},
     fate::judge,
 };
-use crate::{Error, Services, access, roster::Offer, scheduler::Event, store::LaunchRecord};
+use crate::{Error, Services, access, registry::Offer, scheduler::Event, store::LaunchRecord};
 
 /// While nothing waits or runs, the engine is asked only this often, for strays.
 const LOOK_EVERY: Duration = Duration::from_secs(5 * 60);
@@ -81,9 +81,9 @@ impl Launcher {
 
         let mut is_tidy = false;
         match listing {
-            Some(Ok(sightings)) => {
-                self.settle(services, &mut open, &sightings, (demand, &mut state), now).await?;
-                is_tidy = self.end_strays(&open, &sightings).await;
+            Some(Ok(statuses)) => {
+                self.settle(services, &mut open, &statuses, (demand, &mut state), now).await?;
+                is_tidy = self.end_strays(&open, &statuses).await;
                 let coming = open.iter().filter(|it| it.arrival.is_none()).count();
                 let room = (pool.max.get() as usize).saturating_sub(open.len()).min(MOST_STARTS);
                 for _ in 0..state.allowance(demand.agents(), coming, now).min(room) {
@@ -116,7 +116,7 @@ impl Launcher {
         let (lanes, mut open) = (tx.lanes(services.owner.name()).await?, tx.open_launches().await?);
         let (state, now) = (self.offer.state_among(&tx.pool_states().await?), tx.now().await?);
         drop(tx);
-        let demand = demands(&*services.roster().await, &lanes, &open)
+        let demand = demands(&*services.registry().await, &lanes, &open)
             .remove(&self.offer.name)
             .unwrap_or_default();
         open.retain(|it| it.pool == self.offer.name);
@@ -128,17 +128,17 @@ impl Launcher {
         &self,
         services: &Services,
         open: &mut Vec<LaunchRecord>,
-        sightings: &[Sighting],
+        statuses: &[JobStatus],
         (demand, state): (Demand, &mut PoolState),
         now: Timestamp,
     ) -> Result<(), Error> {
         let (pool, mut wanted) = (&self.offer.pool, demand.agents());
         for record in open.iter_mut() {
-            let sighting = sightings.iter().find(|it| it.mark == mark(record));
-            let (mut fate, mut reason) = judge(record, sighting, (pool, demand), now);
+            let status = statuses.iter().find(|it| it.mark == mark(record));
+            let (mut fate, mut reason) = judge(record, status, (pool, demand), now);
             if fate == LaunchState::Waiting && wanted > 0 {
                 wanted -= 1;
-            } else if fate == LaunchState::Waiting && sighting.is_some_and(|it| it.state == fate) {
+            } else if fate == LaunchState::Waiting && status.is_some_and(|it| it.state == fate) {
                 (fate, reason) = (LaunchState::Withdrawn, None);
             }
             if fate.is_failure() {
@@ -147,7 +147,7 @@ impl Launcher {
                 state.fail(why, pool, now);
             }
             record.launch.handle =
-                record.launch.handle.take().or(sighting.map(|it| it.handle.clone()));
+                record.launch.handle.take().or(status.map(|it| it.handle.clone()));
             if (fate, &reason) != (record.launch.state, &record.launch.reason) {
                 record_fate(services, record, fate, reason).await?;
             }
@@ -157,9 +157,9 @@ impl Launcher {
     }
 
     /// Returns whether the engine has agreed to end each.
-    async fn end_strays(&self, open: &[LaunchRecord], sightings: &[Sighting]) -> bool {
+    async fn end_strays(&self, open: &[LaunchRecord], statuses: &[JobStatus]) -> bool {
         let (wanted, mut is_tidy) = (open.iter().map(mark).collect_vec(), true);
-        for stray in sightings.iter().filter(|it| it.lingers && !wanted.contains(&&*it.mark)) {
+        for stray in statuses.iter().filter(|it| it.lingers && !wanted.contains(&&*it.mark)) {
             if let Err(why) = self.engine.end(&stray.handle).await {
                 tracing::warn!(pool = self.offer.name, "cannot end {}: {why}", stray.handle);
                 is_tidy = false;

@@ -9,7 +9,7 @@ use tokio::{io::AsyncWriteExt, process::Command, time::timeout};
 
 use super::{
     Pool,
-    engine::{ANSWER_LIMIT, Engine, Sighting},
+    engine::{ANSWER_LIMIT, Engine, JobStatus},
 };
 
 /// A job gets the environment of its `sbatch`, and the rest of the coordinator's holds secrets.
@@ -93,7 +93,7 @@ impl Engine for Slurm {
         Ok(answer.trim().split(';').next().unwrap_or_default().to_owned())
     }
 
-    async fn list(&self) -> Result<Vec<Sighting>, String> {
+    async fn list(&self) -> Result<Vec<JobStatus>, String> {
         let options = [
             "--me",
             "--all",
@@ -103,7 +103,7 @@ impl Engine for Slurm {
             "--name",
             &self.job_name,
         ];
-        Ok(run(command("squeue").args(options), "").await?.lines().filter_map(sighting).collect())
+        Ok(run(command("squeue").args(options), "").await?.lines().filter_map(status).collect())
     }
 
     async fn end(&self, handle: &str) -> Result<(), String> {
@@ -111,7 +111,7 @@ impl Engine for Slurm {
     }
 }
 
-fn sighting(line: &str) -> Option<Sighting> {
+fn status(line: &str) -> Option<JobStatus> {
     let [handle, mark, word, why] = line.splitn(4, '|').collect_array()?;
     let state = match word {
         "PENDING" | "CONFIGURING" | "RESV_DEL_HOLD" | "REQUEUE_HOLD" | "REQUEUE_FED"
@@ -125,7 +125,7 @@ fn sighting(line: &str) -> Option<Sighting> {
         _ => LaunchState::Running,
     };
     let why = if why == "None" { String::new() } else { format!(" ({why})") };
-    Some(Sighting {
+    Some(JobStatus {
         mark: mark.to_owned(),
         handle: handle.to_owned(),
         state,

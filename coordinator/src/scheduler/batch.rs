@@ -8,15 +8,15 @@ use kernelyard_matrix::RunId;
 use sqlx::Result;
 use tokio::sync::RwLock;
 
-use super::{Event, turns::Turns};
+use super::{Event, fair_share::FairShare};
 use crate::{
     Timing,
     metrics::Metrics,
+    notifier::Notifier,
     owner::Owner,
-    passes::Passes,
-    roster::{Offer, Roster},
-    store::{Setback, Tx},
-    switchboard::Switchboard,
+    registry::{NodeRegistry, Offer},
+    store::{RetryReason, Tx},
+    token_cache::TokenCache,
 };
 
 const SWEEP_EVERY: Duration = Duration::from_millis(400);
@@ -25,9 +25,9 @@ const SWEEP_EVERY: Duration = Duration::from_millis(400);
 #[derive(Clone)]
 pub(crate) struct Shared {
     /// Nobody is to wait on the network while reading it.
-    pub roster: Arc<RwLock<Roster>>,
-    pub switchboard: Switchboard,
-    pub passes: Passes,
+    pub registry: Arc<RwLock<NodeRegistry>>,
+    pub notifier: Notifier,
+    pub token_cache: TokenCache,
 }
 
 /// What the scheduler remembers between batches. Losing it only restarts some waits.
@@ -37,8 +37,8 @@ pub(crate) struct Decider {
     pub(super) timing: Timing,
     pub(super) metrics: Metrics,
     pub(super) due: Due,
-    turns: Turns,
-    /// The journal's last entry that the roster takes account of, unless a batch has failed since.
+    fair_share: FairShare,
+    /// The journal's last entry that the node registry takes account of, unless a batch has failed since.
     revision: Option<i64>,
     last_commit: Option<Timestamp>,
     last_sweep: Timestamp,
@@ -55,12 +55,12 @@ pub(super) struct Due {
 pub(super) struct Batch<'a> {
     pub tx: &'a mut Tx,
     /// It lags behind `tx` until [`Self::refresh`].
-    pub roster: &'a mut Roster,
+    pub registry: &'a mut NodeRegistry,
     pub now: Timestamp,
     pub owner: &'a Owner,
     pub timing: Timing,
     pub metrics: &'a Metrics,
-    pub turns: &'a mut Turns,
+    pub fair_share: &'a mut FairShare,
     pub with_new_results: BTreeSet<RunId>,
     /// Those of them in which a job has failed, or an urgent one has ended.
     pub pressing: BTreeSet<RunId>,
@@ -69,17 +69,17 @@ pub(super) struct Batch<'a> {
 
 impl Decider {
     pub(crate) fn new(owner: Owner, timing: Timing, offers: Vec<Offer>, metrics: Metrics) -> Self {
-        let roster = Arc::new(Roster::new(timing, offers, Timestamp::MIN).into());
+        let registry = Arc::new(NodeRegistry::new(timing, offers, Timestamp::MIN).into());
         let shared =
-            Shared { roster, switchboard: Switchboard::default(), passes: Passes::default() };
-        let (due, turns, revision, last_commit) = Default::default();
+            Shared { registry, notifier: Notifier::default(), token_cache: TokenCache::default() };
+        let (due, fair_share, revision, last_commit) = Default::default();
         Self {
             shared,
             owner,
             timing,
             metrics,
             due,
-            turns,
+            fair_share,
             revision,
             last_commit,
             last_sweep: Timestamp::MIN,
@@ -92,28 +92,28 @@ impl Decider {
         now: Timestamp,
         events: &[Event],
     ) -> Result<()> {
-        let roster = &mut *self.shared.roster.clone().write_owned().await;
-        roster.now = now;
+        let registry = &mut *self.shared.registry.clone().write_owned().await;
+        registry.now = now;
         // After a failure, only a batch that writes shows that the database works again.
         if self.last_commit.is_some() && self.revision.is_none() {
             tx.force_a_write();
         }
-        let revision = self.catch_up(&mut tx, roster).await?;
-        let Self { ref owner, timing, ref metrics, ref mut turns, last_commit, .. } = *self;
+        let revision = self.catch_up(&mut tx, registry).await?;
+        let Self { ref owner, timing, ref metrics, ref mut fair_share, last_commit, .. } = *self;
         // Agents cannot be blamed for a silence in which nobody was listening.
         if last_commit.is_none_or(|last| last + timing.lease / 2 < now) {
             tx.renew_every_lease(owner.name(), now + timing.lease).await?;
-            turns.forget_waits();
+            fair_share.forget_waits();
         }
         let (with_new_results, pressing, has_lost_agents) = Default::default();
         let mut batch = Batch {
             tx: &mut tx,
-            roster,
+            registry,
             now,
             owner,
             timing,
             metrics,
-            turns,
+            fair_share,
             with_new_results,
             pressing,
             has_lost_agents,
@@ -128,25 +128,25 @@ impl Decider {
         let revision = tx.write_journal().await?.unwrap_or(revision);
         tx.commit().await?;
         (self.revision, self.last_commit, self.due) = (Some(revision), Some(now), due);
-        self.shared.switchboard.tell(roster, revision);
+        self.shared.notifier.tell(registry, revision);
         Ok(())
     }
 
-    /// Returns the revision that the roster then has.
-    async fn catch_up(&mut self, tx: &mut Tx, roster: &mut Roster) -> Result<i64> {
+    /// Returns the revision that the node registry then has.
+    async fn catch_up(&mut self, tx: &mut Tx, registry: &mut NodeRegistry) -> Result<i64> {
         let known = match self.revision.take() {
             Some(revision) => tx.changes_since(revision).await?,
             None => None,
         };
         if known.as_ref().is_none_or(|(changes, _)| changes.tokens) {
-            self.shared.passes.clear();
+            self.shared.token_cache.clear();
         }
         match known {
             Some((changes, revision)) => {
-                roster.read(tx, self.owner.name(), &changes).await.map(|()| revision)
+                registry.read(tx, self.owner.name(), &changes).await.map(|()| revision)
             }
             None => {
-                roster.read_all(tx, self.owner.name()).await?;
+                registry.read_all(tx, self.owner.name()).await?;
                 tx.revision().await
             }
         }
@@ -156,7 +156,7 @@ impl Decider {
 impl Batch<'_> {
     pub(super) async fn refresh(&mut self) -> Result<()> {
         let changes = self.tx.take_unread();
-        self.roster.read(self.tx, self.owner.name(), &changes).await
+        self.registry.read(self.tx, self.owner.name(), &changes).await
     }
 
     /// Heartbeats and results are nearly all that happens, and do not depend on each other. So those
@@ -187,7 +187,7 @@ impl Batch<'_> {
             }
             self.refresh().await?;
             let runs = self.tx.runs_to_evaluate(self.owner.name()).await?;
-            let idle_slots = if runs.is_empty() { 0 } else { self.roster.idle_slots() };
+            let idle_slots = if runs.is_empty() { 0 } else { self.registry.idle_slots() };
             self.place(&runs).await?;
             if self.with_new_results.is_empty() {
                 return self.refresh().await.map(|()| Due { runs, idle_slots });
@@ -206,10 +206,12 @@ impl Batch<'_> {
             Event::CatchUp | Event::Heard { .. } | Event::Results(_) => Ok(()),
             Event::Left { agent } => self.dismiss_agent(agent).await,
             Event::Died { agent } => self.lose_agent(agent).await,
-            Event::Sick { attempt, gpus, after_use } => match self.tx.job_of(*attempt).await? {
-                Some(job) => self.quarantine_gpus(&job, gpus, *after_use).await,
-                None => Ok(()),
-            },
+            Event::Unhealthy { attempt, gpus, after_use } => {
+                match self.tx.job_of(*attempt).await? {
+                    Some(job) => self.quarantine_gpus(&job, gpus, *after_use).await,
+                    None => Ok(()),
+                }
+            }
             Event::TreeMissing(attempt) => self.replace_tree(*attempt).await,
             Event::Drain { node, reason, by } => {
                 tracing::info!(node, reason, by, "a node is to drain");
@@ -217,7 +219,7 @@ impl Batch<'_> {
             }
             Event::Resume { node } => self.resume(node).await,
             Event::HandedBack { attempt, reason } => match self.tx.job_of(*attempt).await? {
-                Some(job) => self.retry_or_give_up(&job, Setback::Interrupted, reason).await,
+                Some(job) => self.retry_or_give_up(&job, RetryReason::Interrupted, reason).await,
                 None => Ok(()),
             },
         }

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use kernelyard_matrix::{Conclusions, PlannedCell, RunId, Tally, Verdict};
-use kernelyard_verdicts::{Answer, Next, Purpose, Question, Room, Trial, TrialResult, next};
+use kernelyard_verdicts::{Answer, Capacity, Next, Purpose, Question, Trial, TrialResult, next};
 
 use crate::{
     Error,
@@ -48,7 +48,7 @@ impl NewTrial {
 impl Evaluation {
     /// Evaluates a run that is about to be submitted, so that it is stored together with its first trials.
     pub(crate) fn first(question: &Question, idle_slots: usize) -> Self {
-        let action = next_action(question, &[], Room::IdleSlots(idle_slots));
+        let action = next_action(question, &[], Capacity::IdleSlots(idle_slots));
         Self { revision: 0, trial_count: 0, action }
     }
 
@@ -67,8 +67,10 @@ impl Evaluation {
         drop(tx);
 
         let trial_count = results.len();
-        let room = if is_cancelling { Room::Closed } else { Room::IdleSlots(idle_slots) };
-        let action = tokio::task::spawn_blocking(move || next_action(&question, &results, room));
+        let capacity =
+            if is_cancelling { Capacity::Closed } else { Capacity::IdleSlots(idle_slots) };
+        let action =
+            tokio::task::spawn_blocking(move || next_action(&question, &results, capacity));
         let action = match action.await {
             Ok(action) => action,
             Err(error) if error.is_panic() => Action::End(Some(no_verdict(&error).into())),
@@ -79,10 +81,10 @@ impl Evaluation {
     }
 }
 
-fn next_action(question: &Question, results: &[TrialResult], room: Room) -> Action {
-    match next(question, results, room) {
+fn next_action(question: &Question, results: &[TrialResult], capacity: Capacity) -> Action {
+    match next(question, results, capacity) {
         Next::Answer(answer) => Action::End(Some(answer)),
-        Next::Try(_) if room == Room::Closed => Action::End(None),
+        Next::Try(_) if capacity == Capacity::Closed => Action::End(None),
         Next::Try(trials) => {
             let mut started: HashSet<_> = results.iter().map(|result| result.key.clone()).collect();
             let missing = trials.into_iter().filter(|trial| started.insert(trial.key()));

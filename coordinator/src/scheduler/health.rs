@@ -1,12 +1,12 @@
-//! Quarantine: of a GPU that fails its probe, and of a node where jobs have errors that others spare them.
+//! Quarantines a GPU that fails its probe, and a node whose jobs succeed only elsewhere.
 
 use std::time::Duration;
 
-use kernelyard_matrix::{Cause, CheckResult, Diagnosis, Outcome, Sickness, Trust};
+use kernelyard_matrix::{Cause, CheckResult, Diagnosis, HealthFailure, Outcome, Trust};
 use sqlx::Result;
 
 use super::batch::Batch;
-use crate::store::{Job, Setback};
+use crate::store::{Job, RetryReason};
 
 const MOST_STRIKES: u32 = 3;
 /// Its trouble may have been a mirror's. Afterwards one more strike is enough.
@@ -16,13 +16,13 @@ impl Batch<'_> {
     pub(super) async fn quarantine_gpus(
         &mut self,
         job: &Job,
-        gpus: &[Sickness],
+        gpus: &[HealthFailure],
         after_use: bool,
     ) -> Result<()> {
         let agent = self.tx.agent(job.agent.as_deref().unwrap_or_default()).await?;
         let Some(node) = agent.map(|agent| agent.node) else { return Ok(()) };
         let mut news = "a GPU failed its probe".to_owned();
-        for Sickness { gpu, reason } in gpus.iter().filter(|it| job.gpus.contains(&it.gpu)) {
+        for HealthFailure { gpu, reason } in gpus.iter().filter(|it| job.gpus.contains(&it.gpu)) {
             let Some(key) = node.gpus.iter().find(|it| it.id == *gpu).map(|it| it.key()) else {
                 continue;
             };
@@ -31,20 +31,20 @@ impl Batch<'_> {
             let when = if after_use { "after" } else { "before" };
             news = format!("{key} on {} failed its probe {when} the job: {reason}", node.name);
         }
-        let setback = if after_use { Setback::Sickened } else { Setback::SickGpu };
-        if self.retry(job, setback, &news).await? {
+        let retry_reason = if after_use { RetryReason::Sickened } else { RetryReason::SickGpu };
+        if self.retry(job, retry_reason, &news).await? {
             return Ok(());
         }
         let attempts = self.tx.attempts(job.id).await?;
-        let first = attempts.into_iter().find(|it| it.setback == Some(Setback::Sickened));
+        let first = attempts.into_iter().find(|it| it.retry_reason == Some(RetryReason::Sickened));
         match first.and_then(|it| it.reason).filter(|_| after_use) {
-            Some(first) => self.blame_for_sickness(job, vec![first, news]).await,
+            Some(first) => self.blame_for_health_failure(job, vec![first, news]).await,
             None => self.cut_short(&[job], Outcome::Error, &news).await,
         }
     }
 
     /// The check that had just run is the first without a result.
-    async fn blame_for_sickness(&mut self, job: &Job, evidence: Vec<String>) -> Result<()> {
+    async fn blame_for_health_failure(&mut self, job: &Job, evidence: Vec<String>) -> Result<()> {
         let mut checks = (0..).zip(self.tx.checks(job.id).await?);
         let Some((step, check)) = checks.find(|(_, check)| check.outcome.is_none()) else {
             return Ok(());
@@ -60,12 +60,12 @@ impl Batch<'_> {
         self.cut_short(&[job], Outcome::NotRun, &check.as_obstacle()).await
     }
 
-    /// Its GPUs may have been found sick by another agent on its machine.
+    /// Its GPUs may have been found unhealthy by another agent on its machine.
     pub(super) async fn resume(&mut self, name: &str) -> Result<()> {
         tracing::info!(node = name, "a node has been resumed");
         self.refresh().await?;
         let owner = self.owner.name();
-        let nodes = || self.roster.members().map(|member| &member.node);
+        let nodes = || self.registry.members().map(|member| &member.node);
         let machine = nodes().find(|node| node.name == name).map(|node| &node.machine);
         for node in nodes().filter(|node| Some(&node.machine) == machine) {
             self.tx.release_gpus(owner, &node.name).await?;
@@ -81,7 +81,7 @@ impl Batch<'_> {
             return Ok(());
         }
         self.refresh().await?;
-        let member = job.agent.as_deref().and_then(|agent| self.roster.agent(agent));
+        let member = job.agent.as_deref().and_then(|agent| self.registry.agent(agent));
         if job.attempts == 1 && member.is_some_and(|it| !it.has_strikes) {
             return Ok(());
         }
@@ -89,7 +89,7 @@ impl Batch<'_> {
         let Some(sound) = attempts.pop().map(|last| last.node) else { return Ok(()) };
         self.tx.clear_strikes(owner, &sound).await?;
         attempts.retain(|attempt| {
-            matches!(attempt.setback, Some(Setback::Error | Setback::Suspected))
+            matches!(attempt.retry_reason, Some(RetryReason::Error | RetryReason::Suspected))
                 && attempt.node != sound
         });
         if attempts.is_empty() || self.tx.spec(job.id).await?.setup.counts_on_the_node() {

@@ -1,4 +1,4 @@
-//! Hearing from agents. Most of what they say is known already, and is not written again.
+//! Handles agents' heartbeats and renews their leases. What has not changed is not written again.
 
 use itertools::Itertools;
 use sqlx::Result;
@@ -19,10 +19,11 @@ impl Batch<'_> {
         let pause = self.timing.lease / RENEWALS;
         let (mut changed, mut due, mut begun) = (Vec::new(), Vec::new(), Vec::new());
         for (id, _, running) in heard.clone() {
-            begun.extend(running.iter().filter(|&&it| self.roster.begin(id, it)).map(|it| it.job));
+            begun
+                .extend(running.iter().filter(|&&it| self.registry.begin(id, it)).map(|it| it.job));
         }
         for (id, agent, _) in heard.unique_by(|it| it.0) {
-            match self.roster.agent(id).filter(|known| !known.has_changed_to(&agent.node)) {
+            match self.registry.agent(id).filter(|known| !known.has_changed_to(&agent.node)) {
                 None => changed.push((id, agent)),
                 Some(known) if known.heard_at + pause <= self.now => due.push((id, agent)),
                 Some(_) => {}
@@ -32,7 +33,7 @@ impl Batch<'_> {
         let lease = (self.now, self.now + self.timing.lease + pause);
         self.tx.mark_begun(begun).await?;
         self.tx.renew_leases(&due, lease).await?;
-        due.iter().for_each(|(id, _)| self.roster.hear(id, self.now));
+        due.iter().for_each(|(id, _)| self.registry.hear(id, self.now));
         self.tx.take_unread();
 
         self.tx.register_agents(self.owner.name(), &changed, lease).await?;

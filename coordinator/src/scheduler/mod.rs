@@ -5,26 +5,26 @@
 //! turns by the database's write lock: a batch begins by reading what the others have changed.
 
 mod batch;
-mod endings;
+mod completion;
+mod departures;
 mod evaluation;
+mod fair_share;
 mod health;
 mod leases;
-mod partings;
 mod placement;
-mod room;
+mod reservations;
+mod retries;
 mod runs;
-mod setbacks;
 #[cfg(test)]
 mod tests;
 mod trials;
-mod turns;
 
 use std::{
     collections::{BTreeMap, HashMap},
     time::Duration,
 };
 
-use kernelyard_matrix::{AttemptId, CheckResult, Facts, JobId, RunId, Sickness};
+use kernelyard_matrix::{AttemptId, CheckResult, Facts, HealthFailure, JobId, RunId};
 use tokio::{
     sync::{mpsc, oneshot, watch},
     task::JoinHandle,
@@ -66,9 +66,9 @@ pub(crate) enum Event {
         agent: String,
     },
     Results(Box<Results>),
-    Sick {
+    Unhealthy {
         attempt: AttemptId,
-        gpus: Vec<Sickness>,
+        gpus: Vec<HealthFailure>,
         after_use: bool,
     },
     HandedBack {

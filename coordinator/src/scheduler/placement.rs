@@ -1,4 +1,4 @@
-//! Starting the jobs that there is room for, and ending those that have waited in vain.
+//! Assigns queued jobs to agents, and ends the jobs that no agent can take.
 //! It goes by lanes, and never reads the whole queue.
 
 use std::{cmp::Reverse, collections::VecDeque, sync::Arc};
@@ -10,12 +10,12 @@ use sqlx::Result;
 
 use super::{
     batch::Batch,
-    room::{Opening, Room, Search},
+    reservations::{Opening, Reservations, Search},
 };
 use crate::{
     class::Class,
-    roster::{Stranded, Takers},
-    store::{Duty, Job, JobState},
+    registry::{EligibleNodes, Unschedulable},
+    store::{Job, JobState, RunnableJob},
 };
 
 /// How many jobs of a lane are read at first, and at most.
@@ -24,10 +24,10 @@ const READ_AHEAD: [u32; 2] = [4, 256];
 /// The queued jobs of one project, priority and class.
 struct Lane {
     head: Job,
-    takers: Takers,
+    eligible: EligibleNodes,
     search: Search,
     /// From the head on, once there has been room for it.
-    ahead: VecDeque<Duty>,
+    ahead: VecDeque<RunnableJob>,
     /// How many to read next. None, once the last has been read.
     stride: u32,
 }
@@ -37,25 +37,26 @@ impl Batch<'_> {
     pub(super) async fn place(&mut self, being_evaluated: &[RunId]) -> Result<()> {
         let mut lanes = self.lanes().await?;
         lanes.retain(|lane| !being_evaluated.contains(&lane.head.run));
-        let rescues = self.turns.rescues(lanes.iter().map(|lane| &lane.head), self.now);
+        let rescues = self.fair_share.rescues(lanes.iter().map(|lane| &lane.head), self.now);
         let rescue = |job: &Job| rescues.iter().position(|&it| it == job.id);
-        let (mut room, mut claims, mut is_sorted) = (Room::default(), Vec::new(), false);
+        let (mut reservations, mut claims, mut is_sorted) =
+            (Reservations::default(), Vec::new(), false);
         loop {
             if !std::mem::replace(&mut is_sorted, true) {
                 // The first comes last, where it is cheap to take.
-                lanes.sort_by_cached_key(|Lane { head, takers, .. }| {
+                lanes.sort_by_cached_key(|Lane { head, eligible, .. }| {
                     Reverse((
                         rescue(head).unwrap_or(usize::MAX),
-                        self.turns.rank(self.roster, head, *takers),
+                        self.fair_share.rank(self.registry, head, *eligible),
                     ))
                 });
             }
             let Some(mut lane) = lanes.pop() else { break };
-            let Some((job, node)) = self.start_head(&mut lane, &room).await? else {
-                room.keep_for(self.roster, &lane.head.class, lane.takers);
+            let Some((job, node)) = self.start_head(&mut lane, &reservations).await? else {
+                reservations.keep_for(self.registry, &lane.head.class, lane.eligible);
                 continue;
             };
-            self.turns.record(&job, job.gpus.len(), rescue(&job).is_some(), self.now);
+            self.fair_share.record(&job, job.gpus.len(), rescue(&job).is_some(), self.now);
             self.read_ahead(&mut lane, JobId(job.id.0 + 1)).await?;
             claims.push((job, node));
             if let Some(next) = lane.ahead.front() {
@@ -66,9 +67,9 @@ impl Batch<'_> {
 
         let claims = claims.iter().map(|(job, node)| (job, &**node)).collect_vec();
         self.tx.claim(self.owner.name(), &claims, self.now).await?;
-        // The roster has them already.
+        // The node registry has them already.
         self.tx.take_unread();
-        if self.roster.offers.is_empty() {
+        if self.registry.offers.is_empty() {
             return Ok(());
         }
         self.tx
@@ -76,37 +77,42 @@ impl Batch<'_> {
             .await
     }
 
-    /// Gives it to the best agent that has room, in the roster alone.
+    /// Gives it to the best agent that has room, in the node registry alone.
     async fn start_head(
         &mut self,
         lane: &mut Lane,
-        room: &Room,
+        reservations: &Reservations,
     ) -> Result<Option<(Job, Arc<Node>)>> {
         if lane.ahead.is_empty() {
-            if room
-                .openings(self.roster, (&lane.head.class, lane.takers), &mut lane.search)
+            if reservations
+                .openings(self.registry, (&lane.head.class, lane.eligible), &mut lane.search)
                 .is_empty()
             {
                 return Ok(None);
             }
             self.read_ahead(lane, lane.head.id).await?;
         }
-        let openings =
-            room.openings(self.roster, (&lane.head.class, lane.takers), &mut lane.search);
-        let Some(mut duty) = lane.ahead.pop_front() else { return Ok(None) };
-        let best = openings.into_iter().min_by_key(|opening| cost(opening, &duty.spec.setup));
+        let openings = reservations.openings(
+            self.registry,
+            (&lane.head.class, lane.eligible),
+            &mut lane.search,
+        );
+        let Some(mut runnable_job) = lane.ahead.pop_front() else { return Ok(None) };
+        let best =
+            openings.into_iter().min_by_key(|opening| cost(opening, &runnable_job.spec.setup));
         let Some(Opening { member, gpus }) = best else { return Ok(None) };
 
-        let (job, node) = (&mut duty.job, member.node.clone());
+        let (job, node) = (&mut runnable_job.job, member.node.clone());
         (job.state, job.attempts, job.has_begun) = (JobState::Running, job.attempts + 1, false);
         job.agent.clone_from(&member.agent);
-        job.gpus = gpus.iter().take(lane.takers.gpus as usize).map(|gpu| gpu.id.clone()).collect();
+        job.gpus =
+            gpus.iter().take(lane.eligible.gpus as usize).map(|gpu| gpu.id.clone()).collect();
         tracing::debug!(job = job.id.0, node = node.name, "a job has been placed");
         let waited = self.now.duration_since(job.queued_at).as_secs_f64();
         self.metrics.wait_seconds.with_label_values(&[job.class.kind.to_string()]).observe(waited);
 
         let job = job.clone();
-        self.roster.assign(duty, job.class.kind == JobKind::Build && !job.class.ships);
+        self.registry.assign(runnable_job, job.class.kind == JobKind::Build && !job.class.ships);
         Ok(Some((job, node)))
     }
 
@@ -128,21 +134,21 @@ impl Batch<'_> {
         loop {
             self.refresh().await?;
             let heads = self.tx.queue_heads(self.owner.name()).await?;
-            self.turns.keep_only(&heads);
+            self.fair_share.keep_only(&heads);
             let (mut lanes, mut has_changed) = (Vec::new(), false);
             for head in heads {
-                let takers = self.roster.takers(&head.class);
-                if takers.as_ref().map_or(true, |it| it.are_avoided)
+                let eligible = self.registry.eligible(&head.class);
+                if eligible.as_ref().map_or(true, |it| it.are_avoided)
                     && self.move_elsewhere(&head).await?
                 {
                     has_changed = true;
                     continue;
                 }
-                match takers {
-                    Ok(takers) => {
-                        self.turns.unstrand(&head);
+                match eligible {
+                    Ok(eligible) => {
+                        self.fair_share.unstrand(&head);
                         let (search, ahead) = Default::default();
-                        lanes.push(Lane { head, takers, search, ahead, stride: READ_AHEAD[0] });
+                        lanes.push(Lane { head, eligible, search, ahead, stride: READ_AHEAD[0] });
                     }
                     Err(stranded) => has_changed |= self.end_if_overdue(&head, stranded).await?,
                 }
@@ -156,9 +162,9 @@ impl Batch<'_> {
     async fn end_if_overdue(
         &mut self,
         job: &Job,
-        Stranded { why, is_held_back, patience }: Stranded,
+        Unschedulable { why, is_held_back, patience }: Unschedulable,
     ) -> Result<bool> {
-        if self.turns.strand(job, self.now) + patience > self.now {
+        if self.fair_share.strand(job, self.now) + patience > self.now {
             return Ok(false);
         }
         // Tests that the fleet has lost or withheld must not leave a cell built, and its run green.
@@ -173,12 +179,13 @@ impl Batch<'_> {
     async fn move_elsewhere(&mut self, job: &Job) -> Result<bool> {
         let (Some(build), Some(holder)) = (job.build, &job.class.holder) else { return Ok(false) };
         // Others that share the tree may be well off where they are.
-        if !self.roster.has_other_place(&job.class) || self.tx.dependents(&[build]).await?.len() > 1
+        if !self.registry.has_other_place(&job.class)
+            || self.tx.dependents(&[build]).await?.len() > 1
         {
             return Ok(false);
         }
         let mut class = Class { kind: JobKind::Build, alone: false, ..job.class.unbound() };
-        class.avoid.extend(self.roster.agent(holder).map(|member| member.node.name.clone()));
+        class.avoid.extend(self.registry.agent(holder).map(|member| member.node.name.clone()));
         let build = self.tx.job(build).await?;
         self.rebuild(&build, &class, "its tests had to move to another node").await?;
         Ok(true)

@@ -10,7 +10,7 @@ use sqlx::Result;
 use super::batch::Batch;
 use crate::{
     class::Class,
-    roster::Roster,
+    registry::NodeRegistry,
     store::{Job, NewJob},
 };
 
@@ -41,7 +41,7 @@ impl Batch<'_> {
             });
             let (site, least_gpus) = outlooks
                 .entry(fingerprint(&classes))
-                .or_insert_with(|| outlook(self.roster, &classes))
+                .or_insert_with(|| outlook(self.registry, &classes))
                 .clone();
             let ([class, on_device], spec) = (classes, trial.cell.build_job(trial.source));
             let key = fingerprint(&(&spec, round, site));
@@ -74,14 +74,19 @@ impl Batch<'_> {
 
 /// Where the build may take place, as a digest, and how many GPUs its device job can count on.
 /// Equal builds are shared, unless they must take place on different nodes.
-fn outlook(roster: &Roster, [build, device]: &[Class; 2]) -> (String, u32) {
-    let places = roster.takers(build).ok().filter(|takers| takers.gpus_at_hand > 0).map(|takers| {
-        let agents = roster.taking(build, takers).map(|member| &member.agent).collect_vec();
-        (
-            agents,
-            roster.offers_for(build, takers.gpus_at_hand).map(|offer| &offer.name).collect_vec(),
-        )
-    });
+fn outlook(registry: &NodeRegistry, [build, device]: &[Class; 2]) -> (String, u32) {
+    let places = registry.eligible(build).ok().filter(|eligible| eligible.gpus_at_hand > 0).map(
+        |eligible| {
+            let agents = registry.taking(build, eligible).map(|member| &member.agent).collect_vec();
+            (
+                agents,
+                registry
+                    .offers_for(build, eligible.gpus_at_hand)
+                    .map(|offer| &offer.name)
+                    .collect_vec(),
+            )
+        },
+    );
     let needs = Needs { gpus: None, ..build.needs.clone() };
-    (fingerprint(&(places, build.ships, needs)), roster.gpus_for(device))
+    (fingerprint(&(places, build.ships, needs)), registry.gpus_for(device))
 }

@@ -13,7 +13,7 @@ use super::{
 /// Why an attempt's results do not count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "kebab-case")]
-pub(crate) enum Setback {
+pub(crate) enum RetryReason {
     /// Nothing that the job can have done: its agent was stopped, or never began it.
     Interrupted,
     /// Its agent died or fell silent while it ran.
@@ -24,9 +24,9 @@ pub(crate) enum Setback {
     Suspected,
     /// Its build ran out of memory, which other jobs may have taken.
     OutOfMemory,
-    /// A GPU was sick before the job had touched it.
+    /// A GPU was unhealthy before the job had touched it.
     SickGpu,
-    /// A GPU was sound before the job, and sick after it.
+    /// A GPU was sound before the job, and unhealthy after it.
     Sickened,
 }
 
@@ -35,20 +35,20 @@ pub(crate) struct Attempt {
     pub number: u32,
     pub agent: String,
     pub node: String,
-    pub setback: Option<Setback>,
+    pub retry_reason: Option<RetryReason>,
     pub reason: Option<String>,
 }
 
 /// A job, with all that an agent is told of it.
 #[derive(Clone, Debug)]
-pub(crate) struct Duty {
+pub(crate) struct RunnableJob {
     pub job: Job,
     pub spec: JobSpec,
     /// For a device job: the attempt whose tree it runs in.
     pub build: Option<AttemptId>,
 }
 
-impl Duty {
+impl RunnableJob {
     /// The store has no secrets to give.
     pub(crate) fn assignment(&self) -> Assignment {
         let Self { job, spec, build } = self;
@@ -150,13 +150,17 @@ impl Tx {
     }
 
     /// Those of `ids` that are busy, each with whether its agent must keep its tree.
-    pub(crate) async fn duties(&mut self, owner: &str, ids: &[JobId]) -> Result<Vec<(Duty, bool)>> {
+    pub(crate) async fn runnable_jobs(
+        &mut self,
+        owner: &str,
+        ids: &[JobId],
+    ) -> Result<Vec<(RunnableJob, bool)>> {
         self.given(
             ("job, whose", ids.iter().map(|&id| values![id, owner]).collect()),
             "SELECT jobs.*, (SELECT attempt FROM jobs AS build WHERE build.id = jobs.build_id) AS build_attempt
              FROM given CROSS JOIN jobs WHERE id = job AND owner = whose
                AND CASE WHEN state = 'running' THEN true ELSE tree = 'agent' END",
-            |row| Ok((Duty::read(row)?, row.maybe::<String>("tree")?.is_some_and(|it| it == "agent"))),
+            |row| Ok((RunnableJob::read(row)?, row.maybe::<String>("tree")?.is_some_and(|it| it == "agent"))),
         )
         .await
     }
@@ -172,22 +176,22 @@ impl Tx {
                 number: row.get("number")?,
                 agent: row.get("agent_id")?,
                 node: row.get("node")?,
-                setback: row.maybe_word("setback")?,
+                retry_reason: row.maybe_word("setback")?,
                 reason: row.maybe("reason")?,
             })
         })
         .await
     }
 
-    pub(crate) async fn record_setback(
+    pub(crate) async fn record_retry_reason(
         &mut self,
         attempt: AttemptId,
-        setback: Setback,
+        retry_reason: RetryReason,
         reason: &str,
     ) -> Result<()> {
         self.execute(
             "UPDATE attempts SET setback = $3, reason = $4 WHERE job_id = $1 AND number = $2 AND setback IS NULL",
-            values![attempt.job, attempt.number, word(setback), reason],
+            values![attempt.job, attempt.number, word(retry_reason), reason],
         )
         .await
     }

@@ -1,4 +1,4 @@
-//! What a check has reported, row by row: its tests, its figures and its kernels.
+//! Stores the tests, measurements and kernels that a check has reported.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! The journal, by which each coordinator keeps what it has in memory like the record.
+//! Logs which rows each transaction changed, so that every coordinator can refresh its memory.
 //!
 //! An entry only names what to read again. Whatever changes such a row notes it in `Tx::unread`.
 
@@ -19,7 +19,7 @@ const TRIM_EVERY: i64 = 256;
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Changes {
-    /// By name: nodes, with their agents and their sick GPUs.
+    /// By name: nodes, with their agents and their unhealthy GPUs.
     pub nodes: BTreeSet<String>,
     /// Those that have begun or ceased to run, or to have their tree kept.
     jobs: BTreeSet<i64>,

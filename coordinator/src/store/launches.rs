@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use kernelyard_matrix::{Launch, Node};
 
 use super::{
-    Agent, Result, Setback, Tx,
+    Agent, Result, RetryReason, Tx,
     sql::{Columns, Row, json, values, word},
 };
 use crate::launchers::PoolState;
@@ -22,7 +22,7 @@ pub(crate) struct LaunchRecord {
     /// What that said of its node, and when it came.
     pub arrival: Option<(Node, Timestamp)>,
     pub has_worked: bool,
-    pub parting: Option<Setback>,
+    pub parting: Option<RetryReason>,
 }
 
 impl Tx {
@@ -121,7 +121,7 @@ impl Tx {
         .await
     }
 
-    pub(crate) async fn note_parting(&mut self, agent: &str, how: Setback) -> Result<()> {
+    pub(crate) async fn note_parting(&mut self, agent: &str, how: RetryReason) -> Result<()> {
         let note = "UPDATE launches SET parting = $2 WHERE agent_id = $1 AND parting IS NULL";
         self.execute(note, values![agent, word(how)]).await
     }

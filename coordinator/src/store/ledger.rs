@@ -1,4 +1,4 @@
-//! Hooks, watches and posts. What they hold is the business of whoever keeps them.
+//! Stores webhooks, tracked refs and outgoing posts. The `triggers` crate defines their contents.
 
 use jiff::Timestamp;
 use serde::{Serialize, de::DeserializeOwned};

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use kernelyard_matrix::{RunId, RunState};
 
 use super::{tests::Database, *};
-use crate::{Storage, Timing, back_up, restore, roster::Roster};
+use crate::{Storage, Timing, back_up, registry::NodeRegistry, restore};
 
 /// The rows that are added under each schema. They never change, and a new migration adds a file.
 const SAMPLES: [&str; 7] = [
@@ -54,9 +54,9 @@ impl Database {
         assert_eq!(tx.exclusions(RunId(1)).await.unwrap()[0].reason, "it's too many");
         assert!(tx.question(RunId(2)).await.unwrap().file.text.contains("sleep"));
         assert_eq!(tx.tokens().await.unwrap()[0].name.as_deref(), Some("first"));
-        let mut roster = Roster::new(Timing::USUAL, Vec::new(), Timestamp::UNIX_EPOCH);
-        roster.read_all(&mut tx, "fleet").await.unwrap();
-        assert_eq!((roster.view()[0].jobs, tx.queue_heads("fleet").await.unwrap().len()), (1, 1));
+        let mut registry = NodeRegistry::new(Timing::USUAL, Vec::new(), Timestamp::UNIX_EPOCH);
+        registry.read_all(&mut tx, "fleet").await.unwrap();
+        assert_eq!((registry.view()[0].jobs, tx.queue_heads("fleet").await.unwrap().len()), (1, 1));
         assert_eq!(
             tx.short_logs(trials[0].jobs[0].id).await.unwrap().len(),
             usize::from(schema >= 2)
@@ -64,9 +64,9 @@ impl Database {
         let found =
             (tx.open_launches().await.unwrap().len(), tx.pool_states().await.unwrap().len());
         assert_eq!(found, (usize::from(schema >= 3), usize::from(schema >= 3)));
-        let precedents = tx.precedents(("key", ""), Timestamp::UNIX_EPOCH).await.unwrap();
-        let generation = tx.generation(RunId(2)).await.unwrap().unwrap();
-        assert_eq!([!precedents.is_empty(), !generation.is_empty()], [schema >= 4; 2]);
+        let cached_builds = tx.cached_builds(("key", ""), Timestamp::UNIX_EPOCH).await.unwrap();
+        let cache_epoch = tx.cache_epoch(RunId(2)).await.unwrap().unwrap();
+        assert_eq!([!cached_builds.is_empty(), !cache_epoch.is_empty()], [schema >= 4; 2]);
         let committed_at = tx.run(RunId(1)).await.unwrap().unwrap().origin.committed_at;
         let message = passed.checks[0].tests.first().and_then(|test| test.message.as_ref());
         assert_eq!([committed_at.is_some(), message.is_some()], [schema >= 5; 2]);

@@ -1,8 +1,9 @@
-//! The database, which is the record. All SQL is here, as methods of a transaction.
+//! The database. All SQL is in this module, as methods of a transaction.
 
 mod acceptances;
 mod agents;
 mod attempts;
+mod cached_builds;
 mod driver;
 mod dump;
 mod entries;
@@ -15,7 +16,6 @@ mod location;
 #[cfg(test)]
 mod migration_tests;
 mod nodes;
-mod precedents;
 mod queue;
 mod results;
 mod retention;
@@ -37,7 +37,7 @@ use sqlx::{
 
 pub(crate) use self::{
     agents::Agent,
-    attempts::{Attempt, Duty, Setback},
+    attempts::{Attempt, RetryReason, RunnableJob},
     dump::{Page, TABLES},
     entries::Depth,
     jobs::{Job, JobState, NewJob},

@@ -9,7 +9,7 @@ use super::{
     Result, Tx,
     sql::{Columns, Row, values},
 };
-use crate::roster::{Hold, Member, SickGpus};
+use crate::registry::{Hold, Member, SickGpus};
 
 impl Tx {
     pub(crate) async fn node_names(&mut self, owner: &str) -> Result<Vec<String>> {
@@ -30,15 +30,15 @@ impl Tx {
         .await
     }
 
-    pub(crate) async fn sick_gpus(&mut self, owner: &str) -> Result<SickGpus> {
-        let sick = "SELECT nodes.node, gpu, reason FROM sick_gpus CROSS JOIN nodes
+    pub(crate) async fn unhealthy_gpus(&mut self, owner: &str) -> Result<SickGpus> {
+        let unhealthy = "SELECT nodes.node, gpu, reason FROM sick_gpus CROSS JOIN nodes
                     WHERE sick_gpus.owner = $1 AND nodes.owner = $1 AND name = sick_gpus.node ORDER BY name";
         let mut all = SickGpus::new();
         let add = |row: &Row| {
             let own = all.entry(row.json::<Node>("node")?.machine).or_default();
             Ok(own.insert(row.get("gpu")?, row.get("reason")?))
         };
-        self.all(sick, values![owner], add).await?;
+        self.all(unhealthy, values![owner], add).await?;
         Ok(all)
     }
 

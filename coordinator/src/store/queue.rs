@@ -3,7 +3,7 @@
 use kernelyard_matrix::{JobId, QuestionKind, RunId};
 
 use super::{
-    Duty, Job, Result, Tx,
+    Job, Result, RunnableJob, Tx,
     sql::{Columns, values},
 };
 
@@ -35,11 +35,11 @@ impl Tx {
         lane: &str,
         first: JobId,
         limit: u32,
-    ) -> Result<Vec<Duty>> {
+    ) -> Result<Vec<RunnableJob>> {
         let queued = "SELECT *, (SELECT attempt FROM jobs AS build WHERE build.id = jobs.build_id) AS build_attempt
                       FROM jobs WHERE owner = $1 AND state = 'queued' AND (lane, id) >= ($2, $3) AND lane <= $2
                       ORDER BY lane, id LIMIT $4";
-        self.all(queued, values![owner, lane, first, limit], Duty::read).await
+        self.all(queued, values![owner, lane, first, limit], RunnableJob::read).await
     }
 
     /// The first job of each lane, and how many it has. This does read the whole queue.

@@ -1,4 +1,4 @@
-//! Statements, and our types as the few that both databases have.
+//! Runs SQL statements, and converts our types to the few that both databases have.
 
 use std::{error::Error, str::FromStr};
 

@@ -5,7 +5,7 @@ use kernelyard_matrix::{Conclusions, JobId, Node, RunId, RunState, Verdict, coun
 use kernelyard_verdicts::Answer;
 
 use super::{
-    Depth, Duty, Result, Tx,
+    Depth, Result, RunnableJob, Tx,
     sql::{Columns, Row, json, values},
 };
 
@@ -48,7 +48,7 @@ impl Tx {
         self.rules(run).await?;
         self.trials(run, Depth::Kernels).await?;
         let jobs = "SELECT *, attempt AS build_attempt FROM jobs WHERE run_id = $1";
-        for job in self.all(jobs, values![run], |row| Ok(Duty::read(row)?.job)).await? {
+        for job in self.all(jobs, values![run], |row| Ok(RunnableJob::read(row)?.job)).await? {
             if job.attempts > 0 {
                 self.attempts(job.id).await?;
             }

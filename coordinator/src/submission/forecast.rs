@@ -1,4 +1,4 @@
-//! What a plan would meet on this fleet: the cells that would fall short, and the downloads.
+//! Predicts which of a plan's cells this fleet cannot finish, and what it must download.
 
 use std::collections::HashMap;
 
@@ -9,10 +9,10 @@ use kernelyard_toolchains::Recipe;
 use tokio::time::timeout;
 
 use super::INDEX_LIMIT;
-use crate::{Services, class::Class, roster::Roster};
+use crate::{Services, class::Class, registry::NodeRegistry};
 
 /// For each cell: why it would not run to its end on these agents.
-pub(crate) fn caveats(plan: &Plan, roster: &Roster, is_fleet: bool) -> Vec<Option<String>> {
+pub(crate) fn caveats(plan: &Plan, registry: &NodeRegistry, is_fleet: bool) -> Vec<Option<String>> {
     let mut known = HashMap::new();
     let of = |cell: &PlannedCell| {
         let kind = fingerprint(&(
@@ -20,28 +20,28 @@ pub(crate) fn caveats(plan: &Plan, roster: &Roster, is_fleet: bool) -> Vec<Optio
             &cell.unpinned,
             &cell.unsupplied,
         ));
-        known.entry(kind).or_insert_with(|| caveat(cell, roster, is_fleet)).clone()
+        known.entry(kind).or_insert_with(|| caveat(cell, registry, is_fleet)).clone()
     };
     plan.cells.iter().map(of).collect()
 }
 
-fn caveat(cell: &PlannedCell, roster: &Roster, is_fleet: bool) -> Option<String> {
+fn caveat(cell: &PlannedCell, registry: &NodeRegistry, is_fleet: bool) -> Option<String> {
     if let Some(why) = &cell.unsupplied {
         return Some(format!("will not run: {why}"));
     }
     if let Some(why) = &cell.unpinned {
         return Some(format!("will be an error: {why}"));
     }
-    let takers = |kind| roster.takers(&Class::new(cell, kind, is_fleet));
-    if let Err(stranded) = takers(JobKind::Build) {
+    let eligible = |kind| registry.eligible(&Class::new(cell, kind, is_fleet));
+    if let Err(stranded) = eligible(JobKind::Build) {
         return Some(format!("will not run: {}", stranded.why));
     }
     let need = cell.needs.gpus.as_ref().filter(|need| !need.is_optional)?;
-    match takers(JobKind::Device) {
-        Ok(takers) if takers.gpus == need.count => None,
+    match eligible(JobKind::Device) {
+        Ok(eligible) if eligible.gpus == need.count => None,
         Ok(_) => {
             let objection =
-                roster.objection(&Class::new(cell, JobKind::Device, is_fleet), need.count);
+                registry.objection(&Class::new(cell, JobKind::Device, is_fleet), need.count);
             let why = objection.unwrap_or_else(|| format!("no node has {} × {need}", need.count));
             Some(format!("will only be built: {why}"))
         }
@@ -50,27 +50,27 @@ fn caveat(cell: &PlannedCell, roster: &Roster, is_fleet: bool) -> Option<String>
 }
 
 /// The toolchains that the plan needs and no agent has.
-fn missing(plan: &Plan, roster: &Roster) -> Vec<Recipe> {
+fn missing(plan: &Plan, registry: &NodeRegistry) -> Vec<Recipe> {
     let sandboxes = vec![Backend::Bubblewrap, Backend::Docker];
     let bare = Node { sandboxes, has_roots: true, ..Node::default() };
     let can_run = |cell: &&PlannedCell| cell.unpinned.is_none() && cell.unsupplied.is_none();
     let recipes = plan.cells.iter().filter(can_run).flat_map(|cell| {
         let class = Class::new(cell, JobKind::Build, false);
-        match roster.takers(&class).map(|takers| roster.taking(&class, takers).next()) {
+        match registry.eligible(&class).map(|eligible| registry.taking(&class, eligible).next()) {
             Ok(Some(member)) => Recipe::all_for(&cell.setup, &member.node),
-            Err(_) if roster.connected().next().is_some() => Vec::new(),
+            Err(_) if registry.connected().next().is_some() => Vec::new(),
             _ => Recipe::all_for(&cell.setup, &bare),
         }
     });
     let is_missing = |recipe: &Recipe| {
         let name = recipe.name();
-        !roster.connected().any(|it| it.node.installed.contains(&name))
+        !registry.connected().any(|it| it.node.installed.contains(&name))
     };
     recipes.sorted().dedup().filter(is_missing).collect()
 }
 
 pub(crate) async fn downloads(plan: &Plan, services: &Services) -> Vec<v1::Download> {
-    let recipes = missing(plan, &*services.roster().await);
+    let recipes = missing(plan, &*services.registry().await);
     if recipes.is_empty() {
         return Vec::new();
     }

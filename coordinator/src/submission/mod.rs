@@ -21,7 +21,7 @@ use tonic::Status;
 pub(crate) use self::forecast::{caveats, downloads};
 use crate::{
     Services,
-    roster::{Offer, Roster},
+    registry::{NodeRegistry, Offer},
 };
 
 /// How long to wait for conda-forge's index before making do without.
@@ -51,7 +51,8 @@ pub(crate) async fn pin(
     let why = Selector::all_of(&request.why).map_err(invalid)?;
     let cover = request.cover.as_deref().map(str::parse).transpose().map_err(invalid)?;
     let choice = Choice { plan: request.plan.clone(), cover, selector: selector.clone() };
-    let (cache, nodes) = (&services.cache, sample(&*services.roster().await, trust, &request.file));
+    let (cache, nodes) =
+        (&services.cache, sample(&*services.registry().await, trust, &request.file));
 
     // A refusal does not wait for the network.
     let platforms = matrix.platforms(&Supply::new(Err(""), &nodes));
@@ -59,9 +60,9 @@ pub(crate) async fn pin(
     let so_far = Supply::new(known.as_ref().map(|it| &it.catalogue).ok_or(""), &nodes);
     matrix.check(&choice, &so_far).map_err(invalid)?;
     let matters = seeks_versions || {
-        let roster = services.roster().await;
+        let registry = services.registry().await;
         matrix.depends_on_catalogue(&so_far, |tool, release| {
-            roster.connected().any(|member| Recipe::is_on(&member.node, tool, release))
+            registry.connected().any(|member| Recipe::is_on(&member.node, tool, release))
         })
     };
     let catalogue = catalogue(cache, &platforms, known, matters).await;
@@ -71,9 +72,9 @@ pub(crate) async fn pin(
 
 /// The nodes that a run keeps with its file. Of a large fleet, that is a few of each kind in
 /// proportion, and any whose GPU the `file` names.
-fn sample(roster: &Roster, trust: Trust, file: &str) -> Vec<Node> {
-    let offered = roster.offers.iter().map(Offer::node).collect_vec();
-    let nodes = roster.connected().map(|member| &*member.node).chain(&offered);
+fn sample(registry: &NodeRegistry, trust: Trust, file: &str) -> Vec<Node> {
+    let offered = registry.offers.iter().map(Offer::node).collect_vec();
+    let nodes = registry.connected().map(|member| &*member.node).chain(&offered);
     let nodes =
         nodes.filter(|node| trust == Trust::Trusted || node.accepts_untrusted).collect_vec();
     let words: HashSet<_> = file.split(|c: char| !c.is_alphanumeric() && c != '-').collect();

@@ -1,4 +1,4 @@
-//! What a table comes to, in sentences.
+//! Summarises a compatibility table in sentences.
 
 use indexmap::IndexMap;
 use itertools::Itertools;

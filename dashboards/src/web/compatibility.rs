@@ -1,4 +1,4 @@
-//! The table to choose from, and the same as a file or a badge.
+//! Serves the compatibility table as a page, a file or a badge.
 
 use axum::{
     extract::Path,

@@ -89,10 +89,10 @@ fn numbers(Fleet { nodes, waiting, .. }: &Fleet) -> Markup {
 
 fn troubles(visit: &Visit, member: &FleetNode) -> Markup {
     let name = &member.node.name;
-    let sick =
+    let unhealthy =
         member.gpus.iter().map(|it| (it.state, format!("{} on {name}", it.gpu.key()), &it.reason));
     let hold = member.hold();
-    let all = [(member.state, name.clone(), &hold)].into_iter().chain(sick);
+    let all = [(member.state, name.clone(), &hold)].into_iter().chain(unhealthy);
     html! {
         @for (state, who, reason) in all { @if let Some(reason) = reason {
             article.trouble.(state) {

@@ -1,4 +1,4 @@
-//! What is around every page.
+//! The layout that every page shares: its head, its navigation and its tabs.
 
 use maud::{DOCTYPE, Markup, html};
 

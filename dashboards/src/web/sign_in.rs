@@ -1,4 +1,4 @@
-//! Handing a browser's token to its cookie, once it is known to be good.
+//! Verifies a browser's token and stores it in a cookie.
 
 use std::sync::Arc;
 

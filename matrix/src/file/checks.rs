@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     BadValue, Check, Format, Packages, Resources, Template, Variable, is_secret_name,
-    recipes::BOOK,
+    recipes::RECIPES,
     settings::{CheckSettings, DeviceCheck, Env, Settings},
     spelling::word,
     suggest,
@@ -52,7 +52,7 @@ pub(super) fn variable_name(entry: Value) -> Option<String> {
 impl MatrixFile {
     pub(super) fn read_settings(&self, table: &mut Table) -> Settings {
         let component = |item: Value| {
-            let (name, known) = (item.text()?, BOOK.components.keys().map(String::as_str));
+            let (name, known) = (item.text()?, RECIPES.components.keys().map(String::as_str));
             let found = known.clone().find(|known| known.eq_ignore_ascii_case(name.trim()));
             item.accept(found.map(str::to_owned).ok_or(BadValue::unknown("component", name, known)))
         };

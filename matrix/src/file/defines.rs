@@ -9,7 +9,7 @@ use super::{
 use crate::{
     BadValue, Selector, Vendor,
     axis::{self, CMAKE, COMPILER, OS, TOOLKIT},
-    recipes::BOOK,
+    recipes::RECIPES,
     settings::{CheckSettings, Settings},
     spelling::word,
 };
@@ -113,7 +113,7 @@ impl MatrixFile {
         };
 
         let is_built_in = self.validate(axis, name).is_ok()
-            && (axis != OS || name == "host" || BOOK.release(name).is_some());
+            && (axis != OS || name == "host" || RECIPES.release(name).is_some());
         let is_packaged = base.is_none() && !settings.packages.is_empty();
         let provides = image.is_some() || path.is_some() || !modules.is_empty() || is_packaged;
         let base = base.or_else(|| is_built_in.then(|| name.to_owned()));

@@ -28,7 +28,7 @@ use self::{
 };
 use crate::{
     BadValue, Cell, Check, Cover, Priority, Require, Rule, Schedule, Selector, axis,
-    event::Cue,
+    event::Trigger,
     settings::{DeviceCheck, Settings},
 };
 
@@ -83,7 +83,7 @@ pub(crate) struct PlanSettings {
     pub through: Option<Check>,
     pub require: Option<Require>,
     pub priority: Priority,
-    pub on: Option<Vec<Cue>>,
+    pub on: Option<Vec<Trigger>>,
     pub schedule: Option<Schedule>,
 }
 

@@ -5,7 +5,7 @@ use super::{
     selectors::Selectors,
     value::{Table, Value},
 };
-use crate::{BadValue, Priority, Schedule, event::Cue, schedule, spelling::word};
+use crate::{BadValue, Priority, Schedule, event::Trigger, schedule, spelling::word};
 
 impl MatrixFile {
     pub fn schedules(&self) -> impl Iterator<Item = (&str, &Schedule)> {
@@ -15,13 +15,13 @@ impl MatrixFile {
 
 pub(super) fn read(plan: Value, selectors: &mut Selectors) -> PlanSettings {
     let settings = plan.fields(|table| {
-        let on: Option<Vec<Cue>> = table.get("on").map(|on| {
+        let on: Option<Vec<Trigger>> = table.get("on").map(|on| {
             on.items().into_iter().filter_map(|it| it.accept(it.text()?.parse())).collect()
         });
         let schedule = read_schedule(table);
         let usual = match plan.key() {
             "pr" => Priority::High,
-            _ if on.iter().flatten().any(Cue::is_awaited) => Priority::High,
+            _ if on.iter().flatten().any(Trigger::is_awaited) => Priority::High,
             name if name == "nightly" || schedule.is_some() => Priority::Low,
             _ => Priority::Normal,
         };

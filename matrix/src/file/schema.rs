@@ -7,7 +7,7 @@ use strum::VariantNames;
 
 use super::MatrixFile;
 use crate::{
-    Audit, Better, Cause, Check, Format, Priority, Rank, Require, Vendor, axis, recipes::BOOK,
+    Audit, Better, Cause, Check, Format, Priority, Rank, Require, Vendor, axis, recipes::RECIPES,
 };
 
 /// A key of a table, the schema of its value, and the description that an editor shows.
@@ -86,7 +86,7 @@ fn settings() -> [Key; 11] {
         ("cpus", count(), "How many CPUs the node must have."),
         ("memory", text(), "How much memory the node must have, such as \"64GB\"."),
     ];
-    let components = json!({ "enum": BOOK.components.keys().collect::<Vec<_>>() });
+    let components = json!({ "enum": RECIPES.components.keys().collect::<Vec<_>>() });
     [
         ("components", one_or_more(components), "Optional parts of the toolkit to install."),
         packages(),

@@ -10,7 +10,7 @@ use super::{
     value::{Table, Value},
 };
 use crate::{
-    Arch, BadValue, Selector, Toolkit, Vendor, Version, axis, pattern::Pattern, recipes::BOOK,
+    Arch, BadValue, Selector, Toolkit, Vendor, Version, axis, pattern::Pattern, recipes::RECIPES,
     selector::Condition, suggest,
 };
 
@@ -112,5 +112,5 @@ fn could_be_latest(text: &str) -> bool {
 /// Whether it has more numbers than any release of a toolkit that kernelyard installs.
 fn is_too_precise(text: &str) -> bool {
     let (name, version) = Version::split(text);
-    BOOK.tools.get(name).zip(version).is_some_and(|(tool, it)| it.parts() > tool.precision)
+    RECIPES.tools.get(name).zip(version).is_some_and(|(tool, it)| it.parts() > tool.precision)
 }

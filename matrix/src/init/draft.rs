@@ -14,7 +14,7 @@ use super::{
     project::{Project, TESTS},
     tree::Tree,
 };
-use crate::{Node, recipes::BOOK};
+use crate::{Node, recipes::RECIPES};
 
 const OLDEST_CMAKE: [u32; 3] = [3, 6, 0];
 const UNSTATED_CMAKE: [u32; 3] = [3, 18, 0];
@@ -85,7 +85,7 @@ impl<'a> Draft<'a> {
             let mut of_toolkit = backends.iter().filter(|backend| backend.family() == toolkit);
             of_toolkit.any(|&backend| needs[&Some(backend)].links(name))
         };
-        let components = (BOOK.components.iter())
+        let components = (RECIPES.components.iter())
             .filter(|(name, it)| links(name, &it.toolkit) && !project.is_called(name))
             // One that no source has would exclude every cell.
             .filter(|(_, it)| !it.conda.is_empty() || it.apt.contains_key(ROCM_OS))

@@ -12,7 +12,7 @@ use super::{
     tree::{Place, Script, Tree},
     variables::{Variables, referenced},
 };
-use crate::recipes::BOOK;
+use crate::recipes::RECIPES;
 
 /// What cannot be worked out is `Unlikely`, as an unset variable is false; its `else` is `Likely`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -138,7 +138,7 @@ impl<'a> Configuration<'a> {
             // A project that asks whether a component is there can do without it.
             ["TARGET", target] => {
                 let library = target.split_once("::").map(|(_, library)| library);
-                library.filter(|&it| BOOK.components.contains_key(it)).map(|_| false)
+                library.filter(|&it| RECIPES.components.contains_key(it)).map(|_| false)
             }
             _ => None,
         };

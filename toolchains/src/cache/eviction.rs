@@ -1,4 +1,4 @@
-//! What the cache holds, and making it hold less.
+//! Lists the cache's toolchains, and removes some when it is over its limit.
 
 use std::{
     fs::{self, File},

@@ -1,4 +1,4 @@
-//! The room that folders take on the disk, where many of their files are hard links.
+//! Measures the disk space of folders whose files are often hard links to each other.
 
 use std::{collections::HashMap, fs, os::unix::fs::MetadataExt, path::Path};
 

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use kernelyard_matrix::NodeToolkit;
 use tokio::process::Command;
 
-use super::{Guard, Launch, Mount, Sandbox, carrier};
+use super::{CellCommand, Guard, Mount, Sandbox, carrier};
 use crate::cache::names_in;
 
 /// What the sandbox makes anew, or takes from the node.
@@ -85,7 +85,7 @@ impl Root {
     }
 }
 
-pub(super) fn enter(bwrap: &Path, root: &Root, sandbox: &Sandbox, launch: &Launch) -> Command {
+pub(super) fn enter(bwrap: &Path, root: &Root, sandbox: &Sandbox, launch: &CellCommand) -> Command {
     let (mounts, guard) = (&sandbox.mounts, sandbox.guard);
     let mut command = Command::new(bwrap);
     command.args(["--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]);

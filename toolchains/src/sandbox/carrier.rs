@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use tokio::process::Command;
 
-use super::Launch;
+use super::CellCommand;
 
 pub(super) const NAME: &str = "KERNELYARD_VARIABLES";
 
@@ -23,7 +23,7 @@ pub(super) fn unpacker() -> [String; 4] {
 }
 
 /// Ends bubblewrap's command line with the command itself, which gets just its own variables.
-pub(super) fn finish_bubblewrap(bwrap: &mut Command, launch: &Launch) {
+pub(super) fn finish_bubblewrap(bwrap: &mut Command, launch: &CellCommand) {
     bwrap.env_clear().env(NAME, pack(launch.env, true));
     bwrap.arg("--chdir").arg(launch.folder).arg("--").args(unpacker()).args(launch.arguments);
 }

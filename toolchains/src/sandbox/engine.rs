@@ -11,7 +11,7 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 use tokio::{process::Command, task::block_in_place};
 
-use super::{Entrance, Guard, JOB, Launch, Mount, Sandbox, carrier};
+use super::{CellCommand, Entrance, Guard, JOB, Mount, Sandbox, carrier};
 use crate::{
     Error,
     program::{self, BRIEFLY},
@@ -22,9 +22,9 @@ const NVIDIA_DEVICES: &str = "NVIDIA_VISIBLE_DEVICES";
 
 /// Its client runs in the agent's own environment, which holds its settings.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Engine(pub(super) Backend);
+pub(crate) struct ContainerEngine(pub(super) Backend);
 
-impl Engine {
+impl ContainerEngine {
     pub(crate) fn of(backend: Backend) -> Option<Self> {
         Backend::ENGINES.contains(&backend).then_some(Self(backend))
     }
@@ -49,7 +49,7 @@ impl Engine {
         &self,
         image: &str,
         sandbox: &Sandbox,
-        launch: &Launch,
+        launch: &CellCommand,
         alone: bool,
     ) -> Entrance {
         let (mounts, guard) = (&sandbox.mounts, sandbox.guard);
@@ -74,7 +74,7 @@ impl Engine {
     }
 
     /// `run`, up to the mounts.
-    fn run(&self, sandbox: &Sandbox, launch: &Launch) -> Entrance {
+    fn run(&self, sandbox: &Sandbox, launch: &CellCommand) -> Entrance {
         let (mut command, container) = self.container(sandbox.guard);
         command.args(["--rm", "--init", "--interactive", "--log-driver=none"]);
         command.args(launch.on_terminal.then_some("--tty")).arg("--workdir").arg(launch.folder);
@@ -130,7 +130,7 @@ impl Engine {
     }
 
     /// apptainer's `exec`, up to the mounts.
-    fn exec(&self, mounts: &[Mount], guard: Guard, launch: &Launch) -> Entrance {
+    fn exec(&self, mounts: &[Mount], guard: Guard, launch: &CellCommand) -> Entrance {
         let mut command =
             self.command(["--quiet", "exec", "--containall", "--cleanenv", "--no-eval"]);
         command.args(["--no-mount", "home,cwd,hostfs", "--pwd"]).arg(launch.folder);
@@ -158,7 +158,7 @@ fn of_vendor(gpus: &[Gpu], vendor: Vendor) -> impl Iterator<Item = &Gpu> {
 
 /// A container outlives a client that is killed, so it is removed when this is dropped.
 pub struct Container {
-    engine: Engine,
+    engine: ContainerEngine,
     pub(super) name: String,
     is_gone: bool,
 }

@@ -7,7 +7,7 @@ use kernelyard_matrix::{Backend, Os, recipes::Manager};
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 
-use super::{Engine, Entrance, Guard, Launch, Sandbox, carrier::quoted, variables};
+use super::{CellCommand, ContainerEngine, Entrance, Guard, Sandbox, carrier::quoted, variables};
 use crate::{
     Error,
     cache::Manifest,
@@ -25,7 +25,7 @@ const RECLAIM: &str = "find / -xdev ! -user 0 -exec chown -h 0:0 {} + || true\n"
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Image {
-    engine: Engine,
+    engine: ContainerEngine,
     /// As the file or the recipe names it.
     base: String,
     /// The id that `base` had. apptainer keeps none.
@@ -48,7 +48,7 @@ impl Image {
             (Os::Image(name), None) => (name.clone(), Manager::Apt),
             _ => return Err(Error::Unavailable(format!("{os} is no image"))),
         };
-        let engine = Engine::of(backend)
+        let engine = ContainerEngine::of(backend)
             .ok_or_else(|| Error::Unavailable(format!("{backend} runs no image")))?;
         let script = match packages {
             [] => None,
@@ -62,7 +62,7 @@ impl Image {
         }
 
         let (arguments, env) = (["env".to_owned(), "-0".to_owned()], BTreeMap::new());
-        let launch = Launch::of_our_own(&arguments, &env);
+        let launch = CellCommand::of_our_own(&arguments, &env);
         let listing = image.engine.enter(&image.name, &Sandbox::default(), &launch, false);
         image.variables = variables(&listing.output(&site.action()).await?);
         image.variables.retain(|name, _| {
@@ -72,7 +72,7 @@ impl Image {
 
         let listing = ["/bin/sh", "-c", include_str!("../scripts/packages.sh")].map(str::to_owned);
         let listing =
-            image.enter(&Sandbox::default(), &Launch::of_our_own(&listing, &image.variables));
+            image.enter(&Sandbox::default(), &CellCommand::of_our_own(&listing, &image.variables));
         let mut packages =
             listing.output(&site.action()).await?.lines().map(str::to_owned).collect_vec();
         packages.extend(image.base_id.iter().map(|id| format!("{}={id}=image", image.base)));
@@ -170,7 +170,7 @@ impl Image {
         self.engine.0 != Backend::Apptainer
     }
 
-    pub(super) fn enter(&self, sandbox: &Sandbox, launch: &Launch) -> Entrance {
+    pub(super) fn enter(&self, sandbox: &Sandbox, launch: &CellCommand) -> Entrance {
         self.engine.enter(&self.name, sandbox, launch, true)
     }
 }

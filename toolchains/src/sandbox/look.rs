@@ -1,4 +1,4 @@
-//! Looking at files as a cell sees them, which in an image only a command can do.
+//! Inspects files as a cell sees them. In an image, that takes a command.
 
 use std::{collections::HashMap, fs, path::PathBuf};
 

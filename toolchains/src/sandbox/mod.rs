@@ -18,7 +18,7 @@ use kernelyard_matrix::{Gpu, Trust, Vendor};
 
 pub(crate) use self::{
     bubblewrap::Root,
-    engine::Engine,
+    engine::ContainerEngine,
     host::{Access, Confinement},
     image::Image,
 };
@@ -82,7 +82,7 @@ struct Mount {
 }
 
 /// A command as the cell sees it.
-pub struct Launch<'a> {
+pub struct CellCommand<'a> {
     /// Never empty.
     pub arguments: &'a [String],
     /// All of it: nothing is inherited.
@@ -214,14 +214,14 @@ impl Sandbox {
         to
     }
 
-    pub fn enter(&self, launch: &Launch) -> Entrance {
+    pub fn enter(&self, launch: &CellCommand) -> Entrance {
         let mut env = launch.env.clone();
         if !self.driver_folders.is_empty() {
             let own = env.remove("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
             let path = own.into_iter().chain(self.driver_folders.iter().map(text)).join(":");
             env.insert("LD_LIBRARY_PATH".to_owned(), path);
         }
-        let launch = &Launch { env: &env, ..*launch };
+        let launch = &CellCommand { env: &env, ..*launch };
         match &self.way {
             Way::Host(confinement) => confinement.enter(launch),
             Way::Bubblewrap { bwrap, root } => {
@@ -256,11 +256,11 @@ impl Sandbox {
         let shell = script.lines().next().unwrap_or_default().trim_start_matches("#!");
         let start = [shell, "-c", script, "kernelyard"].map(str::to_owned);
         let arguments: Vec<_> = start.into_iter().chain(arguments).collect();
-        self.enter(&Launch::of_our_own(&arguments, env)).output(action).await
+        self.enter(&CellCommand::of_our_own(&arguments, env)).output(action).await
     }
 }
 
-impl<'a> Launch<'a> {
+impl<'a> CellCommand<'a> {
     pub(crate) fn of_our_own(arguments: &'a [String], env: &'a BTreeMap<String, String>) -> Self {
         Self { arguments, env, folder: Path::new("/"), gpus: &[], on_terminal: false }
     }

@@ -3,7 +3,7 @@
 use std::{fs, io::Write, os::unix::fs::PermissionsExt, time::Duration};
 
 use itertools::Itertools;
-use kernelyard_matrix::{Catalogue, Platform, Version, recipes::BOOK};
+use kernelyard_matrix::{Catalogue, Platform, Version, recipes::RECIPES};
 use rattler_conda_types::{Matches, PackageRecord};
 
 use super::conda::{self, Conda};
@@ -57,10 +57,10 @@ impl Cache {
     }
 
     async fn fetch_part(&self, platform: Platform) -> Result<Catalogue, Error> {
-        let anchors = BOOK.toolkits.values().filter_map(|kit| kit.anchor.as_ref());
-        let parts = BOOK.components.values().filter_map(|component| component.conda.first());
+        let anchors = RECIPES.toolkits.values().filter_map(|kit| kit.anchor.as_ref());
+        let parts = RECIPES.components.values().filter_map(|component| component.conda.first());
         let others =
-            BOOK.toolkits.keys().flat_map(|toolkit| companions(toolkit, platform)).collect_vec();
+            RECIPES.toolkits.keys().flat_map(|toolkit| companions(toolkit, platform)).collect_vec();
         let names = listed_tools()
             .map(|(_, package, _)| package)
             .chain(anchors)
@@ -77,21 +77,21 @@ impl Cache {
         let mut catalogue: Catalogue = tools.collect();
         // The listed releases of a toolkit that have a build of `package`.
         let with = |catalogue: &Catalogue, toolkit: &str, package: &str| {
-            let anchors = builds_of(BOOK.toolkits[toolkit].anchor.as_ref()?).iter().copied();
+            let anchors = builds_of(RECIPES.toolkits[toolkit].anchor.as_ref()?).iter().copied();
             let fitting =
                 anchors.filter(|it| builds_of(package).iter().any(|build| goes_with(build, it)));
-            let mut fitting = releases(fitting, BOOK.tools[toolkit].precision);
+            let mut fitting = releases(fitting, RECIPES.tools[toolkit].precision);
             fitting.retain(|release| catalogue[toolkit].contains(release));
             Some(fitting)
         };
         // A release arrives package by package, and cannot be installed before the last is there.
-        for toolkit in BOOK.toolkits.keys() {
+        for toolkit in RECIPES.toolkits.keys() {
             for package in companions(toolkit, platform) {
                 catalogue
                     .extend(with(&catalogue, toolkit, &package).map(|it| (toolkit.clone(), it)));
             }
         }
-        for (name, component) in &BOOK.components {
+        for (name, component) in &RECIPES.components {
             let fitting =
                 component.conda.first().and_then(|it| with(&catalogue, &component.toolkit, it));
             catalogue.extend(fitting.map(|it| (name.clone(), it)));
@@ -114,12 +114,12 @@ impl Cache {
 
 /// Each with the package that lists its releases, and their precision.
 fn listed_tools() -> impl Iterator<Item = (&'static String, &'static String, usize)> {
-    BOOK.tools.iter().filter_map(|(name, it)| Some((name, it.listed_by.as_ref()?, it.precision)))
+    RECIPES.tools.iter().filter_map(|(name, it)| Some((name, it.listed_by.as_ref()?, it.precision)))
 }
 
 /// The packages of a toolkit whose version is left to follow from its anchor.
 fn companions(toolkit: &str, platform: Platform) -> impl Iterator<Item = String> + use<> {
-    let tool = BOOK.tools.get(toolkit).filter(|_| BOOK.toolkits[toolkit].anchor.is_some());
+    let tool = RECIPES.tools.get(toolkit).filter(|_| RECIPES.toolkits[toolkit].anchor.is_some());
     let unpinned = tool.into_iter().flat_map(|it| &it.conda).filter(|it| !it.contains("{version}"));
     unpinned.map(move |package| package.replace("{platform}", &platform.to_string()))
 }

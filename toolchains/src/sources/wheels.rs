@@ -8,7 +8,7 @@ use tokio::{process::Command, task::block_in_place};
 
 use super::{Site, mirrors};
 use crate::{
-    Error, Launch, Recipe,
+    CellCommand, Error, Recipe,
     cache::{Manifest, Toolchain, names_in},
     program::{self, AT_LENGTH, BRIEFLY},
     recipe::{Content, Tool},
@@ -85,7 +85,7 @@ async fn run_confined(site: Site<'_>, uv: &Command) -> Result<(), Error> {
         .chain(uv.get_envs().filter_map(|(name, value)| Some((text(name), text(value?)))))
         .chain([("TMPDIR".to_owned(), text(scratch.path()))])
         .collect();
-    let entrance = confinement.enter(&Launch::of_our_own(&arguments, &env));
+    let entrance = confinement.enter(&CellCommand::of_our_own(&arguments, &env));
     entrance.output_within(&site.action(), AT_LENGTH).await.map(drop)
 }
 

@@ -1,4 +1,4 @@
-//! From a firing to its run, and from that run to news and bisections.
+//! Starts a scheduled run, and then reports its changes and starts bisections.
 
 use itertools::Itertools;
 use kernelyard_dashboards::{chat, gist};
@@ -6,7 +6,7 @@ use kernelyard_forges::State;
 use kernelyard_matrix::{RunId, RunState, SinceLast, fingerprint};
 use kernelyard_proto::v1;
 
-use super::routine::{Routine, Stage};
+use super::routine::{ScheduleState, Stage};
 use crate::{
     project::{Project, state_of},
     repository::Tip,
@@ -18,7 +18,7 @@ impl Project {
     pub(super) async fn advance_firing(
         &self,
         plan: &str,
-        routine: &mut Routine,
+        routine: &mut ScheduleState,
         news: &mut Vec<String>,
     ) -> Result<()> {
         match routine.stage.clone() {
@@ -45,7 +45,7 @@ impl Project {
     async fn start_firing(
         &self,
         (key, head, plan): (&str, &Tip, &str),
-        routine: &mut Routine,
+        routine: &mut ScheduleState,
         is_by_hand: bool,
     ) -> Result<()> {
         let request = self.plan_request(key, head, Some(plan)).await?;
@@ -79,7 +79,7 @@ impl Project {
         &self,
         id: RunId,
         inputs: Option<String>,
-        routine: &mut Routine,
+        routine: &mut ScheduleState,
         news: &mut Vec<String>,
     ) -> Result<()> {
         let run = self.run(id).await?;

@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use kernelyard_coordinator::Shelf;
 use kernelyard_matrix::{RunId, Schedule};
 
-use self::routine::{Routine, Stage};
+use self::routine::{ScheduleState, Stage};
 pub(crate) use self::service::Schedules;
 use crate::{
     outbox::Post,
@@ -29,7 +29,7 @@ const KIND: &str = "routine";
 struct Routines {
     project: Arc<Project>,
     /// By plan.
-    routines: Shelf<Routine>,
+    routines: Shelf<ScheduleState>,
     /// The default branch, and its file.
     head: Option<(Tip, Found)>,
     retries: Retries,
@@ -70,10 +70,10 @@ impl Routines {
         self.align(now).await?;
         let Some((head, _)) = &self.head else { return Ok(()) };
         let due = self.routines.iter().filter(|(_, routine)| routine.is_due(now));
-        let fire = |(plan, routine): (&str, &Routine)| {
+        let fire = |(plan, routine): (&str, &ScheduleState)| {
             // Counted from now, so that all instants that were missed make one firing.
             let next_at = self.schedule(plan).and_then(|it| it.next_after(now));
-            (plan.to_owned(), Some(Routine { next_at, ..routine.fired(head, now, false) }))
+            (plan.to_owned(), Some(ScheduleState { next_at, ..routine.fired(head, now, false) }))
         };
         self.put(due.map(fire).collect(), Vec::new()).await
     }
@@ -98,7 +98,7 @@ impl Routines {
         });
         let dropped = self.routines.iter().filter(|(plan, _)| self.schedule(plan).is_none());
         let dropped = dropped.map(|(plan, it)| {
-            (plan, (!it.is_at_rest()).then(|| Routine { next_at: None, ..it.clone() }))
+            (plan, (!it.is_at_rest()).then(|| ScheduleState { next_at: None, ..it.clone() }))
         });
         let changes =
             set.chain(dropped).filter(|(plan, it)| self.routines.get(plan) != it.as_ref());
@@ -136,7 +136,7 @@ impl Routines {
                 let advice = kernelyard_matrix::suggest(plan, self.routines.iter().map(|it| it.0));
                 return refuse(format!("no plan `{plan}` has a schedule; {advice}"));
             }
-            (_, Some(Routine { stage: Stage::Running { run, .. }, .. })) => {
+            (_, Some(ScheduleState { stage: Stage::Running { run, .. }, .. })) => {
                 return refuse(format!("its run {run} has not ended; wait for it, or cancel it"));
             }
             (Some((head, _)), Some(routine)) => routine.fired(head, now, true),
@@ -144,14 +144,14 @@ impl Routines {
         self.put(vec![(plan.to_owned(), Some(fired))], Vec::new()).await?;
         self.advance(plan).await?;
         match self.routines.get(plan) {
-            Some(Routine { stage: Stage::Running { run, .. }, .. }) => Ok(*run),
+            Some(ScheduleState { stage: Stage::Running { run, .. }, .. }) => Ok(*run),
             other => refuse(other.and_then(|it| it.result.clone()).unwrap_or_default()),
         }
     }
 
     async fn put(
         &mut self,
-        changes: Vec<(String, Option<Routine>)>,
+        changes: Vec<(String, Option<ScheduleState>)>,
         news: Vec<String>,
     ) -> Result<()> {
         if changes.is_empty() {

@@ -1,4 +1,4 @@
-//! How one scheduled plan stands, as it is stored.
+//! The stored state of one scheduled plan.
 
 use jiff::Timestamp;
 use kernelyard_forges::State;
@@ -9,7 +9,7 @@ use super::inquiry::Inquiry;
 use crate::{project::new_key, repository::Tip};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Routine {
+pub(super) struct ScheduleState {
     pub schedule: String,
     pub timezone: String,
     pub skip_unchanged: bool,
@@ -47,7 +47,7 @@ pub(super) enum Stage {
     },
 }
 
-impl Routine {
+impl ScheduleState {
     /// An instant waits for the firing before it to end.
     pub(super) fn is_due(&self, now: Timestamp) -> bool {
         self.stage == Stage::Idle && self.next_at.is_some_and(|at| at <= now)

@@ -13,7 +13,7 @@ use tokio::{
 };
 use tonic::{Request, Response, Status};
 
-use super::{KIND, Routine, Routines};
+use super::{KIND, Routines, ScheduleState};
 use crate::{
     Projects,
     project::{Project, pause_after},
@@ -62,10 +62,10 @@ impl schedules_server::Schedules for Schedules {
         for (name, Desk { project, flaw, .. }) in
             self.0.iter().filter(|(name, _)| scope.allows(name))
         {
-            let mut routines = project.ledger.shelf::<Routine>(KIND);
+            let mut routines = project.ledger.shelf::<ScheduleState>(KIND);
             routines.load().await?;
             timetable.schedules.extend(routines.iter().map(|(plan, routine)| {
-                let Routine { schedule, timezone, next_at, fired_at, run, result, .. } =
+                let ScheduleState { schedule, timezone, next_at, fired_at, run, result, .. } =
                     routine.clone();
                 let (project, plan) = (name.clone(), plan.to_owned());
                 ScheduledPlan { project, plan, schedule, timezone, next_at, fired_at, run, result }

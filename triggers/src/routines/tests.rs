@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, process::Command};
 
 use kernelyard_coordinator::{Coordinator, InProcess, Timing};
 use kernelyard_dashboards::Site;
-use kernelyard_matrix::recipes::BOOK;
+use kernelyard_matrix::recipes::RECIPES;
 use kernelyard_proto::{Connection, v1};
 use kernelyard_toolchains::Cache;
 use tempfile::TempDir;
@@ -193,7 +193,7 @@ async fn a_night_is_skipped_only_if_neither_the_source_nor_a_latest_has_moved() 
         "axes.cmake = ['latest']\nplans.nightly = { schedule = '@daily', skip_unchanged = true }";
     let stand = Stand::new(file).await;
     let release = |version| {
-        let tools = BOOK.tools.keys().map(|tool| (tool, [version])).collect::<BTreeMap<_, _>>();
+        let tools = RECIPES.tools.keys().map(|tool| (tool, [version])).collect::<BTreeMap<_, _>>();
         fs::create_dir_all(stand.root.path().join("cache")).unwrap();
         fs::write(
             stand.root.path().join("cache/catalogue.json"),
@@ -207,7 +207,7 @@ async fn a_night_is_skipped_only_if_neither_the_source_nor_a_latest_has_moved() 
         routines.round(at(&format!("06-0{}T00:00", days.next().unwrap()))).await;
         let mut routine = routines.routines.get("nightly").unwrap().clone();
         if let Stage::Running { inputs, .. } = std::mem::take(&mut routine.stage) {
-            let ended = Some(Routine { inputs, ..routine });
+            let ended = Some(ScheduleState { inputs, ..routine });
             routines.put(vec![("nightly".to_owned(), ended)], Vec::new()).await.unwrap();
         }
         stand.runs().await

@@ -1,11 +1,11 @@
-//! Keeping the runs of each pull request, branch and tag as they should be.
+//! Starts and cancels the runs of each tracked pull request, branch and tag.
 
-mod orders;
+mod bot_commands;
+mod desired_runs;
 mod polling;
 mod posts;
 mod starter;
 mod watch;
-mod wishes;
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -19,7 +19,7 @@ use tokio::time::{Instant, timeout};
 use self::{
     polling::Poll,
     starter::Starter,
-    watch::{Ask, Watch, name_of},
+    watch::{Ask, TrackedRef, name_of},
 };
 use crate::{
     project::{Project, pause_after},
@@ -31,7 +31,7 @@ const LISTING: &str = "the repository";
 pub(crate) struct Watcher {
     project: Arc<Project>,
     /// By [`name_of`] their subjects.
-    watches: Shelf<Watch>,
+    watches: Shelf<TrackedRef>,
     poll: Poll,
     starter: Starter,
     /// What a hook or a poll has said to look at.
@@ -123,7 +123,7 @@ impl Watcher {
     }
 
     /// It has come to nothing yet while a run is being started.
-    async fn follow(&mut self, name: &str, watch: Watch) -> Result<Option<()>> {
+    async fn follow(&mut self, name: &str, watch: TrackedRef) -> Result<Option<()>> {
         let (mut new, mut outcome) = (watch.clone(), Ok(Some(())));
         for ask in new.asks.iter_mut().filter(|it| !it.is_over) {
             match self.starter.run_of(&watch, ask) {
@@ -140,7 +140,7 @@ impl Watcher {
     }
 
     /// Runs that are no longer asked for are cancelled first, so that a crash leaves none behind.
-    async fn replace(&mut self, name: String, mut new: Option<Watch>) -> Result<()> {
+    async fn replace(&mut self, name: String, mut new: Option<TrackedRef>) -> Result<()> {
         if let Some(watch) = &mut new {
             watch.has_comment |= watch.has_news();
         }

@@ -1,4 +1,4 @@
-//! Finding what has changed without being told.
+//! Polls the forge for changes that no webhook has announced.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -10,7 +10,7 @@ use kernelyard_sources::Refs;
 
 use super::{
     Watcher,
-    watch::{Watch, name_of},
+    watch::{TrackedRef, name_of},
 };
 use crate::{outbox::Post, project::Project, remote::Remote, repository::Tip, trouble::Result};
 
@@ -106,7 +106,8 @@ impl Watcher {
         }
         let unwatched = refs.commits.keys().filter(|name| self.watches.get(name).is_none());
         let idle = |name: &String| {
-            let watch = Tip::of(refs, name).map(|it| Watch::idle(Subject::Ref(name.clone()), it));
+            let watch =
+                Tip::of(refs, name).map(|it| TrackedRef::idle(Subject::Ref(name.clone()), it));
             (name.clone(), watch)
         };
         let (idle, silence) = (unwatched.map(idle).collect_vec(), &[] as &[(String, Post)]);

@@ -4,18 +4,18 @@ use itertools::Itertools;
 use kernelyard_dashboards::comment::{self, Part};
 use kernelyard_forges::{State, Status, Subject};
 
-use super::watch::{Ask, Watch, weight};
+use super::watch::{Ask, TrackedRef, weight};
 use crate::{outbox::Post, project::Project, trouble::Result};
 
 impl Project {
     /// `old` is as it was stored, and as it is now that its runs have been cancelled.
     pub(super) async fn posts(
         &self,
-        old: Option<(&Watch, &Watch)>,
-        new: Option<&Watch>,
-        others: &[&Watch],
+        old: Option<(&TrackedRef, &TrackedRef)>,
+        new: Option<&TrackedRef>,
+        others: &[&TrackedRef],
     ) -> Result<Vec<(String, Post)>> {
-        let shown = |it: &Watch| (it.head.clone(), it.is_held, it.pipeline, it.asks.clone());
+        let shown = |it: &TrackedRef| (it.head.clone(), it.is_held, it.pipeline, it.asks.clone());
         if self.remote.is_none() || old.map(|it| shown(it.0)) == new.map(shown) {
             return Ok(Vec::new());
         }
@@ -32,18 +32,25 @@ impl Project {
         }
         // One that is closed has its comment settled too.
         let said = new.or(old.filter(|(stored, last)| stored != last).map(|it| it.1));
-        if let Some(watch @ &Watch { subject: Subject::Pull(pull), has_comment: true, .. }) = said {
+        if let Some(watch @ &TrackedRef { subject: Subject::Pull(pull), has_comment: true, .. }) =
+            said
+        {
             posts.push(Post::Comment { pull, body: self.comment(watch).await? });
         }
         Ok(posts.into_iter().map(Post::placed).collect())
     }
 
     /// The status that `about` has a share in: the worst of `own` and of the others that have.
-    fn status(&self, about: &Watch, own: Option<&Watch>, others: &[&Watch]) -> Option<Post> {
+    fn status(
+        &self,
+        about: &TrackedRef,
+        own: Option<&TrackedRef>,
+        others: &[&TrackedRef],
+    ) -> Option<Post> {
         let all =
             others.iter().copied().filter(|it| shares_status(it, about)).chain(own).collect_vec();
         // A stranger is not to hold up a gate by offering the same commit to the same branch.
-        let is_idle_twin = |it: &Watch| {
+        let is_idle_twin = |it: &TrackedRef| {
             it.is_held
                 && all
                     .iter()
@@ -70,7 +77,7 @@ impl Project {
         })
     }
 
-    async fn comment(&self, watch: &Watch) -> Result<String> {
+    async fn comment(&self, watch: &TrackedRef) -> Result<String> {
         if watch.is_held {
             return Ok(comment::approval(&watch.head.commit));
         }
@@ -85,6 +92,6 @@ impl Project {
     }
 }
 
-fn shares_status(one: &Watch, other: &Watch) -> bool {
+fn shares_status(one: &TrackedRef, other: &TrackedRef) -> bool {
     one.head.commit == other.head.commit && one.target.is_some() == other.target.is_some()
 }

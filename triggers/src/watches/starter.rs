@@ -6,7 +6,7 @@ use kernelyard_matrix::RunId;
 use tokio::sync::{Semaphore, oneshot};
 use tracing::Instrument;
 
-use super::watch::{Ask, Watch};
+use super::watch::{Ask, TrackedRef};
 use crate::{
     project::Project,
     trouble::{Result, Trouble},
@@ -27,7 +27,7 @@ impl Starter {
     }
 
     /// Nothing, while it is being started.
-    pub(super) fn run_of(&mut self, watch: &Watch, ask: &Ask) -> Result<Option<RunId>> {
+    pub(super) fn run_of(&mut self, watch: &TrackedRef, ask: &Ask) -> Result<Option<RunId>> {
         if ask.run.is_some() {
             return Ok(ask.run);
         }
@@ -53,7 +53,7 @@ impl Starter {
         self.project.cancel(&ask.key).await
     }
 
-    fn begin(&self, watch: Watch, ask: Ask) -> oneshot::Receiver<Result<RunId>> {
+    fn begin(&self, watch: TrackedRef, ask: Ask) -> oneshot::Receiver<Result<RunId>> {
         let (project, turns, (tell, outcome)) =
             (self.project.clone(), self.turns.clone(), oneshot::channel());
         let task = async move {
@@ -71,7 +71,7 @@ impl Starter {
 }
 
 impl Project {
-    async fn start(&self, watch: &Watch, Ask { key, plan, .. }: &Ask) -> Result<RunId> {
+    async fn start(&self, watch: &TrackedRef, Ask { key, plan, .. }: &Ask) -> Result<RunId> {
         let (plan, mut runs) = (plan.as_deref(), self.coordinator.runs());
         let submit = async {
             Ok(match &watch.target {

@@ -1,4 +1,4 @@
-//! What is being done for one pull request, branch or tag, as it is stored.
+//! The stored state of one tracked pull request, branch or tag.
 
 use itertools::Itertools;
 use kernelyard_dashboards::gist;
@@ -12,7 +12,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Watch {
+pub(super) struct TrackedRef {
     pub subject: Subject,
     pub head: Tip,
     /// The branch against which it is gated. A push has none.
@@ -59,7 +59,7 @@ pub(super) fn weight(state: State) -> impl Ord {
     [Success, Pending, Running, Cancelled, Error, Failure].iter().position(|&it| it == state)
 }
 
-impl Watch {
+impl TrackedRef {
     pub(super) fn idle(subject: Subject, head: Tip) -> Self {
         let (target, is_held, read_up_to, has_comment, asks) = Default::default();
         Self {

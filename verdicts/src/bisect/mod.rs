@@ -16,7 +16,7 @@ use self::{
     points::{Line, Point},
     search::Mark,
 };
-use crate::{Answer, Next, Purpose, Room, Trial, TrialResult, sighting::Sighting};
+use crate::{Answer, Capacity, Next, Purpose, Trial, TrialResult, result_summary::ResultSummary};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Bisection {
@@ -29,7 +29,7 @@ pub struct Bisection {
     /// The most trials at once.
     slots: Option<usize>,
     /// What earlier runs saw, by the work of its trial.
-    known: HashMap<String, Sighting>,
+    known: HashMap<String, ResultSummary>,
 }
 
 impl Bisection {
@@ -65,8 +65,8 @@ impl Bisection {
     /// Takes over an earlier result of the same work, unless it has one, or this may not repeat:
     /// tests can be flaky, and time and memory depend on what else ran.
     pub fn remember(&mut self, result: &CellResult) {
-        let sighting = Sighting::of(result);
-        let repeats = match sighting.failed().first() {
+        let result_summary = ResultSummary::of(result);
+        let repeats = match result_summary.failed().first() {
             Some(it) => {
                 it.job == JobKind::Build
                     && ![Cause::Timeout, Cause::OutOfMemory].contains(&it.cause)
@@ -77,18 +77,18 @@ impl Bisection {
             }
         };
         if repeats {
-            self.known.entry(result.work.clone()).or_insert(sighting);
+            self.known.entry(result.work.clone()).or_insert(result_summary);
         }
     }
 
-    pub(crate) fn next(&self, results: &[TrialResult], room: Room) -> Next<'_> {
+    pub(crate) fn next(&self, results: &[TrialResult], capacity: Capacity) -> Next<'_> {
         let points = self.points(results);
         let line = Line::new(&points, self.is_backwards, self.all);
         let marks = line.marks();
         let running = results.iter().filter(|it| it.result.outcome.is_none()).count();
-        let probes = match room {
-            Room::Closed => None,
-            Room::IdleSlots(idle) => {
+        let probes = match capacity {
+            Capacity::Closed => None,
+            Capacity::IdleSlots(idle) => {
                 let allowed = self.slots.map(|slots| slots.saturating_sub(running));
                 if self.all {
                     let untried = marks.iter().positions(|mark| *mark == Mark::Untried);
@@ -110,7 +110,7 @@ impl Bisection {
                 Next::Answer(Answer::of_inquiry(
                     line.ends_agree(&self.candidates) || !conclusions.boundaries.is_empty(),
                     results,
-                    room,
+                    capacity,
                     conclusions,
                 ))
             }
@@ -125,8 +125,8 @@ impl Bisection {
             let work = trial.work();
             let known = self.known.get(&work).cloned();
             let is_reused = known.is_some();
-            let sighting = known.or_else(|| own.get(&work).map(|it| Sighting::of(it)));
-            Some(Point { position, trial, sighting, is_reused })
+            let result_summary = known.or_else(|| own.get(&work).map(|it| ResultSummary::of(it)));
+            Some(Point { position, trial, result_summary, is_reused })
         });
         points.collect()
     }

@@ -9,14 +9,14 @@ use super::{
 };
 use crate::{
     Trial,
-    sighting::{Failed, Sighting},
+    result_summary::{Failed, ResultSummary},
 };
 
 /// A candidate that can be had.
 pub(super) struct Point<'a> {
     pub position: usize,
     pub trial: Trial<'a>,
-    pub sighting: Option<Sighting>,
+    pub result_summary: Option<ResultSummary>,
     pub is_reused: bool,
 }
 
@@ -32,13 +32,15 @@ impl<'a> Line<'a> {
     /// It follows the failure of `from`, else that of `to`. If neither fails, it follows the one
     /// that was seen nearest to `to`; or, with `all`, each that was seen.
     pub(super) fn new(points: &'a [Point<'a>], is_backwards: bool, all: bool) -> Self {
-        let mut sightings = points.iter().map(|point| point.sighting.as_ref()).collect_vec();
+        let mut sightings = points.iter().map(|point| point.result_summary.as_ref()).collect_vec();
         if !is_backwards {
             sightings.reverse();
         }
         let followed = || {
             for end in [sightings[sightings.len() - 1], sightings[0]] {
-                if let Some(failed) = end.filter(|it| **it != Sighting::Running)?.failed().first() {
+                if let Some(failed) =
+                    end.filter(|it| **it != ResultSummary::Running)?.failed().first()
+                {
                     return Some(vec![failed]);
                 }
             }
@@ -57,12 +59,14 @@ impl<'a> Line<'a> {
         let ends = self.ends();
         // If an end gets past the check and then fails, the like of it is the best there is.
         let is_like_an_end = |own: &Failed| {
-            ends.iter().flat_map(|end| &end.sighting).any(|end| end.with(&own.failure).is_some())
+            ends.iter()
+                .flat_map(|end| &end.result_summary)
+                .any(|end| end.with(&own.failure).is_some())
         };
-        let mark = |point: &Point| match (&point.sighting, followed) {
+        let mark = |point: &Point| match (&point.result_summary, followed) {
             (None, _) => Mark::Untried,
-            (Some(Sighting::Running), _) => Mark::Running,
-            (Some(Sighting::Unusable(_)), _) => Mark::Silent,
+            (Some(ResultSummary::Running), _) => Mark::Running,
+            (Some(ResultSummary::Unusable(_)), _) => Mark::Silent,
             (Some(own), None) if own.failed().is_empty() => Mark::Tells(false),
             (Some(_), None) => Mark::Running,
             (Some(own), Some(it)) if own.with(&it.failure).is_some() => Mark::Tells(true),
@@ -82,10 +86,12 @@ impl<'a> Line<'a> {
         let marks = self.marks();
         let silent = self.points.iter().zip(&marks).filter(|(_, mark)| **mark == Mark::Silent);
         let silent = silent.filter_map(|(point, _)| {
-            let sighting = point.sighting.as_ref()?;
-            let reason = match (sighting, sighting.failed().first()) {
-                _ if followed.iter().any(|it| sighting.with(&it.failure).is_some()) => return None,
-                (Sighting::Unusable(reason), _) => reason.clone(),
+            let result_summary = point.result_summary.as_ref()?;
+            let reason = match (result_summary, result_summary.failed().first()) {
+                _ if followed.iter().any(|it| result_summary.with(&it.failure).is_some()) => {
+                    return None;
+                }
+                (ResultSummary::Unusable(reason), _) => reason.clone(),
                 (_, Some(it)) => format!("it fails otherwise, with {}: {}", it.cause, it.summary),
                 (_, None) => format!("it does not get to {}", followed.first()?.check),
             };
@@ -112,7 +118,8 @@ impl<'a> Line<'a> {
         let flips = search::flips(&marks).filter(|_| self.all || !search::ends_agree(&marks));
         let boundary = |(before, after): (usize, usize)| {
             let breaks = marks[after] == Mark::Tells(true);
-            let failed = self.points[if breaks { after } else { before }].sighting.as_ref()?;
+            let failed =
+                self.points[if breaks { after } else { before }].result_summary.as_ref()?;
             let Failed { cause, summary, .. } = failed.with(&followed.failure)?.clone();
             let span = &candidates[self.points[before].position..=self.points[after].position];
             let mut between = span.iter().map(|it| it.value.clone()).collect_vec();
@@ -145,8 +152,8 @@ impl<'a> Line<'a> {
 
     /// Whether an end is free of failures only because its tests or benches could not run.
     fn has_untested_end(&self) -> bool {
-        self.ends().iter().flat_map(|end| &end.sighting).any(|sighting| {
-            matches!(sighting, Sighting::Ended { is_cut_short: true, failed, .. } if failed.is_empty())
+        self.ends().iter().flat_map(|end| &end.result_summary).any(|result_summary| {
+            matches!(result_summary, ResultSummary::Ended { is_cut_short: true, failed, .. } if failed.is_empty())
         })
     }
 

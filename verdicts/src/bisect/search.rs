@@ -28,8 +28,8 @@ pub(super) fn ends_agree(marks: &[Mark]) -> bool {
     matches!(marks, [first @ Mark::Tells(_), .., last] if first == last)
 }
 
-/// What to try next, given `room` for so many; or `None`, when nothing is left to learn.
-pub(super) fn probes(marks: &[Mark], room: usize) -> Option<Vec<usize>> {
+/// What to try next, given `capacity` for so many; or `None`, when nothing is left to learn.
+pub(super) fn probes(marks: &[Mark], capacity: usize) -> Option<Vec<usize>> {
     let ends = [0, marks.len() - 1];
     let mut probes = ends.into_iter().filter(|&end| marks[end] == Mark::Untried).collect_vec();
     let mut marks = marks.to_vec();
@@ -54,7 +54,7 @@ pub(super) fn probes(marks: &[Mark], room: usize) -> Option<Vec<usize>> {
     }
 
     let mut shares = vec![0; runs.len()];
-    for _ in 0..room.saturating_sub(probes.len()).max(usize::from(!is_busy)) {
+    for _ in 0..capacity.saturating_sub(probes.len()).max(usize::from(!is_busy)) {
         let unfilled = (0..runs.len()).filter(|&at| shares[at] < runs[at].len());
         let widest = unfilled
             .max_by_key(|&at| (!is_hemmed_in(&runs[at]), runs[at].len() / (shares[at] + 1)));

@@ -1,6 +1,6 @@
 //! Whether a change may be merged: each of its cells is run, and whatever fails is set against the base.
 
-mod entrant;
+mod candidate;
 mod lost_tests;
 mod symptoms;
 mod weighing;
@@ -18,11 +18,11 @@ use kernelyard_matrix::{
 use serde::{Deserialize, Serialize};
 
 use self::{
-    entrant::{Entrant, Results},
+    candidate::{CandidateCell, Results},
     lost_tests::TestList,
-    symptoms::Take,
+    symptoms::Repetition,
 };
-use crate::{Answer, Next, Purpose, Room, Trial, TrialResult, compare};
+use crate::{Answer, Capacity, Next, Purpose, Trial, TrialResult, compare};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gate {
@@ -31,7 +31,8 @@ pub struct Gate {
     pub(crate) trust: Trust,
     base: Origin,
     require: Require,
-    entrants: Vec<Entrant>,
+    #[serde(rename = "entrants")]
+    candidates: Vec<CandidateCell>,
     /// The base's cells that the change does without.
     removed: Vec<Cell>,
     is_narrowed: bool,
@@ -88,13 +89,13 @@ impl Gate {
             true => vec!["*".to_owned()],
             false => policy.map(|policy| policy.file().retired_tests.clone()).unwrap_or_default(),
         };
-        let entrant = |cell| Entrant::new(cell, policy, !removed.is_empty());
+        let candidate = |cell| CandidateCell::new(cell, policy, !removed.is_empty());
         Ok(Self {
             source: change.source.to_owned(),
             trust: Trust::Trusted,
             base,
             require: require.unwrap_or(Require::Passed),
-            entrants: change.plan.cells.into_iter().map(entrant).collect(),
+            candidates: change.plan.cells.into_iter().map(candidate).collect(),
             removed,
             is_narrowed: change.is_narrowed,
             lost_modules: change.lost_modules,
@@ -109,13 +110,13 @@ impl Gate {
     /// Makes all of its trials untrusted: the base's too, or the two would not compare.
     pub fn distrust(&mut self, discover_online: bool) {
         self.trust = Trust::Untrusted;
-        let precedents = self.entrants.iter().filter_map(Entrant::setup_of_base).collect();
-        self.entrants.iter_mut().for_each(|it| it.confine(discover_online, &precedents));
+        let trusted = self.candidates.iter().filter_map(CandidateCell::setup_of_base).collect();
+        self.candidates.iter_mut().for_each(|it| it.confine(discover_online, &trusted));
     }
 
     /// The work of the trials whose earlier results are worth having.
     pub fn works(&self) -> Vec<String> {
-        self.entrants.iter().flat_map(|it| it.works(self)).flatten().collect()
+        self.candidates.iter().flat_map(|it| it.works(self)).flatten().collect()
     }
 
     /// Takes over what earlier runs saw of the base, and what has failed on this very change.
@@ -125,20 +126,20 @@ impl Gate {
             let found = work.and_then(|work| by_work.get(&work)).into_iter().flatten();
             found.map(|trial| &trial.result).filter(|result| result.outcome.is_some()).collect_vec()
         };
-        let takes = |results: &[&CellResult]| results.iter().copied().map(Take::of).collect();
+        let takes = |results: &[&CellResult]| results.iter().copied().map(Repetition::of).collect();
         let results =
-            self.entrants.iter().map(|entrant| entrant.works(self).map(ended)).collect_vec();
+            self.candidates.iter().map(|candidate| candidate.works(self).map(ended)).collect_vec();
         let mut lists = IndexSet::new();
-        for (entrant, [of_change, of_base]) in self.entrants.iter_mut().zip(results) {
-            entrant.remember(takes(&of_change), takes(&of_base));
+        for (candidate, [of_change, of_base]) in self.candidates.iter_mut().zip(results) {
+            candidate.remember(takes(&of_change), takes(&of_base));
             // A base that never builds has no tests to lose.
             let is_unbuilt = |result: &&CellResult| {
                 let failure = result.failure().filter(|check| check.name < Check::Test);
-                failure.is_some() && Take::of(result).excuse.is_none()
+                failure.is_some() && Repetition::of(result).excuse.is_none()
             };
             let list = TestList::of_all(&of_base);
             if !list.is_empty() || !of_base.is_empty() && of_base.iter().all(is_unbuilt) {
-                entrant.known_tests = Some(lists.insert_full(list).0);
+                candidate.known_tests = Some(lists.insert_full(list).0);
             }
         }
         self.test_lists = lists.into_iter().collect();
@@ -147,18 +148,18 @@ impl Gate {
     /// Notes what has flipped among `results`, which are all of one source that is not the change's.
     pub fn remember_flips(&mut self, results: &[CellResult]) {
         let by_cell = results.iter().into_group_map_by(|it| &it.cell.id);
-        for entrant in &mut self.entrants {
-            let own = by_cell.get(&entrant.cell().id).into_iter().flatten();
-            entrant.remember_flips(&own.map(|it| Take::of(it)).collect_vec());
+        for candidate in &mut self.candidates {
+            let own = by_cell.get(&candidate.cell().id).into_iter().flatten();
+            candidate.remember_flips(&own.map(|it| Repetition::of(it)).collect_vec());
         }
     }
 
-    pub(crate) fn next(&self, results: &[TrialResult], room: Room) -> Next<'_> {
-        let (mut gating, wanted) = self.judge(results, room);
+    pub(crate) fn next(&self, results: &[TrialResult], capacity: Capacity) -> Next<'_> {
+        let (mut gating, wanted) = self.judge(results, capacity);
         if !wanted.is_empty() {
             return Next::Try(wanted);
         }
-        let withheld = self.withheld(&gating, results, room);
+        let withheld = self.withheld(&gating, results, capacity);
         let verdict = *gating.verdict.get_or_insert(match withheld.is_empty() {
             true => GateVerdict::Pass,
             false => GateVerdict::Error,
@@ -172,7 +173,7 @@ impl Gate {
             GateVerdict::Error => Verdict::Inconclusive,
         };
         let conclusions = Conclusions { gate: Some(gating), ..Conclusions::default() };
-        let mut answer = Answer::of_inquiry(true, results, room, conclusions);
+        let mut answer = Answer::of_inquiry(true, results, capacity, conclusions);
         answer.tally = count_each(own(results).filter_map(|it| it.outcome));
         answer.verdict = verdict;
         Next::Answer(answer)
@@ -180,11 +181,11 @@ impl Gate {
 
     /// What is sure already.
     pub fn so_far(&self, results: &[TrialResult]) -> Gating {
-        self.judge(results, Room::IdleSlots(0)).0
+        self.judge(results, Capacity::IdleSlots(0)).0
     }
 
-    fn judge(&self, results: &[TrialResult], room: Room) -> (Gating, Vec<Trial<'_>>) {
-        let benches = self.entrants.iter().map(Entrant::benches).sum();
+    fn judge(&self, results: &[TrialResult], capacity: Capacity) -> (Gating, Vec<Trial<'_>>) {
+        let benches = self.candidates.iter().map(CandidateCell::benches).sum();
         let results = Results {
             gate: self,
             ended: compare::ended(results),
@@ -212,8 +213,8 @@ impl Gate {
             excluded: self.excluded,
         };
         let mut wanted = Vec::new();
-        for entrant in &self.entrants {
-            match entrant.judge(&results) {
+        for candidate in &self.candidates {
+            match candidate.judge(&results) {
                 Ok((cell, comparison)) => {
                     let with = |outcome| {
                         comparison
@@ -227,9 +228,9 @@ impl Gate {
                     gating.kernels.extend(comparison.kernels);
                     gating.cells.push(cell);
                 }
-                Err(_) if room == Room::Closed => {
+                Err(_) if capacity == Capacity::Closed => {
                     gating.cells.push(judged(
-                        entrant.cell(),
+                        candidate.cell(),
                         Effect::Error,
                         Some("the run was cancelled".into()),
                     ));
@@ -254,7 +255,12 @@ impl Gate {
     }
 
     /// Why a change that nothing blocks does not pass either.
-    fn withheld(&self, gating: &Gating, results: &[TrialResult], room: Room) -> Vec<String> {
+    fn withheld(
+        &self,
+        gating: &Gating,
+        results: &[TrialResult],
+        capacity: Capacity,
+    ) -> Vec<String> {
         // A failure that the base has too does not undo what has passed beside it.
         let has_passed = |cell: &CellResult| {
             let passed = cell.checks.iter().filter(|check| check.outcome == Some(Outcome::Passed));
@@ -270,7 +276,7 @@ impl Gate {
             format!("the change deletes the plan `{plan}`; to retire it, first merge a change that makes another plan the default")
         });
         let reasons = [
-            (room == Room::Closed, "the run was cancelled"),
+            (capacity == Capacity::Closed, "the run was cancelled"),
             (
                 gating.cells.iter().any(|it| it.change == Effect::Error),
                 "not every cell could be judged",

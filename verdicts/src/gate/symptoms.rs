@@ -1,4 +1,4 @@
-//! A result, cut down to what tells one failure from another.
+//! Reduces a result to the symptoms that tell one failure from another.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -41,7 +41,7 @@ pub(super) enum Sign {
 
 /// One run of a cell.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Take {
+pub(super) struct Repetition {
     /// A digest of its versions and packages.
     pub packages: String,
     /// The checks that passed or failed.
@@ -57,7 +57,7 @@ pub(super) struct Take {
     pub excuse: Option<String>,
 }
 
-impl Take {
+impl Repetition {
     pub(super) fn of(result: &CellResult) -> Self {
         let is = |outcome| move |(_, check): &(Place, &CheckResult)| check.outcome == Some(outcome);
         let failed = places(result).filter(is(Outcome::Failed));

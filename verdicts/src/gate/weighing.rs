@@ -1,9 +1,9 @@
-//! Whose one symptom is: the change's, the base's, or chance's.
+//! Attributes one failure to the change, to the base or to flakiness.
 
 use itertools::Itertools;
 use kernelyard_matrix::{CellResult, Effect};
 
-use super::symptoms::{Sign, Symptom, Take};
+use super::symptoms::{Repetition, Sign, Symptom};
 use crate::Purpose;
 
 /// How often the base must be seen, for a failure of a build and for one of a test or a bench.
@@ -15,10 +15,10 @@ const RERUNS: usize = 4;
 /// All that is known of one cell, besides its failure.
 pub(super) struct Evidence<'a> {
     /// The change's first run.
-    pub own: &'a Take,
+    pub own: &'a Repetition,
     /// The base, in earlier runs and in this one.
-    pub stored: &'a [Take],
-    pub base: Vec<Take>,
+    pub stored: &'a [Repetition],
+    pub base: Vec<Repetition>,
     /// The change, the first time and again.
     pub first: &'a CellResult,
     pub reruns: Vec<&'a CellResult>,
@@ -35,7 +35,7 @@ impl Evidence<'_> {
         symptom: &Symptom,
         has_flipped: bool,
     ) -> Result<(Effect, String), Want> {
-        let is_alike = |take: &&Take| take.packages == self.own.packages;
+        let is_alike = |take: &&Repetition| take.packages == self.own.packages;
         // The network of an earlier run says nothing of today's.
         let earlier = if self.own.deprived.contains(symptom) { &[] } else { self.stored };
         let takes = earlier.iter().chain(&self.base).filter(is_alike);
@@ -75,10 +75,14 @@ impl Evidence<'_> {
             _ if times == 0 => new("the base does not get to this check"),
             _ if says_more => new("on the base it fails with another message"),
             _ if fails == times => (Effect::Existing, "the base fails in the same way".to_owned()),
-            _ if flips && self.reruns.iter().all(|it| Take::of(it).shows(symptom).is_none()) => (
-                Effect::Error,
-                "it comes and goes on the base, and could not be run again".to_owned(),
-            ),
+            _ if flips
+                && self.reruns.iter().all(|it| Repetition::of(it).shows(symptom).is_none()) =>
+            {
+                (
+                    Effect::Error,
+                    "it comes and goes on the base, and could not be run again".to_owned(),
+                )
+            }
             _ if flips => {
                 new("it comes and goes on the base, but fails every time with the change")
             }

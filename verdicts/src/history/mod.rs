@@ -13,7 +13,7 @@ use std::{
 use itertools::{Either, Itertools};
 use kernelyard_matrix::{Better, ChangeFinding, Changes, Pace, RunLabel, SeriesChange, Threshold};
 
-pub use self::series::Chronicle;
+pub use self::series::HistoryBuilder;
 use self::{series::Series, steps::Step};
 use crate::causes::{self, Setting};
 

@@ -1,4 +1,4 @@
-//! From runs, or from a table, to series.
+//! Builds one series of values for each benchmark, from runs or from an imported table.
 
 use std::ops::RangeInclusive;
 
@@ -89,13 +89,13 @@ impl From<HistoryTable> for History {
 
 /// Takes runs one at a time, the oldest first, and keeps only their figures.
 #[derive(Default)]
-pub struct Chronicle {
+pub struct HistoryBuilder {
     runs: Vec<RunLabel>,
     series: IndexMap<(String, String), Series>,
     settings: IndexSet<Setting>,
 }
 
-impl Chronicle {
+impl HistoryBuilder {
     pub fn add(&mut self, run: &Run, only: &Selector) {
         let place = self.runs.len();
         self.runs.push(RunLabel::Text(run.summary.id.to_string()));

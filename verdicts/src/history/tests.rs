@@ -19,8 +19,8 @@ fn runs(slowed: &[(usize, usize)]) -> Vec<Run> {
 }
 
 fn changes(runs: &[Run], accepted: &[i64], all: bool) -> Changes {
-    let mut chronicle = Chronicle::default();
-    runs.iter().for_each(|run| chronicle.add(run, &Selector::default()));
+    let mut builder = HistoryBuilder::default();
+    runs.iter().for_each(|run| builder.add(run, &Selector::default()));
     let acceptance = |&run| Acceptance {
         accepted_by: None,
         run: RunId(run),
@@ -28,7 +28,7 @@ fn changes(runs: &[Run], accepted: &[i64], all: bool) -> Changes {
         reason: "worth it".into(),
         accepted_at: Default::default(),
     };
-    chronicle.into_history(accepted.iter().map(acceptance).collect()).changes(None, all)
+    builder.into_history(accepted.iter().map(acceptance).collect()).changes(None, all)
 }
 
 fn findings(changes: &Changes) -> Vec<String> {

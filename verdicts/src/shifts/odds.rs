@@ -1,4 +1,4 @@
-//! How far to believe in one step, given the others.
+//! Estimates how credible one change point is, given the others.
 
 use super::{LEAST_RUNS, grid::Grid, noise::Noise, partition::Segment};
 

@@ -9,7 +9,7 @@ use kernelyard_matrix::{
 };
 
 use super::Seen;
-use crate::sighting::Sighting;
+use crate::result_summary::ResultSummary;
 
 /// The title of a check, and one of its tests. A test check that lists no failed test counts as one itself.
 type Test<'a> = (String, Option<&'a str>);
@@ -75,7 +75,7 @@ fn of_cell(now: Seen, past: &[Seen]) -> Option<Difference> {
             it.result.failure().is_some() || outcome(*it, &title) != Some(Outcome::NotRun)
         })?;
         // A failure with another cause than the last is a new one.
-        let [before, after] = [last, now].map(|seen| Sighting::of(seen.result));
+        let [before, after] = [last, now].map(|seen| ResultSummary::of(seen.result));
         let is_new = outcome(last, &title) == Some(Outcome::Passed)
             || before.with(&after.failed().first()?.failure).is_none();
         return is_new.then(|| now.turns(DifferenceKind::NewlyFailing, title, last));

@@ -60,21 +60,21 @@ impl Doubts {
         }
 
         let witnesses = witnesses(index, seen, conditions, &regions);
-        let mut room = MAX_DOUBTS;
+        let mut capacity = MAX_DOUBTS;
         for (at, Condition { when, .. }) in conditions.iter().enumerate() {
             let (region, witnesses) = (&regions[at], &witnesses[at]);
             let (mut trial, mut wider) = (Trial::default(), Vec::new());
-            if room > 0 {
+            if capacity > 0 {
                 trial = field.too_wide(when, region, witnesses);
             }
             // A guess from one cell is likely to fall, and its edges with it.
-            if room > 0 && (trial.doubts.is_empty() || witnesses.len() > 1) {
+            if capacity > 0 && (trial.doubts.is_empty() || witnesses.len() > 1) {
                 wider = field.too_narrow(when, region);
             }
-            let settled = room > 0 && trial.doubts.is_empty() && wider.is_empty();
+            let settled = capacity > 0 && trial.doubts.is_empty() && wider.is_empty();
             doubts.confirmed[at] = !region.meets(&untried)
                 || settled && witnesses.len() > 1 && !witnesses.meets(&contested);
-            room = room.saturating_sub(trial.doubts.len() + wider.len());
+            capacity = capacity.saturating_sub(trial.doubts.len() + wider.len());
             doubts.rivals.extend(wider);
             doubts.trials.push(trial);
         }

@@ -34,7 +34,7 @@ fn play(file: PinnedFile, asks: Asks, world: impl Fn(&PlannedCell) -> Option<Dia
     let (question, mut results) =
         (serde_json::from_str(&question).unwrap(), Vec::<TrialResult>::new());
     loop {
-        let trials = match next(&question, &results, Room::IdleSlots(1)) {
+        let trials = match next(&question, &results, Capacity::IdleSlots(1)) {
             Next::Answer(answer) => return *answer,
             Next::Try(trials) => trials,
         };
@@ -137,10 +137,16 @@ fn a_cure_that_does_away_with_the_failed_check_is_not_confirmed() {
     failed.checks[0].name = Check::Test;
     let passed = result(&untested.cell, None);
 
-    let pharmacy =
-        cure::Pharmacy { file: &file, source: "", curing: Curing::Any, room: Room::Closed };
+    let cure_search = cure::CureSearch {
+        file: &file,
+        source: "",
+        curing: Curing::Any,
+        capacity: Capacity::Closed,
+    };
     let (diagnosis, results) = (diagnosis.unwrap(), [(&passed.cell.id, &passed)].into());
-    let cure::Course::Over(cures) = pharmacy.treat(&planner, &failed, &diagnosis, &results) else {
+    let cure::CureProgress::Over(cures) =
+        cure_search.treat(&planner, &failed, &diagnosis, &results)
+    else {
         panic!()
     };
     assert_eq!(

@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, fmt, path::PathBuf};
 use console::style;
 use itertools::Itertools;
 use kernelyard_agent::Machine;
-use kernelyard_matrix::{CellResult, Diagnosis, Gpu, Installation, Vendor, Version, recipes::BOOK};
+use kernelyard_matrix::{
+    CellResult, Diagnosis, Gpu, Installation, Vendor, Version, recipes::RECIPES,
+};
 use serde::Serialize;
 
 use super::probes::{self, INSTALLATION, METHOD};
@@ -73,7 +75,7 @@ impl Checkup {
 }
 
 fn old_driver(own: &Installation, gpus: &[Gpu]) -> Option<String> {
-    let kit = BOOK.toolkits.get(&own.part)?;
+    let kit = RECIPES.toolkits.get(&own.part)?;
     let major = own.version.as_ref()?.truncated(1);
     let (_, needed) = kit.drivers.iter().find(|(release, _)| release.is_within(&major))?;
     let driver = gpus
@@ -117,7 +119,7 @@ impl fmt::Display for Checkup {
             )?;
         }
         for vendor in [Vendor::Nvidia, Vendor::Amd] {
-            let family = BOOK.toolkits.iter().find(|(_, kit)| kit.vendor == Some(vendor));
+            let family = RECIPES.toolkits.iter().find(|(_, kit)| kit.vendor == Some(vendor));
             let mut all = self.installations.iter().map(|it| &it.installation);
             if let Some((name, kit)) =
                 family.filter(|(name, _)| !all.any(|it| it.part == **name && it.compiler.is_some()))

@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, fs, num::NonZeroU32};
 
 use itertools::Itertools;
 use kernelyard_agent::{Folders, Machine};
-use kernelyard_matrix::{CellResult, RunState, Vendor, recipes::BOOK};
+use kernelyard_matrix::{CellResult, RunState, Vendor, recipes::RECIPES};
 use kernelyard_proto::v1;
 use kernelyard_toolchains::Cache;
 
@@ -54,9 +54,9 @@ pub(super) async fn doctor(arguments: arguments::Doctor) -> Ending {
 
     let mut machine = Machine::survey(Cache::new(folders.cache.clone()), roots, &variables).await?;
     // OpenCL's headers do not make a PoCL.
-    machine
-        .installations
-        .retain(|it| BOOK.toolkits.get(&it.part).is_none_or(|kit| kit.vendor != Some(Vendor::Cpu)));
+    machine.installations.retain(|it| {
+        RECIPES.toolkits.get(&it.part).is_none_or(|kit| kit.vendor != Some(Vendor::Cpu))
+    });
     let cells = match probes::file(&machine, &variables) {
         Some(file) => {
             let source = scratch.path().join("source");

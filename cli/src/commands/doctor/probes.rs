@@ -1,11 +1,11 @@
-//! The doctor's `kernelyard.toml`: a cell for each installation, and each way of finding it.
+//! Generates the matrix that `doctor` runs: a cell for each installation and each way to find it.
 
 use std::collections::BTreeMap;
 
 use kernelyard_agent::Machine;
 use kernelyard_matrix::{
     Installation, Template,
-    recipes::{BOOK, Part},
+    recipes::{Part, RECIPES},
 };
 use toml::{Table, Value, toml};
 
@@ -31,7 +31,7 @@ pub(super) fn obstacle(machine: &Machine) -> Option<&'static str> {
 
 /// Why nothing can be built with it, if nothing can.
 pub(super) fn lack(own: &Installation) -> Option<&'static str> {
-    match (BOOK.toolkits.contains_key(&own.part), &own.compiler, &own.include) {
+    match (RECIPES.toolkits.contains_key(&own.part), &own.compiler, &own.include) {
         (true, None, _) => Some("It has no compiler: programs can run with it, and not be built."),
         (_, None, None) => Some("It has no headers: install its development package."),
         _ => None,
@@ -81,7 +81,7 @@ pub(super) fn file(machine: &Machine, variables: &BTreeMap<String, String>) -> O
 }
 
 fn options(own: &Installation) -> Vec<String> {
-    let signs = Part::meant_by(&own.part).map(|part| part.signs);
+    let hints = Part::meant_by(&own.part).map(|part| part.hints);
     let first =
         |list: Option<&Vec<String>>| list.and_then(|it| it.first()).cloned().unwrap_or_default();
     let pieces = own.compiler.iter().chain(&own.include).chain(&own.libraries).chain(&own.package);
@@ -89,8 +89,8 @@ fn options(own: &Installation) -> Vec<String> {
     vec![
         format!("-DPART={}", own.part),
         format!("-DPACKAGE={}", if own.part == "rocm" { "hip" } else { &own.part }),
-        format!("-DHEADER={}", first(signs.map(|it| &it.headers))),
-        format!("-DLIBRARY={}", first(signs.map(|it| &it.libraries))),
+        format!("-DHEADER={}", first(hints.map(|it| &it.headers))),
+        format!("-DLIBRARY={}", first(hints.map(|it| &it.libraries))),
         format!("-DWANTED={}", wanted.join(";")),
     ]
 }

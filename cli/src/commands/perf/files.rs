@@ -8,7 +8,7 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_figures::{Duel, Report, Samples};
+use kernelyard_figures::{AbTest, Report, Samples};
 use kernelyard_matrix::{Bench, Comparison, Format, Measurement};
 
 use crate::{
@@ -32,8 +32,9 @@ pub(super) fn compare(
     };
     let [base, head] = sides.map(|path| read_side(path, format, bench));
     let (base, head) = (base?, head?);
-    let duel = Duel { bench, base: Samples::new(&base.figures), head: Samples::new(&head.figures) };
-    let comparison = Comparison::of(duel.contrasts_at_one_look());
+    let ab_test =
+        AbTest { bench, base: Samples::new(&base.figures), head: Samples::new(&head.figures) };
+    let comparison = Comparison::of(ab_test.contrasts_at_one_look());
     if comparison.benchmarks.iter().all(|it| it.base.is_none() || it.head.is_none()) {
         return Err(Failure::bad_input("the two have no figure of the same name and unit"));
     }

@@ -16,7 +16,7 @@ use serde_json::{Map, Value};
 use self::objects::Plan;
 use super::{
     Pool,
-    engine::{ANSWER_LIMIT, Engine, Sighting},
+    engine::{ANSWER_LIMIT, Engine, JobStatus},
 };
 
 /// Where a pod finds its own credentials.
@@ -167,9 +167,9 @@ impl Engine for Kubernetes {
         Ok(self.plan.name(mark))
     }
 
-    async fn list(&self) -> Result<Vec<Sighting>, String> {
+    async fn list(&self) -> Result<Vec<JobStatus>, String> {
         let (jobs, pods) = (self.own("jobs").await?, self.own("pods").await?);
-        Ok(jobs.iter().filter_map(|job| objects::sighting(job, &pods)).collect())
+        Ok(jobs.iter().filter_map(|job| objects::status(job, &pods)).collect())
     }
 
     async fn end(&self, handle: &str) -> Result<(), String> {

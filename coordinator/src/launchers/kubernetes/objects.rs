@@ -5,7 +5,7 @@ use kernelyard_matrix::{LaunchState, TOKEN_VARIABLE, Vendor};
 use serde_json::{Value, json};
 
 use super::Settings;
-use crate::launchers::{Pool, engine::Sighting};
+use crate::launchers::{Pool, engine::JobStatus};
 
 const INSTALLATION: &str = "kernelyard/installation";
 const POOL: &str = "kernelyard/pool";
@@ -153,7 +153,7 @@ pub(super) fn secret(job: &Value, token: &str) -> Value {
     })
 }
 
-pub(super) fn sighting(job: &Value, pods: &[Value]) -> Option<Sighting> {
+pub(super) fn status(job: &Value, pods: &[Value]) -> Option<JobStatus> {
     let mark = job["metadata"]["labels"][LAUNCH].as_str()?;
     let pod =
         pods.iter().find(|pod| pod["metadata"]["labels"][LAUNCH] == mark).unwrap_or(&Value::Null);
@@ -187,7 +187,7 @@ pub(super) fn sighting(job: &Value, pods: &[Value]) -> Option<Sighting> {
         (LaunchState::Running, None)
     };
     let handle = job["metadata"]["name"].as_str()?.to_owned();
-    Some(Sighting { mark: mark.to_owned(), handle, state, reason, lingers: true })
+    Some(JobStatus { mark: mark.to_owned(), handle, state, reason, lingers: true })
 }
 
 fn condition<'a>(object: &'a Value, kind: &str, status: &str) -> Option<&'a Value> {

@@ -1,9 +1,9 @@
-//! Sick GPUs and broken nodes.
+//! Unhealthy GPUs and broken nodes.
 
 use super::*;
 
 #[tokio::test]
-async fn a_gpu_that_is_sick_beforehand_is_quarantined_and_its_job_runs_on_another() {
+async fn a_gpu_that_is_unhealthy_beforehand_is_quarantined_and_its_job_runs_on_another() {
     for mut fleet in Fleet::on_each_database().await {
         fleet.send([heard(gpu_node("a", 3)), submit("key", SANDBOXED)]).await;
         fleet.finish("a").await;
@@ -35,7 +35,7 @@ async fn a_job_that_sickens_two_gpus_has_failed_and_is_spared_the_third() {
 }
 
 #[tokio::test]
-async fn a_test_on_the_host_leaves_a_sick_gpu_by_being_built_elsewhere() {
+async fn a_test_on_the_host_leaves_a_unhealthy_gpu_by_being_built_elsewhere() {
     for mut fleet in Fleet::on_each_database().await {
         fleet.send([heard(gpu_node("a", 1)), submit("key", ON_HOST)]).await;
         fleet.finish("a").await;
@@ -113,7 +113,7 @@ async fn a_node_that_only_lacks_a_path_of_the_file_is_not_quarantined() {
 }
 
 #[tokio::test]
-async fn jobs_whose_gpus_fell_sick_together_are_tried_again_apart() {
+async fn jobs_whose_gpus_fell_unhealthy_together_are_tried_again_apart() {
     for mut fleet in Fleet::on_each_database().await {
         fleet.send([heard(gpu_node("a", 4)), submit("1", SANDBOXED), submit("2", SANDBOXED)]).await;
         fleet.finish("a").await;

@@ -19,7 +19,7 @@ use crate::{
     Timing,
     metrics::Metrics,
     owner::Owner,
-    roster::{Orders, Roster},
+    registry::{DesiredState, NodeRegistry},
     store::{Agent, Depth, NewRun, Tx, tests::Database},
 };
 
@@ -119,10 +119,10 @@ fn errs(assignment: &Assignment) -> Event {
 }
 
 fn sickens(assignment: &Assignment, after_use: bool) -> Event {
-    let sickness =
-        |gpu: &String| Sickness { gpu: gpu.clone(), reason: "it fell off the bus".into() };
-    let gpus = assignment.gpus.iter().take(1).map(sickness).collect();
-    Event::Sick { attempt: assignment.attempt, gpus, after_use }
+    let health_failure =
+        |gpu: &String| HealthFailure { gpu: gpu.clone(), reason: "it fell off the bus".into() };
+    let gpus = assignment.gpus.iter().take(1).map(health_failure).collect();
+    Event::Unhealthy { attempt: assignment.attempt, gpus, after_use }
 }
 
 struct Fleet {
@@ -204,33 +204,39 @@ impl Fleet {
     }
 
     /// As a coordinator would read it that had just started.
-    async fn roster(&self) -> Roster {
-        let mut roster = Roster::new(TIMING, Vec::new(), self.now);
-        roster.read_all(&mut self.read().await, "fleet").await.unwrap();
-        roster
+    async fn registry(&self) -> NodeRegistry {
+        let mut registry = NodeRegistry::new(TIMING, Vec::new(), self.now);
+        registry.read_all(&mut self.read().await, "fleet").await.unwrap();
+        registry
     }
 
     async fn jobs_of(&self, agent: &str) -> Vec<Assignment> {
         let mut tx = self.read().await;
         let running = tx.jobs_on(agent).await.unwrap().iter().map(|job| job.id).collect_vec();
-        tx.duties("fleet", &running)
+        tx.runnable_jobs("fleet", &running)
             .await
             .unwrap()
             .iter()
-            .map(|(duty, _)| duty.assignment())
+            .map(|(runnable_job, _)| runnable_job.assignment())
             .collect()
     }
 
     /// What the coordinator that decided last has in memory must be what the record says.
     async fn check_memory(&self) {
-        let (shared, fresh) = (&self.deciders[self.last].shared, self.roster().await);
-        assert_eq!(shared.roster.read().await.view(), fresh.view());
+        let (shared, fresh) = (&self.deciders[self.last].shared, self.registry().await);
+        assert_eq!(shared.registry.read().await.view(), fresh.view());
         for agent in fresh.connected().flat_map(|it| &it.agent) {
-            let brief = |it: &Orders| {
-                (it.duties.values().map(|it| it.assignment()).collect_vec(), it.trees.clone())
+            let brief = |it: &DesiredState| {
+                (
+                    it.runnable_jobs.values().map(|it| it.assignment()).collect_vec(),
+                    it.trees.clone(),
+                )
             };
-            let told = shared.switchboard.line(agent).unwrap();
-            assert_eq!(brief(&told.orders), fresh.orders_of(agent).map(brief).unwrap_or_default());
+            let told = shared.notifier.line(agent).unwrap();
+            assert_eq!(
+                brief(&told.desired_state),
+                fresh.desired_state_of(agent).map(brief).unwrap_or_default()
+            );
         }
     }
 
@@ -272,7 +278,7 @@ impl Fleet {
         let states = |it: &FleetNode| {
             [it.state].into_iter().chain(it.gpus.iter().map(|gpu| gpu.state)).join(" ")
         };
-        self.roster()
+        self.registry()
             .await
             .view()
             .iter()

@@ -2,7 +2,7 @@
 
 use kernelyard_toolchains::Recipe;
 
-use super::{super::turns::STARVATION, *};
+use super::{super::fair_share::STARVATION, *};
 
 fn submit_as(project: &str, priority: Priority, file: &str) -> Event {
     submission(NewRun { project: project.into(), priority, ..new_run(project, file) })
@@ -116,7 +116,7 @@ async fn a_job_goes_only_where_its_needs_are_met_and_says_what_each_node_lacks()
         fleet.send(unfit.map(heard).into_iter().chain([submit("key", file)])).await;
         let class = fleet.read().await.queue_heads("fleet").await.unwrap().remove(0).class;
         assert_eq!(
-            fleet.roster().await.wait_of(&class).err().unwrap().why,
+            fleet.registry().await.wait_of(&class).err().unwrap().why,
             "a lacks the label `fast`; it needs 8 CPUs, and b has 2; it needs 32.0 GB of memory, and c has 8.0 GB"
         );
         fleet.send([heard(fit)]).await;

@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     launchers::{Pool, PoolState, demand::demands},
-    roster::Offer,
+    registry::Offer,
 };
 
 const H100: &str = "gpus = 2\nvendor = 'nvidia'\ngpu = 'H100'\narch = 'sm_90'";
@@ -26,7 +26,7 @@ impl Fleet {
 
     async fn wanted(&self) -> String {
         let lanes = self.read().await.lanes("fleet").await.unwrap();
-        let all = demands(&*self.deciders[0].shared.roster.read().await, &lanes, &[]);
+        let all = demands(&*self.deciders[0].shared.registry.read().await, &lanes, &[]);
         all.iter()
             .filter(|it| it.1.agents() > 0)
             .map(|(name, it)| format!("{name} {}", it.agents()))

@@ -28,7 +28,7 @@ enum Message {
     Died(String),
     Left(String),
     Result { job: Box<Assignment>, step: usize, outcome: Outcome, disk_full: bool },
-    Sick { job: Box<Assignment>, after_use: bool },
+    Unhealthy { job: Box<Assignment>, after_use: bool },
 }
 
 impl Message {
@@ -40,7 +40,7 @@ impl Message {
             Self::Heard { agent, node, running } => heard_from(&agent, *node, running),
             Self::Died(agent) => Event::Died { agent },
             Self::Left(agent) => Event::Left { agent },
-            Self::Sick { job, after_use } => sickens(&job, after_use),
+            Self::Unhealthy { job, after_use } => sickens(&job, after_use),
             Self::Result { job, step, outcome, disk_full } => {
                 let name = job.attempt.to_string();
                 let tests = vec![TestResult::new(name, TestOutcome::Passed)];
@@ -98,7 +98,7 @@ impl History<'_> {
     fn fate(&mut self, job: &Assignment) -> Vec<Message> {
         let job = Box::new(job.clone());
         if !job.gpus.is_empty() && self.happens(15) {
-            return vec![Message::Sick { job, after_use: self.dice.bool() }];
+            return vec![Message::Unhealthy { job, after_use: self.dice.bool() }];
         }
         let result = |step: usize| {
             let outcome = match (self.happens(8), self.happens(8)) {
@@ -133,9 +133,11 @@ impl History<'_> {
             }
         }
         if !self.happens(15) {
-            let orders = self.fleet.jobs_of(&process.id).await;
-            process.running.retain(|attempt, _| orders.iter().any(|it| it.attempt == *attempt));
-            for job in &orders {
+            let desired_state = self.fleet.jobs_of(&process.id).await;
+            process
+                .running
+                .retain(|attempt, _| desired_state.iter().any(|it| it.attempt == *attempt));
+            for job in &desired_state {
                 process.running.entry(job.attempt).or_insert_with(|| self.fate(job));
             }
         }
@@ -184,16 +186,20 @@ impl History<'_> {
             }
         }
         self.fleet.check_memory().await;
-        self.check_orders().await;
+        self.check_desired_state().await;
     }
 
     /// Goes by what agents would be told, not by the scheduler's own books.
-    async fn check_orders(&self) {
+    async fn check_desired_state(&self) {
         let mut held = Vec::new();
         for (id, node) in &self.nodes {
-            let orders = self.fleet.jobs_of(id).await;
-            assert!(orders.iter().filter(|it| it.gpus.is_empty()).count() <= node.slots as usize);
-            held.extend(orders.into_iter().flat_map(|it| it.gpus).map(|gpu| (&node.machine, gpu)));
+            let desired_state = self.fleet.jobs_of(id).await;
+            assert!(
+                desired_state.iter().filter(|it| it.gpus.is_empty()).count() <= node.slots as usize
+            );
+            held.extend(
+                desired_state.into_iter().flat_map(|it| it.gpus).map(|gpu| (&node.machine, gpu)),
+            );
         }
         assert!(held.iter().all_unique(), "a GPU is booked twice: {held:?}");
     }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     cache::names_in,
-    sandbox::{Launch, carrier},
+    sandbox::{CellCommand, carrier},
 };
 
 /// `alias` is a folder and the path at which the command sees it.
@@ -22,7 +22,7 @@ pub(super) fn enter(
     bwrap: &Path,
     rules: &Rules,
     alias: Option<&(PathBuf, PathBuf)>,
-    launch: &Launch,
+    launch: &CellCommand,
 ) -> Command {
     let (mut command, root) = (Command::new(bwrap), Path::new("/"));
     command.args(["--unshare-pid", "--die-with-parent", "--cap-drop", "ALL"]);

@@ -22,7 +22,7 @@ use tokio::{
 
 pub(crate) use self::rules::Access;
 use self::rules::Rules;
-use super::{Entrance, Launch};
+use super::{CellCommand, Entrance};
 use crate::{Error, private, toolbox::allowed_backends};
 
 /// With these, root's `tar` and `install` work as usual.
@@ -163,7 +163,7 @@ async fn try_bubblewrap() -> Result<Method, Error> {
     let method = Method::Bubblewrap(bwrap.ok_or_else(absent)?);
     let trial = Confinement { method: method.clone(), ..Confinement::default() };
     let (arguments, env) = (["/bin/sh", "-c", ":"].map(str::to_owned), BTreeMap::new());
-    trial.enter(&Launch::of_our_own(&arguments, &env)).output("use bubblewrap").await?;
+    trial.enter(&CellCommand::of_our_own(&arguments, &env)).output("use bubblewrap").await?;
     Ok(method)
 }
 
@@ -183,7 +183,7 @@ impl Confinement {
         self.alias = Some((folder.to_owned(), seen.to_owned()));
     }
 
-    pub(crate) fn enter(&self, launch: &Launch) -> Entrance {
+    pub(crate) fn enter(&self, launch: &CellCommand) -> Entrance {
         let name = &launch.arguments[0];
         // Left to search a `PATH` that is not its own, `Command` forks the whole agent.
         let found = which::which_in(name, launch.env.get("PATH"), launch.folder);

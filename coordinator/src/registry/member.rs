@@ -1,11 +1,11 @@
-//! One agent, or a node that has had one.
+//! One entry of the registry: a node, with its agent if one is connected.
 
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use kernelyard_matrix::{Gpu, Node, Standing};
 
-use super::Orders;
+use super::DesiredState;
 use crate::class::Company;
 
 /// Where a member is among the others: by its node's name, and then by its agent.
@@ -59,8 +59,8 @@ impl Member {
         quarantine.map(|(hold, _)| hold).or(self.drain.as_ref())
     }
 
-    pub(super) fn count(&mut self, orders: &Orders) {
-        let jobs = || orders.duties.values().map(|duty| &duty.job);
+    pub(super) fn count(&mut self, desired_state: &DesiredState) {
+        let jobs = || desired_state.runnable_jobs.values().map(|runnable_job| &runnable_job.job);
         let is_held = |gpu: &&Gpu| {
             self.node.locked_gpus.contains(&gpu.id) || jobs().any(|job| job.gpus.contains(&gpu.id))
         };

@@ -18,13 +18,13 @@ pub(crate) const MARK: &str = "KERNELYARD_TREE";
 const BRIEF: Duration = Duration::from_millis(100);
 
 /// A command and all that it started. They are killed when this is dropped.
-pub(crate) struct Family {
+pub(crate) struct ProcessTree {
     group: Option<Pid>,
     tree: PathBuf,
     start: Instant,
 }
 
-impl Family {
+impl ProcessTree {
     /// `child` must be new, lead a process group, and bear the mark of `tree`.
     pub(crate) fn of(child: &Child, tree: &Path) -> Self {
         let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
@@ -43,7 +43,7 @@ impl Family {
     }
 }
 
-impl Drop for Family {
+impl Drop for ProcessTree {
     fn drop(&mut self) {
         if let Some(group) = self.group {
             // It fails if the group is empty already.

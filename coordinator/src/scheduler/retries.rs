@@ -1,4 +1,4 @@
-//! Attempts that do not count: whether their jobs are tried again, and on what terms.
+//! Decides whether a job is tried again after an attempt that does not count.
 
 use itertools::Itertools;
 use kernelyard_matrix::{AttemptId, JobKind, Outcome};
@@ -7,7 +7,7 @@ use sqlx::Result;
 use super::batch::Batch;
 use crate::{
     class::Class,
-    store::{Attempt, Job, Setback},
+    store::{Attempt, Job, RetryReason},
 };
 
 /// For whatever reasons. It is what makes every job end.
@@ -19,33 +19,37 @@ const MOST_ERRORS: usize = 3;
 const MOST_SICKENED: usize = 2;
 
 /// The class for the job's next attempt, if it is to have one.
-fn terms(job: &Job, setback: Setback, earlier: &[Attempt], node: &str) -> Option<Class> {
-    let times = |kinds: &[Setback]| {
-        1 + earlier.iter().filter(|it| it.setback.is_some_and(|it| kinds.contains(&it))).count()
+fn terms(job: &Job, retry_reason: RetryReason, earlier: &[Attempt], node: &str) -> Option<Class> {
+    let times = |kinds: &[RetryReason]| {
+        1 + earlier
+            .iter()
+            .filter(|it| it.retry_reason.is_some_and(|it| kinds.contains(&it)))
+            .count()
     };
     let mut class = Class { least_gpus: job.gpus.len() as u32, ..job.class.clone() };
-    let is_worth_it = match setback {
-        Setback::Interrupted | Setback::SickGpu => true,
+    let is_worth_it = match retry_reason {
+        RetryReason::Interrupted | RetryReason::SickGpu => true,
         // A neighbour on the same card or driver may have done it.
-        Setback::Sickened => {
+        RetryReason::Sickened => {
             class.alone = true;
-            times(&[setback]) < MOST_SICKENED
+            times(&[retry_reason]) < MOST_SICKENED
         }
         // The later tries are alone, so that a job which kills agents takes no other down for good.
-        Setback::Lost => {
-            class.alone |= times(&[setback]) >= MOST_LOSSES_IN_COMPANY;
-            times(&[setback]) < MOST_LOSSES
+        RetryReason::Lost => {
+            class.alone |= times(&[retry_reason]) >= MOST_LOSSES_IN_COMPANY;
+            times(&[retry_reason]) < MOST_LOSSES
         }
-        Setback::OutOfMemory => {
+        RetryReason::OutOfMemory => {
             class.alone = true;
             !job.class.alone
         }
-        Setback::Error | Setback::DiskFull | Setback::Suspected => {
+        RetryReason::Error | RetryReason::DiskFull | RetryReason::Suspected => {
             class.avoid =
                 class.avoid.into_iter().chain([node.to_owned()]).sorted().dedup().collect();
             // Alone, it finds out whether it was the one to fill the disk.
-            class.alone |= setback == Setback::DiskFull;
-            times(&[Setback::Error, Setback::DiskFull, Setback::Suspected]) < MOST_ERRORS
+            class.alone |= retry_reason == RetryReason::DiskFull;
+            times(&[RetryReason::Error, RetryReason::DiskFull, RetryReason::Suspected])
+                < MOST_ERRORS
         }
     };
     (is_worth_it && job.attempts < MOST_ATTEMPTS).then_some(class)
@@ -56,28 +60,30 @@ impl Batch<'_> {
     pub(super) async fn retry(
         &mut self,
         job: &Job,
-        setback: Setback,
+        retry_reason: RetryReason,
         reason: &str,
     ) -> Result<bool> {
         let attempts = self.tx.attempts(job.id).await?;
         let Some((last, earlier)) = attempts.split_last() else { return Ok(false) };
-        let Some(class) = terms(job, setback, earlier, &last.node) else { return Ok(false) };
+        let Some(class) = terms(job, retry_reason, earlier, &last.node) else { return Ok(false) };
         // Under the same conditions, an error would only come again. A fault that only the log
         // suggests is retried once anyway, since a network's trouble may have passed.
-        let needs_other_terms = match setback {
-            Setback::Error | Setback::DiskFull => true,
-            Setback::Suspected => earlier.iter().any(|attempt| attempt.setback == Some(setback)),
+        let needs_other_terms = match retry_reason {
+            RetryReason::Error | RetryReason::DiskFull => true,
+            RetryReason::Suspected => {
+                earlier.iter().any(|attempt| attempt.retry_reason == Some(retry_reason))
+            }
             _ => false,
         };
         if needs_other_terms && class.alone == job.class.alone {
             self.refresh().await?;
-            if !self.roster.has_other_place(&class) {
+            if !self.registry.has_other_place(&class) {
                 return Ok(false);
             }
         }
         tracing::info!(attempt = %job.attempt(), node = last.node, reason, "a job will be tried again");
-        self.metrics.setbacks.with_label_values(&[setback.to_string()]).inc();
-        self.tx.record_setback(job.attempt(), setback, reason).await?;
+        self.metrics.retries.with_label_values(&[retry_reason.to_string()]).inc();
+        self.tx.record_retry_reason(job.attempt(), retry_reason, reason).await?;
         self.tx.restart_job(job, &class, self.now).await?;
         if class.kind == JobKind::Device {
             self.tx.enqueue(&[(job, &class)], self.now).await?;
@@ -88,10 +94,10 @@ impl Batch<'_> {
     pub(super) async fn retry_or_give_up(
         &mut self,
         job: &Job,
-        setback: Setback,
+        retry_reason: RetryReason,
         reason: &str,
     ) -> Result<()> {
-        if self.retry(job, setback, reason).await? {
+        if self.retry(job, retry_reason, reason).await? {
             return Ok(());
         }
         let reason = format!("{reason}, on the last of {} tries", job.attempts);
@@ -108,7 +114,7 @@ impl Batch<'_> {
             self.tx.restart_job(&job, &job.class.unbound(), self.now).await?;
         }
         self.with_new_results.insert(build.run);
-        self.tx.record_setback(build.attempt(), Setback::Interrupted, reason).await?;
+        self.tx.record_retry_reason(build.attempt(), RetryReason::Interrupted, reason).await?;
         self.tx.restart_job(build, class, self.now).await
     }
 

@@ -1,4 +1,4 @@
-//! A channel to any one of a fleet's coordinators. It stays with that one until it fails.
+//! A gRPC channel that uses one of a fleet's coordinators, and moves to another when that fails.
 
 use std::{
     sync::Arc,
@@ -29,7 +29,7 @@ pub(crate) const TRIES_THROUGH_A_PROXY: usize = 8;
 const NEVER_REPEATED: [&str; 2] = ["/kernelyard.v1.Link/", "/kernelyard.v1.Blobs/Put"];
 
 #[derive(Clone)]
-pub enum Rota {
+pub enum FailoverChannel {
     InProcess(Channel),
     Remote(Arc<Remote>),
 }
@@ -54,7 +54,7 @@ struct Route {
     prefix: String,
 }
 
-impl Rota {
+impl FailoverChannel {
     pub(crate) fn new(endpoints: Vec<Endpoint>) -> Self {
         Self::Remote(Remote { endpoints, turn: Mutex::default() }.into())
     }
@@ -140,7 +140,7 @@ impl Route {
     }
 }
 
-impl Service<Request<Body>> for Rota {
+impl Service<Request<Body>> for FailoverChannel {
     type Response = Response<Body>;
     type Error = Error;
     type Future = BoxFuture<'static, Result<Self::Response, Error>>;

@@ -1,10 +1,10 @@
-//! Agents that are gone, and what becomes of their jobs, their trees and their nodes.
+//! Handles agents that have stopped or been lost, and requeues their jobs.
 
 use jiff::SignedDuration;
 use sqlx::Result;
 
 use super::batch::Batch;
-use crate::store::{JobState, Setback};
+use crate::store::{JobState, RetryReason};
 
 /// How long a node without an agent is still listed.
 const NODES_KEEP: SignedDuration = SignedDuration::from_hours(7 * 24);
@@ -15,18 +15,23 @@ impl Batch<'_> {
         if let Some(agent) = self.tx.agent(id).await? {
             tracing::warn!(node = agent.node.name, "an agent has been lost");
         }
-        self.part_with(id, Setback::Lost, "its agent was lost").await
+        self.part_with(id, RetryReason::Lost, "its agent was lost").await
     }
 
     /// For one that has taken its leave.
     pub(super) async fn dismiss_agent(&mut self, id: &str) -> Result<()> {
-        self.part_with(id, Setback::Interrupted, "its agent was stopped").await
+        self.part_with(id, RetryReason::Interrupted, "its agent was stopped").await
     }
 
-    async fn part_with(&mut self, agent: &str, setback: Setback, reason: &str) -> Result<()> {
+    async fn part_with(
+        &mut self,
+        agent: &str,
+        retry_reason: RetryReason,
+        reason: &str,
+    ) -> Result<()> {
         for job in self.tx.jobs_on(agent).await? {
-            let setback = if job.has_begun { setback } else { Setback::Interrupted };
-            self.retry_or_give_up(&job, setback, reason).await?;
+            let retry_reason = if job.has_begun { retry_reason } else { RetryReason::Interrupted };
+            self.retry_or_give_up(&job, retry_reason, reason).await?;
         }
         // Its trees are gone with it.
         for build in self.tx.builds_held_by(agent).await? {
@@ -34,7 +39,7 @@ impl Batch<'_> {
             self.rebuild(&build, &build.class, reason).await?;
         }
         self.has_lost_agents = true;
-        self.tx.note_parting(agent, setback).await?;
+        self.tx.note_parting(agent, retry_reason).await?;
         self.tx.forget_agent(agent).await
     }
 

@@ -1,4 +1,4 @@
-//! The agents' tokens that are known to be good, so that their many calls need not ask the database.
+//! Caches agents' verified tokens, so that their frequent calls need not query the database.
 
 use std::{
     collections::HashMap,
@@ -11,7 +11,7 @@ use kernelyard_sources::Digest;
 use crate::{Error, store::Store};
 
 #[derive(Clone, Default)]
-pub(crate) struct Passes(Arc<Mutex<Known>>);
+pub(crate) struct TokenCache(Arc<Mutex<Known>>);
 
 #[derive(Default)]
 struct Known {
@@ -20,7 +20,7 @@ struct Known {
     clearings: u64,
 }
 
-impl Passes {
+impl TokenCache {
     pub(crate) async fn token(&self, store: &Store, hash: &Digest) -> Result<Option<Token>, Error> {
         let clearings = {
             let known = self.lock();

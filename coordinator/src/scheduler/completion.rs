@@ -1,4 +1,4 @@
-//! How jobs end, and what follows for the jobs that depend on them.
+//! Records the results of jobs, ends those jobs, and releases the jobs that depend on them.
 
 use std::collections::HashMap;
 
@@ -9,26 +9,26 @@ use sqlx::Result;
 use super::{Results, batch::Batch};
 use crate::{
     class::Class,
-    store::{Job, Setback},
+    store::{Job, RetryReason},
 };
 
 /// Why the results of a job may say nothing of the project, if so.
-fn setback_in<'a>(
+fn retry_reason_in<'a>(
     job: &Job,
     checks: &'a [CheckResult],
     disk_full: bool,
-) -> Option<(Setback, &'a str)> {
+) -> Option<(RetryReason, &'a str)> {
     if let Some(error) = checks.iter().find(|check| check.outcome == Some(Outcome::Error)) {
-        let setback = if disk_full { Setback::DiskFull } else { Setback::Error };
-        return Some((setback, error.reason.as_deref().unwrap_or_default()));
+        let retry_reason = if disk_full { RetryReason::DiskFull } else { RetryReason::Error };
+        return Some((retry_reason, error.reason.as_deref().unwrap_or_default()));
     }
     checks.iter().flat_map(|check| &check.diagnosis).find_map(|diagnosis| {
-        let setback = match diagnosis.cause {
-            Cause::OutOfMemory if job.class.kind == JobKind::Build => Setback::OutOfMemory,
-            cause if cause.may_be_the_fleets() => Setback::Suspected,
+        let retry_reason = match diagnosis.cause {
+            Cause::OutOfMemory if job.class.kind == JobKind::Build => RetryReason::OutOfMemory,
+            cause if cause.may_be_the_fleets() => RetryReason::Suspected,
             _ => return None,
         };
-        Some((setback, diagnosis.summary.as_str()))
+        Some((retry_reason, diagnosis.summary.as_str()))
     })
 }
 
@@ -38,7 +38,7 @@ impl Batch<'_> {
         self.refresh().await?;
         let counting = all
             .iter()
-            .filter_map(|&it| Some((it, self.roster.duty(it.attempt)?.clone())))
+            .filter_map(|&it| Some((it, self.registry.runnable_job(it.attempt)?.clone())))
             .collect_vec();
         self.tx
             .record_facts(&counting.iter().map(|(it, _)| (it.attempt.job, &it.facts)).collect_vec())
@@ -53,7 +53,11 @@ impl Batch<'_> {
         });
         self.tx.record_checks(&checks.collect_vec()).await?;
 
-        let jobs = counting.iter().map(|(_, duty)| &duty.job).unique_by(|job| job.id).collect_vec();
+        let jobs = counting
+            .iter()
+            .map(|(_, runnable_job)| &runnable_job.job)
+            .unique_by(|job| job.id)
+            .collect_vec();
         let outcomes = self.tx.outcomes(&jobs.iter().map(|job| job.id).collect_vec()).await?;
         let mut over = Vec::new();
         for job in jobs {
@@ -65,13 +69,13 @@ impl Batch<'_> {
             let checks = if has_passed { Vec::new() } else { self.tx.checks(job.id).await? };
             let disk_full =
                 || counting.iter().any(|(it, _)| it.attempt.job == job.id && it.disk_full);
-            let setback = setback_in(job, &checks, disk_full());
-            if let Some((setback, reason)) = setback
-                && self.retry(job, setback, reason).await?
+            let retry_reason = retry_reason_in(job, &checks, disk_full());
+            if let Some((retry_reason, reason)) = retry_reason
+                && self.retry(job, retry_reason, reason).await?
             {
                 continue;
             }
-            if matches!(setback, None | Some((Setback::OutOfMemory, _))) {
+            if matches!(retry_reason, None | Some((RetryReason::OutOfMemory, _))) {
                 self.judge_nodes(job).await?;
             }
             let last = counting.iter().rfind(|(results, _)| results.attempt.job == job.id);
@@ -100,7 +104,7 @@ impl Batch<'_> {
                     let holder = build.agent.clone().filter(|_| !build.class.ships);
                     freed.push((
                         dependent,
-                        Class { holder, ..self.roster.after_build(&dependent.class, built) },
+                        Class { holder, ..self.registry.after_build(&dependent.class, built) },
                     ));
                 }
                 (_, Some(check), _) => {

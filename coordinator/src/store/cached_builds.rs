@@ -1,7 +1,7 @@
-//! The builds that later ones may take over.
+//! Stores the builds whose results later runs may reuse.
 
 use jiff::Timestamp;
-use kernelyard_matrix::{AttemptId, Imprint, JobId, Precedent, RunId};
+use kernelyard_matrix::{AttemptId, CachedBuild, InputFingerprint, JobId, RunId};
 
 use super::{
     Result, Tx,
@@ -10,7 +10,7 @@ use super::{
 
 impl Tx {
     /// The key of the last fresh run of its project and trust, up to `run`; or nothing, if it never reuses.
-    pub(crate) async fn generation(&mut self, run: RunId) -> Result<Option<String>> {
+    pub(crate) async fn cache_epoch(&mut self, run: RunId) -> Result<Option<String>> {
         let last = "SELECT coalesce((SELECT submission_key FROM runs AS fresh
                                      WHERE fresh.project = runs.project AND fresh.reuse = 'fresh'
                                        AND fresh.trust = runs.trust AND fresh.id <= runs.id
@@ -26,28 +26,29 @@ impl Tx {
     }
 
     /// The newest few: nodes that differ have one each.
-    pub(crate) async fn precedents(
+    pub(crate) async fn cached_builds(
         &mut self,
-        (key, generation): (&str, &str),
+        (key, cache_epoch): (&str, &str),
         since: Timestamp,
-    ) -> Result<Vec<Precedent>> {
+    ) -> Result<Vec<CachedBuild>> {
         let passed = "SELECT job_id, digest, paths FROM precedents JOIN jobs ON id = job_id
                       WHERE precedents.key = $1 AND generation = $2 AND built_at >= $3
                         AND jobs.attempt = precedents.attempt AND state = 'ended'
                         AND NOT EXISTS (SELECT 1 FROM checks WHERE checks.job_id = id AND outcome <> 'passed')
                       ORDER BY built_at DESC LIMIT 8";
-        self.all(passed, values![key, generation, since], |row| {
-            let imprint = Imprint { digest: row.get("digest")?, paths: row.json("paths")? };
-            Ok(Precedent { job: row.get("job_id")?, imprint })
+        self.all(passed, values![key, cache_epoch, since], |row| {
+            let input_fingerprint =
+                InputFingerprint { digest: row.get("digest")?, paths: row.json("paths")? };
+            Ok(CachedBuild { job: row.get("job_id")?, input_fingerprint })
         })
         .await
     }
 
-    pub(crate) async fn add_precedent(
+    pub(crate) async fn add_cached_build(
         &mut self,
-        (key, generation): (&str, &str),
+        (key, cache_epoch): (&str, &str),
         attempt: AttemptId,
-        imprint: &Imprint,
+        input_fingerprint: &InputFingerprint,
         now: Timestamp,
     ) -> Result<()> {
         self.execute(
@@ -55,16 +56,16 @@ impl Tx {
              VALUES ($1, $2, $3, $4, $5, $6, $7)
              ON CONFLICT (key, digest) DO UPDATE
              SET generation = excluded.generation, job_id = excluded.job_id, attempt = excluded.attempt, built_at = excluded.built_at",
-            values![key, &imprint.digest, json(&imprint.paths), generation, attempt.job, attempt.number, now],
+            values![key, &input_fingerprint.digest, json(&input_fingerprint.paths), cache_epoch, attempt.job, attempt.number, now],
         )
         .await
     }
 
-    pub(crate) async fn withdraw_precedents(&mut self, key: &str) -> Result<()> {
+    pub(crate) async fn withdraw_cached_builds(&mut self, key: &str) -> Result<()> {
         self.execute("DELETE FROM precedents WHERE key = $1", values![key]).await
     }
 
-    pub(crate) async fn forget_precedents(&mut self, until: Timestamp) -> Result<()> {
+    pub(crate) async fn forget_cached_builds(&mut self, until: Timestamp) -> Result<()> {
         self.execute("DELETE FROM precedents WHERE built_at < $1", values![until]).await
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Sighting {
+pub(crate) enum ResultSummary {
     Running,
     Ended {
         /// The titles of the checks.
@@ -37,7 +37,7 @@ pub(crate) struct Failure {
     mark: Option<String>,
 }
 
-impl Sighting {
+impl ResultSummary {
     pub(crate) fn of(result: &CellResult) -> Self {
         let Some(outcome) = result.outcome else { return Self::Running };
         if !result.is_sound() && result.failure().is_none() {

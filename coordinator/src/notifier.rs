@@ -1,4 +1,4 @@
-//! Each agent's orders as they were last committed, for its calls to wait on.
+//! Wakes an agent's waiting call when the jobs that it should run have changed.
 
 use std::{
     collections::HashMap,
@@ -8,10 +8,10 @@ use std::{
 use kernelyard_matrix::Node;
 use tokio::sync::watch;
 
-use crate::roster::{Orders, Roster};
+use crate::registry::{DesiredState, NodeRegistry};
 
 #[derive(Clone, Default)]
-pub(crate) struct Switchboard(Arc<Mutex<Lines>>);
+pub(crate) struct Notifier(Arc<Mutex<Lines>>);
 
 type Lines = HashMap<String, watch::Sender<Arc<Line>>>;
 
@@ -19,12 +19,12 @@ type Lines = HashMap<String, watch::Sender<Arc<Line>>>;
 pub(crate) struct Line {
     pub token: Option<String>,
     pub node: Arc<Node>,
-    pub orders: Orders,
+    pub desired_state: DesiredState,
     /// The journal's entry up to which it takes account of all.
     pub revision: i64,
 }
 
-impl Switchboard {
+impl Notifier {
     /// It closes when the agent is gone.
     pub(crate) fn watch(&self, agent: &str) -> Option<watch::Receiver<Arc<Line>>> {
         self.lock().get(agent).map(watch::Sender::subscribe)
@@ -35,15 +35,19 @@ impl Switchboard {
     }
 
     /// Wakes only those agents that something has happened to.
-    pub(crate) fn tell(&self, roster: &mut Roster, revision: i64) {
-        for agent in roster.take_untold() {
-            let Some(member) = roster.agent(&agent) else {
+    pub(crate) fn tell(&self, registry: &mut NodeRegistry, revision: i64) {
+        for agent in registry.take_untold() {
+            let Some(member) = registry.agent(&agent) else {
                 self.lock().remove(&agent);
                 continue;
             };
-            let orders = roster.orders_of(&agent).cloned().unwrap_or_default();
-            let line =
-                Line { token: member.token.clone(), node: member.node.clone(), orders, revision };
+            let desired_state = registry.desired_state_of(&agent).cloned().unwrap_or_default();
+            let line = Line {
+                token: member.token.clone(),
+                node: member.node.clone(),
+                desired_state,
+                revision,
+            };
             self.lock().entry(agent).or_default().send_replace(line.into());
         }
     }

@@ -1,4 +1,4 @@
-//! When an agent that is not to stay for ever leaves: once it is idle, or near its time limit.
+//! Decides when a temporary agent exits: once it is idle, or near its time limit.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep_until};
 
 use crate::Options;
 
-pub(crate) struct Tenure {
+pub(crate) struct Lifetime {
     longest_idle: Option<Duration>,
     retirement: Option<Instant>,
     /// When it leaves, unless work comes.
@@ -14,7 +14,7 @@ pub(crate) struct Tenure {
     is_retiring: bool,
 }
 
-impl Tenure {
+impl Lifetime {
     pub(crate) fn new(options: &Options) -> Self {
         let retirement = options.retire_after.and_then(|time| Instant::now().checked_add(time));
         Self { longest_idle: options.leave_idle, retirement, idle_until: None, is_retiring: false }

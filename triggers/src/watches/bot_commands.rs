@@ -1,4 +1,4 @@
-//! What people with write access have ordered in a pull request's comments.
+//! Reads the commands that people with write access have left in a pull request's comments.
 
 use itertools::Itertools;
 use kernelyard_dashboards::comment::{ACCEPT_LOST_TESTS, APPROVE, RETRY};
@@ -7,14 +7,14 @@ use kernelyard_forges::Comment;
 use crate::{remote::Remote, trouble::Trouble};
 
 /// The orders in one pull request's comments.
-pub(super) struct Orders<'a> {
+pub(super) struct BotCommands<'a> {
     remote: &'a Remote,
     comments: &'a [Comment],
     /// Why it is unknown whether somebody may give an order. Such an order does not count yet.
     pub doubt: Option<Trouble>,
 }
 
-impl<'a> Orders<'a> {
+impl<'a> BotCommands<'a> {
     pub(super) fn new(remote: &'a Remote, comments: &'a [Comment]) -> Self {
         Self { remote, comments, doubt: None }
     }
@@ -35,11 +35,11 @@ impl<'a> Orders<'a> {
     /// Only the comments with an id above `after` count.
     async fn include(&mut self, order: &str, after: u64) -> bool {
         // Whoever can edit a comment need not be its author.
-        let orders = self.comments.iter().filter(|comment| {
+        let bot_commands = self.comments.iter().filter(|comment| {
             comment.id > after && !comment.is_edited && says(&comment.body, order)
         });
         let mut doubt = None;
-        for author in orders.map(|comment| &comment.author).unique().collect_vec() {
+        for author in bot_commands.map(|comment| &comment.author).unique().collect_vec() {
             match self.remote.read(self.remote.forge.can_write(author)).await {
                 Ok(true) => return true,
                 Ok(false) => {}

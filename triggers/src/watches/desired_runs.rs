@@ -1,12 +1,12 @@
-//! What should be running for a pull request, a branch or a tag, going by how it stands just now.
+//! Works out which runs a pull request, a branch or a tag should have now.
 
 use kernelyard_forges::{State, Subject};
 use kernelyard_matrix::{Event, Trust};
 use kernelyard_sources::Refs;
 
 use super::{
-    orders::Orders,
-    watch::{Ask, Watch},
+    bot_commands::BotCommands,
+    watch::{Ask, TrackedRef},
 };
 use crate::{
     project::Project,
@@ -27,9 +27,9 @@ impl Project {
         &self,
         subject: &Subject,
         refs: &Refs,
-        old: Option<&Watch>,
+        old: Option<&TrackedRef>,
         doubt: &mut Option<Trouble>,
-    ) -> Result<Option<Watch>> {
+    ) -> Result<Option<TrackedRef>> {
         match subject {
             Subject::Pull(number) => self.wish_for_pull(*number, refs, old, doubt).await,
             Subject::Ref(name) => match Tip::of(refs, name) {
@@ -39,7 +39,12 @@ impl Project {
         }
     }
 
-    async fn wish_for_ref(&self, head: Tip, refs: &Refs, old: Option<&Watch>) -> Result<Watch> {
+    async fn wish_for_ref(
+        &self,
+        head: Tip,
+        refs: &Refs,
+        old: Option<&TrackedRef>,
+    ) -> Result<TrackedRef> {
         let queued_for = head.name.strip_prefix(MERGE_QUEUE).and_then(|it| it.rsplit_once('/'));
         let target = queued_for.and_then(|(name, _)| Tip::of(refs, &format!("refs/heads/{name}")));
         let own = self.repository.file(&head).await?;
@@ -61,7 +66,8 @@ impl Project {
             (None, Err(Flaw::Broken(_))) if is_default => vec![Ask::new(None)],
             (None, Err(_)) => Vec::new(),
         };
-        let new = Watch { target, asks, ..Watch::idle(Subject::Ref(head.name.clone()), head) };
+        let new =
+            TrackedRef { target, asks, ..TrackedRef::idle(Subject::Ref(head.name.clone()), head) };
         Ok(carry_on(old, new, false))
     }
 
@@ -69,9 +75,9 @@ impl Project {
         &self,
         number: u64,
         refs: &Refs,
-        old: Option<&Watch>,
+        old: Option<&TrackedRef>,
         doubt: &mut Option<Trouble>,
-    ) -> Result<Option<Watch>> {
+    ) -> Result<Option<TrackedRef>> {
         let Some(remote) = &self.remote else { return Ok(None) };
         let Some(pull) = remote.read(remote.forge.pull(number)).await? else { return Ok(None) };
         let target = Tip::of(refs, &format!("refs/heads/{}", pull.target));
@@ -81,7 +87,7 @@ impl Project {
         let comments = remote.read(remote.forge.comments(number)).await?;
 
         let head = Tip { name: remote.forge.head_ref(number), commit: pull.commit };
-        let mut new = Watch {
+        let mut new = TrackedRef {
             target: Some(target.clone()),
             pipeline: pull.pipeline,
             trust: if pull.is_fork || pull.is_dependabots {
@@ -92,7 +98,7 @@ impl Project {
             read_up_to: comments.last().map_or(0, |it| it.id),
             has_comment: old.is_some_and(|it| it.has_comment)
                 || comments.iter().any(|it| it.is_own && it.body.starts_with(&self.marker())),
-            ..Watch::idle(Subject::Pull(number), head)
+            ..TrackedRef::idle(Subject::Pull(number), head)
         };
         let event = Event::PullRequest { labels: &pull.labels };
         if policy.as_ref().is_ok_and(|it| it.matrix.plans_on(event).is_empty()) {
@@ -100,22 +106,22 @@ impl Project {
         }
         // Until then, not a byte of it is fetched.
         let has_begun = old.is_some_and(|old| old.is_like(&new) && !old.asks.is_empty());
-        let mut orders = Orders::new(remote, &comments);
-        if pull.is_fork && !has_begun && !orders.approve(&new.head.commit).await {
-            *doubt = orders.doubt;
-            return Ok(Some(Watch { is_held: true, ..new }));
+        let mut bot_commands = BotCommands::new(remote, &comments);
+        if pull.is_fork && !has_begun && !bot_commands.approve(&new.head.commit).await {
+            *doubt = bot_commands.doubt;
+            return Ok(Some(TrackedRef { is_held: true, ..new }));
         }
         let own = self.repository.merged_file(&new.head, &target).await?;
         new.asks = gates(&policy, &own, event);
         let old_run = old.filter(|_| has_begun);
         new.accepts_lost_tests = old_run.is_some_and(|old| old.accepts_lost_tests)
-            || orders.accept_lost_tests(&new.head.commit).await;
+            || bot_commands.accept_lost_tests(&new.head.commit).await;
         let is_retried = match old_run {
             Some(old) if old.accepts_lost_tests != new.accepts_lost_tests => true,
-            Some(old) => orders.retry(old.read_up_to).await,
+            Some(old) => bot_commands.retry(old.read_up_to).await,
             None => false,
         };
-        *doubt = orders.doubt;
+        *doubt = bot_commands.doubt;
         if let Some(old) = old_run.filter(|_| doubt.is_some() && !is_retried) {
             new.read_up_to = old.read_up_to;
         }
@@ -144,7 +150,7 @@ fn gates(policy: &Found, own: &Found, event: Event) -> Vec<Ask> {
     plans.into_iter().map(ask).collect()
 }
 
-fn carry_on(old: Option<&Watch>, mut new: Watch, is_retried: bool) -> Watch {
+fn carry_on(old: Option<&TrackedRef>, mut new: TrackedRef, is_retried: bool) -> TrackedRef {
     let Some(old) = old.filter(|old| old.is_like(&new)) else { return new };
     let is_red = |ask: &Ask| matches!(ask.state, State::Failure | State::Error | State::Cancelled);
     for ask in &mut new.asks {

@@ -1,4 +1,4 @@
-//! One cell of a gate: the trials that it takes to judge it, and what they come to.
+//! Judges one cell of a gate, and asks for the trials that this takes.
 
 mod failures;
 mod pace;
@@ -11,7 +11,7 @@ use std::{
 use itertools::Itertools;
 use kernelyard_matrix::{
     Amendments, Cell, CellId, CellOutcome, CellResult, Check, CheckResult, Comparison, Effect,
-    GatedCell, Outcome, PlannedCell, Planner, Precedents, Require, Setup, Step,
+    GatedCell, Outcome, PlannedCell, Planner, Require, Setup, Step, TrustedSetups,
 };
 use regex::RegexSet;
 use serde::{Deserialize, Serialize};
@@ -19,20 +19,20 @@ use serde::{Deserialize, Serialize};
 use super::{
     Gate, judged,
     lost_tests::{LostTests, TestList},
-    symptoms::{Symptom, Take},
+    symptoms::{Repetition, Symptom},
 };
 use crate::{Purpose, Trial};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Entrant {
+pub(super) struct CandidateCell {
     /// Held to the base's file.
     change: PlannedCell,
     amendments: Amendments,
     /// The same cell of the base, if it has that.
     twin: Option<PlannedCell>,
     /// From earlier runs: the change's own failures on a device, the base, and what has flipped before it.
-    failures: Vec<Take>,
-    stored: Vec<Take>,
+    failures: Vec<Repetition>,
+    stored: Vec<Repetition>,
     flips: BTreeSet<Symptom>,
     /// For a new cell that replaces a removed one: the same axes, planned with the base's file.
     stand_in: Option<PlannedCell>,
@@ -55,7 +55,7 @@ pub(super) struct Results<'g, 'r> {
 /// Something that has been judged, or the trials that it waits for.
 type Judged<'g, T> = Result<T, Vec<Trial<'g>>>;
 
-impl Entrant {
+impl CandidateCell {
     /// `replaces_cells` tells whether the change has removed any of the base's cells.
     pub(super) fn new(
         mut change: PlannedCell,
@@ -90,10 +90,10 @@ impl Entrant {
         self.twin.as_ref().map(|twin| &twin.setup)
     }
 
-    pub(super) fn confine(&mut self, discover_online: bool, precedents: &Precedents) {
+    pub(super) fn confine(&mut self, discover_online: bool, trusted: &TrustedSetups) {
         self.withheld_secrets.clone_from(&self.change.secrets);
         for cell in self.twin.iter_mut().chain(&mut self.stand_in).chain([&mut self.change]) {
-            cell.confine(discover_online, precedents);
+            cell.confine(discover_online, trusted);
         }
     }
 
@@ -106,15 +106,15 @@ impl Entrant {
         )
     }
 
-    pub(super) fn remember(&mut self, mut of_change: Vec<Take>, of_base: Vec<Take>) {
-        for Take { symptoms, deprived, .. } in &mut of_change {
+    pub(super) fn remember(&mut self, mut of_change: Vec<Repetition>, of_base: Vec<Repetition>) {
+        for Repetition { symptoms, deprived, .. } in &mut of_change {
             symptoms.retain(|symptom| symptom.is_on_device() && !deprived.contains(symptom));
         }
         of_change.retain(|take| !take.symptoms.is_empty());
         (self.failures, self.stored) = (of_change, of_base);
     }
 
-    pub(super) fn remember_flips(&mut self, takes: &[Take]) {
+    pub(super) fn remember_flips(&mut self, takes: &[Repetition]) {
         for take in takes {
             let alike = takes.iter().filter(|other| other.packages == take.packages);
             let flips = |it: &&Symptom| alike.clone().any(|other| other.shows(it) == Some(false));
@@ -180,7 +180,7 @@ impl Entrant {
         }
         let listed = TestList::of(base);
         let lost = LostTests::between(&listed, &own);
-        let excuse = Take::of(base).excuse.filter(|_| listed.is_empty());
+        let excuse = Repetition::of(base).excuse.filter(|_| listed.is_empty());
         let finding = match (lost.objection(&results.retired_tests), excuse) {
             (Some(why), _) => Some((Effect::New, why)),
             (None, Some(why)) => {

@@ -5,18 +5,18 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use kernelyard_matrix::{Cause, CellResult, Effect, GatedCell};
 
-use super::{Entrant, Judged, Results, of_check, shortfall};
+use super::{CandidateCell, Judged, Results, of_check, shortfall};
 use crate::{
     Purpose,
     gate::{
         Gate, judged,
         lost_tests::MOST_NAMES,
-        symptoms::{Sign, Take},
+        symptoms::{Repetition, Sign},
         weighing::{Evidence, Want},
     },
 };
 
-impl Entrant {
+impl CandidateCell {
     pub(super) fn judge_failures<'g>(
         &'g self,
         result: &CellResult,
@@ -43,7 +43,7 @@ impl Entrant {
             },
             (None, None) => {
                 let is_mended =
-                    |take: &Take| take.symptoms.iter().any(|it| it.is_cleared_in(result));
+                    |take: &Repetition| take.symptoms.iter().any(|it| it.is_cleared_in(result));
                 let is_fixed = !self.stored.is_empty() && self.stored.iter().all(is_mended);
                 judged(self.cell(), if is_fixed { Effect::Fixed } else { Effect::None }, None)
             }
@@ -76,7 +76,7 @@ impl Entrant {
         result: &CellResult,
         results: &Results<'g, '_>,
     ) -> Judged<'g, Option<GatedCell>> {
-        let take = Take::of(result);
+        let take = Repetition::of(result);
         // Passing this time does not undo a failure of this very source.
         let earlier = self.failures.iter().filter(|it| it.packages == take.packages);
         let symptoms: BTreeSet<_> = earlier.chain([&take]).flat_map(|it| &it.symptoms).collect();
@@ -84,7 +84,7 @@ impl Entrant {
         let [base, reruns] =
             [Purpose::Base, Purpose::Rerun].map(|it| self.ended_takes(it, results));
         let trials = base.iter().chain(&reruns).map(|it| it.cell.id.clone()).collect();
-        let base = base.into_iter().map(Take::of).collect();
+        let base = base.into_iter().map(Repetition::of).collect();
         let evidence = Evidence { own: &take, stored: &self.stored, base, first: result, reruns };
         let weigh = |symptom| match self.twin {
             Some(_) => {

@@ -5,12 +5,12 @@ use std::time::Duration;
 use itertools::{Either, Itertools};
 use kernelyard_matrix::{DeviceCode, Standing};
 
-use super::{Member, Offer, Roster};
+use super::{Member, NodeRegistry, Offer};
 use crate::class::{Class, Company};
 
 /// What tells the agents that a job may go to from the rest. Some agent or pool is among them, busy or not.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Takers {
+pub(crate) struct EligibleNodes {
     /// How many GPUs the job is to be given.
     pub gpus: u32,
     /// How many sound ones its agent must have.
@@ -19,7 +19,7 @@ pub(crate) struct Takers {
     pub are_avoided: bool,
 }
 
-pub(crate) struct Stranded {
+pub(crate) struct Unschedulable {
     pub why: String,
     /// Whether a node that would do is known, and only held back.
     pub is_held_back: bool,
@@ -32,19 +32,19 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(5);
 /// Somebody is at work on a drained node or a failing pool, and it is waited for so many times as long.
 const PATIENCE_WITH_REPAIRS: u32 = 30;
 
-impl Roster {
+impl NodeRegistry {
     /// It looks no further than to the first agent that will do.
-    pub(crate) fn takers(&self, class: &Class) -> Result<Takers, Stranded> {
+    pub(crate) fn eligible(&self, class: &Class) -> Result<EligibleNodes, Unschedulable> {
         let wanted = self.gpus_for(class);
         let gpus = if class.is_on_device() { wanted } else { 0 };
         // Tests that must run where the build does take it to the GPUs, if any can be had.
         for gpus_at_hand in [wanted, gpus].into_iter().dedup() {
-            let any = Takers { gpus, gpus_at_hand, are_avoided: true };
+            let any = EligibleNodes { gpus, gpus_at_hand, are_avoided: true };
             let mut able = self.taking(class, any).peekable();
             if able.peek().is_some()
                 || self.offers_for(class, gpus_at_hand).any(|it| !it.state.is_failing())
             {
-                return Ok(Takers {
+                return Ok(EligibleNodes {
                     are_avoided: able.all(|it| class.avoid.contains(&it.node.name)),
                     ..any
                 });
@@ -56,19 +56,19 @@ impl Roster {
     pub(crate) fn taking<'a>(
         &'a self,
         class: &'a Class,
-        takers: Takers,
+        eligible: EligibleNodes,
     ) -> impl Iterator<Item = &'a Member> {
         let agents = match &class.holder {
             Some(holder) => Either::Left(self.agent(holder).into_iter()),
             None => Either::Right(self.connected()),
         };
-        agents.filter(move |member| self.is_among(member, class, takers))
+        agents.filter(move |member| self.is_among(member, class, eligible))
     }
 
-    pub(crate) fn is_among(&self, member: &Member, class: &Class, takers: Takers) -> bool {
-        (takers.are_avoided || !class.avoid.contains(&member.node.name))
+    pub(crate) fn is_among(&self, member: &Member, class: &Class, eligible: EligibleNodes) -> bool {
+        (eligible.are_avoided || !class.avoid.contains(&member.node.name))
             && class.needs.unmet_by(&member.node).is_none()
-            && self.obstacle(member, class, takers.gpus_at_hand).is_none()
+            && self.obstacle(member, class, eligible.gpus_at_hand).is_none()
     }
 
     /// The pools whose agents would do.
@@ -81,7 +81,7 @@ impl Roster {
         self.offers.iter().filter(|_| class.holder.is_none()).filter(will_do)
     }
 
-    fn stranded(&self, class: &Class, gpus: u32) -> Stranded {
+    fn stranded(&self, class: &Class, gpus: u32) -> Unschedulable {
         let (able, mut unfit): (Vec<_>, Vec<_>) = self
             .expected()
             .map(|member| class.needs.unmet_by(&member.node).map_or(Ok(member), Err))
@@ -109,7 +109,7 @@ impl Roster {
             some_of(unfit)
         };
         let longest = patiences.into_iter().max().map(|it| it.max(LEAST_PATIENCE));
-        Stranded {
+        Unschedulable {
             why,
             is_held_back: longest.is_some(),
             patience: longest.unwrap_or(self.timing.patience),
@@ -169,26 +169,26 @@ impl Roster {
             member.agent != class.holder && !class.avoid.contains(&member.node.name)
         };
         let unbound = class.unbound();
-        self.takers(&unbound).is_ok_and(|takers| self.taking(&unbound, takers).any(is_other))
+        self.eligible(&unbound).is_ok_and(|eligible| self.taking(&unbound, eligible).any(is_other))
     }
 
     /// What a queued job waits for, and whether that is more than its turn.
-    pub(crate) fn wait_of(&self, class: &Class) -> Result<String, Stranded> {
-        let takers = self.takers(class)?;
-        let nodes = match self.taking(class, takers).collect_vec()[..] {
+    pub(crate) fn wait_of(&self, class: &Class) -> Result<String, Unschedulable> {
+        let eligible = self.eligible(class)?;
+        let nodes = match self.taking(class, eligible).collect_vec()[..] {
             [] => {
                 let pools =
-                    self.offers_for(class, takers.gpus_at_hand).map(|it| &it.name).join(" or ");
+                    self.offers_for(class, eligible.gpus_at_hand).map(|it| &it.name).join(" or ");
                 return Ok(format!("it needs an agent from the pool {pools}"));
             }
             [only] => only.node.name.clone(),
             ref several => format!("one of {} nodes", several.len()),
         };
-        let free = format!("it needs {} free on {nodes}", class.describe_gpus(takers.gpus));
-        Ok(match class.company(takers.gpus) {
+        let free = format!("it needs {} free on {nodes}", class.describe_gpus(eligible.gpus));
+        Ok(match class.company(eligible.gpus) {
             Company::None => format!("it is to have {nodes} to itself"),
             Company::GpuJobs => format!("{free}, with no build running there"),
-            Company::Any if takers.gpus == 0 => format!("it needs a free slot on {nodes}"),
+            Company::Any if eligible.gpus == 0 => format!("it needs a free slot on {nodes}"),
             Company::Any => free,
         })
     }
@@ -214,8 +214,10 @@ impl Roster {
         let hold =
             member.hold(self.now).filter(|it| !has_tree || it.standing == Standing::Quarantined);
         let own = if gpus > 0 { class.gpus_on(&member.node, gpus) } else { Vec::new() };
-        let sick =
-            own.iter().filter_map(|gpu| Some((gpu, self.sickness(member, gpu)?))).collect_vec();
+        let unhealthy = own
+            .iter()
+            .filter_map(|gpu| Some((gpu, self.health_failure(member, gpu)?)))
+            .collect_vec();
         if let Some(hold) = hold {
             let reason = hold.reason.iter().map(|reason| format!(": {reason}")).join("");
             Some(format!("{name} is {}{reason}", hold.standing))
@@ -225,8 +227,8 @@ impl Roster {
             Some(format!("{name} is near the end of its time"))
         } else if member.node.short_of_disk && !has_tree {
             Some(format!("{name} is short of disk"))
-        } else if own.len() - sick.len() < gpus as usize {
-            Some(match sick.first() {
+        } else if own.len() - unhealthy.len() < gpus as usize {
+            Some(match unhealthy.first() {
                 Some((gpu, why)) => format!("{} on {name} is quarantined: {why}", gpu.key()),
                 None => format!("{name} lacks {}", class.describe_gpus(gpus)),
             })

@@ -1,10 +1,10 @@
-//! The roster as an operator sees it.
+//! The node registry as an operator sees it.
 
 use itertools::Itertools;
 use jiff::Timestamp;
 use kernelyard_matrix::{FleetGpu, FleetNode, FleetPool, Gpu, Launch, Node, Standing};
 
-use super::{Member, Offer, Roster};
+use super::{Member, NodeRegistry, Offer};
 
 impl Offer {
     pub(crate) fn view(self, launches: Vec<Launch>, now: Timestamp) -> FleetPool {
@@ -27,7 +27,7 @@ impl Offer {
     }
 }
 
-impl Roster {
+impl NodeRegistry {
     pub(crate) fn view(&self) -> Vec<FleetNode> {
         self.members().map(|member| self.node_view(member)).collect()
     }
@@ -61,7 +61,7 @@ impl Roster {
     }
 
     fn gpu_view(&self, member: &Member, gpu: &Gpu) -> FleetGpu {
-        let reason = self.sickness(member, gpu).cloned();
+        let reason = self.health_failure(member, gpu).cloned();
         let state = match member.hold(self.now) {
             _ if reason.is_some() => Standing::Quarantined,
             _ if member.agent.is_none() => Standing::Offline,

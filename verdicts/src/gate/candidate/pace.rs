@@ -5,13 +5,13 @@ use std::borrow::Cow;
 use itertools::Itertools;
 use kernelyard_matrix::{CellResult, CheckResult, Comparison, Effect, GatedCell, Outcome, Require};
 
-use super::{Entrant, Judged, Results, of_check, shortfall};
+use super::{CandidateCell, Judged, Results, of_check, shortfall};
 use crate::{
     Purpose, Trial, compare,
     gate::{Gate, judged},
 };
 
-impl Entrant {
+impl CandidateCell {
     /// Compares the benches, and amends the `cell` if that could not be done.
     pub(super) fn judge_pace<'g>(
         &'g self,

@@ -1,4 +1,4 @@
-//! Whose turn it is.
+//! Orders waiting jobs by priority and by each project's share of the fleet.
 
 use std::{
     cmp::Reverse,
@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use kernelyard_matrix::{JobId, JobKind, Priority};
 
 use crate::{
-    roster::{Resource, Roster, Takers},
+    registry::{EligibleNodes, NodeRegistry, Resource},
     store::Job,
 };
 
@@ -20,7 +20,7 @@ use crate::{
 pub(super) const STARVATION: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Default)]
-pub(super) struct Turns {
+pub(super) struct FairShare {
     /// When each lane last started a job.
     served: HashMap<String, Timestamp>,
     rescued: HashMap<(String, Priority), Timestamp>,
@@ -31,7 +31,7 @@ pub(super) struct Turns {
     stranded: HashMap<String, Timestamp>,
 }
 
-impl Turns {
+impl FairShare {
     /// The heads that are to go first, the longest unserved before the others.
     pub(super) fn rescues<'a>(
         &self,
@@ -50,10 +50,15 @@ impl Turns {
     }
 
     /// Within a project, urgent jobs go first, and device jobs before builds: each finishes a cell and frees a tree.
-    pub(super) fn rank(&self, roster: &Roster, job: &Job, takers: Takers) -> impl Ord + use<> {
-        let resource = Resource::for_gpus(takers.gpus as usize);
+    pub(super) fn rank(
+        &self,
+        registry: &NodeRegistry,
+        job: &Job,
+        eligible: EligibleNodes,
+    ) -> impl Ord + use<> {
+        let resource = Resource::for_gpus(eligible.gpus as usize);
         let last_turn = self.projects.get(&(job.project.clone(), resource)).copied();
-        let fairness = (roster.share(&job.project, resource), last_turn);
+        let fairness = (registry.share(&job.project, resource), last_turn);
         (
             Reverse(job.priority),
             fairness,

@@ -10,7 +10,7 @@ use kernelyard_matrix::Gpu;
 
 use crate::{
     class::{Class, Company},
-    roster::{Member, Resource, Roster, Seat, Takers},
+    registry::{EligibleNodes, Member, NodeRegistry, Resource, Seat},
 };
 
 /// A job goes to the best of so many openings, however large the fleet.
@@ -19,7 +19,7 @@ const CHOICE: usize = 24;
 /// What is kept for jobs further ahead. Without that, small jobs would take each GPU as it came
 /// free, and one that needs several would never start.
 #[derive(Default)]
-pub(super) struct Room {
+pub(super) struct Reservations {
     /// By machine and key.
     kept_gpus: HashSet<(String, String)>,
     /// Each with what the job that waits for it tolerates.
@@ -39,33 +39,34 @@ pub(super) struct Search {
     last: Option<Seat>,
 }
 
-impl Room {
+impl Reservations {
     pub(super) fn openings<'a>(
         &self,
-        roster: &'a Roster,
-        (class, takers): (&Class, Takers),
+        registry: &'a NodeRegistry,
+        (class, eligible): (&Class, EligibleNodes),
         search: &mut Search,
     ) -> Vec<Opening<'a>> {
         let mut openings = Vec::new();
         search.found.retain(|seat| {
-            self.opening(roster, roster.at(seat), class, takers)
+            self.opening(registry, registry.at(seat), class, eligible)
                 .map(|it| openings.push(it))
                 .is_some()
         });
         let mut further = match &class.holder {
             Some(holder) => {
-                Either::Left(roster.seat_of(holder).filter(|_| search.last.is_none()).into_iter())
+                Either::Left(registry.seat_of(holder).filter(|_| search.last.is_none()).into_iter())
             }
             None => Either::Right(
-                roster.with_room(Resource::for_gpus(takers.gpus as usize), search.last.as_ref()),
+                registry
+                    .with_room(Resource::for_gpus(eligible.gpus as usize), search.last.as_ref()),
             ),
         };
         while openings.len() < CHOICE
             && let Some(seat) = further.next()
         {
-            let member = roster.at(seat);
-            if roster.is_among(member, class, takers)
-                && let Some(opening) = self.opening(roster, member, class, takers)
+            let member = registry.at(seat);
+            if registry.is_among(member, class, eligible)
+                && let Some(opening) = self.opening(registry, member, class, eligible)
             {
                 openings.push(opening);
                 search.found.push(seat.clone());
@@ -77,77 +78,83 @@ impl Room {
 
     fn opening<'a>(
         &self,
-        roster: &Roster,
+        registry: &NodeRegistry,
         member: &'a Member,
         class: &Class,
-        takers: Takers,
+        eligible: EligibleNodes,
     ) -> Option<Opening<'a>> {
-        let (load, takes_slot) = (&member.load, takers.gpus == 0);
+        let (load, takes_slot) = (&member.load, eligible.gpus == 0);
         let kept = self.kept_agents.get(&member.agent).copied().unwrap_or_default();
         let is_tolerated = match load.company.max(kept) {
             Company::Any => true,
             Company::GpuJobs => !takes_slot,
             Company::None => false,
         };
-        let has_room = match class.company(takers.gpus) {
+        let has_room = match class.company(eligible.gpus) {
             _ if member.node.slots == 1 => load.jobs == 0,
             Company::None => load.jobs == 0,
             Company::GpuJobs => load.slots == 0,
             Company::Any => !takes_slot || member.idle_slots() > 0,
         };
-        if !is_tolerated || !has_room || !roster.is_listening(member) {
+        if !is_tolerated || !has_room || !registry.is_listening(member) {
             return None;
         }
-        let gpus = if takers.gpus > 0 {
-            self.free_gpus(roster, (class, takers), member)
+        let gpus = if eligible.gpus > 0 {
+            self.free_gpus(registry, (class, eligible), member)
         } else {
             Vec::new()
         };
-        (gpus.len() >= takers.gpus as usize).then_some(Opening { member, gpus })
+        (gpus.len() >= eligible.gpus as usize).then_some(Opening { member, gpus })
     }
 
     /// Keeps, on the one agent that is nearest to having room, what such a job will need.
-    pub(super) fn keep_for(&mut self, roster: &Roster, class: &Class, takers: Takers) {
-        let company = class.company(takers.gpus);
-        let members = match takers.gpus {
+    pub(super) fn keep_for(
+        &mut self,
+        registry: &NodeRegistry,
+        class: &Class,
+        eligible: EligibleNodes,
+    ) {
+        let company = class.company(eligible.gpus);
+        let members = match eligible.gpus {
             _ if company == Company::None || class.holder.is_some() => {
-                Either::Left(roster.taking(class, takers))
+                Either::Left(registry.taking(class, eligible))
             }
             0 => return,
             _ => {
-                let with_gpus = roster.with_room(Resource::Gpus, None).map(|seat| roster.at(seat));
-                Either::Right(with_gpus.filter(|it| roster.is_among(it, class, takers)))
+                let with_gpus =
+                    registry.with_room(Resource::Gpus, None).map(|seat| registry.at(seat));
+                Either::Right(with_gpus.filter(|it| registry.is_among(it, class, eligible)))
             }
         };
         let free = members
-            .filter(|it| roster.is_listening(it))
-            .map(|it| (it, self.free_gpus(roster, (class, takers), it)));
+            .filter(|it| registry.is_listening(it))
+            .map(|it| (it, self.free_gpus(registry, (class, eligible), it)));
         let Some((member, free)) =
             free.min_by_key(|(it, free)| (Reverse(free.len()), it.load.jobs))
         else {
             return;
         };
         // Builds go on for as long as a benchmark waits for its GPUs anyway.
-        if company == Company::None || free.len() >= takers.gpus as usize {
+        if company == Company::None || free.len() >= eligible.gpus as usize {
             let kept = self.kept_agents.entry(member.agent.clone()).or_default();
             *kept = company.max(*kept);
         }
-        let free = free.into_iter().take(takers.gpus as usize);
+        let free = free.into_iter().take(eligible.gpus as usize);
         self.kept_gpus.extend(free.map(|gpu| (member.node.machine.clone(), gpu.key())));
     }
 
     fn free_gpus<'a>(
         &self,
-        roster: &Roster,
-        (class, takers): (&Class, Takers),
+        registry: &NodeRegistry,
+        (class, eligible): (&Class, EligibleNodes),
         member: &'a Member,
     ) -> Vec<&'a Gpu> {
         let is_kept =
             |gpu: &Gpu| self.kept_gpus.contains(&(member.node.machine.clone(), gpu.key()));
-        let mut gpus = class.gpus_on(&member.node, takers.gpus);
+        let mut gpus = class.gpus_on(&member.node, eligible.gpus);
         gpus.retain(|gpu| {
-            roster.sickness(member, gpu).is_none()
-                && !roster.is_booked(member, gpu)
+            registry.health_failure(member, gpu).is_none()
+                && !registry.is_booked(member, gpu)
                 && !is_kept(gpu)
         });
         gpus

@@ -1,4 +1,4 @@
-//! What a pool's agents would be like, if there were any.
+//! Describes the agents that a pool could start, so that jobs can be matched against them.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,4 @@
-//! Keeping a roster like the record.
+//! Keeps the node registry in step with the database.
 
 use std::sync::Arc;
 
@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use kernelyard_matrix::{AttemptId, JobId};
 use sqlx::Result;
 
-use super::{Member, Orders, Resource, Roster, Seat};
-use crate::store::{Changes, Duty, Job, Tx};
+use super::{DesiredState, Member, NodeRegistry, Resource, Seat};
+use crate::store::{Changes, Job, RunnableJob, Tx};
 
-impl Roster {
+impl NodeRegistry {
     /// Forgets all that it knew.
     pub(crate) async fn read_all(&mut self, tx: &mut Tx, owner: &str) -> Result<()> {
         let untold =
@@ -34,7 +34,7 @@ impl Roster {
     }
 
     async fn read_nodes(&mut self, tx: &mut Tx, owner: &str, names: &[String]) -> Result<()> {
-        self.sick = tx.sick_gpus(owner).await?;
+        self.unhealthy = tx.unhealthy_gpus(owner).await?;
         for name in names {
             let from_it =
                 self.members.range(Seat::new((name.clone(), None))..).map(|(seat, _)| seat);
@@ -47,8 +47,8 @@ impl Roster {
 
     async fn read_jobs(&mut self, tx: &mut Tx, owner: &str, jobs: &[JobId]) -> Result<()> {
         jobs.iter().for_each(|&job| self.release(job));
-        for (duty, keeps_tree) in tx.duties(owner, jobs).await? {
-            self.assign(duty, keeps_tree);
+        for (runnable_job, keeps_tree) in tx.runnable_jobs(owner, jobs).await? {
+            self.assign(runnable_job, keeps_tree);
         }
         Ok(())
     }
@@ -88,29 +88,33 @@ impl Roster {
     }
 
     /// For a job that runs, or whose tree its agent is to keep, or both.
-    pub(crate) fn assign(&mut self, duty: Duty, keeps_tree: bool) {
-        let (job, Some(agent)) = (&duty.job, duty.job.agent.clone()) else { return };
+    pub(crate) fn assign(&mut self, runnable_job: RunnableJob, keeps_tree: bool) {
+        let (job, Some(agent)) = (&runnable_job.job, runnable_job.job.agent.clone()) else {
+            return;
+        };
         self.holders.insert(job.id, agent.clone());
-        let orders = self.orders.entry(agent.clone()).or_default();
-        orders.trees.extend(keeps_tree.then(|| (job.id, job.attempt())));
+        let desired_state = self.desired_state.entry(agent.clone()).or_default();
+        desired_state.trees.extend(keeps_tree.then(|| (job.id, job.attempt())));
         if job.is_running() {
             self.unbegun.extend((!job.has_begun).then_some(job.id));
             *self.shares.entry(share_of(job)).or_default() += job.gpus.len().max(1);
-            orders.duties.insert(job.id, Arc::new(duty));
+            desired_state.runnable_jobs.insert(job.id, Arc::new(runnable_job));
         }
         self.recount(agent);
     }
 
     fn release(&mut self, job: JobId) {
         let Some(agent) = self.holders.remove(&job) else { return };
-        let Some(Orders { duties, trees }) = self.orders.get_mut(&agent) else { return };
+        let Some(DesiredState { runnable_jobs, trees }) = self.desired_state.get_mut(&agent) else {
+            return;
+        };
         trees.remove(&job);
-        if let Some(Duty { job, .. }) = duties.remove(&job).as_deref() {
+        if let Some(RunnableJob { job, .. }) = runnable_jobs.remove(&job).as_deref() {
             self.unbegun.remove(&job.id);
             self.shares.entry(share_of(job)).and_modify(|share| *share -= job.gpus.len().max(1));
         }
-        if duties.is_empty() && trees.is_empty() {
-            self.orders.remove(&agent);
+        if runnable_jobs.is_empty() && trees.is_empty() {
+            self.desired_state.remove(&agent);
         }
         self.recount(agent);
     }
@@ -118,7 +122,7 @@ impl Roster {
     fn recount(&mut self, agent: String) {
         let Some(seat) = self.seats.get(&agent) else { return };
         let Some(member) = self.members.get_mut(seat) else { return };
-        member.count(self.orders.get(&agent).unwrap_or(&Orders::default()));
+        member.count(self.desired_state.get(&agent).unwrap_or(&DesiredState::default()));
         let has_gpus = member.load.gpus.len() < member.node.gpus.len();
         for (seats, has_room) in
             [(&mut self.with_slots, member.idle_slots() > 0), (&mut self.with_gpus, has_gpus)]
@@ -140,7 +144,8 @@ impl Roster {
 
     /// Returns whether that is news.
     pub(crate) fn begin(&mut self, agent: &str, attempt: AttemptId) -> bool {
-        self.orders_of(agent).is_some_and(|orders| orders.duty(attempt).is_some())
+        self.desired_state_of(agent)
+            .is_some_and(|desired_state| desired_state.runnable_job(attempt).is_some())
             && self.unbegun.remove(&attempt.job)
     }
 

@@ -1,4 +1,4 @@
-//! One bench on a base and a head: what its processes show so far, and how many more to launch.
+//! Compares one benchmark on a base and a head, and decides how many more processes to launch.
 //!
 //! The processes are looked at only at counts that were fixed beforehand, and the chance of being
 //! wrong is split evenly over the benches, their figures and those looks. So all intervals of a
@@ -16,7 +16,7 @@ use crate::{
 const CHANCE: f64 = 0.01;
 const FIRST_LOOK: u32 = 8;
 
-pub struct Duel<'a> {
+pub struct AbTest<'a> {
     pub bench: &'a Bench,
     pub base: Samples<'a>,
     pub head: Samples<'a>,
@@ -36,7 +36,7 @@ struct Sight {
     shift: Option<Shift>,
 }
 
-impl Duel<'_> {
+impl AbTest<'_> {
     /// After how many processes a side to look. Sampling that ends between two takes the place of the later.
     pub fn looks(bench: &Bench) -> Vec<u32> {
         let counts = std::iter::successors(Some(FIRST_LOOK), |count| Some(count + count / 2));
@@ -180,12 +180,16 @@ mod tests {
             .collect()
     }
 
-    fn duel<'a>(bench: &'a Bench, base: &'a [Measurement], head: &'a [Measurement]) -> Duel<'a> {
-        Duel { bench, base: Samples::new(base), head: Samples::new(head) }
+    fn ab_test<'a>(
+        bench: &'a Bench,
+        base: &'a [Measurement],
+        head: &'a [Measurement],
+    ) -> AbTest<'a> {
+        AbTest { bench, base: Samples::new(base), head: Samples::new(head) }
     }
 
     fn contrast(base: &[Measurement], head: &[Measurement]) -> Contrast {
-        duel(&Bench::default(), base, head).contrasts().remove(0)
+        ab_test(&Bench::default(), base, head).contrasts().remove(0)
     }
 
     #[test]
@@ -215,11 +219,11 @@ mod tests {
     #[test]
     fn it_is_open_until_every_figure_is_decided() {
         let bench = Bench { processes: 30, ..Bench::default() };
-        assert_eq!(Duel::looks(&bench), [8, 12, 18, 30]);
+        assert_eq!(AbTest::looks(&bench), [8, 12, 18, 30]);
         let is_open = |level| {
             let [base, head] =
                 [1.0, level].map(|it| [side("a", 1.0, None, 12), side("b", it, None, 12)].concat());
-            duel(&bench, &base, &head).is_open()
+            ab_test(&bench, &base, &head).is_open()
         };
         assert_eq!([1.0, 1.02, 1.1].map(is_open), [false, true, false]);
     }
@@ -241,7 +245,7 @@ mod tests {
             let found = contrast(&base, &head);
             assert_eq!(found.outcome, Pace::Undecided);
             assert!(found.note.unwrap().starts_with(note));
-            assert!(!duel(&Bench::default(), &base, &head).is_open());
+            assert!(!ab_test(&Bench::default(), &base, &head).is_open());
         }
     }
 

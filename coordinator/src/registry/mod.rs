@@ -1,11 +1,11 @@
-//! The fleet as the record has it: its nodes, what holds them back, and what they are busy with.
+//! The fleet's nodes in memory: their agents, their jobs, and whether they are drained or quarantined.
 //!
 //! The scheduler keeps one in memory, so that the cost of a job does not grow with the fleet.
 
+mod eligible;
 mod member;
 mod offers;
-mod takers;
-mod upkeep;
+mod sync;
 mod view;
 
 use std::{
@@ -18,11 +18,11 @@ use jiff::Timestamp;
 use kernelyard_matrix::{AttemptId, Gpu, JobId};
 
 pub(crate) use self::{
+    eligible::{EligibleNodes, Unschedulable},
     member::{Hold, Member, Seat},
     offers::Offer,
-    takers::{Stranded, Takers},
 };
-use crate::{Timing, store::Duty};
+use crate::{Timing, store::RunnableJob};
 
 const MOST_COUNTED: usize = 256;
 
@@ -31,14 +31,16 @@ pub(crate) type SickGpus = HashMap<String, BTreeMap<String, String>>;
 
 /// What one agent is to run, and whose trees it is to keep.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Orders {
-    pub duties: BTreeMap<JobId, Arc<Duty>>,
+pub(crate) struct DesiredState {
+    pub runnable_jobs: BTreeMap<JobId, Arc<RunnableJob>>,
     pub trees: BTreeMap<JobId, AttemptId>,
 }
 
-impl Orders {
-    pub(crate) fn duty(&self, attempt: AttemptId) -> Option<&Arc<Duty>> {
-        self.duties.get(&attempt.job).filter(|duty| duty.job.attempts == attempt.number)
+impl DesiredState {
+    pub(crate) fn runnable_job(&self, attempt: AttemptId) -> Option<&Arc<RunnableJob>> {
+        self.runnable_jobs
+            .get(&attempt.job)
+            .filter(|runnable_job| runnable_job.job.attempts == attempt.number)
     }
 }
 
@@ -55,7 +57,7 @@ impl Resource {
     }
 }
 
-pub(crate) struct Roster {
+pub(crate) struct NodeRegistry {
     pub now: Timestamp,
     pub offers: Vec<Offer>,
     timing: Timing,
@@ -65,9 +67,9 @@ pub(crate) struct Roster {
     machines: HashMap<String, BTreeSet<Seat>>,
     with_slots: BTreeSet<Seat>,
     with_gpus: BTreeSet<Seat>,
-    sick: SickGpus,
+    unhealthy: SickGpus,
     /// By agent; and the other way round.
-    orders: HashMap<String, Orders>,
+    desired_state: HashMap<String, DesiredState>,
     holders: HashMap<JobId, String>,
     /// The running jobs of which their agents have not yet spoken.
     unbegun: HashSet<JobId>,
@@ -76,10 +78,10 @@ pub(crate) struct Roster {
     untold: HashSet<String>,
 }
 
-impl Roster {
+impl NodeRegistry {
     pub(crate) fn new(timing: Timing, offers: Vec<Offer>, now: Timestamp) -> Self {
-        let (members, seats, machines, with_slots, with_gpus, sick) = Default::default();
-        let (orders, holders, unbegun, shares, untold) = Default::default();
+        let (members, seats, machines, with_slots, with_gpus, unhealthy) = Default::default();
+        let (desired_state, holders, unbegun, shares, untold) = Default::default();
         Self {
             now,
             offers,
@@ -89,8 +91,8 @@ impl Roster {
             machines,
             with_slots,
             with_gpus,
-            sick,
-            orders,
+            unhealthy,
+            desired_state,
             holders,
             unbegun,
             shares,
@@ -128,13 +130,13 @@ impl Roster {
         self.seats.get(agent)
     }
 
-    pub(crate) fn orders_of(&self, agent: &str) -> Option<&Orders> {
-        self.orders.get(agent)
+    pub(crate) fn desired_state_of(&self, agent: &str) -> Option<&DesiredState> {
+        self.desired_state.get(agent)
     }
 
     /// Its job, if this attempt at it is running and counts.
-    pub(crate) fn duty(&self, attempt: AttemptId) -> Option<&Arc<Duty>> {
-        self.orders.get(self.holders.get(&attempt.job)?)?.duty(attempt)
+    pub(crate) fn runnable_job(&self, attempt: AttemptId) -> Option<&Arc<RunnableJob>> {
+        self.desired_state.get(self.holders.get(&attempt.job)?)?.runnable_job(attempt)
     }
 
     /// Whether it is booked on its machine, or locked for somebody else.
@@ -144,8 +146,8 @@ impl Roster {
         neighbours.any(|seat| self.at(seat).load.gpus.contains(&key))
     }
 
-    pub(crate) fn sickness(&self, member: &Member, gpu: &Gpu) -> Option<&String> {
-        self.sick.get(&member.node.machine)?.get(&gpu.key())
+    pub(crate) fn health_failure(&self, member: &Member, gpu: &Gpu) -> Option<&String> {
+        self.unhealthy.get(&member.node.machine)?.get(&gpu.key())
     }
 
     /// How much of `resource` the project holds.

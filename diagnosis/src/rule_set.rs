@@ -48,11 +48,11 @@ static BUILT_IN: LazyLock<Chapter> = LazyLock::new(|| {
 });
 
 /// A project's own rules, and then the built-in ones.
-pub struct Book {
+pub struct RuleSet {
     own: Chapter,
 }
 
-impl Book {
+impl RuleSet {
     pub fn new(own: impl IntoIterator<Item = Rule>) -> Self {
         Self { own: Chapter::new(own) }
     }
