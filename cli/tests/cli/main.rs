@@ -49,6 +49,7 @@ mod proxies;
 mod pulls;
 mod queries;
 mod readers;
+mod released;
 mod reports;
 mod reuse;
 mod reuse_inputs;

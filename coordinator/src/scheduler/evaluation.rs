@@ -73,7 +73,8 @@ impl Evaluation {
             tokio::task::spawn_blocking(move || next_action(&question, &results, capacity));
         let action = match action.await {
             Ok(action) => action,
-            Err(error) if error.is_panic() => Action::End(Some(no_verdict(&error).into())),
+            // Evaluating the run again would panic again.
+            Err(error) if error.is_panic() => no_verdict(&error.to_string()),
             // The process is shutting down, and the run stays marked for the next coordinator.
             Err(_) => std::future::pending().await,
         };
@@ -93,18 +94,22 @@ fn next_action(question: &Question, results: &[TrialResult], capacity: Capacity)
                 source: source.to_owned(),
                 purpose,
             };
-            Action::Start(missing.map(owned).collect())
+            let missing: Vec<_> = missing.map(owned).collect();
+            // No job is left whose end would bring another evaluation.
+            if missing.is_empty() && results.iter().all(|trial| trial.result.outcome.is_some()) {
+                return no_verdict("the run has nothing left to try");
+            }
+            Action::Start(missing)
         }
     }
 }
 
-/// Evaluating the run again would panic again, so the run ends.
-fn no_verdict(panic: &tokio::task::JoinError) -> Answer {
-    let note = Some(format!("kernelyard failed to compute this run's verdict: {panic}"));
-    Answer {
+fn no_verdict(reason: &str) -> Action {
+    let note = Some(format!("kernelyard failed to compute this run's verdict: {reason}"));
+    Action::End(Some(Box::new(Answer {
         verdict: Verdict::Inconclusive,
         tally: Tally::new(),
         conclusions: Conclusions { note, ..Conclusions::default() },
         diagnoses: Vec::new(),
-    }
+    })))
 }

@@ -118,15 +118,25 @@ impl Bisection {
     }
 
     fn points(&self, results: &[TrialResult]) -> Vec<Point<'_>> {
-        let own: HashMap<_, _> = results.iter().map(|it| (&it.result.work, &it.result)).collect();
-        let points = self.candidates.iter().enumerate().filter_map(|(position, candidate)| {
+        let trials = self.candidates.iter().enumerate().filter_map(|(position, candidate)| {
             let cell = Cow::Borrowed(candidate.cell.as_ref().ok()?);
             let trial = Trial { cell, source: &candidate.source, purpose: Purpose::Bisect };
-            let work = trial.work();
+            Some((position, trial.work(), trial))
+        });
+        let trials = trials.collect_vec();
+        // A trial is found by its key. An upgrade can change the digest of its work while the run is under way.
+        let by_key: HashMap<_, _> =
+            results.iter().map(|trial| (&trial.key, &trial.result)).collect();
+        let by_work: HashMap<_, _> = trials
+            .iter()
+            .filter_map(|(_, work, trial)| Some((work.clone(), *by_key.get(&trial.key())?)))
+            .collect();
+        let points = trials.into_iter().map(|(position, work, trial)| {
             let known = self.known.get(&work).cloned();
             let is_reused = known.is_some();
-            let result_summary = known.or_else(|| own.get(&work).map(|it| ResultSummary::of(it)));
-            Some(Point { position, trial, result_summary, is_reused })
+            let result_summary =
+                known.or_else(|| by_work.get(&work).copied().map(ResultSummary::of));
+            Point { position, trial, result_summary, is_reused }
         });
         points.collect()
     }
