@@ -19,8 +19,9 @@ use crate::{Error, Services};
 
 /// A source is marked as used at most this long before its run is stored.
 const SUBMISSION: SignedDuration = SignedDuration::from_hours(1);
-/// A submission waits while a batch of this many files is deleted, for at most this long.
+/// How many files one deletion takes.
 const AT_A_TIME: usize = 32;
+/// A submission waits at most this long for a deletion that is under way.
 const LONGEST_DELETION: Duration = Duration::from_secs(30);
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// In the home. Its time is that of the last search for interrupted uploads.
@@ -161,11 +162,11 @@ impl Services {
                 }
                 Ok(())
             };
-            let deleted = timeout_at(stop_at, delete).await.unwrap_or(Err(Error::SlowDeletion));
+            // After an error a request may still be on its way, so the announcement is left to expire.
+            timeout_at(stop_at, delete).await.unwrap_or(Err(Error::SlowDeletion))?;
             let mut tx = self.store.write().await?;
             tx.end_deletion(&id).await?;
             tx.commit().await?;
-            deleted?;
         }
         Ok(bytes)
     }
@@ -196,11 +197,12 @@ impl Services {
         blobs: &mut HashSet<Digest>,
     ) -> Result<(), Error> {
         for source in sources.iter().filter_map(|it| it.parse::<Digest>().ok()) {
-            if blobs.insert(source.clone())
-                && let Some(Ok(manifest)) =
-                    self.objects.blob(&source).await?.map(|it| Manifest::decode(&it))
+            // A manifest that is missing now may be uploaded before the next call.
+            if !blobs.contains(&source)
+                && let Some(bytes) = self.objects.blob(&source).await?
             {
-                blobs.extend(manifest.blobs().into_iter().cloned());
+                let manifest = Manifest::decode(&bytes);
+                blobs.extend(manifest.iter().flat_map(Manifest::blobs).cloned().chain([source]));
             }
         }
         Ok(())

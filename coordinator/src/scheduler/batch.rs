@@ -48,7 +48,7 @@ pub(crate) struct Decider {
 #[derive(Default)]
 pub(super) struct Due {
     pub runs: Vec<RunId>,
-    /// How many slots were idle before that batch placed its jobs.
+    /// How many slots that batch left idle.
     pub idle_slots: usize,
 }
 
@@ -185,14 +185,15 @@ impl Batch<'_> {
             while let Some(run) = self.with_new_results.pop_first() {
                 self.note_new_results(run).await?;
             }
-            self.refresh().await?;
-            let runs = self.tx.runs_to_evaluate(self.owner.name()).await?;
-            let idle_slots = if runs.is_empty() { 0 } else { self.registry.idle_slots() };
-            self.place(&runs).await?;
+            self.place().await?;
             if self.with_new_results.is_empty() {
-                return self.refresh().await.map(|()| Due { runs, idle_slots });
+                break;
             }
         }
+        self.refresh().await?;
+        let runs = self.tx.runs_to_evaluate(self.owner.name()).await?;
+        let idle_slots = if runs.is_empty() { 0 } else { self.registry.idle_slots() };
+        Ok(Due { runs, idle_slots })
     }
 
     async fn apply(&mut self, event: &Event) -> Result<()> {

@@ -167,7 +167,7 @@ impl Scheduler {
         Ok(Self { events, decisions })
     }
 
-    /// Returns once the event and all that follows from it are on disk.
+    /// Returns once the event has been committed. Any evaluation that it calls for comes later.
     pub(crate) async fn send(&self, event: Event) -> Result<(), Status> {
         self.post(event).await?.await
     }

@@ -4,7 +4,7 @@
 use std::{cmp::Reverse, collections::VecDeque, sync::Arc};
 
 use itertools::Itertools;
-use kernelyard_matrix::{JobId, JobKind, Node, Outcome, RunId, Setup};
+use kernelyard_matrix::{JobId, JobKind, Node, Outcome, Setup};
 use kernelyard_toolchains::Recipe;
 use sqlx::Result;
 
@@ -33,10 +33,8 @@ struct Lane {
 }
 
 impl Batch<'_> {
-    /// The jobs of the runs that are `being_evaluated` wait, since an evaluation may add more urgent ones.
-    pub(super) async fn place(&mut self, being_evaluated: &[RunId]) -> Result<()> {
+    pub(super) async fn place(&mut self) -> Result<()> {
         let mut lanes = self.lanes().await?;
-        lanes.retain(|lane| !being_evaluated.contains(&lane.head.run));
         let rescues = self.fair_share.rescues(lanes.iter().map(|lane| &lane.head), self.now);
         let rescue = |job: &Job| rescues.iter().position(|&it| it == job.id);
         let (mut reservations, mut claims, mut is_sorted) =

@@ -10,7 +10,7 @@ use super::{
     sql::{Columns, Row, Value, values},
 };
 
-/// All but `journal` and `installation`, each after those that it refers to. A table that a
+/// All but `journal`, `deletions` and `installation`, each after those that it refers to. A table that a
 /// migration drops stays in this list, for the backups that have it.
 pub(crate) const TABLES: [&str; 26] = [
     "runs",

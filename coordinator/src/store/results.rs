@@ -159,7 +159,7 @@ impl Tx {
         prefix: &str,
         depth: Depth,
     ) -> Result<Vec<StoredTrial>> {
-        // A whole id is one step in the index. A range would depend on the database's collation.
+        // The index finds a whole id at once. A prefix needs a scan of the run's ids.
         let by_id = "SELECT * FROM trials WHERE run_id = $1 AND cell_id = $2 LIMIT 2";
         let mut rows = self.rows(by_id, values![run, prefix].into()).await?;
         if rows.is_empty() {

@@ -44,6 +44,7 @@ impl Tx {
 
     async fn read_whole(&mut self, run: RunId) -> Result<()> {
         self.run(run).await?;
+        self.run_revision(run).await?;
         self.question(run).await?;
         self.rules(run).await?;
         self.trials(run, Depth::Kernels).await?;

@@ -124,7 +124,7 @@ impl Bisection {
             Some((position, trial.work(), trial))
         });
         let trials = trials.collect_vec();
-        // A trial is found by its key. An upgrade can change the digest of its work while the run is under way.
+        // Results are matched by key, since `Trial::work` can change in an upgrade while the run is under way.
         let by_key: HashMap<_, _> =
             results.iter().map(|trial| (&trial.key, &trial.result)).collect();
         let by_work: HashMap<_, _> = trials
