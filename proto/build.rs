@@ -8,11 +8,11 @@ use prost::Message;
 use prost_types::{DescriptorProto, EnumDescriptorProto};
 
 /// The messages and enums that stand for a type of `kernelyard_model`.
-const MODEL: &str = "Activity Adjustments Assignment AttemptId AuditEntry Bench BuildCache \
+const MODEL: &str = "Activity Adjustments Artifact Assignment AttemptId AuditEntry Bench BuildCache \
     CachedBuild Cell CellOutcome CellResult Change Check CheckResult Conditions \
-    Confinement Cure DeviceCode Diagnosis Facts Gpu GpuNeed HealthFailure \
+    Confinement Consumer Cure Dependency DeviceCode Diagnosis Facts Gpu GpuNeed HealthFailure \
     InputFingerprint Installation JobKind JobSpec Kernel Measurement Mismatch \
-    Node NodeToolkit Outcome Packages Provision Setup Step TestOutcome \
+    Node NodeToolkit Outcome Packages Provision Setup Shard Step TestOutcome \
     TestResult Trust Verdict";
 /// The messages and enums that stand for a type of `kernelyard_reports`.
 const REPORTS: &str = "Acceptance Backlog Boundary Breakage ChangeFinding Changes Comparison \

@@ -4,7 +4,7 @@
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use itertools::Itertools;
-use kernelyard_builds::{BUILD_SYSTEM, Configuration};
+use kernelyard_builds::{BuildSystem, Configuration};
 use kernelyard_model::{Adjustments, Arch, ArchChoice, Check, Setup, Vendor};
 use regex::Regex;
 
@@ -36,6 +36,7 @@ pub(crate) fn set_variables(
 /// The outcome, log and output of a check that ran without a GPU. They show whether the project
 /// tried to detect a GPU.
 pub(crate) struct BuildEvidence<'a> {
+    pub system: &'a dyn BuildSystem,
     pub check: Check,
     pub has_passed: bool,
     pub log: &'a str,
@@ -71,7 +72,7 @@ impl BuildEvidence<'_> {
                 && self.built.iter().all(|built| HIPCC_DEFAULTS.contains(&built.bare_name()));
         let is_new = so_far.supplied_arch.is_none() || overrides_native && !so_far.overrides_native;
         let configuration = self.record.as_ref().filter(|_| !self.has_passed);
-        let option = configuration.and_then(|found| BUILD_SYSTEM.architecture_option(found, arch));
+        let option = configuration.and_then(|found| self.system.architecture_option(found, arch));
         (detects && is_new).then(|| Adjustments {
             supplied_arch: Some(arch.clone()),
             arch_options: option.into_iter().chain(so_far.arch_options.clone()).unique().collect(),

@@ -111,7 +111,7 @@ impl Attempt<'_> {
             self.deliver(0, steps.map(|step| self.without_gpus(step)).collect());
             return Ok(());
         }
-        let (original, copy) = (tree, self.private_copy(tree).await?);
+        let (built, copy) = (tree, self.private_copy(tree).await?);
         let tree = copy.as_ref().unwrap_or(tree);
         let _turn = if copy.is_some() {
             None
@@ -133,18 +133,23 @@ impl Attempt<'_> {
         tree.places().remove_unsafe_entries().map_err(AttemptError::Read)?;
         let build_cache = reuse::recall(agent, &outbox.ticket, spec).await;
         let mut sides = Vec::new();
-        let originals = original.places().sides(spec).into_iter().map(|(_, places)| places);
+        let originals = built.places().sides(spec).into_iter().map(|(_, places)| places);
         for ((spec, places), original) in tree.places().sides(spec).into_iter().zip(originals) {
             let progress = outbox.progress();
             let run = RunLink { coordinator: &agent.coordinator, ticket: &outbox.ticket };
             let mut workbench =
                 Workbench::prepare(agent, &spec.setup, &places, Some(&run), &progress).await?;
             workbench.find_roots(spec).await?;
-            if copy.is_some() && !spec.setup.is_sandboxed() {
-                workbench.environment.sandbox.set_alias(places.path(), original.path());
-                workbench.seen = original;
+            match (spec.kind, built.site.get()) {
+                (JobKind::Build, _) if sides.is_empty() => {
+                    _ = built.site.set(workbench.site(&spec.setup))
+                }
+                (JobKind::Device, Some(site)) => {
+                    workbench.stand_in_for(original, site, &spec.setup);
+                }
+                _ => {}
             }
-            if spec.kind == JobKind::Build {
+            if spec.steps.iter().any(|step| step.check.is_build()) {
                 workbench.link_driver_stubs(&spec.setup).await?;
             }
             workbench.secrets = secrets.clone();
@@ -156,6 +161,11 @@ impl Attempt<'_> {
                     None => return Ok(()),
                 }
                 CompilerCache::add_to(&mut workbench, agent, (spec, build_cache), &progress).await;
+                // One side of an untrusted gate could alter what the other side builds.
+                if spec.setup.confinement.is_none() {
+                    agent.downloads.add_to(&mut workbench, agent, build_cache.run);
+                    workbench.build_cache = Some(build_cache.clone());
+                }
             }
             sides.push(Side { spec, workbench: Arc::new(workbench) });
         }
@@ -253,7 +263,7 @@ impl Attempt<'_> {
             // A build stops at its first failure. In a comparison, a failed head also stops the base.
             let blocked = failures
                 .iter()
-                .find(|failed| step.check.needs(failed.name) || step.check.is_build());
+                .find(|failed| step.check.needs(failed.name) || step.check.is_in_build_job());
             let own = &gpus[..gpus.len().min(step.gpus as usize)];
             let own = Some(own).filter(|_| !self.assignment.spec.lacks_gpus(step, gpus.len()));
             let results = match (blocked, own) {

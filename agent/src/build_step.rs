@@ -1,18 +1,20 @@
-//! Runs `discover` or `compile`, and repeats it if kernelyard itself may have caused the first
+//! Runs a step of a build job, and repeats it if kernelyard itself may have caused the first
 //! result.
 
-use kernelyard_builds::BUILD_SYSTEM;
-use kernelyard_model::{Adjustments, ArchChoice, CheckResult, Outcome};
+use kernelyard_model::{Adjustments, ArchChoice, Check, CheckResult, Outcome};
 use kernelyard_proto::v1;
+use kernelyard_toolchains::Progress;
 
 use crate::{
     Agent,
     architecture::BuildEvidence,
     audit, blocking,
     check::RunningCheck,
+    dependency::CachedBuild,
     invocation::Invocation,
     log::Log,
     more_errors,
+    preparation::Preparation,
     workbench::{CompilerCache, Side},
     workspace,
 };
@@ -20,6 +22,7 @@ use crate::{
 pub(crate) struct BuildStep<'a> {
     pub agent: &'a Agent,
     pub ticket: &'a v1::Ticket,
+    pub progress: &'a Progress,
     pub side: &'a Side<'a>,
     /// The index of this step among the side's steps.
     pub at: usize,
@@ -44,9 +47,14 @@ impl<'a> BuildStep<'a> {
             return;
         }
         if check.step.check.configures() {
-            let hidden =
-                BUILD_SYSTEM.hidden_errors(&self.side.workbench.tree, &check.log.opening());
+            let hidden = self
+                .side
+                .workbench
+                .system
+                .hidden_errors(&self.side.workbench.tree, &check.log.opening());
             return check.log.write(hidden.unwrap_or_default().as_bytes());
+        } else if !check.step.check.compiles() {
+            return;
         }
         // A build with `--keep-going` can time out where a plain build would stop at its first
         // error.
@@ -55,7 +63,13 @@ impl<'a> BuildStep<'a> {
         }
         if check.result.outcome == Some(Outcome::Failed) && !check.result.timed_out {
             let again = self.unlogged(self.at, check);
-            more_errors::add(check, again, &self.side.workbench.tree.build()).await;
+            more_errors::add(
+                check,
+                again,
+                self.side.workbench.system,
+                &self.side.workbench.tree.build(),
+            )
+            .await;
         }
     }
 
@@ -63,12 +77,23 @@ impl<'a> BuildStep<'a> {
     async fn launch(&self, at: usize, check: &mut RunningCheck<'_>) -> CheckResult {
         let Side { spec, workbench } = self.side;
         let step = &spec.steps[at];
-        check.invocation = Invocation::new(spec, at, workbench, &[]);
+        let preparation = Preparation {
+            agent: self.agent,
+            ticket: Some(self.ticket),
+            progress: self.progress,
+            side: self.side,
+        };
+        if let Err(result) = preparation.run(at, &[], check).await {
+            return *result;
+        }
+        if let Some(cached) = CachedBuild::find(at, &check.invocation, preparation).await {
+            return self.launch_dependency(cached, check).await;
+        }
         // The record of the inputs could hold a secret.
         if self.is_reusable && workbench.secrets.is_empty() {
-            BUILD_SYSTEM.record_inputs(
+            workbench.system.record_inputs(
                 &mut check.invocation.arguments,
-                &workbench.context(step, &spec.setup, &[]),
+                &workbench.context(spec, step, &[]),
             );
         }
         let has_extras = workbench.adjustments().has_extras(step.check);
@@ -80,6 +105,27 @@ impl<'a> BuildStep<'a> {
         let result = check.launch().await;
         if let Some(tally) = cache.and_then(|_| CompilerCache::tally(&workbench.tree)) {
             check.log.write(format!("[{tally}]\n").as_bytes());
+        }
+        result
+    }
+
+    async fn launch_dependency(
+        &self,
+        cached: CachedBuild,
+        check: &mut RunningCheck<'_>,
+    ) -> CheckResult {
+        let (is_restored, cached) = blocking(move || (cached.restore(), cached)).await;
+        if is_restored {
+            check.log.write(b"[an earlier build of this dependency was taken from the cache]\n");
+            return CheckResult {
+                outcome: Some(Outcome::Passed),
+                on_base: check.result.on_base,
+                ..check.step.pending()
+            };
+        }
+        let (result, tree) = (check.launch().await, self.side.workbench.tree.clone());
+        if result.outcome == Some(Outcome::Passed) {
+            blocking(move || cached.store(&tree)).await;
         }
         result
     }
@@ -121,16 +167,25 @@ impl<'a> BuildStep<'a> {
 
     async fn architecture_to_supply(&self, check: &RunningCheck<'_>) -> Option<Adjustments> {
         let Side { spec, workbench } = self.side;
-        let is_open = spec.setup.arch_choice == ArchChoice::Project && !workbench.build_sees_gpu;
+        let is_open = spec.setup.arch_choice == ArchChoice::Project
+            && !workbench.build_sees_gpu
+            && Check::Compile.includes(check.step.check);
         let arch = workbench.arch.as_ref().filter(|_| is_open)?.single()?.clone();
         let (workbench, log, kind) = (workbench.clone(), check.log.opening(), check.step.check);
         let has_passed = check.result.outcome == Some(Outcome::Passed);
         blocking(move || {
-            let record = BUILD_SYSTEM.configuration(&workbench.tree.build(), "");
+            let record = workbench.system.configuration(&workbench.tree.build(), "");
             let is_by_script = kind.compiles() && record.is_none();
             let built =
                 if is_by_script { audit::architectures(&workbench.tree) } else { Vec::new() };
-            let traces = BuildEvidence { check: kind, has_passed, log: &log, record, built };
+            let traces = BuildEvidence {
+                system: workbench.system,
+                check: kind,
+                has_passed,
+                log: &log,
+                record,
+                built,
+            };
             traces.adjustments(&arch, &workbench.adjustments())
         })
         .await
@@ -147,7 +202,7 @@ impl<'a> BuildStep<'a> {
         // Resuming the failed build is quick, and can confirm a failure. It cannot prove a pass,
         // because a failed command may have left a file that now counts as up to date.
         let (mut again, mut result) = (self.unlogged(self.at, check), None);
-        if BUILD_SYSTEM.role(check.step).is_build_tool {
+        if workbench.system.role(check.step).is_build_tool {
             result =
                 Some(self.launch(self.at, &mut again).await).filter(|result| !has_passed(result));
         }

@@ -40,6 +40,24 @@ impl RunningCheck<'_> {
         messages::tidy(&mut result.tests, &invocation.tree);
         result
     }
+
+    /// Runs a command that prepares for the check, with the check's time limit. Its output goes to
+    /// the log only if it fails, and the error is then the check's result.
+    pub(crate) async fn launch_helper(
+        &mut self,
+        invocation: Invocation,
+        purpose: &str,
+    ) -> Result<(), Box<CheckResult>> {
+        let (invocation, log) =
+            (Invocation { report: None, ..invocation }, Log::unsent(self.log.mask));
+        let mut helper = RunningCheck { invocation, log, result: self.result.clone(), ..*self };
+        let result = helper.launch().await;
+        let Some((outcome, reason)) = result.outcome.zip(result.reason.clone()) else {
+            return Ok(());
+        };
+        self.log.write(helper.log.opening().as_bytes());
+        Err(result.ended(outcome, format!("cannot {purpose}: {reason}")).into())
+    }
 }
 
 async fn run(
@@ -160,7 +178,7 @@ fn judge(
     let ending = match report {
         Some(Report::Tests(tests)) => {
             result.tests = tests;
-            judge_tests(&result.tests, complaint)
+            TestResult::judge(&result.tests, complaint)
         }
         Some(Report::Metrics(report)) => {
             let failed = |(name, message): (String, String)| TestResult {
@@ -174,7 +192,7 @@ fn judge(
             let errors = result.tests.iter().collect_vec();
             let reason = if report.has_failed {
                 let plural = if errors.len() == 1 { "" } else { "s" };
-                let names = first_names(&errors);
+                let names = TestResult::first_names(&errors);
                 Some(format!("{} benchmark{plural} had an error: {names}", errors.len()))
             } else {
                 result.measurements.is_empty().then(|| "it reported no metrics".to_owned())
@@ -199,29 +217,4 @@ fn judge(
         Some((outcome, reason)) => result.ended(outcome, reason),
         None => CheckResult { outcome: Some(Outcome::Passed), ..result },
     }
-}
-
-/// Returns the outcome and its reason, or None if the check passed. The exit status is not enough,
-/// because CTest can exit with 0 although no test ran.
-fn judge_tests(tests: &[TestResult], complaint: Option<String>) -> Option<(Outcome, String)> {
-    let failed = tests.iter().filter(|test| test.outcome == TestOutcome::Failed).collect_vec();
-    if !failed.is_empty() {
-        let names = first_names(&failed);
-        Some((
-            Outcome::Failed,
-            format!("{} of {} tests failed: {names}", failed.len(), tests.len()),
-        ))
-    } else if tests.is_empty() {
-        Some((Outcome::Failed, "no tests were found".to_owned()))
-    } else if let Some(complaint) = complaint {
-        Some((Outcome::Failed, complaint))
-    } else {
-        let all_skipped = tests.iter().all(|test| test.outcome == TestOutcome::Skipped);
-        all_skipped.then(|| (Outcome::NotRun, "every test was skipped".to_owned()))
-    }
-}
-
-fn first_names(tests: &[&TestResult]) -> String {
-    let names = tests.iter().take(3).map(|test| test.name.as_str());
-    names.chain((tests.len() > 3).then_some("…")).join(", ")
 }

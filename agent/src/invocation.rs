@@ -6,23 +6,24 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_builds::{BUILD_SYSTEM, CommandLine, TreePaths};
+use kernelyard_builds::{CommandLine, TreePaths, append};
 use kernelyard_model::{Format, Gpu, JobKind, JobSpec, Template, Variable};
 use kernelyard_toolchains::{CellCommand, Sandbox, SandboxedCommand};
 
 use crate::{
     architecture, disk::Disk, gpus, kernels, mask::Mask, process_tree::MARK, reports::ReportFile,
-    variables::append, workbench::Workbench,
+    workbench::Workbench,
 };
 
+#[derive(Clone)]
 pub(crate) struct Invocation {
     /// The program and its arguments. Never empty.
     pub arguments: Vec<String>,
     /// The complete environment. Nothing is inherited from the agent.
     pub env: BTreeMap<String, String>,
-    folder: PathBuf,
-    gpus: Vec<Gpu>,
-    sandbox: Sandbox,
+    pub folder: PathBuf,
+    pub gpus: Vec<Gpu>,
+    pub sandbox: Sandbox,
     pub disk: Disk,
     /// The value that marks the processes of this check. This path and those below are as the node
     /// sees them, not the sandbox.
@@ -59,7 +60,8 @@ impl Invocation {
 
         let mut env = environment.variables.clone();
         env.extend([("HOME".into(), text(&tree.home())), ("TMPDIR".into(), text(&tree.tmp()))]);
-        // The copy of the source is not a repository, and git must not find an enclosing one.
+        env.extend(workbench.revision.clone());
+        // Git must not find a repository that encloses the tree.
         env.insert("GIT_CEILING_DIRECTORIES".into(), text(tree.path()));
         let adjustments = workbench.adjustments();
         // A failed compile is confirmed by repeating it without these extra settings.
@@ -67,12 +69,12 @@ impl Invocation {
         if has_extras {
             env.insert("MAKEFLAGS".into(), format!("-j{parallelism}"));
             env.insert(
-                BUILD_SYSTEM.file_names().parallelism_variable.into(),
+                workbench.system.file_names().parallelism_variable.into(),
                 parallelism.to_string(),
             );
         }
-        let context = workbench.context(step, &spec.setup, gpus);
-        BUILD_SYSTEM.set_variables(&mut env, &context);
+        let context = workbench.context(spec, step, gpus);
+        workbench.system.set_variables(&mut env, &context);
         architecture::set_variables(&mut env, &spec.setup, &adjustments);
         let mut visibility = Vec::new();
         if spec.kind == JobKind::Device {
@@ -106,7 +108,7 @@ impl Invocation {
         if has_extras {
             // Keep going after an error, because a gate must see every error. Scripts do not get
             // this flag, since a script might mistake the partial build for a success.
-            if BUILD_SYSTEM.role(step).is_build_tool {
+            if workbench.system.role(step).is_build_tool {
                 append(&mut env, "MAKEFLAGS", "--keep-going");
             }
             kernels::ask_for_metrics(&mut env);
@@ -118,7 +120,7 @@ impl Invocation {
         let (command, options) =
             (step.command.as_deref().map(render_all), render_all(&step.options));
         let CommandLine { arguments, folder, variables, report_folder } =
-            BUILD_SYSTEM.command_line(command, options, &context);
+            workbench.system.command_line(command, options, &context);
         env.extend(variables);
         let output = on_node.output(step.check, position);
         let report = match step.format {
@@ -127,15 +129,20 @@ impl Invocation {
                 let bench = step.bench.clone().unwrap_or_default();
                 Some(ReportFile::Metrics(output.clone(), format, bench))
             }
-            None => report_folder.map(ReportFile::BuildSystem),
+            None => {
+                report_folder.map(|folder| ReportFile::BuildSystem(folder, spec.setup.build_system))
+            }
         };
         let stdout = (step.format.is_some() && !step.names_output()).then_some(output);
         let mut sandbox = environment.sandbox.clone();
-        if spec.kind == JobKind::Build && workbench.has_driver_stubs {
+        workbench.show_requirements(&mut sandbox);
+        if step.check.is_build() && workbench.has_driver_stubs {
             sandbox.add_driver_stubs(tree.driver_stubs());
         }
         let terms = spec.setup.confinement.as_ref();
-        if step.check.configures() && terms.is_some_and(|confinement| confinement.discover_online) {
+        if (step.check.configures() || step.check.is_preliminary())
+            && terms.is_some_and(|confinement| confinement.discover_online)
+        {
             sandbox.connect();
         }
         Self {

@@ -2,11 +2,14 @@
 //! installs toolchains and runs checks.
 
 mod architecture;
+mod artifacts;
 mod attempt;
 mod audit;
 mod build_step;
 mod check;
+mod dependency;
 mod disk;
+mod downloads;
 mod folders;
 mod gpus;
 mod invocation;
@@ -20,6 +23,7 @@ mod more_errors;
 mod options;
 mod outage;
 mod outbox;
+mod preparation;
 mod process;
 mod process_tree;
 pub mod program;
@@ -28,12 +32,13 @@ mod reuse;
 mod run_packages;
 mod sampling;
 mod scratch;
+mod shards;
 mod shell;
 mod shipping;
 mod source;
 mod steps;
+mod test_step;
 mod transfer;
-mod variables;
 mod workbench;
 mod workspace;
 
@@ -53,6 +58,7 @@ pub use shell::Shell;
 
 use crate::{
     disk::Disk,
+    downloads::Downloads,
     gpus::{Gpus, Inventory, Probe},
     source::Sources,
     workspace::Workspace,
@@ -120,6 +126,7 @@ struct Agent {
     workspace: Workspace,
     disk: Disk,
     sources: Sources,
+    downloads: Downloads,
     coordinator: Connection,
 }
 
@@ -169,6 +176,7 @@ impl Agent {
             gpus,
             workspace,
             sources: Sources::default(),
+            downloads: Downloads::default(),
             coordinator,
         }))
     }

@@ -4,10 +4,10 @@
 use std::{collections::HashSet, path::Path, sync::LazyLock};
 
 use itertools::Itertools;
-use kernelyard_builds::{BUILD_SYSTEM, ERROR_IN_SOURCE};
+use kernelyard_builds::{BuildSystem, ERROR_IN_SOURCE, append};
 use regex::Regex;
 
-use crate::{check::RunningCheck, variables::append};
+use crate::check::RunningCheck;
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("a valid pattern")
@@ -23,13 +23,18 @@ pub(crate) fn has_failed_target(log: &str) -> bool {
 
 /// Repeats the failed `check` as `again`, if a second pass can compile more of the source, and
 /// appends any new errors to the check's log. The check's result does not change.
-pub(crate) async fn add(check: &mut RunningCheck<'_>, mut again: RunningCheck<'_>, build: &Path) {
+pub(crate) async fn add(
+    check: &mut RunningCheck<'_>,
+    mut again: RunningCheck<'_>,
+    system: &dyn BuildSystem,
+    build: &Path,
+) {
     let log = check.log.opening();
     let (flag, wanted) = if !has_failed_target(&log) {
         return;
-    } else if !BUILD_SYSTEM.role(check.step).is_build_tool {
+    } else if !system.role(check.step).is_build_tool {
         ("--keep-going", &ANY_ERROR)
-    } else if BUILD_SYSTEM.skips_dependent_targets(build) {
+    } else if system.skips_dependent_targets(build) {
         // make has skipped every target that depends on a failed target. Those targets cannot be
         // linked, so only compiler errors count.
         ("--ignore-errors", &ERROR_IN_SOURCE)

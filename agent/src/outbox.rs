@@ -5,8 +5,11 @@
 use std::{sync::Arc, time::Duration};
 
 use kernelyard_model::{Activity, CheckResult, Facts, HealthFailure, InputFingerprint};
-use kernelyard_proto::{Connection, SHORT_LOG_BYTES, describe, encode_all, persist, v1};
+use kernelyard_proto::{
+    Connection, PIECE_BYTES, SHORT_LOG_BYTES, describe, encode_all, persist, v1,
+};
 use kernelyard_toolchains::Progress;
+use prost::bytes::Bytes;
 use tokio::sync::{mpsc, watch};
 use tonic::Code;
 
@@ -20,7 +23,7 @@ enum Message {
 
 pub(crate) struct Outbox {
     pub ticket: v1::Ticket,
-    /// The queue of messages. It can be unbounded because the size of logs is capped.
+    /// The queue of messages. It can be unbounded because the sizes of logs and artifacts are capped.
     messages: mpsc::UnboundedSender<Message>,
     activity: watch::Sender<Activity>,
 }
@@ -51,7 +54,24 @@ impl Outbox {
             step: step as u32,
             offset: offset as u64,
             data,
+            artifact: None,
         }));
+    }
+
+    pub(crate) fn artifact(&self, step: u32, index: u32, contents: &Bytes) {
+        for start in (0..contents.len()).step_by(PIECE_BYTES) {
+            let (ticket, data) = (
+                Some(self.ticket.clone()),
+                contents.slice(start..contents.len().min(start + PIECE_BYTES)),
+            );
+            self.post(Message::Log(v1::AppendLogRequest {
+                ticket,
+                step,
+                offset: start as u64,
+                data,
+                artifact: Some(index),
+            }));
+        }
     }
 
     pub(crate) fn deliver(
@@ -149,7 +169,16 @@ async fn send_messages(coordinator: &Connection, mut queue: mpsc::UnboundedRecei
 /// Returns the text of `log` if it is a check's whole log and is short enough to go in the same
 /// call as `results`. A first chunk is the whole log if the check's result comes next.
 fn as_short(log: &v1::AppendLogRequest, results: &v1::DeliverRequest) -> Option<String> {
-    let is_whole = log.offset == 0 && log.step == results.first_step && !results.checks.is_empty();
+    // The pruning of a log in the object store is what removes its check's artifacts.
+    let has_artifacts = results
+        .facts
+        .iter()
+        .flat_map(|facts| &facts.artifacts)
+        .any(|artifact| artifact.step == log.step);
+    let is_whole = !has_artifacts
+        && log.offset == 0
+        && log.step == results.first_step
+        && !results.checks.is_empty();
     let is_short = is_whole && log.data.len() <= SHORT_LOG_BYTES && !log.data.contains(&0);
     is_short.then(|| String::from_utf8(log.data.to_vec()).ok()).flatten()
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_builds::{BUILD_SYSTEM, Inputs, NoInputs};
+use kernelyard_builds::{Inputs, NoInputs};
 use kernelyard_model::{BuildCache, InputFingerprint, JobKind, JobSpec, fingerprint};
 use kernelyard_proto::{persist, v1};
 
@@ -106,11 +106,11 @@ pub(crate) async fn input_fingerprint(
         return Err(NotReusable::Secrets);
     }
     let mut output = String::new();
-    if let Some(script) = BUILD_SYSTEM.inputs_script(&workbench.tree) {
+    if let Some(script) = workbench.system.inputs_script(&workbench.tree) {
         output = workbench.environment.ask_for_inputs(script, &workbench.seen.build()).await?;
     }
     blocking(move || {
-        let inputs = BUILD_SYSTEM.inputs(&spec, &workbench.files(), &output)?;
+        let inputs = workbench.system.inputs(&spec, &workbench.files(), &output)?;
         fingerprint_of(inputs, &workbench, &outset)
     })
     .await

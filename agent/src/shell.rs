@@ -10,13 +10,21 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_model::{Activity, Adjustments, JobSpec, printable};
+use kernelyard_model::{Activity, Adjustments, JobSpec, Step, printable};
 use kernelyard_proto::Connection;
 use kernelyard_toolchains::Progress;
 
 use crate::{
-    Agent, Error, Folders, Options, audit, gpus::Lease, invocation::Invocation, log::OPENING_BYTES,
-    mask::Mask, process_tree, workbench::Workbench, workspace::Tree,
+    Agent, Error, Folders, Options, audit,
+    check::RunningCheck,
+    gpus::Lease,
+    invocation::Invocation,
+    log::{Log, OPENING_BYTES},
+    mask::Mask,
+    preparation::Preparation,
+    process_tree,
+    workbench::{Side, Workbench},
+    workspace::Tree,
 };
 
 const SHELL: [&str; 3] =
@@ -25,9 +33,8 @@ const SHELL: [&str; 3] =
 /// A fresh copy of a cell's tree and environment. The tree and its processes are removed when this
 /// value is dropped.
 pub struct Shell {
-    /// The build job, followed by the device job if there is one.
-    jobs: Vec<JobSpec>,
-    workbench: Workbench,
+    /// The build job and then the later jobs, each with the workbench of its set-up.
+    jobs: Vec<(JobSpec, Arc<Workbench>)>,
     _tree: Arc<Tree>,
     agent: Arc<Agent>,
 }
@@ -48,43 +55,52 @@ impl Shell {
         progress(Activity::new("copying the source"));
         let laid_out = tree.take_turn(&agent, None, build).await;
         drop(laid_out.map_err(|why| shell_error(format!("cannot get the source: {why}")))?);
-        let workbench =
-            Workbench::prepare(&agent, &build.setup, tree.places(), None, progress).await;
-        let mut workbench = workbench.map_err(|why| Error::Shell(why.to_string()))?;
-        workbench
-            .link_driver_stubs(&build.setup)
-            .await
-            .map_err(|why| Error::Shell(why.to_string()))?;
-        for job in &jobs {
+        let mut prepared = Vec::<(JobSpec, Arc<Workbench>)>::new();
+        for job in jobs.iter().filter(|job| !job.steps.iter().any(Step::is_later_shard)) {
+            let workbench =
+                Workbench::prepare(&agent, &job.setup, tree.places(), None, progress).await;
+            let mut workbench = workbench.map_err(shell_error)?;
+            workbench.link_driver_stubs(&job.setup).await.map_err(shell_error)?;
             workbench.find_roots(job).await.map_err(shell_error)?;
+            match prepared.first() {
+                Some((build, own)) => workbench.stand_in_for(
+                    tree.places().clone(),
+                    &own.site(&build.setup),
+                    &job.setup,
+                ),
+                None => workbench.adjust(adjustments.clone()),
+            }
+            prepared.push((job.clone(), workbench.into()));
         }
-        workbench.adjust(adjustments);
-        Ok(Self { jobs, workbench, _tree: tree, agent })
+        Ok(Self { jobs: prepared, _tree: tree, agent })
     }
 
-    /// Returns the environment's packages, each as `name=version=build`.
+    /// Returns the packages of the environments, each as `name=version=build`.
     pub fn packages(&self) -> Vec<String> {
-        self.workbench.environment.packages()
+        self.jobs.iter().flat_map(|(_, workbench)| workbench.environment.packages()).collect()
     }
 
     /// Returns the command line of each of the cell's checks, in order.
     pub fn commands(&self) -> Vec<String> {
-        let invocation = |(job, position)| Invocation::new(job, position, &self.workbench, &[]);
+        let invocation = |(side, position): (Side, _)| {
+            Invocation::new(side.spec, position, &side.workbench, &[])
+        };
         self.steps().map(|step| invocation(step).line(&Mask::default())).collect()
     }
 
     /// Repeats one of the cell's checks, including its audit, with the output on stderr. Returns
     /// the audit's findings, or `None` if the command itself failed.
     pub async fn replay(&self, check: usize) -> Result<Option<Vec<String>>, Error> {
-        let (job, position) = self.step(check)?;
-        let (invocation, _lease) = self.invocation(job, position).await?;
-        self.workbench.begin(&job.steps[position]);
+        let (side, position) = self.step(check)?;
+        let (Side { spec: job, workbench }, (invocation, _lease)) =
+            (&side, self.invocation(&side, position).await?);
+        workbench.begin(&job.steps[position]);
         let (output, writer) = io::pipe().map_err(shell_error)?;
         let echo = tokio::task::spawn_blocking(|| echo(output));
         let errors = writer.try_clone().map_err(shell_error)?;
         let status = run(&invocation, [Stdio::null(), writer.into(), errors.into()], false).await;
         // Kill any daemon first, because it would hold the pipe open.
-        process_tree::kill_all_under(&self.workbench.mark);
+        process_tree::kill_all_under(&workbench.mark);
         let log = echo.await.map_err(shell_error)?;
         invocation.tree.remove_unsafe_entries().map_err(shell_error)?;
         if !status.success() {
@@ -92,15 +108,15 @@ impl Shell {
         }
         let step = &job.steps[position];
         let Some(mode) = step.audit else { return Ok(Some(Vec::new())) };
-        let audited = audit::run(step, mode, &job.setup, &self.workbench, log).await?;
+        let audited = audit::run(step, mode, &job.setup, workbench, log).await?;
         Ok(Some(audited.mismatches.iter().map(ToString::to_string).collect()))
     }
 
     /// Runs `command`, or else a shell, with the variables of one of the cell's checks.
     /// Returns its exit status as a shell would.
     pub async fn open(&self, check: usize, command: Vec<String>) -> Result<u8, Error> {
-        let (job, position) = self.step(check)?;
-        let (mut invocation, _lease) = self.invocation(job, position).await?;
+        let (side, position) = self.step(check)?;
+        let (mut invocation, _lease) = self.invocation(&side, position).await?;
         let on_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
         if on_terminal {
             let term = std::env::var("TERM").unwrap_or_else(|_| "dumb".to_owned());
@@ -108,7 +124,7 @@ impl Shell {
             let history = self.commands()[..=check].iter().map(|line| format!("{line}\n")).join("");
             // Only create a new file: a check may have left a symlink with this name that leads out
             // of its sandbox.
-            let file = fs::File::create_new(self.workbench.tree.home().join(".bash_history"));
+            let file = fs::File::create_new(side.workbench.tree.home().join(".bash_history"));
             file.map_or(Ok(()), |mut file| file.write_all(history.as_bytes()))
                 .map_err(shell_error)?;
         }
@@ -118,25 +134,49 @@ impl Shell {
         Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8)
     }
 
-    fn steps(&self) -> impl Iterator<Item = (&JobSpec, usize)> {
-        self.jobs.iter().flat_map(|job| (0..job.steps.len()).map(move |position| (job, position)))
+    fn steps(&self) -> impl Iterator<Item = (Side<'_>, usize)> {
+        self.jobs.iter().flat_map(|(spec, workbench)| {
+            (0..spec.steps.len())
+                .map(move |position| (Side { spec, workbench: workbench.clone() }, position))
+        })
     }
 
-    fn step(&self, check: usize) -> Result<(&JobSpec, usize), Error> {
+    fn step(&self, check: usize) -> Result<(Side<'_>, usize), Error> {
         self.steps().nth(check).ok_or_else(|| Error::Shell("the cell has no such check".to_owned()))
     }
 
+    /// Prepares the tree for a step, and takes the GPUs that the step needs.
     async fn invocation(
         &self,
-        job: &JobSpec,
+        side: &Side<'_>,
         position: usize,
     ) -> Result<(Invocation, Lease), Error> {
+        let job = side.spec;
         let (own, wanted) = (self.agent.gpus.now(), job.steps[position].gpus);
         let fitting =
             job.gpus.as_ref().map(|need| need.among(&own.gpus, wanted)).unwrap_or_default();
         let count = fitting.len().min(wanted as usize);
         let lease = Lease::take(&fitting, count, || {}).await.map_err(shell_error)?;
-        Ok((Invocation::new(job, position, &self.workbench, &lease.gpus), lease))
+        let (step, mask, progress) =
+            (&job.steps[position], Mask::default(), Arc::new(drop) as Progress);
+        let invocation = Invocation::new(job, position, &side.workbench, &lease.gpus);
+        let mut check = RunningCheck {
+            position,
+            step,
+            invocation,
+            log: Log::unsent(&mask),
+            result: step.pending(),
+        };
+        let preparation =
+            Preparation { agent: &self.agent, ticket: None, progress: &progress, side };
+        if let Err(result) = preparation.run(position, &lease.gpus, &mut check).await {
+            eprintln!(
+                "{}{}",
+                printable(&check.log.opening()),
+                printable(&result.reason.unwrap_or_default())
+            );
+        }
+        Ok((check.invocation, lease))
     }
 }
 
@@ -171,7 +211,7 @@ fn echo(output: PipeReader) -> String {
 
 impl Drop for Shell {
     fn drop(&mut self) {
-        process_tree::kill_all_under(&self.workbench.mark);
+        self.jobs.iter().for_each(|(_, workbench)| process_tree::kill_all_under(&workbench.mark));
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 use kernelyard_model::{CheckResult, Facts, Gpu, JobKind, Outcome, Vendor};
 
 use crate::{
-    Agent, audit, blocking,
+    Agent, artifacts, audit, blocking,
     build_step::BuildStep,
     check::{self, RunningCheck},
     invocation::Invocation,
@@ -15,8 +15,10 @@ use crate::{
     mask::Mask,
     outage,
     outbox::Outbox,
+    preparation::Preparation,
     reuse::{self, BuildStart},
     sampling::Sampler,
+    test_step::TestStep,
     workbench::Side,
 };
 
@@ -46,14 +48,48 @@ impl<'a> Steps<'a> {
         self.outbox.announce(own.result.title());
         let mut twin = self.base_bench_of(position).map(|position| self.begin(position));
         let (side, at) = self.locate(position);
+        let (progress, started_at) =
+            (&self.outbox.progress(), artifacts::start_time(own.step, &side.workbench.tree).await);
+        let mut is_ready = true;
+        for check in
+            [&mut own].into_iter().chain(&mut twin).filter(|_| side.spec.kind == JobKind::Device)
+        {
+            let (side, at) = self.locate(check.position);
+            let preparation = Preparation {
+                agent: self.agent,
+                ticket: Some(&self.outbox.ticket),
+                progress,
+                side,
+            };
+            if let Err(result) = preparation.run(at, self.gpus, check).await {
+                (check.result, is_ready) = (*result, false);
+            }
+        }
         match (&own.step.bench, &mut twin) {
+            _ if !is_ready => {
+                for check in [&mut own]
+                    .into_iter()
+                    .chain(&mut twin)
+                    .filter(|check| check.result.outcome.is_none())
+                {
+                    check.result = check
+                        .result
+                        .clone()
+                        .ended(Outcome::NotRun, "the other side could not be set up");
+                }
+            }
             _ if side.spec.kind == JobKind::Build => {
                 let (agent, ticket) = (self.agent, &self.outbox.ticket);
                 let is_reusable = self.outset.is_some();
-                BuildStep { agent, ticket, side, at, is_reusable }.run(&mut own).await;
+                BuildStep { agent, ticket, progress, side, at, is_reusable }.run(&mut own).await;
                 if !own.result.on_base {
                     facts.adjustments = side.workbench.adjustments();
                 }
+            }
+            _ if own.step.check.yields_tests() => {
+                let context = side.workbench.context(side.spec, own.step, self.gpus);
+                let step = TestStep { agent: self.agent, ticket: &self.outbox.ticket, context };
+                own.result = step.run(&mut own).await.unwrap_or_else(|result| *result);
             }
             (None, _) => own.result = own.launch().await,
             (Some(bench), None) => {
@@ -64,6 +100,9 @@ impl<'a> Steps<'a> {
             }
         }
 
+        if let Some(time) = started_at.filter(|_| !own.result.on_base) {
+            facts.artifacts.extend(artifacts::send(&mut own, time, self.outbox).await);
+        }
         let mut results = Vec::new();
         for check in [own].into_iter().chain(twin) {
             results.push((check.position, self.finish(check, start, facts).await));
@@ -139,10 +178,10 @@ impl<'a> Steps<'a> {
                 let found = side.workbench.environment.installations(&invocation.env).await;
                 facts.on_disk = found.unwrap_or_default();
             }
-            if side.spec.kind == JobKind::Build && side.spec.setup.confinement.is_none() {
+            if result.name.is_build() && side.spec.setup.confinement.is_none() {
                 facts.unresolved_host = outage::unresolved_host(&log.opening()).await;
             }
-            let has_gpus = side.spec.kind == JobKind::Device && !agent.gpus.now().gpus.is_empty();
+            let has_gpus = !result.name.is_build() && !agent.gpus.now().gpus.is_empty();
             if has_gpus && side.spec.setup.vendor == Vendor::Cpu && self.gpus.is_empty() {
                 log.write(
                     b"[this check was given no GPU; see its `gpus`, and the cell's `vendor`]\n",

@@ -6,7 +6,7 @@ use std::{
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use kernelyard_builds::TreePaths;
@@ -80,7 +80,13 @@ impl Workspace {
         let path = paths.find(|path| !is_taken(path)).expect("numbers do not run out");
         let (places, bin) = (TreePaths::at(path), self.scratch("removed"));
         let pristine = self.scratch("pristine");
-        Arc::new(Tree { places, bin, pristine, has_source: Mutex::new(false) })
+        Arc::new(Tree {
+            places,
+            bin,
+            pristine,
+            has_source: Mutex::new(false),
+            site: OnceLock::new(),
+        })
     }
 
     pub(crate) fn scratch(&self, kind: &str) -> Scratch {
@@ -124,7 +130,7 @@ fn empty(folder: &Path) {
 
 /// Copies a folder with its symlinks, modes and times, using reflinks where the file system
 /// supports them.
-async fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
+pub(crate) async fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
     let mut copy = tokio::process::Command::new("cp");
     copy.args(["--archive", "--reflink=auto", "--no-target-directory", "--"]).args([from, to]);
     let output = copy.kill_on_drop(true).output().await?;
@@ -141,6 +147,17 @@ pub(crate) struct Tree {
     /// path.
     pristine: Scratch,
     has_source: Mutex<bool>,
+    /// Where the tree was built, once that has happened on this node.
+    pub site: OnceLock<BuildSite>,
+}
+
+/// What later jobs must know of the set-up in which a tree was built.
+#[derive(Default)]
+pub(crate) struct BuildSite {
+    /// Whether the build ran outside a sandbox, so that it has the node's paths in its files.
+    pub is_host: bool,
+    /// The node's folders that hold nothing but the build's toolkits.
+    pub toolkits: Vec<PathBuf>,
 }
 
 impl Drop for Tree {
@@ -202,7 +219,8 @@ impl Tree {
 /// Creates the tree's folders and a copy of the source, replacing any that an earlier build used.
 pub(crate) fn lay_out(places: &TreePaths, source: &Source) -> Result<(), TransferError> {
     let folders = [places.build(), places.home(), places.tmp()];
-    folders.iter().chain([&places.source()]).for_each(|folder| remove(folder));
+    let others = [places.source(), places.install(), places.dependencies()];
+    folders.iter().chain(&others).for_each(|folder| remove(folder));
     // This file exists only after a build.
     let _ = fs::remove_file(places.build_start());
     folders.iter().try_for_each(fs::create_dir_all)?;

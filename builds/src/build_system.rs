@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    io,
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -15,6 +15,9 @@ use crate::{BadReport, CellFiles, Configuration, TreePaths};
 
 pub trait BuildSystem: Sync {
     fn file_names(&self) -> FileNames;
+
+    /// Whether `folder` is the top of a project that this build system builds.
+    fn has_project(&self, folder: &Path) -> bool;
 
     /// Writes a first `kernelyard.toml` for the project in `folder`, which lies at `inside` in its
     /// repository. For a node that is `offline`, the file names only what that node has.
@@ -34,6 +37,21 @@ pub trait BuildSystem: Sync {
         generator: Option<Template>,
         preset: Option<Template>,
     ) -> Vec<Template>;
+
+    /// Returns those of the `discover` options that `step` needs too, because it builds another
+    /// project with the cell's toolchain.
+    fn inherited_options(&self, step: &Step, of_discover: &[Template]) -> Vec<Template>;
+
+    /// Returns the Python packages that a step needs, or None if it has no environment of its own.
+    fn requirements(&self, context: &StepContext) -> Result<Option<Vec<String>>, BadProject>;
+
+    /// Returns a command that must succeed before the step's own. `requirements` is the folder in
+    /// which the cell sees the packages from [`Self::requirements`].
+    fn preliminary_command(
+        &self,
+        context: &StepContext,
+        requirements: Option<&Path>,
+    ) -> Option<Vec<String>>;
 
     /// Names the programs that the build system will start, if `discover` has these arguments and variables.
     fn programs(
@@ -61,6 +79,9 @@ pub trait BuildSystem: Sync {
     /// Returns what the project resolved, or None if the build system has not run in `build`.
     fn configuration(&self, build: &Path, log: &str) -> Option<Configuration>;
 
+    /// Returns the folders whose [`Self::configuration`] a finished step has decided.
+    fn configured_folders(&self, step: &Step, tree: &TreePaths) -> Vec<PathBuf>;
+
     /// Warns of the step's options that the project has not read, by the step's `log`.
     fn unread_options(&self, step: &Step, log: &str) -> Option<Mismatch>;
 
@@ -73,8 +94,13 @@ pub trait BuildSystem: Sync {
     /// Whether make leaves some sources uncompiled when another target fails.
     fn skips_dependent_targets(&self, build: &Path) -> bool;
 
-    /// Makes the rules in `build` run their compilers through `launcher`.
-    fn insert_launcher(&self, build: &Path, configuration: &Configuration, launcher: &Path);
+    /// Makes a compile with the variables `env` run its compilers through the tree's launcher.
+    fn insert_launcher(
+        &self,
+        files: &CellFiles,
+        configuration: &Configuration,
+        env: &mut BTreeMap<String, String>,
+    );
 
     /// Changes a step's command so that it records what it reads, for [`Self::inputs`].
     fn record_inputs(&self, arguments: &mut Vec<String>, context: &StepContext);
@@ -97,7 +123,7 @@ pub trait BuildSystem: Sync {
 }
 
 pub struct FileNames {
-    /// The file at the top of a project.
+    /// The usual file at the top of a project.
     pub project: &'static str,
     /// The file that makes a folder a build folder.
     pub build_marker: &'static str,
@@ -119,11 +145,17 @@ pub struct Role {
 pub struct StepContext<'a> {
     pub step: &'a Step,
     pub setup: &'a Setup,
+    /// Whether the step's job installs the project.
+    pub installs: bool,
+    /// The number of CPUs that the step may use.
+    pub parallelism: u32,
+    /// The folder in which the run's cells share their downloads, as the cell sees it.
+    pub downloads: Option<&'a Path>,
     /// The tree, at its path on the node.
     pub tree: &'a TreePaths,
     /// The tree, at the path where the cell sees it.
     pub seen: &'a TreePaths,
-    /// The version of the build system.
+    /// The version of the cell's CMake.
     pub version: Option<&'a Version>,
     /// The architectures to tell the build, if any.
     pub arch: Option<Targets>,
@@ -131,6 +163,23 @@ pub struct StepContext<'a> {
     pub gpus: &'a [Gpu],
     /// The ids of all the NVIDIA GPUs that the step could open, in the order of the bus.
     pub bus_order: &'a [String],
+}
+
+impl StepContext<'_> {
+    /// Writes one of kernelyard's own files at the top of the tree, and returns its path as the
+    /// cell sees it. If it cannot be written, the command that needs it reports that.
+    pub(crate) fn provide(&self, name: &str, contents: &str) -> String {
+        let _ = fs::write(self.tree.path().join(name), contents);
+        self.seen.path().join(name).display().to_string()
+    }
+}
+
+/// A fault in the files that describe a project.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read {file}: {cause}")]
+pub struct BadProject {
+    pub(crate) file: &'static str,
+    pub(crate) cause: String,
 }
 
 pub struct CommandLine {

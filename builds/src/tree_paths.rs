@@ -75,6 +75,26 @@ impl TreePaths {
         self.path().join("build")
     }
 
+    /// The prefix that the project is installed into.
+    pub fn install(&self) -> PathBuf {
+        self.path().join("install")
+    }
+
+    /// The folder that holds the wheel of a Python project.
+    pub fn wheels(&self) -> PathBuf {
+        self.build().join("dist")
+    }
+
+    /// The folder that has an installation prefix for each dependency.
+    pub fn dependencies(&self) -> PathBuf {
+        self.path().join("dependencies")
+    }
+
+    /// The source of the dependency that is being built.
+    pub fn dependency_source(&self) -> PathBuf {
+        self.path().join("dependency-source")
+    }
+
     pub fn home(&self) -> PathBuf {
         self.path().join("home")
     }

@@ -6,8 +6,9 @@ use std::{
 };
 
 use kernelyard_agent::Folders;
-use kernelyard_builds::BUILD_SYSTEM;
+use kernelyard_builds::build_system;
 use kernelyard_matrix::{LockFile, MatrixFile, Rule, UnreadAxis};
+use kernelyard_model::BuildSystemKind;
 use kernelyard_proto::{Connection, v1};
 use kernelyard_reports::Origin;
 use kernelyard_sources::{Author, Export, Head, History, Snapshot};
@@ -147,7 +148,8 @@ impl Project {
         let (source, file) = (self.source.clone(), self.file.clone());
         let snapshot = tokio::task::spawn_blocking(move || {
             // CMake would mistake a source folder that contains `CMakeCache.txt` for a build tree.
-            let marker = source.join(BUILD_SYSTEM.file_names().build_marker);
+            let marker =
+                source.join(build_system(BuildSystemKind::Cmake).file_names().build_marker);
             let leave_out = [&*folders.home, &folders.cache, &marker];
             let mut snapshot = Snapshot::take_from(&author, &source, &leave_out)?;
             if let Some(head) = snapshot.head.as_mut().filter(|_| !file.starts_with(&source)) {

@@ -29,6 +29,9 @@ pub(crate) struct Class {
     /// For a device job, whether other jobs start from the same build tree on the same agent.
     #[serde(default)]
     pub shares_tree: bool,
+    /// Whether the job's only check is a further shard of the check of the job before it.
+    #[serde(default)]
+    pub is_later_shard: bool,
     /// For a device job with benchmarks, the fewest GPUs with which any benchmark runs.
     pub timed_with: Option<u32>,
 }
@@ -54,9 +57,12 @@ impl Class {
             let counts = steps.iter().map(|step| step.gpus).filter(|&count| count > 0);
             let benches =
                 steps.iter().filter(|step| kind == JobKind::Device && step.bench.is_some());
+            let site = cell.with.as_deref().filter(|_| kind == JobKind::Device).unwrap_or(cell);
+            let (node, gpus) = (cell.needs.node.clone(), cell.gpus_for(steps.iter().copied()));
             Self {
                 kind,
-                needs: Needs { gpus: cell.gpus_for(steps.iter().copied()), ..cell.needs.clone() },
+                needs: Needs { node, gpus, ..site.needs.clone() },
+                is_later_shard: steps.iter().any(|step| step.is_later_shard()),
                 gpu_counts: counts.sorted().dedup().collect(),
                 least_gpus: 0,
                 ships,
@@ -70,12 +76,7 @@ impl Class {
         };
         // A tree that does not ship must be built where the later steps can run.
         let build = class(JobKind::Build, cell.steps.iter().filter(|_| !ships).collect());
-        let later = groups.iter().map(|checks| {
-            class(
-                JobKind::Device,
-                cell.steps.iter().filter(|step| checks.contains(&step.check)).collect(),
-            )
-        });
+        let later = groups.iter().map(|steps| class(JobKind::Device, steps.iter().collect()));
         [build].into_iter().chain(later).collect()
     }
 

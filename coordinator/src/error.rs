@@ -32,6 +32,8 @@ pub enum Error {
     DatabaseLost { database: PathBuf, objects: String },
     #[error("a transfer to or from the object store has stalled")]
     ObjectsStalled,
+    #[error("a part of the artifact is missing from the coordinator's objects")]
+    IncompleteArtifact,
     #[error("--objects must be a URL such as s3://BUCKET or s3://BUCKET/PREFIX")]
     ObjectsUrl,
     #[error(

@@ -56,16 +56,12 @@ fn first_failure(
             format!("If this is intended, set `waive = [\"{finding}\"]` under [discover].")
         });
         let is_unused = matches!(first.finding, Some(AuditFinding::Unused(_)));
+        let rule = if ruled.cause == Cause::Unknown { first.cause.to_string() } else { ruled.rule };
         let advice = ruled
             .remedy
             .or_else(|| is_unused.then(|| "Turn the project's GPU code on.".to_owned()));
         let remedy = Some(advice.iter().chain(&waiver).join(" "));
-        return Diagnosis {
-            rule: ruled.rule,
-            remedy,
-            cures: ruled.cures,
-            ..plain(first.cause, evidence)
-        };
+        return Diagnosis { rule, remedy, cures: ruled.cures, ..plain(first.cause, evidence) };
     }
 
     let text = read(rule_set, log, facts);

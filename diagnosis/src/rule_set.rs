@@ -16,9 +16,10 @@ pub(crate) use sieve::Runs;
 
 /// The built-in rule files. If two rules match the same line, the earlier rule wins, so specific
 /// rules come first.
-const FILES: [&str; 11] = [
+const FILES: [&str; 12] = [
     include_str!("../rules/noise.toml"),
     include_str!("../rules/machine.toml"),
+    include_str!("../rules/packages.toml"),
     include_str!("../rules/platform.toml"),
     include_str!("../rules/cmake.toml"),
     include_str!("../rules/architectures.toml"),

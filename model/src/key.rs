@@ -7,10 +7,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::{Bench, Confinement, DeviceCode, GpuNeed, JobSpec, Packages, Provision, Setup, Step};
+use crate::{
+    Bench, Confinement, Consumer, Dependency, DeviceCode, GpuNeed, JobSpec, Packages, Provision,
+    Setup, Shard, Step,
+};
 
 /// Raise this when equal jobs may no longer give equal results. No earlier build is then reused.
-const JOB_KEY_VERSION: u32 = 2;
+const JOB_KEY_VERSION: u32 = 3;
 
 /// Returns a digest that is equal for equal values.
 pub fn fingerprint(value: &impl Serialize) -> String {
@@ -40,6 +43,7 @@ impl JobSpec {
 
 fn setup_key(setup: &Setup) -> Value {
     let Setup {
+        build_system,
         platform,
         os,
         cmake,
@@ -67,6 +71,7 @@ fn setup_key(setup: &Setup) -> Value {
     let tools =
         (platform, os, cmake, toolkits, layout, components, compiler, cuda_compiler, programs);
     json!([
+        build_system,
         tools,
         vendor,
         arch,
@@ -82,14 +87,51 @@ fn setup_key(setup: &Setup) -> Value {
 }
 
 fn step_key(step: &Step) -> Value {
-    let Step { check, label, command, options, env, timeout, gpus, format, bench, audit, waived } =
-        step;
+    let Step {
+        check,
+        label,
+        command,
+        options,
+        env,
+        timeout,
+        gpus,
+        format,
+        bench,
+        audit,
+        waived,
+        artifacts,
+        new_artifacts,
+        dependency,
+        consumer,
+        sanitizer,
+        shard,
+        only_tests,
+    } = step;
     let bench = bench.as_ref().map(|bench| {
         let Bench { pattern, unit, better, threshold, repeat, processes, budget, among } = bench;
         (pattern, unit, better, threshold, repeat, processes, budget.as_secs_f64(), among)
     });
     let timeout = timeout.as_secs_f64();
-    json!([check, label, command, options, env, timeout, gpus, format, bench, audit, waived])
+    let dependency = dependency.as_ref().map(|Dependency { location, commit }| (location, commit));
+    let consumer =
+        consumer.as_ref().map(|Consumer { source, mode, runs_tests }| (source, mode, runs_tests));
+    let tests = (sanitizer, shard.map(|Shard { index, count }| (index, count)), only_tests);
+    let own = (bench, dependency, consumer, tests);
+    json!([
+        check,
+        label,
+        command,
+        options,
+        env,
+        timeout,
+        gpus,
+        format,
+        own,
+        audit,
+        waived,
+        artifacts,
+        new_artifacts
+    ])
 }
 
 fn gpu_key(need: &GpuNeed) -> Value {

@@ -23,14 +23,15 @@ pub use crate::{
         cell::{Cell, CellId},
         checks::{Activity, CellResult, CheckResult, TestResult},
         diagnosis::{Cause, Change, Cure, Diagnosis},
-        facts::{Adjustments, AuditEntry, Facts, Mismatch},
+        facts::{Adjustments, Artifact, AuditEntry, Facts, Mismatch},
         kernel::Kernel,
         measurement::{Conditions, Measurement, Throttle},
         outcome::{CellOutcome, Outcome, Require, TestOutcome, Verdict, count_each},
         run_id::RunId,
     },
     setup::{
-        ArchChoice, Cmake, Compiler, CudaCompiler, Layout, Packages, Provision, Setup, axis,
+        ArchChoice, BuildSystemKind, Cmake, Compiler, CudaCompiler, Layout, Packages, Provision,
+        Setup, axis,
         installation::Installation,
         os::{Backend, Os},
         recipes::{self, Catalogue},
@@ -38,6 +39,7 @@ pub use crate::{
         sources::{BUILT_IN_SOURCES, read_sources, sources_of},
         stored::{FromStored, missing_recipe},
         toolkit::{Family, Toolkit},
+        torch::TorchRelease,
         trust::{Confinement, Trust},
     },
     steps::{
@@ -46,7 +48,7 @@ pub use crate::{
         check::Check,
         job::{Assignment, AttemptId, HealthFailure, JobId, JobKind, JobSpec, is_secret_name},
         reuse::{BuildCache, CachedBuild, InputFingerprint, Reuse},
-        step::{Audit, Format, Step},
+        step::{Audit, Consumer, ConsumerMode, Dependency, Format, Sanitizer, Shard, Step},
     },
     text::{
         axes::Axes,
@@ -64,3 +66,7 @@ pub const TOKEN_VARIABLE: &str = "KERNELYARD_TOKEN";
 /// The prefix of the log line which marks that a check was restarted. Only the output after that
 /// line counts.
 pub const STARTS_OVER: &str = "[kernelyard starts over: ";
+
+/// The file in a snapshot's `.git` folder that has its commit on the first line, and any tag of that
+/// commit on the second.
+pub const REVISION_FILE: &str = "kernelyard";

@@ -91,6 +91,7 @@ macro_rules! as_text {
 as_text! {
     str::parse: model::Arch, model::ArchChoice, model::Audit, model::Backend, model::Better, model::Cause,
     model::Cmake, model::Compiler, model::CudaCompiler, model::Targets, model::MetricPattern, model::Format, model::Layout, model::Platform,
+    model::BuildSystemKind, model::ConsumerMode, model::Sanitizer,
     model::RunId, model::Threshold, model::Throttle, model::Version, Mark, Template, Vendor
 }
 

@@ -24,6 +24,9 @@ pub struct Gating {
     /// How many cells the change's plan excludes.
     #[serde(default)]
     pub excluded: u32,
+    /// The cells that were not run, because the change touches none of their `paths`.
+    #[serde(default)]
+    pub left_out: Vec<Cell>,
 }
 
 impl Gating {

@@ -37,6 +37,15 @@ impl History {
         let mut export = Export::default();
         self.add(&mut export, commit.to_owned(), PathBuf::new())
             .map_err(Error::in_checkout_of(commit))?;
+        if self.trees.wants_git_folders(&export) {
+            let (repository, folder) = Repository::open(&self.folder)?;
+            self.trees.git_folders(&mut export).add(
+                &repository,
+                &Commits(&self.folder).commit(commit)?,
+                &folder,
+                "",
+            )?;
+        }
         export.committed_at = Commits(&self.folder).date(commit)?;
         Ok(export)
     }

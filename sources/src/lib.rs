@@ -5,6 +5,7 @@ pub mod archive;
 mod checkout;
 mod commits;
 mod git;
+mod git_folder;
 mod head;
 mod history;
 mod ignored;

@@ -97,6 +97,14 @@ impl Manifest {
         self.entries.iter().filter_map(|(name, entry)| Some((name.as_str(), entry.blob()?)))
     }
 
+    /// Returns the paths that differ from `other`, and those that do not. Git's own files are in neither list.
+    pub fn compare(&self, other: &Self) -> (Vec<String>, Vec<String>) {
+        let paths: BTreeSet<_> = self.entries.keys().chain(other.entries.keys()).collect();
+        let paths =
+            paths.into_iter().filter(|path| !path.split('/').any(|part| part == ".git")).cloned();
+        paths.partition(|path| self.entries.get(path) != other.entries.get(path))
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("a manifest is plain data")
     }

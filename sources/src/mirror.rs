@@ -153,10 +153,7 @@ impl Mirror {
         // Store the ref under a digest of its name, so that `a` and `a/b` cannot clash. Two fetches
         // of the same ref would clash, so a lock makes them take turns.
         let own = Digest::of(name.as_bytes());
-        let lock = self.path.join(format!("fetching-{:.3}", own.as_str()));
-        let _turn = File::create(&lock)
-            .and_then(|file| file.lock().map(|()| file))
-            .map_err(Error::at(&lock))?;
+        let _turn = self.take_turn(&own.as_str()[..3])?;
         let refspec = format!("+{name}:refs/kept/{own}");
         let fetch = [
             "fetch",
@@ -171,6 +168,27 @@ impl Mirror {
         git.output(&fetch).map_err(|error| fetch_error(url, error))?;
         let moved = || failure(url, &format!("{name} does not lead to the commit {commit}"));
         self.has(commit).then_some(()).ok_or_else(moved)
+    }
+
+    /// Brings the tags up to date, in the repository that holds `commit`.
+    pub(crate) fn fetch_tags(&self, commit: &str) -> Result<(), Error> {
+        let _turn = self.take_turn("tags")?;
+        let fetch = [
+            "fetch",
+            "--quiet",
+            "--prune",
+            "--no-write-fetch-head",
+            "--end-of-options",
+            self.url.as_str(),
+            "+refs/tags/*:refs/tags/*",
+        ];
+        let git = self.git(self.path_for(commit)).within(FETCH_LIMIT);
+        git.output(&fetch).map(drop).map_err(|error| fetch_error(&self.url, error))
+    }
+
+    fn take_turn(&self, name: &str) -> Result<File, Error> {
+        let lock = self.path.join(format!("fetching-{name}"));
+        File::create(&lock).and_then(|file| file.lock().map(|()| file)).map_err(Error::at(&lock))
     }
 
     /// Returns whether the mirror has `commit` and every object that it needs. An interrupted fetch

@@ -12,6 +12,7 @@ use tempfile::TempDir;
 
 use crate::{
     Author, Digest, Error, MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES, Manifest,
+    git_folder::{self, GitFolders},
     head::Head,
     ignored::{self, unless_gone},
     index::Index,
@@ -68,15 +69,21 @@ impl Snapshot {
             return Err(Error::Empty(root));
         }
         let head = if is_tracked { Head::of(&root, author, withheld.iter())? } else { None };
-        Ok(Self {
-            root,
-            manifest,
-            head,
-            lacks_git,
-            withheld,
-            checked_out: written.files,
-            _scratch: scratch,
-        })
+        let mut checked_out = written.files;
+        let content_of = |name: &str, digest: &Digest| {
+            checked_out.get(digest).cloned().unwrap_or_else(|| root.join(name))
+        };
+        if let Some(head) = head.as_ref().filter(|_| git_folder::is_wanted(&manifest, content_of)) {
+            let (repository, folder) = Repository::open(&root)?;
+            let mut folders = GitFolders {
+                manifest: &mut manifest,
+                files: &mut checked_out,
+                scratch: scratch.path(),
+                is_dirty: head.dirty,
+            };
+            folders.add(&repository, &head.commit, &folder, "")?;
+        }
+        Ok(Self { root, manifest, head, lacks_git, withheld, checked_out, _scratch: scratch })
     }
 
     /// Returns each blob's digest, with a file that had that content when the snapshot was taken.

@@ -69,6 +69,11 @@ impl<'a> Exporter<'a> {
         let top =
             Part { commit: commit.into(), folder: folder.into(), destination: PathBuf::new() };
         let mut export = self.export(top).map_err(Error::in_checkout_of(commit))?;
+        if self.trees.wants_git_folders(&export) {
+            self.mirror.fetch_tags(commit)?;
+            let repository = self.mirror.repository(&self.mirror.url, commit);
+            self.trees.git_folders(&mut export).add(&repository, commit, Path::new(folder), "")?;
+        }
         export.committed_at = self.mirror.commits_around(commit).date(commit)?;
         Ok(export)
     }

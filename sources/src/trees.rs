@@ -12,6 +12,7 @@ use crate::{
     Digest, Error, MAX_FILE_BYTES, MAX_FILES, MAX_TOTAL_BYTES, Manifest,
     checkout::{Checkout, Conversion, Filters},
     git::Settings,
+    git_folder::{self, GitFolders},
     manifest::{Entry, utf8},
     repository::{Kind, Repository, Tracked},
 };
@@ -88,6 +89,18 @@ impl Trees {
         let is_submodule =
             |entry: &Tracked| entry.kind == Kind::Submodule && entry.path.starts_with(&part.folder);
         Ok(entries.into_iter().filter(is_submodule).collect())
+    }
+
+    /// Whether the project in `export` seems to use git.
+    pub(crate) fn wants_git_folders(&self, export: &Export) -> bool {
+        git_folder::is_wanted(&export.manifest, |_, digest| self.scratch.join(digest.as_str()))
+    }
+
+    pub(crate) fn git_folders<'a>(
+        &'a self,
+        Export { manifest, files, .. }: &'a mut Export,
+    ) -> GitFolders<'a> {
+        GitFolders { manifest, files, scratch: &self.scratch, is_dirty: false }
     }
 
     /// Checks out `files` and adds them to `export`. Each file comes with its path in the snapshot.

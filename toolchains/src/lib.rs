@@ -2,6 +2,7 @@
 //! in. Also provides the catalogue of installable versions.
 
 mod cache;
+mod dependencies;
 mod driver;
 mod environment;
 mod installations;
@@ -21,8 +22,9 @@ use itertools::Itertools;
 use kernelyard_model::Activity;
 
 pub use cache::{Cache, CachedCatalogue, Listed, Removed};
+pub use dependencies::CachedFolder;
 pub use driver::Driver;
-pub use environment::{Ccache, Environment, RunPackages, SuppliedToolkit};
+pub use environment::{Ccache, Environment, Requirements, RunPackages, SuppliedToolkit};
 pub use lock::Lock;
 pub use private::{create_private, declare_private, entries_of, private_paths_of};
 pub use recipe::Recipe;

@@ -35,7 +35,7 @@ pub use crate::{
     blame::Blame,
     compare::{Compare, Terms},
     cure::Curing,
-    gate::{Gate, Proposal},
+    gate::{ChangedFiles, Gate, Proposal},
     history::{History, HistoryBuilder},
     since::{LOOK_BACK, since_last, wants_kernels},
     table::{Pivot, Reach, standing},

@@ -11,8 +11,10 @@ mod products;
 use std::fmt;
 
 use itertools::Itertools;
-use kernelyard_builds::{BUILD_SYSTEM, Built, Configuration, TreePaths};
-use kernelyard_model::{Arch, Audit, AuditEntry, Compiler, DeviceCode, Mismatch, Setup, Step};
+use kernelyard_builds::{Built, Configuration, TreePaths};
+use kernelyard_model::{
+    Arch, Audit, AuditEntry, AuditFinding, Compiler, DeviceCode, Mismatch, Setup, Step,
+};
 use kernelyard_toolchains::Error;
 
 use crate::{blocking, workbench::Workbench};
@@ -24,6 +26,17 @@ pub(crate) struct AuditReport {
     pub unfound: Vec<String>,
     pub architectures: Vec<Arch>,
     pub code: DeviceCode,
+}
+
+impl AuditReport {
+    fn add(&mut self, other: Self) {
+        self.entries.extend(other.entries);
+        self.mismatches.extend(other.mismatches);
+        self.unfound.extend(other.unfound);
+        self.architectures.extend(other.architectures);
+        self.code =
+            DeviceCode { toolkit: other.code.toolkit.or(self.code.toolkit.take()), ..other.code };
+    }
 }
 
 /// Formats the audit as lines for a check's log.
@@ -45,22 +58,30 @@ pub(crate) async fn run(
     workbench: &Workbench,
     log: String,
 ) -> Result<AuditReport, Error> {
-    let (build, unheeded) = (workbench.tree.build(), BUILD_SYSTEM.unread_options(step, &log));
-    let mut audited = match step.check {
-        check if check.compiles() => {
-            let (setup, tree, seen) =
-                (setup.clone(), workbench.tree.clone(), workbench.seen.clone());
-            blocking(move || products::judge(&setup, &tree, &seen)).await
-        }
-        _ => match blocking(move || BUILD_SYSTEM.configuration(&build, &log)).await {
-            Some(mut record) => {
-                identify_hosts(&mut record, workbench).await?;
-                let resolved = pieces::resolve(&record, workbench).await?;
-                judgement::judge(setup, &workbench.environment, &record, &resolved)
-            }
-            None => AuditReport::default(),
-        },
-    };
+    let (system, mut audited) = (workbench.system, AuditReport::default());
+    let unheeded = system.unread_options(step, &log);
+    for folder in system.configured_folders(step, &workbench.tree) {
+        let log = log.clone();
+        let Some(mut record) = blocking(move || system.configuration(&folder, &log)).await else {
+            continue;
+        };
+        identify_hosts(&mut record, workbench).await?;
+        let resolved = pieces::resolve(&record, workbench).await?;
+        audited.add(judgement::judge(setup, &workbench.environment, &record, &resolved));
+    }
+    if step.check.compiles() {
+        let (setup, tree, seen) = (setup.clone(), workbench.tree.clone(), workbench.seen.clone());
+        audited.add(blocking(move || products::judge(&setup, &tree, &seen)).await);
+    }
+    audited.mismatches.iter_mut().for_each(|mismatch| mismatch.check = step.check);
+    if step.consumer.is_some() {
+        // A consumer need not use the toolkit itself.
+        audited.mismatches.retain(|mismatch| {
+            mismatch.fatal || !matches!(mismatch.finding, Some(AuditFinding::Missing(_)))
+        });
+        audited.entries = audited.entries.into_iter().unique_by(ToString::to_string).collect();
+        audited.entries.iter_mut().for_each(|entry| entry.subject.insert_str(0, "the consumer's "));
+    }
     let is_waived = |mismatch: &Mismatch| {
         audit == Audit::Warn || mismatch.finding.is_some_and(|own| step.waived.contains(&own))
     };

@@ -5,8 +5,8 @@ use std::path::Path;
 use itertools::Itertools;
 use kernelyard_builds::{Built, TreePaths};
 use kernelyard_model::{
-    Arch, ArchChoice, AuditEntry, AuditFinding, Cause, Check, DeviceCode, Family, Mismatch, Setup,
-    Targets, recipes::Part,
+    Arch, ArchChoice, AuditEntry, AuditFinding, BuildSystemKind, Cause, Check, DeviceCode, Family,
+    Mismatch, Setup, Targets, recipes::Part,
 };
 use regex::bytes::Regex;
 
@@ -18,7 +18,12 @@ use super::{
 /// Audits the files that the build produced. `seen` is `tree` at the path where the cell sees it.
 /// Does blocking I/O.
 pub(super) fn judge(setup: &Setup, tree: &TreePaths, seen: &TreePaths) -> AuditReport {
-    let built = Built::in_tree(tree);
+    // Of a Python project, users get only what is in the wheel.
+    let built = if setup.build_system == BuildSystemKind::Python {
+        Built::find(&tree.wheels())
+    } else {
+        Built::in_tree(tree)
+    };
     let held = binaries::scan(&built);
     let entry =
         |arch| AuditEntry { subject: "GPU code".to_owned(), path: None, version: Some(arch) };
@@ -92,6 +97,13 @@ fn unused_toolkit(
     };
     let mut products =
         binaries::contents(built.objects()).chain(binaries::linked(built)).peekable();
+    let hints = toolkit_pattern(setup.toolkits.iter().map(|toolkit| toolkit.family));
+    let finding = AuditFinding::Unused(toolkit.family.name());
+    if setup.build_system == BuildSystemKind::Python {
+        let found = "built a wheel with none of its device code or libraries";
+        return (!products.any(|bytes| hints.is_match(&bytes)))
+            .then(|| mismatch(Cause::ToolkitNotFound, found, Some(finding)));
+    }
     // A header-only library compiles nothing, and so passes with any toolkit.
     if products.peek().is_none() {
         return Some(mismatch(
@@ -104,9 +116,7 @@ fn unused_toolkit(
     let headers =
         binaries::contents(built.dependency_lists()).map(|list| outside(&list, seen.path()));
     let lists = headers.chain(binaries::contents(configured.link_rules()));
-    let hints = toolkit_pattern(setup.toolkits.iter().map(|toolkit| toolkit.family));
     let found = "built programs or libraries with none of its device code, headers or libraries";
-    let finding = AuditFinding::Unused(toolkit.family.name());
     (!lists.chain(products).any(|bytes| hints.is_match(&bytes)))
         .then(|| mismatch(Cause::ToolkitNotFound, found, Some(finding)))
 }

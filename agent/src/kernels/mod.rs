@@ -15,7 +15,7 @@ use kernelyard_model::Kernel;
 
 pub(crate) use self::ptxas::Ptxas;
 use self::{names::Demangler, table::KernelTable};
-use crate::variables::append;
+use kernelyard_builds::append;
 
 /// Adds the variables that make nvcc print kernel metrics to the compile check's environment.
 pub(crate) fn ask_for_metrics(env: &mut BTreeMap<String, String>) {

@@ -8,6 +8,11 @@ use super::{assembler::RemarkAssembler, occupancy, remark::Remark};
 /// A line longer than this goes to the log without being parsed.
 const LONGEST_LINE: usize = 1 << 16;
 
+/// Returns a line as it is, and without the two spaces that pip puts before a build's output.
+fn forms(line: &[u8]) -> impl Iterator<Item = &[u8]> {
+    [line].into_iter().chain(line.strip_prefix(b"  "))
+}
+
 #[derive(Default)]
 pub(crate) struct Ptxas {
     /// The start of the current line, which is held back while it may still be a remark.
@@ -24,13 +29,16 @@ impl Ptxas {
         let mut log = Vec::new();
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
             self.held.extend(piece);
-            self.is_passing |= self.held.len() > LONGEST_LINE || !Remark::may_begin(&self.held);
+            self.is_passing |=
+                self.held.len() > LONGEST_LINE || !forms(&self.held).any(Remark::may_begin);
             let ends_line = piece.ends_with(b"\n");
             if self.is_passing {
                 log.append(&mut self.held);
                 self.is_passing = !ends_line;
             } else if ends_line {
-                match str::from_utf8(&self.held).ok().and_then(Remark::parse) {
+                let remark =
+                    forms(&self.held).find_map(|line| Remark::parse(str::from_utf8(line).ok()?));
+                match remark {
                     Some(remark) => self.assembler.hear(remark),
                     None => log.extend(&self.held),
                 }

@@ -8,15 +8,15 @@ use std::{
     path::PathBuf,
 };
 
-use kernelyard_builds::{BUILD_SYSTEM, BadReport, TreePaths, read_junit};
-use kernelyard_model::{Bench, Format, TestResult};
+use kernelyard_builds::{BadReport, TreePaths, build_system, read_junit};
+use kernelyard_model::{Bench, BuildSystemKind, Format, TestResult};
 
 const MAX_BYTES: u64 = 128 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) enum ReportFile {
     /// The folder in which the build system reports its tests.
-    BuildSystem(PathBuf),
+    BuildSystem(PathBuf, BuildSystemKind),
     Junit(PathBuf),
     Metrics(PathBuf, Format, Bench),
 }
@@ -37,7 +37,7 @@ impl ReportFile {
     fn find(&self, tree: &TreePaths) -> Option<PathBuf> {
         let is_there = |path: &PathBuf| path.is_file() && tree.holds(path);
         let path = match self {
-            Self::BuildSystem(folder) => BUILD_SYSTEM.test_report(folder, tree)?,
+            Self::BuildSystem(folder, kind) => build_system(*kind).test_report(folder, tree)?,
             Self::Junit(path) | Self::Metrics(path, ..) => path.clone(),
         };
         Some(path).filter(is_there)
@@ -53,15 +53,20 @@ impl ReportFile {
         let path = self.find(tree);
         let read = || match self {
             // CTest writes no report when there is no test.
-            Self::BuildSystem(_) if path.is_none() => Ok(Report::Tests(Vec::new())),
-            Self::BuildSystem(_) => Ok(Report::Tests(BUILD_SYSTEM.read_tests(&text(path)?)?)),
+            Self::BuildSystem(_, BuildSystemKind::Cmake) if path.is_none() => {
+                Ok(Report::Tests(Vec::new()))
+            }
+            Self::BuildSystem(_, kind) => {
+                Ok(Report::Tests(build_system(*kind).read_tests(&text(path)?)?))
+            }
             Self::Junit(_) => Ok(Report::Tests(read_junit(&text(path)?, has_succeeded)?)),
             Self::Metrics(_, format, bench) => {
                 Ok(Report::Metrics(kernelyard_metrics::read(open(path)?, Some(*format), bench)?))
             }
         };
         let kind = match self {
-            Self::BuildSystem(_) => "CTest's report",
+            Self::BuildSystem(_, BuildSystemKind::Cmake) => "CTest's report",
+            Self::BuildSystem(_, BuildSystemKind::Python) => "pytest's report",
             Self::Junit(_) => "its JUnit report",
             Self::Metrics(..) => "its metrics",
         };

@@ -11,7 +11,7 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_builds::{BUILD_SYSTEM, Configuration, TreePaths, read_text};
+use kernelyard_builds::{Configuration, TreePaths, read_text};
 use kernelyard_model::{BuildCache, JobSpec, fingerprint};
 use kernelyard_toolchains::{Ccache, Progress};
 use walkdir::WalkDir;
@@ -25,7 +25,15 @@ const HEADERS: [&str; 12] =
     ["", "h", "hh", "hpp", "hxx", "cuh", "inl", "inc", "ipp", "tpp", "tcc", "def"];
 /// The variables that do not affect a compiler's output. `PATH` selects the compiler, but ccache
 /// identifies the compiler by itself.
-const IRRELEVANT_VARIABLES: [&str; 3] = ["PATH", "MAKEFLAGS", MARK];
+const IRRELEVANT_VARIABLES: [&str; 7] = [
+    "PATH",
+    "MAKEFLAGS",
+    "MAX_JOBS",
+    "KERNELYARD_COMMIT",
+    "KERNELYARD_TAG",
+    "KERNELYARD_DOWNLOADS",
+    MARK,
+];
 const TALLY: &str = "ccache.log";
 
 pub(crate) struct CompilerCache {
@@ -59,19 +67,20 @@ impl CompilerCache {
         env: &mut BTreeMap<String, String>,
         workbench: &Arc<Workbench>,
     ) {
-        let shared = workbench.clone();
-        let (headers, compilers) = blocking(move || {
-            let record = BUILD_SYSTEM.configuration(&shared.tree.build(), "").unwrap_or_default();
-            BUILD_SYSTEM.insert_launcher(&shared.tree.build(), &record, &shared.seen.launcher());
-            (headers(&shared.tree), compilers(&record, &shared))
+        let (shared, mut own) = (workbench.clone(), std::mem::take(env));
+        let (with_launcher, headers, compilers) = blocking(move || {
+            let record = shared.system.configuration(&shared.tree.build(), "").unwrap_or_default();
+            shared.system.insert_launcher(&shared.files(), &record, &mut own);
+            (own, headers(&shared), compilers(&record, &shared))
         })
         .await;
+        *env = with_launcher;
         // ccache knows few of the variables that affect GPU compilers, so they go into the
         // namespace.
         let steers = |name: &str| {
             !name.starts_with("MATRIX_")
                 && !IRRELEVANT_VARIABLES.contains(&name)
-                && name != BUILD_SYSTEM.file_names().parallelism_variable
+                && name != workbench.system.file_names().parallelism_variable
         };
         let variables = env.iter().filter(|(name, _)| steers(name)).collect_vec();
         // The header names go into the namespace too. ccache would not notice a new header that
@@ -122,12 +131,12 @@ fn compilers(record: &Configuration, workbench: &Workbench) -> String {
 
 /// Returns the relative paths of the project's headers, including those generated while
 /// configuring.
-fn headers(tree: &TreePaths) -> BTreeSet<String> {
+fn headers(Workbench { tree, system, .. }: &Workbench) -> BTreeSet<String> {
     let (build, top) = (tree.build(), tree.path());
-    let files = [tree.source(), tree.build()].into_iter().flat_map(|folder| {
+    let files = [tree.source(), tree.build(), tree.dependencies()].into_iter().flat_map(|folder| {
         WalkDir::new(folder)
             .into_iter()
-            .filter_entry(|entry| entry.file_name() != BUILD_SYSTEM.file_names().own_folder)
+            .filter_entry(|entry| entry.file_name() != system.file_names().own_folder)
             .flatten()
     });
     let headers = files.filter(|file| {

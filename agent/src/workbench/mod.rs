@@ -6,19 +6,26 @@ use std::{
     collections::BTreeMap,
     fs,
     os::unix::fs::symlink,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex},
 };
 
 use itertools::Itertools;
-use kernelyard_builds::{BUILD_SYSTEM, CellFiles, StepContext, TreePaths};
+use kernelyard_builds::{BuildSystem, CellFiles, StepContext, TreePaths, build_system, read_text};
 use kernelyard_model::{
-    Adjustments, Arch, ArchChoice, Gpu, JobSpec, Setup, Step, Targets, Variable, Vendor,
+    Adjustments, Arch, ArchChoice, BuildCache, Check, Gpu, JobSpec, REVISION_FILE, Setup, Step,
+    Targets, Variable, Vendor,
 };
-use kernelyard_toolchains::{Environment, Progress, RunPackages};
+use kernelyard_toolchains::{Environment, Progress, Requirements, RunPackages, Sandbox};
 
 pub(crate) use self::compiler_cache::CompilerCache;
-use crate::{Agent, Error, disk::Disk, gpus::Inventory, workspace::unique};
+use crate::{
+    Agent, Error,
+    disk::Disk,
+    gpus::Inventory,
+    scratch::{Scratch, remove},
+    workspace::{BuildSite, unique},
+};
 
 pub(crate) struct Workbench {
     /// The tree, at its path on the node.
@@ -29,6 +36,13 @@ pub(crate) struct Workbench {
     /// in different containers can have trees at the same path.
     pub mark: PathBuf,
     pub environment: Environment,
+    pub system: &'static dyn BuildSystem,
+    /// The variables that name the source's commit and tag.
+    pub revision: Vec<(String, String)>,
+    /// The cache keys of the job's project. None if the job must use no cache.
+    pub build_cache: Option<BuildCache>,
+    /// The folder in which the run's cells share their downloads, with its path as the cell sees it.
+    pub downloads: Option<(Arc<Scratch>, PathBuf)>,
     pub compiler_cache: Option<CompilerCache>,
     /// The number of CPUs that each compile may use.
     pub parallelism: u32,
@@ -45,6 +59,8 @@ pub(crate) struct Workbench {
     pub inventory: Arc<Inventory>,
     pub has_driver_stubs: bool,
     adjustments: Mutex<Adjustments>,
+    /// The Python packages that the job's steps have needed so far.
+    requirements: Mutex<Vec<Requirements>>,
 }
 
 impl Workbench {
@@ -65,7 +81,7 @@ impl Workbench {
         let seen = TreePaths::at(environment.sandbox.admit(tree.path()));
 
         let inventory = agent.gpus.now();
-        if let Some(driver) = inventory.driver.as_ref().filter(|_| may_use_cuda(setup)) {
+        if let Some(driver) = inventory.driver.as_ref().filter(|_| setup.may_use_cuda()) {
             environment.sandbox.add_driver(driver);
         }
 
@@ -94,6 +110,11 @@ impl Workbench {
             seen,
             mark: tree.path().join(unique("job")),
             environment,
+            system: build_system(setup.build_system),
+            revision: revision(tree),
+            build_cache: None,
+            downloads: None,
+            requirements: Mutex::default(),
             compiler_cache: None,
             parallelism,
             disk,
@@ -134,7 +155,7 @@ impl Workbench {
     /// A build may run its own programs to list their tests.
     pub(crate) async fn link_driver_stubs(&mut self, setup: &Setup) -> Result<(), Error> {
         let is_wanted =
-            setup.vendor == Vendor::Nvidia || may_use_cuda(setup) && !setup.programs.is_empty();
+            setup.vendor == Vendor::Nvidia || setup.may_use_cuda() && !setup.programs.is_empty();
         if self.inventory.driver.is_some() || !is_wanted {
             return Ok(());
         }
@@ -146,6 +167,8 @@ impl Workbench {
         let link = |stub: &PathBuf| {
             symlink(stub, folder.join(stub.with_extension("so.1").file_name().unwrap_or_default()))
         };
+        // A consumer finds the folder that the build has left, which may be for another toolkit.
+        remove(&folder);
         let made = fs::create_dir(&folder).and_then(|()| stubs.iter().try_for_each(link));
         made.map_err(|cause| Error::Unwritable { path: folder, cause })?;
         self.has_driver_stubs = true;
@@ -154,14 +177,17 @@ impl Workbench {
 
     pub(crate) fn context<'a>(
         &'a self,
+        JobSpec { setup, steps, .. }: &'a JobSpec,
         step: &'a Step,
-        setup: &'a Setup,
         gpus: &'a [Gpu],
     ) -> StepContext<'a> {
         let Self { tree, seen, environment, inventory, .. } = self;
         StepContext {
             step,
             setup,
+            installs: steps.iter().any(|own| own.check == Check::Install),
+            parallelism: self.parallelism,
+            downloads: self.downloads.as_ref().map(|(_, seen)| seen.as_path()),
             tree,
             seen,
             gpus,
@@ -194,6 +220,42 @@ impl Workbench {
         }
     }
 
+    pub(crate) fn add_requirements(&self, requirements: Requirements) {
+        self.requirements.lock().expect("nothing panics under this lock").push(requirements);
+    }
+
+    pub(crate) fn show_requirements(&self, sandbox: &mut Sandbox) {
+        let all = self.requirements.lock().expect("nothing panics under this lock");
+        all.iter().for_each(|requirements| requirements.show_to(sandbox));
+    }
+
+    /// Makes the cell see a copy of a tree as its build saw the `original`, but for the build's
+    /// toolkits, which a set-up with other ones would not have.
+    pub(crate) fn stand_in_for(&mut self, original: TreePaths, site: &BuildSite, setup: &Setup) {
+        let Self { environment: Environment { sandbox, toolkits, .. }, tree, seen, .. } = self;
+        if !setup.is_sandboxed() {
+            if tree.path() != original.path() {
+                sandbox.set_alias(tree.path(), original.path());
+            }
+            let is_own =
+                |root: &&PathBuf| toolkits.iter().any(|own| own.root.as_ref() == Some(root));
+            site.toolkits.iter().filter(|root| !is_own(root)).for_each(|root| sandbox.hide(root));
+            *seen = original;
+        } else if site.is_host {
+            sandbox.admit_at(tree.path(), original.path());
+            *seen = original;
+        }
+    }
+
+    pub(crate) fn site(&self, setup: &Setup) -> BuildSite {
+        let roots = self.environment.toolkits.iter().filter_map(|supplied| supplied.root.clone());
+        let is_host = !setup.is_sandboxed();
+        BuildSite {
+            is_host,
+            toolkits: roots.filter(|root| is_host && root != Path::new("/usr")).collect(),
+        }
+    }
+
     pub(crate) fn adjustments(&self) -> Adjustments {
         self.adjustments.lock().expect("nothing panics under this lock").clone()
     }
@@ -206,15 +268,21 @@ impl Workbench {
     /// Records the start time if `step` is the first that may build something. The audit uses that
     /// time to tell build products from source files and from CMake's own probes.
     pub(crate) fn begin(&self, step: &Step) {
-        if step.check.compiles() || step.check.configures() && !BUILD_SYSTEM.role(step).is_own {
+        if step.check.compiles() || step.check.configures() && !self.system.role(step).is_own {
             // If the file cannot be created, every file counts as built.
             let _ = fs::File::create_new(self.tree.build_start());
         }
     }
 }
 
-fn may_use_cuda(setup: &Setup) -> bool {
-    setup.vendor == Vendor::Nvidia || setup.vendor == Vendor::Cpu && setup.toolkits.is_empty()
+fn revision(tree: &TreePaths) -> Vec<(String, String)> {
+    let file = Some(tree.source().join(".git").join(REVISION_FILE)).filter(|file| tree.holds(file));
+    let text = file.map(|file| read_text(&file)).unwrap_or_default();
+    let names = ["KERNELYARD_COMMIT", "KERNELYARD_TAG"].into_iter();
+    names
+        .zip(text.lines())
+        .map(|(name, value)| (name.to_owned(), value.replace('\0', "")))
+        .collect()
 }
 
 /// One side of a job, with its prepared environment. A comparison has two sides, the head and the

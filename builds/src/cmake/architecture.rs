@@ -3,10 +3,10 @@
 use itertools::Itertools;
 use kernelyard_model::{Arch, Setup, Targets, Vendor};
 
-use crate::Configuration;
+use crate::{Configuration, StepContext};
 
 /// Returns the names of the variables from which CMake projects read an architecture.
-pub(super) fn cmake_variables(setup: &Setup) -> &'static [&'static str] {
+fn cmake_variables(setup: &Setup) -> &'static [&'static str] {
     match (setup.vendor, setup.toolkits.len()) {
         (Vendor::Cpu, _) => &[],
         (Vendor::Nvidia, 2) => &["CMAKE_CUDA_ARCHITECTURES", "CMAKE_HIP_ARCHITECTURES"],
@@ -22,6 +22,12 @@ pub(super) fn cmake_list(targets: &Targets) -> String {
         Targets::Listed(archs) => archs.iter().map(Arch::bare_name).join(";"),
         Targets::AllMajor | Targets::All => targets.to_string(),
     }
+}
+
+/// Returns the options that pass the cell's architectures, if it has any to pass.
+pub(crate) fn options(StepContext { setup, arch, .. }: &StepContext) -> Vec<String> {
+    let pairs = arch.iter().cartesian_product(cmake_variables(setup));
+    pairs.map(|(arch, name)| format!("-D{name}={}", cmake_list(arch))).collect()
 }
 
 /// Returns a script for `cmake -C` that sets the architecture variables, unless a preset sets them.

@@ -5,10 +5,10 @@
 
 use std::{fs, path::PathBuf};
 
-use kernelyard_model::Version;
+use kernelyard_model::{Check, Version};
 
 use super::{
-    architecture,
+    architecture, consumer, fetch_content, other_projects,
     presets::{self, Kind},
     resource_file,
 };
@@ -25,7 +25,14 @@ pub(super) fn command_line(
     context: &StepContext,
 ) -> CommandLine {
     let StepContext { step, tree, seen, .. } = *context;
+    if let Some(consumer) = &step.consumer {
+        return consumer::command_line(consumer, command, options, context);
+    } else if step.check.is_preliminary() {
+        return other_projects::preliminary_command_line(command, options, context);
+    }
     let has_command = command.is_some();
+    let command = command.or_else(|| (step.check == Check::Install).then(|| install(context)));
+    let is_complete = command.is_some();
     let start = command.unwrap_or_else(|| {
         let words: &[_] = match step.check {
             check if check.configures() => &["cmake"],
@@ -34,13 +41,20 @@ pub(super) fn command_line(
         };
         words.iter().map(|&word| word.to_owned()).collect()
     });
-    let arguments = [start, options].concat();
+    let mut arguments = [start, options].concat();
+    if step.check == Check::Install && !has_command {
+        arguments.extend(["-P", "cmake_install.cmake"].map(str::to_owned));
+    }
     let tests_in = ctest_folder(&arguments);
     let mut line =
         CommandLine { arguments, folder: seen.build(), variables: Vec::new(), report_folder: None };
     if !has_command && step.check.configures() {
         line.arguments = configure(line.arguments.split_off(1), context);
-    } else if !has_command {
+        if let Some((option, variable)) = fetch_content::share(context) {
+            line.arguments.insert(1, option);
+            line.variables.push(variable);
+        }
+    } else if !is_complete {
         let is_usual = step.check.compiles() || tests_in == Some(PathBuf::new());
         choose_preset_and_configuration(&mut line, is_usual, context);
     }
@@ -92,7 +106,7 @@ fn choose_preset_and_configuration(line: &mut CommandLine, is_usual: bool, conte
 }
 
 fn configure(mut options: Vec<String>, context: &StepContext) -> Vec<String> {
-    let StepContext { setup, tree, seen, .. } = *context;
+    let StepContext { setup, seen, .. } = *context;
     let joined = options.iter().find_map(|word| word.strip_prefix("--preset="));
     let preset =
         joined.or(options.iter().skip_while(|&word| word != "--preset").nth(1).map(String::as_str));
@@ -100,18 +114,15 @@ fn configure(mut options: Vec<String>, context: &StepContext) -> Vec<String> {
     // The project's own options override these defaults because they come later. A preset's
     // variables would lose to any -D, so with a preset the defaults go in a `-C` script.
     let mut defaults = match &context.arch {
-        None => Vec::new(),
         Some(arch) if preset.is_some() => {
-            // If the script cannot be written, CMake reports that it is missing.
-            let _ =
-                fs::write(tree.path().join(DEFAULTS), architecture::defaults_script(setup, arch));
-            vec!["-C".to_owned(), seen.path().join(DEFAULTS).display().to_string()]
+            vec![
+                "-C".to_owned(),
+                context.provide(DEFAULTS, &architecture::defaults_script(setup, arch)),
+            ]
         }
-        Some(arch) => {
-            let names = architecture::cmake_variables(setup).iter();
-            names.map(|name| format!("-D{name}={}", architecture::cmake_list(arch))).collect()
-        }
+        _ => architecture::options(context),
     };
+    options.extend(context.installs.then(|| prefix_option(seen)));
     defaults.extend(context.adjustments.arch_options.clone());
     let below = options.windows(2).position(|pair| pair[0] == "-S");
     let below = below.and_then(|at| options.drain(at..at + 2).next_back());
@@ -120,6 +131,16 @@ fn configure(mut options: Vec<String>, context: &StepContext) -> Vec<String> {
         presets::note(name, &top, context);
     }
     [vec!["cmake".to_owned()], defaults, options, vec![top.display().to_string()]].concat()
+}
+
+fn prefix_option(seen: &TreePaths) -> String {
+    format!("-DCMAKE_INSTALL_PREFIX={}", seen.install().display())
+}
+
+/// Returns the start of the command that runs the build folder's installation script.
+fn install(StepContext { tree, seen, .. }: &StepContext) -> Vec<String> {
+    let built = configuration(tree).map(|name| format!("-DBUILD_TYPE={name}"));
+    ["cmake".to_owned(), prefix_option(seen)].into_iter().chain(built).collect()
 }
 
 /// Returns the configuration to build and test, if the generator is a multi-config generator.

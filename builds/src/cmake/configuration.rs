@@ -16,7 +16,7 @@ const LANGUAGES: [&str; 4] = ["C", "CXX", "CUDA", "HIP"];
 
 impl Configuration {
     /// Returns `None` if CMake has not run in `build`, or in a folder near its top.
-    pub(super) fn from_cmake(build: &Path, log: &str) -> Option<Self> {
+    pub(crate) fn from_cmake(build: &Path, log: &str) -> Option<Self> {
         let files = WalkDir::new(build).max_depth(3).sort_by_file_name().into_iter().flatten();
         let cache = files
             .filter(|file| file.file_name() == "CMakeCache.txt")

@@ -1,13 +1,17 @@
 //! CMake and CTest, as a [`BuildSystem`].
 
-mod architecture;
+pub(crate) mod architecture;
 mod commands;
 mod configuration;
+mod consumer;
 pub(crate) mod ctest;
 mod errors;
-mod init;
+pub(crate) mod fetch_content;
+pub(crate) mod init;
 mod inputs;
 mod launcher;
+pub(crate) mod other_projects;
+mod packages;
 mod presets;
 mod resource_file;
 mod roles;
@@ -25,15 +29,15 @@ use kernelyard_model::{
 use walkdir::DirEntry;
 
 use crate::{
-    BadReport, BuildSystem, CellFiles, CommandLine, Configuration, FileNames, Inputs, NoInputs,
-    Role, StepContext, TreePaths,
+    BadProject, BadReport, BuildSystem, CellFiles, CommandLine, Configuration, FileNames, Inputs,
+    NoInputs, Role, StepContext, TreePaths,
 };
 
 pub use self::errors::ERROR_IN_SOURCE;
 
-const LISTS: &str = "CMakeLists.txt";
+pub(crate) const LISTS: &str = "CMakeLists.txt";
 const CACHE: &str = "CMakeCache.txt";
-const OWN_FOLDER: &str = "CMakeFiles";
+pub(crate) const OWN_FOLDER: &str = "CMakeFiles";
 /// The file that holds the command with which make links a target.
 pub(crate) const LINK_RULE: &str = "link.txt";
 
@@ -47,6 +51,10 @@ impl BuildSystem for Cmake {
             own_folder: OWN_FOLDER,
             parallelism_variable: "CMAKE_BUILD_PARALLEL_LEVEL",
         }
+    }
+
+    fn has_project(&self, folder: &Path) -> bool {
+        folder.join(LISTS).exists()
     }
 
     fn draft_matrix_file(
@@ -74,6 +82,18 @@ impl BuildSystem for Cmake {
         preset.into_iter().flatten().chain(generator.into_iter().flatten()).collect()
     }
 
+    fn inherited_options(&self, step: &Step, of_discover: &[Template]) -> Vec<Template> {
+        other_projects::inherited_options(step, of_discover)
+    }
+
+    fn requirements(&self, _: &StepContext) -> Result<Option<Vec<String>>, BadProject> {
+        Ok(None)
+    }
+
+    fn preliminary_command(&self, context: &StepContext, _: Option<&Path>) -> Option<Vec<String>> {
+        Some(consumer::staging_command(context.step.consumer.as_ref()?, context))
+    }
+
     fn programs(
         &self,
         mut arguments: Vec<String>,
@@ -94,6 +114,7 @@ impl BuildSystem for Cmake {
 
     fn set_variables(&self, env: &mut BTreeMap<String, String>, context: &StepContext) {
         let StepContext { step, tree, seen, arch, adjustments, .. } = context;
+        other_projects::set_variables(env, context);
         if step.check.yields_tests() {
             // This reaches a CTest that a script runs, from 3.26 on.
             env.insert("CTEST_NO_TESTS_ACTION".into(), "error".into());
@@ -130,8 +151,15 @@ impl BuildSystem for Cmake {
         Configuration::from_cmake(build, log)
     }
 
+    fn configured_folders(&self, step: &Step, tree: &TreePaths) -> Vec<PathBuf> {
+        match step.consumer {
+            Some(_) => consumer::build_folders(tree),
+            None => Vec::from_iter(step.check.configures().then(|| tree.build())),
+        }
+    }
+
     fn unread_options(&self, step: &Step, log: &str) -> Option<Mismatch> {
-        unread_options::unread(step, log)
+        unread_options::unread(step, log).filter(|_| step.consumer.is_none())
     }
 
     fn architecture_option(&self, configuration: &Configuration, arch: &Arch) -> Option<String> {
@@ -146,8 +174,13 @@ impl BuildSystem for Cmake {
         errors::has_dependent_targets(build)
     }
 
-    fn insert_launcher(&self, build: &Path, configuration: &Configuration, launcher: &Path) {
-        launcher::insert_launcher(build, configuration, launcher);
+    fn insert_launcher(
+        &self,
+        files: &CellFiles,
+        configuration: &Configuration,
+        _: &mut BTreeMap<String, String>,
+    ) {
+        launcher::insert_launcher(&files.tree.build(), configuration, &files.seen.launcher());
     }
 
     fn record_inputs(&self, arguments: &mut Vec<String>, context: &StepContext) {
@@ -174,4 +207,11 @@ pub(crate) fn is_probe_folder(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy();
     name.split('-').next().is_some_and(|prefix| prefix.parse::<Version>().is_ok())
         && entry.path().parent().is_some_and(|parent| parent.ends_with(OWN_FOLDER))
+}
+
+/// Quotes `text` as one argument of a CMake command, in which nothing is expanded.
+pub(crate) fn bracketed(text: &str) -> String {
+    let mut lengths = (2..).map(|count| "=".repeat(count));
+    let signs = lengths.find(|signs| !text.contains(&format!("]{signs}"))).unwrap_or_default();
+    format!("[{signs}[{text}]{signs}]")
 }

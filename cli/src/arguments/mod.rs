@@ -55,6 +55,8 @@ pub(crate) enum Command {
     Runs(Runs),
     /// Print a cell's logs
     Logs(Logs),
+    /// Download the files that a cell has kept
+    Artifacts(Artifacts),
     /// Run one cell of a run again, as a new run
     Retry(Retry),
     /// Reproduce a cell on this machine, and open a shell in its environment
@@ -361,6 +363,20 @@ pub(crate) struct Logs {
     /// Keep printing new output until the checks have ended
     #[arg(long, short)]
     pub follow: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct Artifacts {
+    /// A run's number, or `latest`
+    pub run: String,
+    /// A cell's id, or its first few characters
+    pub cell: String,
+    /// The folder to write the files to [default: artifacts-RUN-CELL]
+    #[arg(long, short, value_name = "FOLDER")]
+    pub output: Option<PathBuf>,
+    /// Only list the files
+    #[arg(long, conflicts_with = "output")]
+    pub list: bool,
 }
 
 #[derive(Args)]

@@ -93,7 +93,10 @@ async fn fill(cache: &Cache, url: Option<String>, cells: Cells) -> CommandResult
     }
     let (setups, unsupplied): (Vec<_>, Vec<_>) = cells
         .into_iter()
-        .map(|cell| cell.setup.ok_or(cell.caveat.unwrap_or_default()))
+        .flat_map(|cell| match cell.setups.is_empty() {
+            true => vec![Err(cell.caveat.unwrap_or_default())],
+            false => cell.setups.into_iter().map(Ok).collect(),
+        })
         .partition_result();
     let setups: Vec<Setup> = decode_all(setups)?;
 

@@ -1,4 +1,4 @@
-//! The `init` command, which generates a first `kernelyard.toml` from a project's CMake files.
+//! The `init` command, which generates a first `kernelyard.toml` from a project's build files.
 
 use std::{
     fs::{self, File},
@@ -7,7 +7,7 @@ use std::{
 };
 
 use kernelyard_agent::Folders;
-use kernelyard_builds::{BUILD_SYSTEM, read_text};
+use kernelyard_builds::{build_systems, read_text};
 use kernelyard_model::Node;
 use kernelyard_toolchains::{Cache, Toolbox};
 
@@ -27,25 +27,32 @@ pub(super) async fn offline_node() -> Result<Option<Node>, Failure> {
 }
 
 pub(super) async fn init(path: &Path) -> CommandResult {
-    let project = BUILD_SYSTEM.file_names().project;
+    // The name of a project's file chooses its build system.
+    let named =
+        build_systems().into_iter().find(|system| path.ends_with(system.file_names().project));
     let file = match path.extension() {
+        _ if named.is_some() => path.with_file_name(FILE),
         Some(extension) if extension == "toml" && !path.is_dir() => path.to_owned(),
-        _ if path.ends_with(project) => path.with_file_name(FILE),
         _ => path.join(FILE),
     };
-    let (lists, shown) = (file.with_file_name(project), plain(&file.display().to_string()));
+    let (folder, shown) = (file.with_file_name("."), plain(&file.display().to_string()));
     let shown = shown.trim_start_matches("./");
-    fs::read(&lists).map_err(|error| {
+    let found = named
+        .filter(|_| path.exists())
+        .or_else(|| build_systems().into_iter().find(|system| system.has_project(&folder)));
+    let system = found.ok_or_else(|| {
+        let names = build_systems().map(|system| system.file_names().project).join(" or ");
         Failure::BadInput(format!(
-            "cannot read {}: {error}; give the folder of the project's top {project}",
-            lists.display()
+            "{} has no project; give the folder of the project's top {names}",
+            folder.components().as_path().display()
         ))
     })?;
-    let folder = fs::canonicalize(lists.with_file_name("."))?;
+    let folder = fs::canonicalize(folder)?;
     let root =
         folder.ancestors().find(|ancestor| ancestor.join(".git").exists()).unwrap_or(&folder);
     let inside = folder.strip_prefix(root).unwrap_or(Path::new(""));
-    let text = BUILD_SYSTEM.draft_matrix_file(&folder, inside, offline_node().await?.as_ref())?;
+    let text = system.draft_matrix_file(&folder, inside, offline_node().await?.as_ref());
+    let text = text.map_err(|why| Failure::BadInput(why.to_string()))?;
     File::create_new(&file).and_then(|mut file| file.write_all(text.as_bytes())).map_err(
         |error| {
             Failure::BadInput(match error.kind() {

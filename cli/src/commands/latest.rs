@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use kernelyard_builds::BUILD_SYSTEM;
+use kernelyard_builds::build_systems;
 use kernelyard_proto::v1;
 
 use crate::{
@@ -38,7 +38,8 @@ pub(super) fn project(named: Option<String>) -> Result<Option<String>, Failure> 
 /// An empty `kernelyard.toml` has only the default checks, so it counts only if a CMake project is
 /// beside it.
 fn describes_a_project(file: &Path) -> bool {
-    let has_project = || file.with_file_name(BUILD_SYSTEM.file_names().project).exists();
+    let has_project =
+        || build_systems().iter().any(|system| system.has_project(&file.with_file_name(".")));
     file.metadata().is_ok_and(|found| found.is_file() && (found.len() > 0 || has_project()))
 }
 

@@ -88,7 +88,7 @@ async fn setups(url: Option<String>, project: &Project) -> Result<Vec<Setup>, Fa
     {
         return Err(Failure::infra_error(format!("nothing was locked, because a cell {why}")));
     }
-    Ok(decode_all(cells.into_iter().filter_map(|cell| cell.setup).collect())?)
+    Ok(decode_all(cells.into_iter().flat_map(|cell| cell.setups).collect())?)
 }
 
 /// Writes the file in one step, so that an interruption leaves the old one.

@@ -1,5 +1,6 @@
 //! Dispatches the parsed command line to the function that implements each command.
 
+mod artifacts;
 mod backup;
 mod blame_bisect;
 mod cache;
@@ -75,6 +76,9 @@ pub(crate) async fn dispatch(Arguments { coordinator, command }: Arguments) -> C
         Command::Cancel { run } => run::cancel(&Session::open(coordinator).await?, run).await,
         Command::Runs(arguments) => runs::runs(&Session::open(coordinator).await?, arguments).await,
         Command::Logs(arguments) => logs::logs(&Session::open(coordinator).await?, arguments).await,
+        Command::Artifacts(arguments) => {
+            artifacts::artifacts(&Session::open(coordinator).await?, arguments).await
+        }
         Command::Table(arguments) => {
             table::table(&Session::open(coordinator).await?, arguments).await
         }

@@ -4,7 +4,7 @@
 use console::style;
 use itertools::Itertools;
 use kernelyard_agent::{Shell, program};
-use kernelyard_model::{CellResult, Outcome};
+use kernelyard_model::{CellResult, Check, Outcome};
 use kernelyard_proto::{decode_all, required, v1};
 
 use super::{CommandResult, latest};
@@ -62,6 +62,10 @@ async fn replay_and_open(session: &Session, arguments: arguments::Shell) -> Comm
     let commands = shell.commands();
     let replayed = last.filter(|_| !no_replay).map_or(0, |last| last + 1);
     for (position, command) in commands.iter().enumerate().take(replayed) {
+        // A consumer removes the build that the checks after it need.
+        if checks[position].name == Check::Consumer && position + 1 < replayed {
+            continue;
+        }
         terminal::note(style(format!("$ {}", plain(command))).for_stderr().bold());
         match shell.replay(position).await? {
             Some(objections) => objections

@@ -44,7 +44,10 @@ pub(super) fn requirement(path: &str) -> Requirement {
         // Queries and exports are too expensive to be public.
         ("Reports", "Query" | "Export") => Requirement::AnyOf(&[Role::Read]),
         // Source files are never public. An agent must also present the ticket of its attempt.
-        ("Runs", "GetFile") => Requirement::AnyOf(&[Role::Read]),
+        // An artifact may hold them.
+        ("Runs", "GetFile" | "ReadArtifact") | ("artifacts", _) => {
+            Requirement::AnyOf(&[Role::Read])
+        }
         ("Blobs", "Get") => Requirement::AnyOf(&[Role::Read, Role::Agent]),
         (
             "Runs",

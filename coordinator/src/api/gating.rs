@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use itertools::Itertools;
-use kernelyard_matrix::{MatrixFile, PinnedFile, Rule, Selector};
+use kernelyard_matrix::{LockFile, MatrixFile, PinnedFile, Rule, Selector};
 use kernelyard_model::Trust;
 use kernelyard_proto::{Numbered, required, v1};
 use kernelyard_reports::{Origin, RunKind, RunState};
-use kernelyard_verdicts::{Asks, Gate, Proposal, Purpose, Question};
+use kernelyard_verdicts::{Asks, ChangedFiles, Gate, Proposal, Purpose, Question};
 use tonic::Status;
 
 use super::{
@@ -77,6 +77,17 @@ impl Api {
         // Use the base's diagnosis rules, because a rule added by the change could make two
         // different errors look alike.
         let rules = policy.as_ref().map_or(rules, |(policy, _)| policy.rules.clone());
+        // A change to kernelyard.toml can affect any cell.
+        let mut files = None;
+        if policy.as_ref().is_some_and(|(policy, text)| policy.has_paths() && *text == file.text) {
+            let (own, of_base) =
+                (self.manifest(&source).await?, self.manifest(&base.source).await?);
+            let (touched, untouched) = own.compare(&of_base);
+            let has_same_lock = !touched
+                .iter()
+                .any(|path| path.ends_with(&LockFile::path_beside(MatrixFile::NAME)));
+            files = has_same_lock.then_some(ChangedFiles { touched, untouched });
+        }
         let made = submission::blocking(move || {
             let policy = policy.map(|(policy, text)| {
                 // If the base has no plan of this name, the base's first plan applies.
@@ -93,6 +104,7 @@ impl Api {
                 is_narrowed,
                 deleted_plan,
                 accept_lost_tests,
+                files,
             };
             let gate = Gate::new(change, base, policy.as_ref());
             Ok((gate.map_err(|why| invalid(format!("in the base's file, {why}")))?, file))

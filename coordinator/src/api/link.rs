@@ -4,7 +4,9 @@ use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use itertools::Itertools;
-use kernelyard_model::{Assignment, AttemptId, CheckResult, Facts, Gpu, JobId, Node, Outcome};
+use kernelyard_model::{
+    Artifact, Assignment, AttemptId, CheckResult, Facts, Gpu, JobId, Node, Outcome,
+};
 use kernelyard_proto::{
     LOG_HEAD_BYTES, LOG_TAIL_BYTES, MAX_ENTRIES, PROTOCOL, SHORT_LOG_BYTES, decode_all, encode_all,
     required,
@@ -144,14 +146,30 @@ impl Link for Api {
         request: Request<v1::AppendLogRequest>,
     ) -> Reply<v1::AppendLogResponse> {
         let caller = Caller::of(&request);
-        let v1::AppendLogRequest { ticket, step, offset, data } = request.into_inner();
+        let v1::AppendLogRequest { ticket, step, offset, data, artifact } = request.into_inner();
         let held = self.held(&caller, ticket).await?;
-        if offset.saturating_add(data.len() as u64) > MAX_LOG_BYTES {
-            return Err(invalid(format!("a log is at most {MAX_LOG_BYTES} bytes")));
+        let (what, limit) = if artifact.is_some() {
+            ("an artifact", Artifact::MOST_BYTES)
+        } else {
+            ("a log", MAX_LOG_BYTES)
+        };
+        if offset.saturating_add(data.len() as u64) > limit {
+            return Err(invalid(format!("{what} is at most {limit} bytes")));
+        } else if artifact >= Some(Artifact::MOST_FILES) {
+            return Err(invalid(format!("a check has at most {} artifacts", Artifact::MOST_FILES)));
         }
         held.spec.checks().get(step as usize).ok_or_else(|| invalid("the job has no such step"))?;
-        self.services.objects.append_log(&held.log(step), offset, data).await?;
+        let (objects, log) = (&self.services.objects, held.log(step));
+        match artifact {
+            Some(index) => objects.append_artifact(&log, index, offset, data).await?,
+            None => objects.append_log(&log, offset, data).await?,
+        }
         Ok(Response::new(v1::AppendLogResponse {}))
+    }
+
+    async fn get_test_times(&self, request: Request<v1::Ticket>) -> Reply<v1::TestTimes> {
+        let held = self.held(&Caller::of(&request), Some(request.into_inner())).await?;
+        Ok(Response::new(v1::TestTimes { milliseconds: self.test_times(&held.job).await? }))
     }
 
     async fn settle_packages(

@@ -1,5 +1,6 @@
 //! The gRPC services. They check and convert messages, and leave decisions to the scheduler.
 
+mod artifacts;
 mod blobs;
 mod causes;
 mod comparing;
@@ -12,6 +13,7 @@ mod reuse;
 mod run_packages;
 mod runs;
 mod submitting;
+mod test_times;
 mod tokens;
 mod trees;
 mod views;

@@ -35,7 +35,12 @@ impl Api {
                 let since = tx.now().await? - RESULT_RETENTION;
                 cached_builds = tx.cached_builds((&key(build), &cache_epoch), since).await?;
             }
-            Ok(Some(BuildCache { project: build.job.project.clone(), cache_epoch, cached_builds }))
+            Ok(Some(BuildCache {
+                run: build.job.run,
+                project: build.job.project.clone(),
+                cache_epoch,
+                cached_builds,
+            }))
         };
         recall.await.map_err(unavailable)
     }

@@ -39,8 +39,8 @@ impl Runs for Api {
         let cells = plan.cells.into_iter().zip(caveats).map(|(cell, caveat)| v1::PlannedCell {
             caveat,
             checks: cell.steps.iter().map(|step| step.check.number()).collect(),
+            setups: encode_all(cell.setups().filter(|_| cell.unsupplied.is_none()).cloned()),
             cell: Some(cell.cell.into()),
-            setup: cell.unsupplied.is_none().then(|| cell.setup.into()),
         });
         Ok(Response::new(v1::PlanResponse {
             plan: plan.name,
@@ -207,6 +207,16 @@ impl Runs for Api {
         let mut pruned = self.services.prune(age, now).await?;
         pruned.bytes += self.services.prune_uploads(age, now).await?;
         Ok(Response::new(pruned))
+    }
+
+    type ReadArtifactStream = Stream<v1::ArtifactPiece>;
+
+    async fn read_artifact(
+        &self,
+        request: Request<v1::ReadArtifactRequest>,
+    ) -> Reply<Self::ReadArtifactStream> {
+        let api = self.answering(&request);
+        api.artifact(request.into_inner()).await.map(Response::new)
     }
 
     type ReadLogStream = Stream<v1::LogPiece>;

@@ -1,6 +1,7 @@
-//! The object store, which holds source blobs, logs and build trees in a local folder or an S3
+//! The object store, which holds source blobs, logs, artifacts and build trees in a local folder or an S3
 //! bucket.
 
+mod artifacts;
 mod download;
 mod trees;
 

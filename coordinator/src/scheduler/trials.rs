@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use kernelyard_matrix::Needs;
-use kernelyard_model::{JobId, Outcome, RunId, fingerprint};
+use kernelyard_model::{JobId, Outcome, RunId, Setup, fingerprint};
 use kernelyard_verdicts::{Purpose, Trial};
 use sqlx::Result;
 
@@ -30,7 +30,8 @@ impl Batch<'_> {
         };
         let first = self.tx.next_job_id().await?.0;
         let (mut jobs, mut links, mut hopeless) = (Vec::<NewJob>::new(), Vec::new(), Vec::new());
-        let (mut builds, mut outlooks) = (HashMap::new(), HashMap::new());
+        let (mut builds, mut alike, mut outlooks) =
+            (HashMap::new(), HashMap::new(), HashMap::new());
         let mut add = |key, spec, class, build| {
             let id = JobId(first + jobs.len() as i64);
             jobs.push(NewJob { job: Job::new(id, &run, class, build, self.now), key, spec });
@@ -46,20 +47,35 @@ impl Batch<'_> {
                 .clone();
             let mut own = trial.cell.jobs(trial.source).into_iter().zip(classes);
             let (spec, class) = own.next().expect("every cell has a build job");
-            let key = fingerprint(&(spec.key(), round, site));
-            let build = *builds.entry(key.clone()).or_insert_with(|| add(key, spec, class, None));
+            let refusal = trial.cell.refusal().map(|why| (Outcome::NotRun, why.to_owned()));
+            let problem = trial
+                .cell
+                .unpinned
+                .clone()
+                .or_else(|| trial.cell.setups().find_map(Setup::missing_recipe));
+            let obstacle = refusal.or(problem.map(|why| (Outcome::Error, why)));
+            let work = fingerprint(&(
+                spec.key(),
+                round,
+                &obstacle,
+                Needs { gpus: None, ..class.needs.clone() },
+            ));
+            let (key, ships) = (fingerprint(&(&work, site)), class.ships);
+            // Checks that need no GPU can follow an equal build wherever that takes place.
+            let known = alike.get(&work).filter(|_| trial.cell.needs.gpus.is_none()).copied();
+            let (build, ships) = known.unwrap_or_else(|| {
+                (*builds.entry(key.clone()).or_insert_with(|| add(key, spec, class, None)), ships)
+            });
+            alike.entry(work).or_insert((build, ships));
             let later = own.zip(least_gpus).enumerate().map(|(at, ((spec, class), least_gpus))| {
                 add(
                     format!("{}-{at}", trial.key()),
                     spec,
-                    Class { least_gpus, ..class },
+                    Class { least_gpus, ships, ..class },
                     Some(build),
                 )
             });
             links.push((trial, [build].into_iter().chain(later).collect()));
-            let refusal = trial.cell.refusal().map(|why| (Outcome::NotRun, why.to_owned()));
-            let problem = trial.cell.unpinned.clone().or_else(|| trial.cell.setup.missing_recipe());
-            let obstacle = refusal.or(problem.map(|why| (Outcome::Error, why)));
             hopeless.extend(obstacle.map(|(outcome, why)| (build, outcome, why)));
         }
         let sharers = jobs.iter().filter_map(|new| new.job.build).counts();
@@ -94,9 +110,5 @@ fn build_sites_and_gpus(registry: &NodeRegistry, classes: &[Class]) -> (String, 
             )
         },
     );
-    let needs = Needs { gpus: None, ..build.needs.clone() };
-    (
-        fingerprint(&(places, build.ships, needs)),
-        later.map(|class| registry.gpus_for(class)).collect(),
-    )
+    (fingerprint(&(places, build.ships)), later.map(|class| registry.gpus_for(class)).collect())
 }

@@ -37,16 +37,16 @@ macro_rules! records {
 }
 
 records! {
-    Answer: "answer", 2;
+    Answer: "answer", 3;
     Cell: "cell", 1;
     Changes: "journal-entry", 1;
-    Class: "job-class", 3;
+    Class: "job-class", 4;
     Diagnosis: "diagnosis", 2;
-    Facts: "facts", 2;
-    JobSpec: "job-spec", 3;
+    Facts: "facts", 3;
+    JobSpec: "job-spec", 4;
     Node: "node", 3;
     PoolState: "pool-state", 1;
-    Question: "question", 3;
+    Question: "question", 4;
     Vec<Rule>: "rules", 1;
 }
 

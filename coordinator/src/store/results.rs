@@ -153,8 +153,23 @@ impl Tx {
         for (check, step) in checks.iter_mut().zip(0..) {
             check.kernels = self.kernels(job, step).await?;
         }
+        Ok((checks, self.facts(job).await?))
+    }
+
+    pub(crate) async fn facts(&mut self, job: JobId) -> Result<Facts> {
         let facts = "SELECT facts FROM jobs WHERE id = $1";
-        Ok((checks, self.one(facts, values![job], |row| row.record("facts")).await?))
+        Ok(self
+            .one(facts, values![job], |row| row.maybe_record("facts"))
+            .await?
+            .unwrap_or_default())
+    }
+
+    /// Returns the project's runs that had ended when `run` was submitted, newest first.
+    pub(crate) async fn runs_before(&mut self, run: RunId, limit: u32) -> Result<Vec<RunId>> {
+        let earlier = "SELECT earlier.id FROM runs CROSS JOIN runs AS earlier
+            WHERE runs.id = $1 AND earlier.project = runs.project AND earlier.id < runs.id
+            AND earlier.ended_at < runs.submitted_at ORDER BY earlier.id DESC LIMIT $2";
+        self.all(earlier, values![run, limit], |row| row.get("id")).await
     }
 
     /// Returns the run's trials, in the order in which they were started.
@@ -201,14 +216,21 @@ impl Tx {
             let (jobs, facts): (Vec<_>, Vec<_>) =
                 links.remove(&row.get("id")?).into_iter().flatten().unzip();
             let checks_of = |job: &Job| checks.get(&job.id).map_or(&[][..], Vec::as_slice);
+            let mut all = Vec::<Vec<CheckResult>>::new();
+            for job in &jobs {
+                match all.last_mut().filter(|_| job.class.is_later_shard) {
+                    Some(shards) => shards.extend_from_slice(checks_of(job)),
+                    None => all.extend(checks_of(job).iter().map(|check| vec![check.clone()])),
+                }
+            }
+            let join = |mut shards: Vec<_>| {
+                if shards.len() == 1 { shards.pop() } else { CheckResult::of_shards(shards) }
+            };
             let mut result = CellResult {
                 work: row.get("work")?,
                 allow_failure: row.maybe("allow_failure")?,
                 facts: facts.into_iter().flatten().reduce(Facts::then).unwrap_or_default(),
-                ..CellResult::new(
-                    row.record("cell")?,
-                    jobs.iter().flat_map(checks_of).cloned().collect(),
-                )
+                ..CellResult::new(row.record("cell")?, all.into_iter().filter_map(join).collect())
             };
             result.diagnosis = row.maybe_record("diagnosis")?.or(result.diagnosis);
             Ok(StoredTrial {

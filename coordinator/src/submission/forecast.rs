@@ -56,11 +56,17 @@ fn missing(plan: &Plan, registry: &NodeRegistry) -> Vec<Recipe> {
     let can_run = |cell: &&PlannedCell| cell.unpinned.is_none() && cell.unsupplied.is_none();
     let recipes = plan.cells.iter().filter(can_run).flat_map(|cell| {
         let class = Class::of_jobs(cell, false).remove(0);
-        match registry.eligible(&class).map(|eligible| registry.taking(&class, eligible).next()) {
-            Ok(Some(member)) => Recipe::all_for(&cell.setup, &member.node),
-            Err(_) if registry.connected().next().is_some() => Vec::new(),
-            _ => Recipe::all_for(&cell.setup, &bare),
-        }
+        let node = match registry
+            .eligible(&class)
+            .map(|eligible| registry.taking(&class, eligible).next())
+        {
+            Ok(Some(member)) => Some(&*member.node),
+            Err(_) if registry.connected().next().is_some() => None,
+            _ => Some(&bare),
+        };
+        node.into_iter()
+            .flat_map(|node| cell.setups().flat_map(|setup| Recipe::all_for(setup, node)))
+            .collect_vec()
     });
     let is_missing = |recipe: &Recipe| {
         let name = recipe.name();

@@ -83,6 +83,7 @@ fn body(
         pre.command { (context.command(&format!("shell {} {id}", run.id))) }
         .title { h2 { "Checks" } a href={ (cell_path(run.id, id)) "/log" } { "The whole log, as text" } }
         div { (log::checks(result, logs)) }
+        (super::artifacts::list(run.id, result))
         (tests(result))
         (metrics(result))
         (resolved(result))

@@ -4,6 +4,7 @@
 //! Pages only read, and only through the API. Requests are authorised before they reach this
 //! module.
 
+mod artifacts;
 mod cell;
 mod charts;
 mod compatibility;
@@ -65,6 +66,7 @@ pub fn pages(
         .route("/", get(project::all))
         .route("/projects/{project}/{file}", get(compatibility::file))
         .route("/runs/{run}/cells/{cell}/log", get(log::raw))
+        .route("/artifacts/{run}/{cell}/{position}", get(artifacts::download))
         .route(SIGN_IN_PATH, get(sign_in::form).post(sign_in::enter))
         .route("/sign-out", post(sign_in::leave))
         .route("/assets/style.css", asset("text/css", STYLE))

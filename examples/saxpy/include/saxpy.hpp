@@ -4,6 +4,8 @@
 #include <memory>
 #include <vector>
 
+#include "saxpy_version.hpp"
+
 namespace saxpy {
 
 // Two vectors in device memory. Every failure is thrown as a std::exception.

@@ -88,7 +88,7 @@ impl MatrixFile {
             .collect()
     }
 
-    fn read_values(&self, entry: Value) -> Vec<String> {
+    pub(super) fn read_values(&self, entry: Value) -> Vec<String> {
         let mut seen = HashSet::new();
         let read = |item: Value<'_>| {
             let value = item.word()?.trim().to_owned();
@@ -134,15 +134,27 @@ impl MatrixFile {
 
     fn read_cells(&self, table: &mut Table, plans: Option<Vec<String>>) -> Include {
         let through = super::checks::through(table);
+        // A custom axis may have this name.
+        let paths = (!self.axes.contains_key("paths"))
+            .then(|| super::checks::file_patterns(table, "paths"))
+            .flatten();
         let keys = table.known_keys();
         let axis = |entry: Value| match self.check_axis(entry.if_wanted()?.key()) {
             Ok(()) => Some((entry.key().to_owned(), self.read_values(entry))),
+            // An axis that only includes have needs definitions, which show that it is no typo.
+            Err(_) if self.defined(entry.key()).next().is_some() => {
+                let variable = axis::variable(entry.key());
+                let twin = self.axis_names().find(|other| axis::variable(other) == variable);
+                check_name(entry.key(), twin.unwrap_or(entry.key()))
+                    .map_or_else(|why| entry.refuse_key(why), Some)?;
+                Some((entry.key().to_owned(), self.read_values(entry)))
+            }
             Err(_) => {
                 let known = self.axis_names().chain(keys.iter().copied());
                 entry.refuse_key(BadValue::unknown("axis or key", entry.key(), known))
             }
         };
-        Include { plans, through, axes: table.rest().into_iter().filter_map(axis).collect() }
+        Include { plans, paths, through, axes: table.rest().into_iter().filter_map(axis).collect() }
     }
 }
 

@@ -2,24 +2,32 @@
 
 use std::collections::HashSet;
 
+use kernelyard_builds::FilePatterns;
 use kernelyard_model::{
-    BadValue, Check, Family, Format, Packages, Template, Variable, axis, is_secret_name,
+    BadValue, BuildSystemKind, Check, Family, Packages, Template, Variable, axis, is_secret_name,
     recipes::RECIPES, suggest, word,
 };
 
 use super::{
-    MatrixFile, bench,
-    selectors::Selectors,
+    MatrixFile,
     value::{Table, Value},
 };
 use crate::{
     Resources,
-    config::settings::{CheckSettings, DeviceCheck, Env, Settings},
+    config::settings::{CheckSettings, Env, Settings},
 };
 
 pub(super) fn through(table: &mut Table) -> Option<Check> {
     let value = table.get("through")?;
     value.accept(word("check", value.text()?))
+}
+
+pub(super) fn file_patterns(table: &mut Table, key: &'static str) -> Option<Vec<String>> {
+    let pattern = |item: Value| {
+        let pattern = item.name()?.trim().to_owned();
+        item.accept(FilePatterns::new(std::slice::from_ref(&pattern))).map(|_| pattern)
+    };
+    Some(table.get(key)?.some_items().into_iter().filter_map(pattern).collect())
 }
 
 fn secrets(table: &mut Table) -> Vec<String> {
@@ -66,7 +74,7 @@ impl MatrixFile {
         let mut settings = Settings {
             components: listed.into_iter().filter_map(component).collect(),
             packages: self.read_packages(table),
-            generator: table.get("generator").and_then(|value| self.read_name(value)),
+            generator: self.cmake_only(table, "generator").and_then(|value| self.read_name(value)),
             env: self.read_env(table),
             secrets: secrets(table),
             needs: table.get("needs").and_then(|value| value.fields(needs)).unwrap_or_default(),
@@ -74,11 +82,14 @@ impl MatrixFile {
             through: through(table),
             allow_failure: table.get("allow_failure").and_then(Value::name),
             compile: table.get("compile").and_then(|value| value.fields(check)).unwrap_or_default(),
+            install: table.get("install").and_then(|value| value.fields(check)),
+            artifacts: file_patterns(table, "artifacts").unwrap_or_default(),
             ..Settings::default()
         };
         if let Some(discover) = table.get("discover") {
             discover.fields(|table| {
-                settings.preset = table.get("preset").and_then(|value| self.read_name(value));
+                settings.preset =
+                    self.cmake_only(table, "preset").and_then(|value| self.read_name(value));
                 settings.audit =
                     table.get("audit").and_then(|value| value.accept(word("audit", value.text()?)));
                 let waived = table.get("waive").into_iter().flat_map(Value::items);
@@ -88,6 +99,19 @@ impl MatrixFile {
             });
         }
         settings
+    }
+
+    /// Returns the value of a key that means nothing to a Python project, and refuses it there.
+    pub(super) fn cmake_only<'a>(
+        &self,
+        table: &mut Table<'a>,
+        key: &'static str,
+    ) -> Option<Value<'a>> {
+        let value = table.get(key)?;
+        if self.build_system == BuildSystemKind::Cmake {
+            return Some(value);
+        }
+        value.refuse_key(BadValue::new(format!("`{key}` is only for CMake projects"), "remove it"))
     }
 
     pub(super) fn read_packages(&self, table: &mut Table) -> Packages<Template> {
@@ -115,40 +139,13 @@ impl MatrixFile {
         ))
     }
 
-    pub(super) fn read_device_checks(
-        &self,
-        top: &mut Table,
-        check: Check,
-        selectors: &mut Selectors,
-    ) -> Vec<DeviceCheck> {
-        top.each(check.into(), |table| {
-            // The build system has a command of its own only for tests.
-            let command = match check.yields_tests() {
-                true => table.get("command"),
-                false => table.require("command", &format!("[\"./my-{check}\"]")),
-            };
-            let (format, bench) = match table.get("format") {
-                format if check.yields_metrics() => bench::read(table, format),
-                format => (format.and_then(|name| test_format(name, command.is_some())), None),
-            };
-            DeviceCheck {
-                check,
-                label: table.get("name").and_then(Value::name),
-                when: selectors.read(table.get("when")),
-                gpus: table.get("gpus").and_then(Value::count),
-                format,
-                bench,
-                settings: self.read_check(table, command),
-            }
-        })
-    }
-
-    fn read_check(&self, table: &mut Table, command: Option<Value>) -> CheckSettings {
+    pub(super) fn read_check(&self, table: &mut Table, command: Option<Value>) -> CheckSettings {
         CheckSettings {
             command: command.and_then(|list| self.read_arguments(list)),
             options: self.read_options(table),
             env: self.read_env(table),
             timeout: table.get("timeout").and_then(Value::duration),
+            artifacts: file_patterns(table, "artifacts").unwrap_or_default(),
         }
     }
 
@@ -198,16 +195,5 @@ impl MatrixFile {
             }
         }
         Some(template)
-    }
-}
-
-fn test_format(value: Value, has_command: bool) -> Option<Format> {
-    match value.text()? {
-        "junit" if has_command => Some(Format::Junit),
-        "junit" => value.refuse(BadValue::new(
-            "`format` describes the report of a `command`, and this test has none",
-            "remove `format`: CTest's results are read automatically",
-        )),
-        other => value.refuse(BadValue::unknown("test format", other, ["junit"])),
     }
 }

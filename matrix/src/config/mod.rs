@@ -7,6 +7,7 @@ pub(crate) mod cover;
 mod defines;
 pub(crate) mod event;
 pub(crate) mod extremes;
+mod listed_checks;
 mod plans;
 mod problem;
 pub(crate) mod rule;
@@ -29,7 +30,7 @@ use toml::de::DeTable;
 
 pub(crate) use self::defines::Definition;
 pub use self::{problem::Problem, unread::UnreadAxis};
-use kernelyard_model::{BadValue, Cell, Check, Require, Source, axis};
+use kernelyard_model::{BadValue, BuildSystemKind, Cell, Check, Require, Source, axis, word};
 use kernelyard_reports::Priority;
 
 use self::{
@@ -42,12 +43,12 @@ use crate::{
     config::{
         event::Trigger,
         extremes::Extreme,
-        settings::{DeviceCheck, Settings},
+        settings::{ListedCheck, Settings},
     },
 };
 
 /// The values of each axis. No list is empty.
-type AxisValues = IndexMap<String, Vec<String>>;
+pub(crate) type AxisValues = IndexMap<String, Vec<String>>;
 
 #[derive(Clone, Debug, Default)]
 pub struct MatrixFile {
@@ -62,6 +63,7 @@ pub struct MatrixFile {
     /// The user-defined axes that nothing in `kernelyard.toml` uses. A caller that has the source
     /// must refuse any that no source file reads either.
     pub unread_axes: Vec<UnreadAxis>,
+    pub build_system: BuildSystemKind,
     pub(crate) axes: AxisValues,
     /// The built-in axes whose names this file uses for axes of its own.
     own_axes: Vec<&'static str>,
@@ -73,8 +75,8 @@ pub struct MatrixFile {
     pub(crate) base: Settings,
     /// The settings from the definitions, followed by those from each `[[override]]`.
     pub(crate) overrides: Vec<(Selector, Settings)>,
-    /// The tests, followed by the benches.
-    pub(crate) device_checks: Vec<DeviceCheck>,
+    /// The entries of `[[prepare]]` to `[[bench]]`, in the order in which they run.
+    pub(crate) listed_checks: Vec<ListedCheck>,
     pub(crate) excludes: Vec<Exclude>,
     pub(crate) includes: Vec<Include>,
     pub(crate) plans: IndexMap<String, PlanSettings>,
@@ -91,6 +93,7 @@ pub(crate) struct Include {
     pub axes: AxisValues,
     /// The plans that have these cells. None means every plan.
     pub plans: Option<Vec<String>>,
+    pub paths: Option<Vec<String>>,
     pub through: Option<Check>,
 }
 
@@ -98,6 +101,7 @@ pub(crate) struct Include {
 pub(crate) struct PlanSettings {
     pub cover: Cover,
     pub only: Selector,
+    pub paths: Option<Vec<String>>,
     pub through: Option<Check>,
     pub require: Option<Require>,
     pub priority: Priority,
@@ -143,6 +147,10 @@ impl MatrixFile {
         let mut file = Self {
             name: top.get("name").and_then(|name| name.name()),
             source: top.get("source").and_then(|source| source.text()).unwrap_or(".").into(),
+            build_system: top
+                .get("build_system")
+                .and_then(|value| value.accept(word("build system", value.text()?)))
+                .unwrap_or_default(),
             sources: sources::read(top.get("sources")),
             ..Self::default()
         };
@@ -180,17 +188,13 @@ impl MatrixFile {
         let base = file.read_settings(&mut top);
         let overrides =
             top.each("override", |table| (selectors.require(table), file.read_settings(table)));
-        let device_checks = Check::all()
-            .filter(|check| !check.is_build())
-            .sorted_by_key(|check| check.depth())
-            .flat_map(|check| file.read_device_checks(&mut top, check, selectors))
-            .collect();
+        let listed_checks = file.read_listed_checks(&mut top, selectors);
         let rules = file.read_rules(&mut top, selectors);
         let retired = top.get("retired_tests").into_iter().flat_map(Value::items);
         let retired_tests = retired.filter_map(Value::name).collect();
         top.finish();
         file.overrides.extend(overrides);
-        let file = Self { excludes, plans, base, device_checks, rules, retired_tests, ..file };
+        let file = Self { excludes, plans, base, listed_checks, rules, retired_tests, ..file };
         Self { unread_axes: file.find_unread_axes(&entries), ..file }
     }
 
@@ -211,19 +215,28 @@ impl MatrixFile {
     }
 
     pub fn has_check(&self, check: Check) -> bool {
-        check.is_build()
-            || self.device_checks.iter().any(|device_check| device_check.check == check)
+        let mut all = self.overrides.iter().map(|(_, settings)| settings).chain([&self.base]);
+        match check {
+            Check::Discover | Check::Compile => true,
+            Check::Install => {
+                self.build_system == BuildSystemKind::Python
+                    || self.has_check(Check::Consumer)
+                    || all.any(|settings| settings.install.is_some())
+            }
+            _ => self.listed_checks.iter().any(|entry| entry.step.check == check),
+        }
     }
 
     fn axis_names(&self) -> impl Iterator<Item = &str> {
-        self.axes
-            .keys()
-            .map(String::as_str)
-            .chain(axis::BUILT_IN.into_iter().filter(|axis| self.is_built_in(axis)))
+        let of_with = self.listed_checks.iter().flat_map(|entry| entry.with.keys());
+        let own = self.axes.keys().chain(of_with).map(String::as_str);
+        own.chain(self.built_in_axes().map(|axis| axis as &str))
     }
 
     pub(crate) fn built_in_axes(&self) -> impl Iterator<Item = &'static str> {
-        axis::BUILT_IN.into_iter().filter(|axis| !self.own_axes.contains(axis))
+        let of_python =
+            axis::OF_PYTHON.into_iter().filter(|_| self.build_system == BuildSystemKind::Python);
+        axis::BUILT_IN.into_iter().filter(|axis| !self.own_axes.contains(axis)).chain(of_python)
     }
 
     pub(crate) fn is_built_in(&self, axis: &str) -> bool {
@@ -232,16 +245,28 @@ impl MatrixFile {
 
     /// Whether `value` is well formed for `axis` in this file.
     pub(crate) fn validate(&self, axis: &str, value: &str) -> Result<(), BadValue> {
+        let axis = axis.trim_start_matches(axis::WITH);
         let axis = if self.is_built_in(axis) { axis } else { "" };
         axis::validate(axis, &Extreme::replace_in(axis, value))
             .or_else(|_| axis::validate(axis, value))
     }
 
-    /// Returns the values that are listed for `axis`, in `[axes]` or in includes.
+    /// Returns the values that are listed for `axis`, in `[axes]`, in includes or in a `with`.
     pub(crate) fn values_of<'a>(&'a self, axis: &'a str) -> impl Iterator<Item = &'a str> + Clone {
         let tables =
             [&self.axes].into_iter().chain(self.includes.iter().map(|include| &include.axes));
+        let tables = tables.chain(self.listed_checks.iter().map(|entry| &entry.with));
         tables.filter_map(move |axes| axes.get(axis)).flatten().map(String::as_str)
+    }
+
+    /// Returns the values that any set-up has on `axis`, whether it builds or runs later checks.
+    pub(crate) fn values_in_setups<'a>(
+        &'a self,
+        axis: &'a str,
+    ) -> impl Iterator<Item = &'a str> + Clone {
+        let of_with = self.listed_checks.iter().flat_map(|entry| &entry.with);
+        let of_with = of_with.filter(move |(name, _)| name.strip_prefix(axis::WITH) == Some(axis));
+        self.values_of(axis).chain(of_with.flat_map(|(_, values)| values).map(String::as_str))
     }
 
     /// Returns the key of `entry`, or reports a problem if that key is not an axis.
@@ -251,7 +276,10 @@ impl MatrixFile {
     }
 
     pub(crate) fn check_axis(&self, name: &str) -> Result<(), BadValue> {
-        if self.axes.contains_key(name) || self.is_built_in(name) {
+        if self.is_built_in(name)
+            || self.axes.contains_key(name)
+            || self.values_of(name).next().is_some()
+        {
             return Ok(());
         }
         Err(BadValue::unknown("axis", name, self.axis_names()))

@@ -20,6 +20,12 @@ impl MatrixFile {
         settings.is_none_or(|settings| !settings.ignores_lock)
     }
 
+    /// Whether any plan or include picks its cells by what a change touches.
+    pub fn has_paths(&self) -> bool {
+        self.plans.values().any(|plan| plan.paths.is_some())
+            || self.includes.iter().any(|include| include.paths.is_some())
+    }
+
     pub fn schedules(&self) -> impl Iterator<Item = (&str, &Schedule)> {
         self.plans.iter().filter_map(|(name, plan)| Some((name.as_str(), plan.schedule.as_ref()?)))
     }
@@ -43,6 +49,7 @@ pub(super) fn read(name: &str, mut plan: Table, selectors: &mut Selectors) -> Pl
             .and_then(|value| value.accept(value.word()?.parse()))
             .unwrap_or_default(),
         only: selectors.read(table.get("only")),
+        paths: super::checks::file_patterns(table, "paths"),
         through: super::checks::through(table),
         require: table
             .get("require")

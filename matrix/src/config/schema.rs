@@ -3,7 +3,8 @@
 //! The parser checks more than a schema can, such as whether a selector names a value of the file.
 
 use kernelyard_model::{
-    Audit, Better, Cause, Check, Format, Require, SourceKind, Vendor, axis, recipes::RECIPES,
+    Audit, Better, BuildSystemKind, Cause, Check, ConsumerMode, Format, Require, Sanitizer,
+    SourceKind, Vendor, axis, recipes::RECIPES,
 };
 use kernelyard_reports::Priority;
 use serde_json::{Value, json};
@@ -20,6 +21,11 @@ impl MatrixFile {
         let own = [
             ("name", text(), "The project's name. The default is the name of the folder."),
             ("source", text(), "The folder to snapshot, relative to this file."),
+            (
+                "build_system",
+                choice::<BuildSystemKind>(),
+                "How the project is built. The default is \"cmake\".",
+            ),
             ("axes", axes([]), "The values of each axis. A cell has one value of every axis."),
             (
                 "define",
@@ -30,7 +36,26 @@ impl MatrixFile {
             ("include", one_or_more(include()), "Cells to add, even if an `exclude` matches them."),
             ("exclude", one_or_more(exclude()), "Cells to leave out."),
             ("override", one_or_more(overriding()), "Settings for the cells that `when` selects."),
-            ("test", one_or_more(test()), "A test check. Without a `command`, it runs CTest."),
+            (
+                "prepare",
+                one_or_more(listed_check([], &["command"])),
+                "A command to run in the source before the build.",
+            ),
+            (
+                "dependency",
+                one_or_more(dependency()),
+                "A CMake project to build and install first.",
+            ),
+            (
+                "consumer",
+                one_or_more(consumer()),
+                "Builds a user of the project. With no keys, it links every installed target.",
+            ),
+            (
+                "test",
+                one_or_more(test()),
+                "A test check. Without a `command`, it runs CTest or pytest.",
+            ),
             ("bench", one_or_more(bench()), "A benchmark."),
             ("plans", map(plan()), "Named choices of cells. The first plan is the default."),
             ("rule", one_or_more(rule()), "A rule that diagnoses a failure of this project."),
@@ -65,6 +90,8 @@ fn axes<const N: usize>(others: [Key; N]) -> Value {
         ),
         (axis::GPU, "The GPUs to test on, such as \"H100\"."),
         (axis::DRIVER, "The GPU drivers to test on, such as \"580\"."),
+        (axis::PYTHON, "In a Python project: releases of Python, such as \"3.13\"."),
+        (axis::TORCH, "In a Python project: releases of PyTorch, such as \"2.8\"."),
         (axis::PLATFORM, "CPU platforms, such as \"linux-64\" or \"linux-aarch64\"."),
     ];
     let built_in = built_in.map(|(name, description)| (name, one_or_more(scalar()), description));
@@ -74,7 +101,7 @@ fn axes<const N: usize>(others: [Key; N]) -> Value {
 }
 
 /// Returns the keys that the top level of `kernelyard.toml` shares with `[[override]]`.
-fn settings() -> [Key; 11] {
+fn settings() -> [Key; 13] {
     let discover = [
         ("preset", text(), "A CMake configure preset."),
         (
@@ -106,6 +133,8 @@ fn settings() -> [Key; 11] {
         ("allow_failure", text(), "A reason why a failed cell does not fail the run."),
         ("discover", check(discover, &[]), "The check that configures the project."),
         ("compile", check([], &[]), "The check that builds the project."),
+        ("install", check([], &[]), "The check that installs the project."),
+        ("artifacts", texts(), "Patterns for the files to keep, from whichever check writes them."),
     ]
 }
 
@@ -113,6 +142,7 @@ fn check(own: impl IntoIterator<Item = Key>, required: &[&str]) -> Value {
     let shared = [
         ("command", arguments(), "The program to run and its arguments. No shell is involved."),
         ("options", arguments(), "Arguments to add to the command."),
+        ("artifacts", texts(), "Patterns for the files to keep after this check."),
         env(),
         (
             "timeout",
@@ -123,18 +153,60 @@ fn check(own: impl IntoIterator<Item = Key>, required: &[&str]) -> Value {
     table(shared.into_iter().chain(own), required)
 }
 
-fn device_check(own: impl IntoIterator<Item = Key>, required: &[&str]) -> Value {
-    let shared = [
-        ("name", text(), "A label that tells this check from others of its kind."),
-        when(),
-        ("gpus", count(), "How many GPUs the check needs. The default is 1."),
-    ];
+fn listed_check(own: impl IntoIterator<Item = Key>, required: &[&str]) -> Value {
+    let shared =
+        [("name", text(), "A label that tells this check from others of its kind."), when()];
     check(shared.into_iter().chain(own), required)
 }
 
+fn dependency() -> Value {
+    let own = [
+        ("git", text(), "The URL of its repository."),
+        ("commit", text(), "The id of the commit to build."),
+        ("path", text(), "Its folder in the source, instead of `git`."),
+    ];
+    listed_check(own, &["name"])
+}
+
+fn consumer() -> Value {
+    let own = [
+        ("source", text(), "The folder of a consumer of the project's own."),
+        ("mode", choice::<ConsumerMode>(), "Whether it uses find_package or add_subdirectory."),
+        ("gpus", count(), "How many GPUs the consumer's tests need."),
+        with(),
+    ];
+    listed_check(own, &[])
+}
+
 fn test() -> Value {
-    let format = json!({ "enum": [Format::Junit] });
-    device_check([("format", format, "The format of the report that the `command` writes.")], &[])
+    let own = [
+        (
+            "format",
+            json!({ "enum": [Format::Junit] }),
+            "The format of the report that the `command` writes.",
+        ),
+        ("shards", count(), "How many jobs to split the tests over."),
+        (
+            "sanitizer",
+            choice::<Sanitizer>(),
+            "The tool of compute-sanitizer to run each test under.",
+        ),
+        gpus(),
+        with(),
+    ];
+    listed_check(own, &[])
+}
+
+fn gpus() -> Key {
+    ("gpus", count(), "How many GPUs the check needs. The default is 1.")
+}
+
+fn with() -> Key {
+    ("with", axes([]), "Runs the check in set-ups with these values, instead of in the build's.")
+}
+
+fn paths() -> Key {
+    ("paths", texts(), "A gate runs these cells only if the change touches a file that matches.")
 }
 
 fn bench() -> Value {
@@ -150,6 +222,7 @@ fn bench() -> Value {
             text(),
             "For the format \"regex\": a regular expression with the group `value`.",
         ),
+        gpus(),
         ("unit", text(), "The unit of values that the report gives without one."),
         ("better", choice::<Better>(), "Which direction is better, where the unit does not tell."),
         ("threshold", text(), "The smallest change that matters. The default is \"2%\"."),
@@ -157,7 +230,7 @@ fn bench() -> Value {
         ("processes", count(), "How many times a comparison may launch the command on each side."),
         ("budget", text(), "How long a comparison may take. The default is \"30m\"."),
     ];
-    device_check(own, &["command"])
+    listed_check(own, &["command"])
 }
 
 fn definition() -> Value {
@@ -209,6 +282,7 @@ fn source() -> Value {
 fn include() -> Value {
     axes([
         ("plans", texts(), "The plans that have these cells. The default is all plans."),
+        paths(),
         through(),
     ])
 }
@@ -223,7 +297,8 @@ fn overriding() -> Value {
 
 fn plan() -> Value {
     let keys = [
-        ("include", one_or_more(axes([through()])), "Cells to add to this plan."),
+        ("include", one_or_more(axes([paths(), through()])), "Cells to add to this plan."),
+        paths(),
         ("lock", flag(), "Whether the plan follows kernelyard.lock. The default is true."),
         ("only", axes([]), "Keeps only the cells that match these patterns."),
         (

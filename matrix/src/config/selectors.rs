@@ -54,9 +54,9 @@ impl<'a> Selectors<'a> {
     fn check_pattern(&mut self, axis: &str, pattern: &Pattern) -> Result<(), BadValue> {
         let values = self.possible.entry(axis.to_owned());
         let values = &*values.or_insert_with(|| self.file.possible_values(axis));
-        let text = pattern.text();
+        let (axis, text) = (axis.trim_start_matches(axis::WITH), pattern.text());
         let must_be_spelt = axis == axis::TOOLKIT && is_too_precise(text);
-        let is_pinned = [axis::CMAKE, axis::TOOLKIT, axis::COMPILER].contains(&axis);
+        let is_pinned = [axis::CMAKE, axis::TOOLKIT, axis::COMPILER, axis::TORCH].contains(&axis);
         let could_be = |value: &String| match (axis, value.as_str()) {
             (axis::ARCH, axis::AUTO) if text == "none" || text.parse::<Arch>().is_ok() => true,
             (axis::ARCH, _) if let Ok(targets) = value.parse::<Targets>() => {

@@ -4,12 +4,11 @@
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use kernelyard_builds::BUILD_SYSTEM;
-use kernelyard_model::{Audit, AuditFinding, Axes, Bench, Check, Format, Packages, Step, Template};
+use kernelyard_builds::BuildSystem;
+use kernelyard_model::{Audit, AuditFinding, Axes, Check, Packages, Step, Template};
 
+use super::AxisValues;
 use crate::{Resources, Selector};
-
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 
 pub(crate) type Env = IndexMap<String, Template>;
 
@@ -29,6 +28,9 @@ pub(crate) struct Settings {
     pub allow_failure: Option<String>,
     pub discover: CheckSettings,
     pub compile: CheckSettings,
+    /// None unless `kernelyard.toml` has `[install]`.
+    pub install: Option<CheckSettings>,
+    pub artifacts: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -37,17 +39,18 @@ pub(crate) struct CheckSettings {
     pub options: Vec<Template>,
     pub env: Env,
     pub timeout: Option<Duration>,
+    pub artifacts: Vec<String>,
 }
 
-/// A `[[test]]` or a `[[bench]]`.
+/// An entry of a list of checks, such as a `[[test]]`.
 #[derive(Clone, Debug)]
-pub(crate) struct DeviceCheck {
-    pub check: Check,
-    pub label: Option<String>,
+pub(crate) struct ListedCheck {
+    /// The parts of the entry's step that are the same in every cell.
+    pub step: Step,
     pub when: Selector,
     pub gpus: Option<u32>,
-    pub format: Option<Format>,
-    pub bench: Option<Bench>,
+    /// The values of other set-ups to run in, by axes such as `with.cmake`.
+    pub with: AxisValues,
     pub settings: CheckSettings,
 }
 
@@ -73,6 +76,10 @@ impl Settings {
         self.allow_failure = later.allow_failure.clone().or(self.allow_failure.take());
         self.discover.merge(&later.discover);
         self.compile.merge(&later.compile);
+        if let Some(install) = &later.install {
+            self.install.get_or_insert_default().merge(install);
+        }
+        self.artifacts.extend_from_slice(&later.artifacts);
     }
 
     /// Returns every value in these settings that may contain variables.
@@ -84,20 +91,21 @@ impl Settings {
             .chain(self.env.values())
             .chain(self.discover.templates())
             .chain(self.compile.templates())
+            .chain(self.install.iter().flat_map(CheckSettings::templates))
     }
 
     /// Returns what `generator` and `preset` add to the default `discover`.
-    pub(crate) fn discover_options(&self) -> Vec<Template> {
-        BUILD_SYSTEM.discover_options(self.generator.clone(), self.preset.clone())
+    pub(crate) fn discover_options(&self, system: &dyn BuildSystem) -> Vec<Template> {
+        system.discover_options(self.generator.clone(), self.preset.clone())
     }
 
     /// Names the programs that the build system will start.
-    pub(crate) fn programs(&self, axes: &Axes) -> Vec<String> {
+    pub(crate) fn programs(&self, system: &dyn BuildSystem, axes: &Axes) -> Vec<String> {
         let CheckSettings { command, options, env, .. } = &self.discover;
-        let chosen = self.discover_options();
+        let chosen = self.discover_options(system);
         let arguments = chosen.iter().chain(command.iter().flatten()).chain(options);
         let variable = |name: &str| Some(env.get(name).or(self.env.get(name))?.text(axes));
-        BUILD_SYSTEM.programs(arguments.map(|word| word.text(axes)).collect(), &variable)
+        system.programs(arguments.map(|word| word.text(axes)).collect(), &variable)
     }
 }
 
@@ -107,6 +115,7 @@ impl CheckSettings {
         self.options.extend_from_slice(&later.options);
         self.env.extend(later.env.clone());
         self.timeout = later.timeout.or(self.timeout);
+        self.artifacts.extend_from_slice(&later.artifacts);
     }
 
     pub(crate) fn templates(&self) -> impl Iterator<Item = &Template> {
@@ -117,21 +126,16 @@ impl CheckSettings {
         self.command.as_ref().is_some_and(Vec::is_empty)
     }
 
-    /// Returns the step for a cell with these values, or None if an empty command skips the check.
-    pub(crate) fn step(&self, check: Check, axes: &Axes) -> Option<Step> {
+    /// Completes `step` for a cell with these values. Returns None if an empty command skips the check.
+    pub(crate) fn complete(&self, step: Step, axes: &Axes) -> Option<Step> {
         let fill = |list: &Vec<Template>| list.iter().map(|item| item.with_axes(axes)).collect();
         (!self.is_skipped()).then(|| Step {
-            check,
-            label: None,
             command: self.command.as_ref().map(fill),
             options: fill(&self.options),
             env: fill_env(&self.env, axes),
-            timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
-            gpus: 0,
-            format: None,
-            bench: None,
-            audit: None,
-            waived: Vec::new(),
+            timeout: self.timeout.unwrap_or(step.timeout),
+            artifacts: self.artifacts.clone(),
+            ..step
         })
     }
 }

@@ -4,8 +4,8 @@
 use std::sync::LazyLock;
 
 use itertools::Itertools;
-use kernelyard_builds::BUILD_SYSTEM;
-use kernelyard_model::{BadValue, Variable, Version, axis, recipes::Part};
+use kernelyard_builds::build_system;
+use kernelyard_model::{BadValue, BuildSystemKind, Variable, Version, axis, recipes::Part};
 use regex::{Regex, bytes};
 
 use super::{MatrixFile, Problem, value::Value};
@@ -43,7 +43,7 @@ impl UnreadAxis {
     /// Returns the source `files` that could read an axis, the most likely first.
     pub fn readers<'a, T>(files: impl Iterator<Item = (&'a str, T)>) -> impl Iterator<Item = T> {
         let ends_in = |name: &str, endings: &[&str]| endings.iter().any(|end| name.ends_with(end));
-        let project = BUILD_SYSTEM.file_names().project;
+        let project = build_system(BuildSystemKind::Cmake).file_names().project;
         let is_prose =
             |name: &str| ends_in(name, &[".md", ".rst", ".txt"]) && !name.ends_with(project);
         let files = files.filter(|(name, _)| !is_prose(name) && !name.ends_with(MatrixFile::NAME));
@@ -80,12 +80,12 @@ impl MatrixFile {
     /// Whether a definition, a selector, a command or a variable depends on the axis.
     fn reads(&self, name: &str, variable: &bytes::Regex) -> bool {
         let mut selectors = (self.overrides.iter().map(|(when, _)| when))
-            .chain(self.device_checks.iter().map(|check| &check.when))
+            .chain(self.listed_checks.iter().map(|check| &check.when))
             .chain(self.excludes.iter().map(|exclude| &exclude.when))
             .chain(self.plans.values().map(|plan| &plan.only));
         let settings = self.overrides.iter().map(|(_, settings)| settings).chain([&self.base]);
         let mut templates = (settings.flat_map(|settings| settings.templates()))
-            .chain(self.device_checks.iter().flat_map(|check| check.settings.templates()));
+            .chain(self.listed_checks.iter().flat_map(|check| check.settings.templates()));
         let own = Variable::Axis(name.to_owned());
         self.definitions.contains_key(name)
             || selectors.any(|selector| selector.axes().any(|axis| axis == name))

@@ -292,8 +292,16 @@ impl<'a> Table<'a> {
             let key = entry.key();
             entry.refuse_key::<()>(
                 if TOP_KEYS.contains(&key)
-                    || ["generator", "secrets", "needs", "same_node", "retired_tests", "include"]
-                        .contains(&key)
+                    || [
+                        "generator",
+                        "secrets",
+                        "needs",
+                        "same_node",
+                        "retired_tests",
+                        "include",
+                        "build_system",
+                    ]
+                    .contains(&key)
                 {
                     misplaced(key)
                 } else {

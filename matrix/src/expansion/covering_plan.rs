@@ -40,7 +40,7 @@ impl<'a> Covering<'a> {
         unsupplied: Vec<Block>,
     ) -> Result<Self, PlanError> {
         let (product, chosen) =
-            (expansion.product, &expansion.settings.only.and(expansion.selector));
+            (expansion.product, &expansion.settings.only.and(&expansion.selector));
         let excluded = [impossible(product)?, unsupplied, expansion.idle()?.0].concat();
         let wanted = product.matching(chosen)?;
         let mut examples = Vec::new();

@@ -5,11 +5,16 @@ mod covering_plan;
 mod explanation;
 pub(crate) mod pinned;
 mod planning;
+mod python;
 pub(crate) mod region;
 mod releases;
 pub(crate) mod resolution;
+mod steps;
 pub(crate) mod supply;
+mod two_setups;
 mod unsupplied;
+
+use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -94,7 +99,7 @@ impl MatrixFile {
         let values = |axis| {
             let is_provided =
                 move |value: &&str| self.definition(axis, value).is_some_and(|own| own.provides);
-            let values = self.values_of(axis).filter(move |value| !is_provided(value));
+            let values = self.values_in_setups(axis).filter(move |value| !is_provided(value));
             values
                 .flat_map(move |value| self.base(axis, value).split('+'))
                 .unique()
@@ -113,8 +118,8 @@ impl MatrixFile {
         };
         let is_nodes = |name: &str, wanted: &Wanted| {
             let Ok(family) = name.parse::<Family>() else { return true };
-            self.values_of(axis::OS).all(|os| os == "host")
-                && self.values_of(axis::LAYOUT).all(|layout| layout == "standard")
+            self.values_in_setups(axis::OS).all(|os| os == "host")
+                && self.values_in_setups(axis::LAYOUT).all(|layout| layout == "standard")
                 && match wanted {
                     Wanted::Any => !family.kit().places.is_empty(),
                     Wanted::Series(series) => supply
@@ -123,7 +128,7 @@ impl MatrixFile {
                     Wanted::Extreme(_) => false,
                 }
         };
-        let needs_some_clang = self.values_of(axis::CUDA_COMPILER).contains(&"clang")
+        let needs_some_clang = self.values_in_setups(axis::CUDA_COMPILER).contains(&"clang")
             && is_open("clang", &Wanted::Any);
         values(axis::CMAKE).any(|(name, wanted)| name.is_empty() && is_open("cmake", &wanted))
             || values(axis::TOOLKIT)
@@ -153,7 +158,10 @@ pub(crate) struct Expansion<'a> {
     pub name: Option<&'a String>,
     /// The plan's settings, with any override of `cover` applied.
     pub settings: PlanSettings,
-    pub selector: &'a Selector,
+    /// The conditions of `--where` that are about the build.
+    pub selector: Selector,
+    /// All the conditions of `--where`.
+    whole_selector: &'a Selector,
     /// The smallest block of the product that contains all selected cells. None if the plan takes
     /// no cells from the product.
     pub hull: Option<Block>,
@@ -183,9 +191,11 @@ impl<'a> Expansion<'a> {
         // default.
         let has_product = settings.cover != Cover::Tuples(0)
             && (!file.axes.is_empty() || file.includes.is_empty());
-        let hull = product.matching(&settings.only.and(&choice.selector))?.hull();
+        let selector = two_setups::on_the_build(&choice.selector);
+        let hull = product.matching(&settings.only.and(&selector))?.hull();
         let hull = hull.filter(|_| has_product);
-        let expansion = Self { product, name, settings, selector: &choice.selector, hull };
+        let expansion =
+            Self { product, name, settings, selector, whole_selector: &choice.selector, hull };
 
         let listed = expansion.includes().map(|include| count(include.axes.values().map(Vec::len)));
         let whole = (expansion.settings.cover == Cover::All).then(|| expansion.combinations());
@@ -227,19 +237,25 @@ impl<'a> Expansion<'a> {
             .chain(included)
             .map(|candidate| (candidate.0.cell.id.clone(), candidate))
             .collect();
+        let includes: HashMap<_, _> = candidates
+            .iter()
+            .filter_map(|(id, (_, include))| Some((id.clone(), (*include)?)))
+            .collect();
         let (cells, excluded): (Vec<PlannedCell>, Vec<Box<Exclusion>>) =
             candidates.into_values().map(|candidate| self.plan_cell(candidate)).partition_result();
         let measure = |covering: Covering| -> Result<Coverage, _> {
             covering.measure(cells.iter().map(|planned| &planned.cell.axes))
         };
-        Ok(Plan {
+        let mut plan = Plan {
             name: self.name.cloned(),
             require: self.settings.require,
             priority: self.settings.priority,
             coverage: covering.map(measure).transpose()?,
             cells,
             excluded: excluded.into_iter().map(|exclusion| *exclusion).collect(),
-        })
+        };
+        self.add_cells_of_with(&mut plan, |cell| includes.get(&cell.id).copied())?;
+        Ok(plan)
     }
 
     /// Draws `count` cells from the product at random, with a fixed seed, and returns the legal
@@ -265,7 +281,8 @@ impl<'a> Expansion<'a> {
 
     /// Returns the include that contains the cell with these values, if there is one.
     pub(crate) fn include_of(&self, cell: &Axes) -> Option<&'a Include> {
-        self.includes().filter(|include| self.cells_of(include).contains(cell)).last()
+        let (built, _) = two_setups::split(cell);
+        self.includes().filter(|include| self.cells_of(include).contains(&built)).last()
     }
 
     pub(crate) fn cells_of(&self, include: &Include) -> impl Iterator<Item = Axes> + use<> {
@@ -292,7 +309,7 @@ impl<'a> Expansion<'a> {
     pub(crate) fn unmatched(&self, (resolved, include): &Candidate) -> Option<(&str, &Selector)> {
         let names_this_plan = include.is_some_and(|include| include.plans.is_some());
         let only = (!names_this_plan).then_some(("the plan", &self.settings.only));
-        let mut selectors = only.into_iter().chain([("--where", self.selector)]);
+        let mut selectors = only.into_iter().chain([("--where", &self.selector)]);
         selectors.find(|(_, selector)| !selector.matches(&resolved.cell))
     }
 }

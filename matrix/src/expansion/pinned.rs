@@ -3,7 +3,7 @@
 //! way.
 
 use itertools::Itertools;
-use kernelyard_builds::BUILD_SYSTEM;
+use kernelyard_builds::build_system;
 use kernelyard_model::{
     Axes, BadValue, Catalogue, Cell, Change, Family, Node, Version, axis, fingerprint,
     recipes::RECIPES,
@@ -13,7 +13,9 @@ use serde_json::json;
 
 use crate::{
     Choice, Cover, LockFile, MatrixFile, Plan, PlanError, PlannedCell, Selector, Supply,
-    Unavailable, expansion::Expansion, selectors::pattern::Pattern,
+    Unavailable,
+    expansion::{Expansion, two_setups},
+    selectors::pattern::Pattern,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -102,13 +104,25 @@ impl Planner<'_> {
             axes.get(axis).is_some_and(|value| values.contains(value))
         };
         let is_in_product = has_product
-            && axes.len() == self.file.axes.len()
+            && two_setups::split(axes).0.len() == self.file.axes.len()
             && self.file.axes.iter().all(is_declared);
         let include = expansion.include_of(axes);
         if include.is_none() && !is_in_product {
             return None;
         }
         expansion.plan_cell(expansion.candidate(axes.clone(), include)?).ok()
+    }
+
+    /// Returns the `paths` of which a change must touch one for a gate to run this cell, if the
+    /// cell is in the plan and has any.
+    pub fn paths_of(&self, axes: &Axes) -> Option<&[String]> {
+        let choice = self.includes_alone();
+        let expansion = Expansion::new(&self.file, &choice, &self.supply).ok()?;
+        let of_plan = expansion.name.and_then(|name| self.file.plans[name].paths.as_deref());
+        let of_include = expansion.include_of(axes).and_then(|found| {
+            self.file.includes.iter().find(|own| std::ptr::eq(*own, found))?.paths.as_deref()
+        });
+        of_include.or(of_plan).filter(|_| self.member(axes).is_some())
     }
 
     /// Plans the closest equivalent of a cell from another `kernelyard.toml`, ignoring the axes and
@@ -173,8 +187,9 @@ impl Planner<'_> {
         );
         if !change.options.is_empty() {
             let mut steps = planned.steps.iter_mut();
-            let discover =
-                steps.find(|step| step.check.configures() && BUILD_SYSTEM.role(step).is_own);
+            let discover = steps.find(|step| {
+                step.check.configures() && build_system(file.build_system).role(step).is_own
+            });
             let discover = discover.ok_or(CellError::NotCmake)?;
             discover.options.extend(change.options.iter().map(|option| option.with_axes(&values)));
         }
@@ -191,9 +206,10 @@ impl Planner<'_> {
 
     /// Returns what `value` resolves to on `axis`, such as `3.28.4` for `3.28`.
     pub fn pin(&self, axis: &str, value: &str) -> Result<String, BadValue> {
-        if self.file.definition(axis, value).is_none() {
+        if self.file.definition(axis.trim_start_matches(axis::WITH), value).is_none() {
             self.file.validate(axis, value)?;
         }
+        let axis = axis.trim_start_matches(axis::WITH);
         let axes = [(axis.to_owned(), value.to_owned())].into();
         Ok(self.file.resolve(axes, &self.supply).cell.resolved[axis].clone())
     }
@@ -202,8 +218,15 @@ impl Planner<'_> {
     /// source or node has, and those that `kernelyard.toml` defines. For CMake, `tool` is empty,
     /// because its values are bare versions.
     pub fn releases(&self, axis: &str, tool: &str) -> Vec<(Version, String)> {
-        let supply = self.supply.with_sources_of(&self.file);
-        let listed = supply.releases(if axis == axis::CMAKE { axis } else { tool });
+        let (axis, supply) =
+            (axis.trim_start_matches(axis::WITH), self.supply.with_sources_of(&self.file));
+        let listed = match axis {
+            axis::CMAKE => supply.releases(axis),
+            axis::PYTHON | axis::TORCH if self.file.is_built_in(axis) => {
+                super::python::releases(axis)
+            }
+            _ => supply.releases(tool),
+        };
         let family = tool.parse::<Family>().ok().filter(|_| axis == axis::TOOLKIT);
         let own = self.supply.nodes.iter().flat_map(|node| &node.toolkits);
         let own =

@@ -1,9 +1,9 @@
 //! Works out everything needed to run one cell, or the reason why the cell is excluded.
 
 use itertools::Itertools;
-use kernelyard_builds::BUILD_SYSTEM;
+use kernelyard_builds::build_system;
 use kernelyard_model::{
-    Audit, Cell, Check, Cmake, Compiler, GpuNeed, Os, Setup, Step, Template, Trust, Vendor, axis,
+    Axes, Cell, Check, Cmake, Compiler, GpuNeed, Os, Packages, Setup, Trust, Vendor, axis,
 };
 use kernelyard_reports::Exclusion;
 
@@ -17,6 +17,7 @@ use crate::{
         Candidate, Expansion,
         region::{Product, Region},
         resolution::{Resolved, sources_of},
+        steps::Listing,
         supply::Obstacle,
     },
 };
@@ -60,10 +61,29 @@ impl Expansion<'_> {
         resolved: Resolved,
         include: Option<&Include>,
     ) -> Result<PlannedCell, Box<Exclusion>> {
+        if resolved.cell.axes.keys().any(|axis| axis.starts_with(axis::WITH)) {
+            return self.plan_in_two_setups(resolved, include);
+        }
+        let cell = resolved.cell.clone();
+        self.plan_setup(resolved, include, Listing { built: &cell, with: &Axes::new() })
+    }
+
+    /// Plans the steps that `listing` chooses in one set-up.
+    pub(super) fn plan_setup(
+        &self,
+        resolved: Resolved,
+        include: Option<&Include>,
+        listing: Listing,
+    ) -> Result<PlannedCell, Box<Exclusion>> {
         let Product { file, supply } = self.product;
-        let settings = self.settings_of(&resolved.cell, include);
-        let steps = self.steps(&resolved, &settings);
-        let mut rules = file.excludes.iter().filter(|_| include.is_none());
+        let (system, mut settings) =
+            (build_system(file.build_system), self.settings_of(&resolved.cell, include));
+        let steps = self.steps(&resolved, &settings, listing);
+        if self.is_sanitized(&resolved, &settings, listing.built) {
+            settings.components.push("sanitizer".to_owned());
+        }
+        let mut rules =
+            file.excludes.iter().filter(|_| include.is_none() && *listing.built == resolved.cell);
         let reason =
             (rules.find(|rule| rule.when.matches(&resolved.cell)).map(|rule| &rule.reason))
                 .or_else(|| resolved.contradictions().map(|(_, reason)| reason).next())
@@ -89,9 +109,12 @@ impl Expansion<'_> {
 
         setup.components =
             setup.components_among(&settings.components).into_iter().cloned().collect();
-        setup.packages = settings.packages.with_axes(&cell.resolved);
-        if steps.iter().any(|step| BUILD_SYSTEM.role(step).is_own) {
-            setup.programs = settings.programs(&cell.resolved);
+        let Packages { conda, pip, apt } = settings.packages.with_axes(&cell.resolved);
+        setup.packages.conda.extend(conda);
+        setup.packages.pip.extend(pip);
+        setup.packages.apt = apt;
+        if steps.iter().any(|step| system.role(step).is_own) {
+            setup.programs = settings.programs(system, &cell.resolved);
         }
         setup.sources =
             file.sources.iter().filter(|source| may_use(&setup, &source.tool)).cloned().collect();
@@ -116,6 +139,7 @@ impl Expansion<'_> {
             cell,
             setup,
             steps,
+            with: None,
             base: None,
         })
     }
@@ -139,14 +163,15 @@ impl Expansion<'_> {
         });
         let selectors = deciding
             .map(|(when, _)| when)
-            .chain(file.device_checks.iter().map(|check| &check.when));
+            .chain(file.listed_checks.iter().map(|check| &check.when));
         let scope = selectors.flat_map(Selector::axes).flat_map(sources_of).unique().collect_vec();
         self.product.region(&scope, |resolved| {
-            self.steps(resolved, &self.settings_of(&resolved.cell, None)).is_empty()
+            let listing = Listing { built: &resolved.cell, with: &Axes::new() };
+            self.steps(resolved, &self.settings_of(&resolved.cell, None), listing).is_empty()
         })
     }
 
-    fn settings_of(&self, cell: &Cell, include: Option<&Include>) -> Settings {
+    pub(super) fn settings_of(&self, cell: &Cell, include: Option<&Include>) -> Settings {
         let (file, cap) = (self.product.file, self.settings.through);
         // A plan's `through` replaces the top-level one, and caps any that overrides or includes
         // set.
@@ -162,7 +187,7 @@ impl Expansion<'_> {
     }
 
     /// Returns the GPUs that the cell's tests and benches need, if any.
-    fn gpus_of(&self, resolved: &Resolved) -> Option<GpuNeed> {
+    pub(super) fn gpus_of(&self, resolved: &Resolved) -> Option<GpuNeed> {
         let need = resolved.gpus.clone();
         if resolved.takes_any_gpu {
             let is_optional = !self.gpus_named(&resolved.cell).any(|count| count > Some(0));
@@ -175,31 +200,12 @@ impl Expansion<'_> {
 
     /// Returns the `gpus` setting of each of the cell's tests and benches.
     fn gpus_named(&self, cell: &Cell) -> impl Iterator<Item = Option<u32>> {
-        let entries = self.product.file.device_checks.iter();
-        entries.filter(|entry| entry.when.matches(cell)).map(|entry| entry.gpus)
-    }
-
-    fn steps(&self, resolved: &Resolved, settings: &Settings) -> Vec<Step> {
-        let cell = &resolved.cell;
-        let audit = Some(settings.audit.unwrap_or(Audit::Fail));
-        let audited = |step| Step { audit, waived: settings.waived.clone(), ..step };
-        let discover = settings.discover.step(Check::Discover, &cell.resolved).map(|mut step| {
-            let chosen = settings.discover_options().into_iter().filter(|_| step.command.is_none());
-            let chosen = chosen.map(|option: Template| option.with_axes(&cell.resolved));
-            step.options = chosen.chain(step.options).collect();
-            audited(step)
-        });
-        let compile = settings.compile.step(Check::Compile, &cell.resolved).map(audited);
-
-        let entries = self.product.file.device_checks.iter();
-        let on_device = entries.filter(|entry| entry.when.matches(cell)).filter_map(|entry| {
-            let step = entry.settings.step(entry.check, &cell.resolved)?;
-            let gpus = self.gpus_of(resolved).map_or(0, |_| entry.gpus.unwrap_or(1));
-            let (label, bench) = (entry.label.clone(), entry.bench.clone());
-            Some(Step { label, gpus, format: entry.format, bench, ..step })
-        });
-        let steps = discover.into_iter().chain(compile).chain(on_device);
-        steps.filter(|step| settings.through.is_none_or(|last| last.includes(step.check))).collect()
+        let entries = self.product.file.listed_checks.iter();
+        entries
+            .filter(|entry| {
+                entry.when.matches(cell) && (!entry.step.check.is_build() || entry.gpus.is_some())
+            })
+            .map(|entry| entry.gpus)
     }
 
     fn needs(&self, setup: &Setup, settings: &Settings, gpus: Option<GpuNeed>) -> Needs {
@@ -215,7 +221,7 @@ impl Expansion<'_> {
             uses_node_files: setup.uses_node_files(),
             // A module or a package may bring a CMake, which only the agent will see.
             system_cmake: (&setup.os, &setup.cmake) == (&Os::Host, &Cmake::System)
-                && !setup.programs.is_empty()
+                && setup.needs_cmake()
                 && !setup.is_provided(axis::CMAKE)
                 && !setup.brings_programs(),
             components: toolkits.iter().flat_map(|own| setup.components_of(own.family)).collect(),

@@ -3,11 +3,11 @@
 
 use itertools::Itertools;
 use kernelyard_model::{
-    ArchChoice, Axes, Cell, Cmake, Compiler, CudaCompiler, Family, GpuNeed, Layout, Os, Platform,
-    Provision, Setup, Source, SourceKind, Targets, Toolkit, Vendor,
+    ArchChoice, Axes, Cell, Cmake, Compiler, CudaCompiler, Family, GpuNeed, Layout, Os, Packages,
+    Platform, Provision, Setup, Source, SourceKind, Targets, Toolkit, Vendor, Version,
     axis::{
         self, ANY, ARCH, AUTO, CMAKE, COMPILER, CUDA_COMPILER, DRIVER, GPU, LAYOUT, OS, PLATFORM,
-        TOOLKIT, VENDOR,
+        PYTHON, TOOLKIT, TORCH, VENDOR,
     },
 };
 
@@ -15,6 +15,7 @@ use crate::{
     MatrixFile, Supply,
     config::Definition,
     expansion::{
+        python,
         releases::{Request, Wanted},
         supply::{Obstacle, unknown_os},
     },
@@ -32,8 +33,10 @@ const OF_TOOLKIT: Scope = &[PLATFORM, OS, LAYOUT, TOOLKIT];
 pub(crate) const OF_PLATFORM: Scope = &[TOOLKIT, VENDOR, DRIVER, GPU, ARCH];
 const OF_ARCH: Scope = &[TOOLKIT, VENDOR, ARCH];
 const OF_DEVICE: Scope = &[TOOLKIT, VENDOR, DRIVER, GPU];
-pub(crate) const SCOPES: [Scope; 6] =
-    [OF_ARCH, OF_DEVICE, OF_TOOLKIT, OF_CMAKE, OF_TARGETS, OF_COMPILER];
+const OF_PYTHON: Scope = &[PYTHON];
+const OF_TORCH: Scope = &[PLATFORM, OS, LAYOUT, TOOLKIT, PYTHON, TORCH];
+pub(crate) const SCOPES: [Scope; 8] =
+    [OF_ARCH, OF_DEVICE, OF_TOOLKIT, OF_CMAKE, OF_TARGETS, OF_COMPILER, OF_PYTHON, OF_TORCH];
 
 /// Returns the axes that the resolved value of `axis` depends on.
 pub(crate) fn sources_of(axis: &str) -> Vec<&str> {
@@ -43,6 +46,7 @@ pub(crate) fn sources_of(axis: &str) -> Vec<&str> {
         VENDOR => vec![TOOLKIT, VENDOR],
         ARCH => vec![PLATFORM, OS, LAYOUT, TOOLKIT, VENDOR, DRIVER, GPU, ARCH],
         CMAKE => OF_CMAKE.to_vec(),
+        TORCH => OF_TORCH.to_vec(),
         _ => vec![axis],
     }
 }
@@ -121,7 +125,10 @@ impl MatrixFile {
             true => ArchChoice::Named,
             false => ArchChoice::Project,
         };
+        let (packages, torch) = work.python(toolkits.last()).unwrap_or_default();
         let setup = Setup {
+            build_system: self.build_system,
+            packages,
             platform,
             arch: work.choose_arch(&mut gpus, toolkits.last(), arch_choice),
             arch_choice,
@@ -142,6 +149,8 @@ impl MatrixFile {
                 (CUDA_COMPILER, _) if !self.names_cuda_compiler && !axes.contains_key(axis) => {
                     continue;
                 }
+                (TORCH, _) if !axes.contains_key(axis) => continue,
+                (TORCH, _) => torch.as_ref().map(Version::to_string),
                 (OS, _)
                     if let Os::Image(name) = &setup.os
                         && (setup.os != named_os || work.image(TOOLKIT).is_some()) =>
@@ -297,6 +306,18 @@ impl<'a> Resolution<'a> {
             beside: None,
         });
         self.note(OF_CMAKE, pinned).and_then(|pin| pin.version).map_or(named, Cmake::Version)
+    }
+
+    /// Returns the packages that a Python project's axes stand for, and the release of any PyTorch.
+    fn python(&mut self, toolkit: Option<&Toolkit>) -> Option<(Packages, Option<Version>)> {
+        let version = self.base(PYTHON).parse().ok().filter(|_| self.file.is_built_in(PYTHON))?;
+        let mut packages = self.note(OF_PYTHON, python::packages(&version))?;
+        let wanted = self.base(TORCH).parse().ok().filter(|_| !self.is_provided(TORCH));
+        let (release, requirement) = wanted
+            .and_then(|wanted| self.note(OF_TORCH, python::torch(&wanted, &version, toolkit)))
+            .unzip();
+        packages.pip.extend(requirement);
+        Some((packages, release))
     }
 
     fn check_targets(&mut self, cmake: &Cmake) {

@@ -28,6 +28,8 @@ impl Expansion<'_> {
         let planned = values_of(&plan.cells);
         let mut left_out =
             plan.excluded.iter().map(|excluded| excluded.cell.axes.clone()).collect_vec();
+        // The cells of a `with` have been dealt with already.
+        left_out.retain(|axes| super::two_setups::split(axes).1.is_empty());
         // A covering plan lists only some of the cells that it excludes.
         let is_planned = |(axis, values): (_, &Vec<_>)| {
             values.iter().all(|value| planned.contains(&(axis, value)))
@@ -64,7 +66,7 @@ impl Expansion<'_> {
 
     /// Returns cells that contain every value that can run, ignoring `only` and `--where`.
     fn each_runnable_value(&self) -> Result<Vec<PlannedCell>, PlanError> {
-        if self.settings.only.and(self.selector).axes().next().is_none() {
+        if self.settings.only.and(&self.selector).axes().next().is_none() {
             return Ok(Vec::new());
         }
         let mut file = self.product.file.clone();

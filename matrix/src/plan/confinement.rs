@@ -7,22 +7,26 @@ use regex::Regex;
 
 use crate::PlannedCell;
 
-/// The operating systems, sources and conda packages that a trusted `kernelyard.toml` names, which an
+/// The operating systems, sources, repositories and conda packages that a trusted `kernelyard.toml` names, which an
 /// untrusted one may therefore use too.
 #[derive(Default)]
 pub struct TrustedSetups {
     systems: BTreeSet<Os>,
     sources: BTreeSet<Source>,
     conda: BTreeSet<String>,
+    repositories: BTreeSet<String>,
 }
 
-impl<'a> FromIterator<&'a Setup> for TrustedSetups {
-    fn from_iter<I: IntoIterator<Item = &'a Setup>>(setups: I) -> Self {
+impl<'a> FromIterator<&'a PlannedCell> for TrustedSetups {
+    fn from_iter<I: IntoIterator<Item = &'a PlannedCell>>(cells: I) -> Self {
         let mut all = Self::default();
-        for setup in setups {
-            all.systems.insert(setup.os.clone());
-            all.sources.extend(setup.sources.iter().cloned());
-            all.conda.extend(setup.packages.conda.iter().cloned());
+        for cell in cells {
+            for setup in cell.setups() {
+                all.systems.insert(setup.os.clone());
+                all.sources.extend(setup.sources.iter().cloned());
+                all.conda.extend(setup.packages.conda.iter().cloned());
+            }
+            all.repositories.extend(cell.repositories().cloned());
         }
         all
     }
@@ -32,12 +36,23 @@ impl PlannedCell {
     /// Marks the cell as untrusted. The restrictions become part of its jobs, so that no trusted
     /// trial ever counts as the same work.
     pub fn confine(&mut self, discover_online: bool, trusted: &TrustedSetups) {
-        let refusal = node_access(&self.setup, trusted)
+        self.with.iter_mut().for_each(|other| other.confine(discover_online, trusted));
+        let repository = self.repositories().find(|url| !trusted.repositories.contains(*url));
+        let repository =
+            repository.map(|url| format!("a dependency from {url}, which the base does not use"));
+        let refusal = repository
+            .or_else(|| node_access(&self.setup, trusted))
             .or_else(|| unsafe_package(&self.setup.packages, trusted))
             .map(|what| format!("an untrusted run cannot have {what}"));
         self.setup.confinement = Some(Confinement { discover_online, refusal });
         self.needs.trust = Trust::Untrusted;
         self.secrets.clear();
+    }
+
+    /// Returns the URLs of the dependencies that the node must fetch.
+    fn repositories(&self) -> impl Iterator<Item = &String> {
+        let dependencies = self.steps.iter().filter_map(|step| step.dependency.as_ref());
+        dependencies.filter(|own| own.commit.is_some()).map(|own| &own.location)
     }
 }
 
@@ -115,7 +130,7 @@ mod tests {
 
     fn refusal(file: &str, base: &str) -> Option<String> {
         let mut own = cell(file);
-        own.confine(false, &[&cell(base).setup].into_iter().collect());
+        own.confine(false, &[&cell(base)].into_iter().collect());
         own.setup.refusal().map(str::to_owned)
     }
 

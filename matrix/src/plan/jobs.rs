@@ -1,48 +1,68 @@
 //! Derives a cell's jobs from the graph of its steps.
 
 use itertools::Itertools;
-use kernelyard_model::{Check, GpuNeed, JobKind, JobSpec, Step, Template, axis};
+use kernelyard_model::{Check, GpuNeed, JobKind, JobSpec, Shard, Step, Template, axis};
 
-use super::PlannedCell;
+use super::{Base, PlannedCell};
 
 impl PlannedCell {
     /// Returns the build job, and then the jobs that each start from a copy of its tree. The build
     /// job exists even if all of its steps are skipped.
     pub fn jobs(&self, source: &str) -> Vec<JobSpec> {
-        let build = Check::all().filter(|check| check.is_build()).collect_vec();
-        let later = self
-            .device_groups()
+        let build =
+            self.steps.iter().filter(|step| step.check.is_in_build_job()).cloned().collect();
+        let later =
+            self.device_groups().into_iter().map(|steps| self.job(JobKind::Device, steps, source));
+        [self.job(JobKind::Build, build, source)].into_iter().chain(later).collect()
+    }
+
+    /// Returns the steps of each job after the build. Steps that wait for one another share a job,
+    /// since a later one may read what an earlier one has left in the tree. Each shard has a job to
+    /// itself, and those of one check follow each other.
+    pub fn device_groups(&self) -> Vec<Vec<Step>> {
+        let later = self.steps.iter().filter(|step| !step.check.is_in_build_job());
+        let (split, whole): (Vec<_>, Vec<_>) = later.partition(|step| step.shard.is_some());
+        let kinds = connected(whole.iter().map(|step| step.check).unique(), Check::needs);
+        let of_kinds = |kinds: Vec<Check>| {
+            whole.iter().copied().filter(|step| kinds.contains(&step.check)).cloned().collect_vec()
+        };
+        let shards = split.into_iter().flat_map(|step| {
+            let count = step.shard.map_or(1, |shard| shard.count);
+            (0..count).map(move |index| {
+                vec![Step { shard: Some(Shard { index, count }), ..step.clone() }]
+            })
+        });
+        kinds
             .into_iter()
-            .map(|checks| self.job(JobKind::Device, &checks, source));
-        [self.job(JobKind::Build, &build, source)].into_iter().chain(later).collect()
+            .map(of_kinds)
+            .chain(shards)
+            .sorted_by_key(|steps| steps[0].check.depth())
+            .collect()
     }
 
-    /// Returns the kinds of step in each job after the build. Steps that wait for one another share
-    /// a job, since a later one may read what an earlier one has left in the tree.
-    pub fn device_groups(&self) -> Vec<Vec<Check>> {
-        let checks = self.steps.iter().map(|step| step.check).filter(|check| !check.is_build());
-        connected(checks.unique(), Check::needs)
-    }
-
-    fn job(&self, kind: JobKind, checks: &[Check], source: &str) -> JobSpec {
+    fn job(&self, kind: JobKind, steps: Vec<Step>, source: &str) -> JobSpec {
         let on_device = kind == JobKind::Device;
-        // A build is not told the GPU or driver, so that cells which differ only in those can share
-        // a build.
-        let visible = |name: &str| on_device || ![axis::GPU, axis::DRIVER].contains(&name);
-        let values = self.cell.resolved.iter().filter(|(name, _)| visible(name));
+        let site = self.with.as_deref().filter(|_| on_device).unwrap_or(self);
+        // A build is not told the values that apply only after it, so that cells which differ only
+        // in those can share a build.
+        let is_later =
+            |name: &str| [axis::GPU, axis::DRIVER].contains(&name) || name.starts_with(axis::WITH);
+        let values = site.cell.resolved.iter().filter(|(name, _)| on_device || !is_later(name));
         let variables =
             values.map(|(name, value)| (axis::variable(name), Template::literal(value)));
-        let steps =
-            self.steps.iter().filter(|step| checks.contains(&step.check)).cloned().collect_vec();
+        let of_base = |base: &Base| {
+            let steps = base.cell.steps.iter().filter(|step| step.check.job_kind() == kind);
+            base.cell.job(kind, steps.cloned().collect(), &base.source).into()
+        };
         JobSpec {
             kind,
             source: source.to_owned(),
-            setup: self.setup.clone(),
-            env: variables.chain(self.env.iter().cloned()).collect(),
+            setup: site.setup.clone(),
+            env: variables.chain(site.env.iter().cloned()).collect(),
             secrets: self.secrets.clone(),
             gpus: self.gpus_for(&steps),
             steps,
-            base: self.base.as_ref().map(|base| base.cell.job(kind, checks, &base.source).into()),
+            base: self.base.as_deref().map(of_base),
         }
     }
 

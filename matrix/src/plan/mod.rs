@@ -48,6 +48,10 @@ pub struct PlannedCell {
     /// Whether the cell's tests get a GPU even though `kernelyard.toml` names no vendor.
     #[serde(skip)]
     pub takes_any_gpu: bool,
+    /// The cell whose set-up the checks after the build run in, if `with` gives them another. It
+    /// has no steps of its own.
+    #[serde(default)]
+    pub with: Option<Box<PlannedCell>>,
     /// The base's version of this cell. Set only in a comparison.
     pub base: Option<Box<Base>>,
 }
@@ -60,6 +64,11 @@ pub struct Base {
 }
 
 impl PlannedCell {
+    /// Returns the set-up of the build, and then any other that later checks run in.
+    pub fn setups(&self) -> impl Iterator<Item = &Setup> {
+        [self].into_iter().chain(self.with.as_deref()).map(|side| &side.setup)
+    }
+
     /// Records that the fleet has given this cell a GPU before, so that its tests no longer run
     /// without a GPU.
     pub fn require_gpu(&mut self) {
@@ -77,7 +86,7 @@ impl PlannedCell {
     /// Pairs this cell with `base` for a comparison. Tests are dropped, and so are benches that
     /// only one side has.
     pub fn against(mut self, mut base: Self, source: &str) -> Self {
-        let on_device = |step: &mut Step| !step.check.is_build();
+        let on_device = |step: &mut Step| !step.check.is_in_build_job();
         let [own, mut theirs] = [&mut self, &mut base].map(|side| {
             side.steps
                 .extract_if(.., on_device)
@@ -102,8 +111,21 @@ impl PlannedCell {
     /// Returns the reason why this cell or its base is not sent to an agent: no source supplies it,
     /// or an untrusted run may not use its set-up.
     pub fn refusal(&self) -> Option<&str> {
-        let own = self.unsupplied.as_deref().or(self.setup.refusal());
+        let own = self.unsupplied.as_deref().or_else(|| self.setups().find_map(Setup::refusal));
         own.or_else(|| self.base.as_ref()?.cell.refusal())
+    }
+
+    /// Narrows the cell to the tests that have these names, in the checks that have these titles.
+    pub fn keep_only_tests(&mut self, tests: &[(&str, &str)]) {
+        self.steps.retain_mut(|step| {
+            let title = step.pending().title();
+            let own = tests
+                .iter()
+                .filter(|(check, _)| *check == title)
+                .map(|(_, name)| (*name).to_owned());
+            (step.only_tests, step.shard) = (own.unique().collect(), None);
+            step.check.is_in_build_job() || !step.only_tests.is_empty()
+        });
     }
 
     /// Returns a copy with another id, for a run that repeats a cell.

@@ -27,7 +27,8 @@ impl PlannedCell {
             return amendments;
         };
         let mut own = std::mem::take(&mut self.steps);
-        for required in &policy.steps {
+        // A change is free to prepare for its build in another way.
+        for required in policy.steps.iter().filter(|step| !step.check.is_preliminary()) {
             let title = required.pending().title();
             let is_twin =
                 |step: &Step| (step.check, &step.label) == (required.check, &required.label);
@@ -58,6 +59,11 @@ impl PlannedCell {
         self.steps.extend(own);
         self.steps.sort_by_key(|step| step.check.depth());
 
+        if self.steps.iter().any(|step| step.sanitizer.is_some()) {
+            let sanitizer = policy.setup.components.iter().filter(|name| *name == "sanitizer");
+            self.setup.components =
+                self.setup.components.iter().chain(sanitizer).sorted().dedup().cloned().collect();
+        }
         if !amendments.removed.is_empty() {
             self.needs.gpus = self.needs.gpus.take().or(policy.needs.gpus.clone());
             self.needs.gpus = self.gpus_for(&self.steps);
@@ -70,7 +76,7 @@ impl PlannedCell {
 
 fn work_of(step: &Step) -> impl PartialEq {
     let pattern = step.bench.as_ref().map(|bench| (&bench.pattern, &bench.unit));
-    (&step.command, &step.options, &step.env, step.format, pattern)
+    (&step.command, &step.options, &step.env, step.format, pattern, &step.consumer, step.sanitizer)
 }
 
 fn with_policy(step: Step, required: &Step) -> Step {
@@ -84,6 +90,7 @@ fn with_policy(step: Step, required: &Step) -> Step {
         label: required.label.clone(),
         audit: required.audit.or(step.audit),
         waived: required.waived.clone(),
+        sanitizer: required.sanitizer.or(step.sanitizer),
         bench: step.bench.map(judged),
         ..step
     }

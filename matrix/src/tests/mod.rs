@@ -310,5 +310,5 @@ fn the_key_of_a_job_changes_only_with_its_version() {
     let file = "axes = { platform = 'linux-64', vendor = 'nvidia' }\nbench = [{ command = ['b'] }]";
     let plan = MatrixFile::parse(file).unwrap().expand(&Choice::default(), &Supply::offline(&[]));
     let keys: Vec<_> = plan.unwrap().cells[0].jobs("source").iter().map(|job| job.key()).collect();
-    assert_eq!(keys, ["75ab87f7eb9b4511fec427d045fd3c66", "d2cfa42cc55916698206ca8dc2696d70"]);
+    assert_eq!(keys, ["2aaf81181473b77c60b5d3ac4aebf1fe", "f9a4bc8bee7221c52e906a4b97c31b26"]);
 }

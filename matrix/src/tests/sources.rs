@@ -120,7 +120,7 @@ fn an_untrusted_cell_uses_only_the_sources_of_its_base() {
     let cell = |text: &str| cells_on(&format!("axes.compiler = 'gcc-7'\n{text}"), &[]).remove(0);
     let refusal = |text: &str| {
         let mut own = cell(text);
-        own.confine(false, &[&cell(OWN_GCC).setup].into_iter().collect());
+        own.confine(false, &[&cell(OWN_GCC)].into_iter().collect());
         own.setup.refusal().map(str::to_owned)
     };
     assert_eq!(refusal(OWN_GCC), None);

@@ -33,6 +33,26 @@ pub struct Facts {
     pub adjustments: Adjustments,
     /// After a failed build, a host name in its log that the node cannot resolve.
     pub unresolved_host: Option<String>,
+    pub artifacts: Vec<Artifact>,
+}
+
+/// A file that a check has left, and that the coordinator keeps as long as the check's log.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Artifact {
+    /// The title of the check.
+    pub check: String,
+    /// The file's path, from the build folder or beginning with `source/`.
+    pub path: String,
+    pub bytes: u64,
+    /// The index of the check in its job, and of the file among the check's files.
+    pub step: u32,
+    pub index: u32,
+}
+
+impl Artifact {
+    /// The limits on the files of one check.
+    pub const MOST_FILES: u32 = 100;
+    pub const MOST_BYTES: u64 = 256 << 20;
 }
 
 impl Facts {
@@ -42,7 +62,21 @@ impl Facts {
         if device.source_folder.is_none() {
             return Self { node: device.node, ..self };
         }
-        let Self { node, tools, packages, gpus, source_folder, on_disk, .. } = device;
+        let Self {
+            node,
+            tools,
+            packages,
+            gpus,
+            source_folder,
+            on_disk,
+            audit,
+            mismatches,
+            artifacts,
+            ..
+        } = device;
+        self.audit.extend(audit);
+        self.mismatches.extend(mismatches);
+        self.artifacts.extend(artifacts);
         self.on_disk.extend(on_disk);
         Self { node, tools, packages, gpus, source_folder, ..self }
     }

@@ -8,3 +8,4 @@ pub(crate) mod kernel;
 pub(crate) mod measurement;
 pub(crate) mod outcome;
 pub(crate) mod run_id;
+mod shards;

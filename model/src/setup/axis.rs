@@ -19,6 +19,15 @@ pub const PLATFORM: &str = "platform";
 
 pub const BUILT_IN: [&str; 11] =
     [OS, CMAKE, TOOLKIT, VENDOR, COMPILER, CUDA_COMPILER, LAYOUT, ARCH, GPU, DRIVER, PLATFORM];
+pub const PYTHON: &str = "python";
+pub const TORCH: &str = "torch";
+
+/// The axes that are built in only for a Python project.
+pub const OF_PYTHON: [&str; 2] = [PYTHON, TORCH];
+
+/// The prefix of an axis whose value applies only after the build, as in `with.cmake`.
+pub const WITH: &str = "with.";
+
 /// The axes whose values are ordered from old to new.
 pub const VERSIONED: [&str; 5] = [OS, CMAKE, TOOLKIT, COMPILER, DRIVER];
 
@@ -36,6 +45,7 @@ pub fn default(axis: &str) -> Option<&'static str> {
         COMPILER | ARCH => Some(AUTO),
         CUDA_COMPILER => Some("nvcc"),
         LAYOUT => Some("standard"),
+        PYTHON => Some("3.12"),
         GPU | DRIVER => Some(ANY),
         _ => None,
     }
@@ -58,6 +68,7 @@ pub fn validate(axis: &str, value: &str) -> Result<(), BadValue> {
         LAYOUT => word::<Layout>("layout", value).map(drop),
         PLATFORM => word::<Platform>("platform", value).map(drop),
         ARCH if value != AUTO => value.parse::<Targets>().map(drop),
+        PYTHON | TORCH => value.parse::<Version>().map(drop),
         DRIVER if value != ANY => value.parse::<Version>().map(drop),
         _ => Ok(()),
     }

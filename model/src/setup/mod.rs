@@ -9,6 +9,7 @@ mod source_checks;
 pub(crate) mod sources;
 pub(crate) mod stored;
 pub(crate) mod toolkit;
+pub(crate) mod torch;
 pub(crate) mod trust;
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
@@ -24,6 +25,8 @@ use crate::{
 /// Everything that an agent needs in order to make a cell's environment.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Setup {
+    #[serde(default)]
+    pub build_system: BuildSystemKind,
     #[serde(default)]
     pub platform: Platform,
     pub os: Os,
@@ -117,6 +120,17 @@ impl Setup {
         }
     }
 
+    /// Whether a check runs a CMake that the cell itself must supply. A Python project gets one
+    /// with its build requirements.
+    pub fn needs_cmake(&self) -> bool {
+        !self.programs.is_empty() && self.build_system == BuildSystemKind::Cmake
+    }
+
+    /// Whether the cell is for NVIDIA's GPUs, or names nothing that rules them out.
+    pub fn may_use_cuda(&self) -> bool {
+        self.vendor == Vendor::Nvidia || self.vendor == Vendor::Cpu && self.toolkits.is_empty()
+    }
+
     pub fn brings_programs(&self) -> bool {
         !(self.packages.conda.is_empty() && self.packages.pip.is_empty())
             || self.provisions.iter().any(|provision| !provision.modules.is_empty())
@@ -150,6 +164,11 @@ impl<T> Default for Packages<T> {
     fn default() -> Self {
         Self { conda: Vec::new(), pip: Vec::new(), apt: Vec::new() }
     }
+}
+
+words! {
+    #[derive(Default)]
+    pub enum BuildSystemKind { #[default] Cmake, Python }
 }
 
 words! {

@@ -26,8 +26,12 @@ use crate::JobKind;
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum Check {
+    Prepare,
+    Dependency,
     Discover,
     Compile,
+    Install,
+    Consumer,
     Test,
     Bench,
 }
@@ -35,6 +39,8 @@ pub enum Check {
 struct Properties {
     /// The kinds that must pass first. What those kinds need is implied.
     needs: &'static [Check],
+    /// A kind that counts as less deep than this one, although this one does not wait for it.
+    follows: Option<Check>,
     job: JobKind,
     yields: Option<Output>,
 }
@@ -51,13 +57,17 @@ enum Output {
 impl Check {
     fn properties(self) -> Properties {
         use JobKind::{Build, Device};
-        let (needs, job, yields): (&[_], _, _) = match self {
-            Self::Discover => (&[], Build, Some(Output::Configuration)),
-            Self::Compile => (&[Self::Discover], Build, Some(Output::Binaries)),
-            Self::Test => (&[Self::Compile], Device, Some(Output::Tests)),
-            Self::Bench => (&[Self::Test], Device, Some(Output::Metrics)),
+        let (needs, follows, job, yields): (&[_], _, _, _) = match self {
+            Self::Prepare => (&[], None, Build, None),
+            Self::Dependency => (&[Self::Prepare], None, Build, None),
+            Self::Discover => (&[Self::Dependency], None, Build, Some(Output::Configuration)),
+            Self::Compile => (&[Self::Discover], None, Build, Some(Output::Binaries)),
+            Self::Install => (&[Self::Compile], None, Build, None),
+            Self::Consumer => (&[Self::Install], None, Device, None),
+            Self::Test => (&[Self::Install], Some(Self::Consumer), Device, Some(Output::Tests)),
+            Self::Bench => (&[Self::Test], None, Device, Some(Output::Metrics)),
         };
-        Properties { needs, job, yields }
+        Properties { needs, follows, job, yields }
     }
 
     pub fn all() -> impl Iterator<Item = Self> + Clone {
@@ -75,15 +85,27 @@ impl Check {
         other.depth() <= self.depth()
     }
 
-    /// The length of the longest chain of kinds that must pass first. Steps that are sorted by
-    /// depth come after all that they need.
+    /// The length of the longest chain of kinds that come first. Steps that are sorted by depth
+    /// come after all that they need.
     pub fn depth(self) -> usize {
-        self.properties().needs.iter().map(|needed| needed.depth() + 1).max().unwrap_or(0)
+        let Properties { needs, follows, .. } = self.properties();
+        needs.iter().chain(&follows).map(|earlier| earlier.depth() + 1).max().unwrap_or(0)
+    }
+
+    /// Whether the step builds something rather than runs it, so that its result is repeatable
+    /// and its log comes from build tools.
+    pub fn is_build(self) -> bool {
+        !self.yields_tests() && !self.yields_metrics()
     }
 
     /// Whether the step is part of the build job, which needs no GPU and may be reused.
-    pub fn is_build(self) -> bool {
+    pub fn is_in_build_job(self) -> bool {
         self.properties().job == JobKind::Build
+    }
+
+    /// Whether the step only supplies what the project's own build needs, and so tests nothing.
+    pub fn is_preliminary(self) -> bool {
+        Self::Discover.needs(self)
     }
 
     pub fn job_kind(self) -> JobKind {

@@ -24,9 +24,9 @@ impl fmt::Display for AttemptId {
 
 words! {
     pub enum JobKind {
-        /// Runs the discover and compile checks, which need no GPU.
+        /// Builds and installs the project, which needs no GPU.
         Build,
-        /// Runs tests and benches in the tree that a build job left.
+        /// Runs consumers, tests or benches in the tree that a build job left.
         Device,
     }
 }

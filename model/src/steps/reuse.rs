@@ -1,6 +1,6 @@
 //! The types for reusing cached builds from earlier runs.
 
-use crate::{JobId, words};
+use crate::{JobId, RunId, words};
 
 words! {
     /// Whether a run may reuse cached builds.
@@ -37,6 +37,8 @@ pub struct CachedBuild {
 pub struct BuildCache {
     /// The project's name. Each project has its own compiler cache.
     pub project: String,
+    /// The build's run, whose cells share their downloads.
+    pub run: RunId,
     /// The cache epoch, which changes with each `--fresh` run of the project.
     pub cache_epoch: String,
     /// The candidates for reuse, newest first. Empty if tests need the build's tree.

@@ -11,7 +11,7 @@ use crate::{AuditFinding, BadValue, Bench, Check, Template, Variable, words};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Step {
     pub check: Check,
-    /// The `name` of a `[[test]]` or `[[bench]]`.
+    /// The `name` of a check that `kernelyard.toml` lists, such as a `[[test]]`.
     pub label: Option<String>,
     /// Replaces CMake's or CTest's own command.
     pub command: Option<Vec<Template>>,
@@ -27,6 +27,57 @@ pub struct Step {
     /// The audit findings that are only warnings.
     #[serde(default)]
     pub waived: Vec<AuditFinding>,
+    /// Patterns for the files to keep after the check.
+    #[serde(default)]
+    pub artifacts: Vec<String>,
+    /// Like `artifacts`, but only for files that this check has written.
+    #[serde(default)]
+    pub new_artifacts: Vec<String>,
+    #[serde(default)]
+    pub dependency: Option<Dependency>,
+    #[serde(default)]
+    pub consumer: Option<Consumer>,
+    #[serde(default)]
+    pub sanitizer: Option<Sanitizer>,
+    #[serde(default)]
+    pub shard: Option<Shard>,
+    /// If there are any names, only the tests with these names need to run.
+    #[serde(default)]
+    pub only_tests: Vec<String>,
+}
+
+/// Where the source of a `[[dependency]]` is. The step's label is its name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Dependency {
+    /// The URL of a git repository, or a folder of the snapshot if there is no `commit`.
+    pub location: String,
+    pub commit: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Consumer {
+    /// The consumer's folder in the snapshot, or None for a generated consumer.
+    pub source: Option<String>,
+    pub mode: ConsumerMode,
+    pub runs_tests: bool,
+}
+
+words! {
+    /// How a consumer gets the project.
+    pub enum ConsumerMode { Package, Subdirectory }
+}
+
+words! {
+    /// A tool of NVIDIA's compute-sanitizer.
+    pub enum Sanitizer { Memcheck, Racecheck, Initcheck, Synccheck }
+}
+
+/// One of the parts into which a check's tests are split. Each part is a job of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    /// The part's index, from 0.
+    pub index: u32,
+    pub count: u32,
 }
 
 words! {
@@ -35,6 +86,35 @@ words! {
 }
 
 impl Step {
+    /// Creates a step that runs the build system's own command, with an hour's time.
+    pub fn new(check: Check) -> Self {
+        Self {
+            check,
+            label: None,
+            command: None,
+            options: Vec::new(),
+            env: Vec::new(),
+            timeout: Duration::from_secs(60 * 60),
+            gpus: 0,
+            format: None,
+            bench: None,
+            audit: None,
+            waived: Vec::new(),
+            artifacts: Vec::new(),
+            new_artifacts: Vec::new(),
+            dependency: None,
+            consumer: None,
+            sanitizer: None,
+            shard: None,
+            only_tests: Vec::new(),
+        }
+    }
+
+    /// Whether the step is a further part of a check that an earlier job has begun.
+    pub fn is_later_shard(&self) -> bool {
+        self.shard.is_some_and(|shard| shard.index > 0)
+    }
+
     /// Whether the command is told where `${output}` is.
     pub fn names_output(&self) -> bool {
         self.variables().any(|variable| *variable == Variable::Output)

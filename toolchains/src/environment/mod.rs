@@ -8,6 +8,7 @@ mod gpus;
 mod hpc_sdk;
 mod identity;
 mod provisions;
+mod requirements;
 mod run_packages;
 mod toolkit;
 
@@ -22,7 +23,7 @@ use kernelyard_model::{
     Cmake, Compiler, Family, Installation, Setup, Toolkit, Version, axis, recipes::RECIPES,
 };
 
-pub use self::{ccache::Ccache, run_packages::RunPackages};
+pub use self::{ccache::Ccache, requirements::Requirements, run_packages::RunPackages};
 use crate::{
     Cache, Error, Progress, Recipe, Sandbox, Toolbox,
     cache::Toolchain,
@@ -176,7 +177,7 @@ impl EnvironmentBuilder<'_> {
             }
             Cmake::Latest => None,
         };
-        if version.is_none() && !self.setup.programs.is_empty() {
+        if version.is_none() && self.setup.needs_cmake() {
             return Err(Error::Unavailable(format!(
                 "the cell has no CMake on {}: name a version on the `cmake` axis",
                 self.setup.os

@@ -7,7 +7,8 @@ use std::fmt;
 
 use itertools::Itertools;
 use kernelyard_model::{
-    Compiler, Layout, Node, Os, Platform, Setup, Source, Version, axis, fingerprint,
+    BuildSystemKind, Compiler, Layout, Node, Os, Platform, Setup, Source, Version, axis,
+    fingerprint,
 };
 use serde::Serialize;
 
@@ -38,6 +39,24 @@ pub(crate) enum Content {
     Links(Vec<(String, String)>),
     /// An empty folder for the named project's compiler cache.
     Objects(String),
+    /// The packages that one step of a Python project needs, in a `site-packages` folder.
+    Requirements {
+        /// The cache's name for the `Packages` whose Python they are for.
+        python: String,
+        specs: Vec<String>,
+        /// The names of the packages that the cell has already.
+        provided: Vec<String>,
+    },
+    /// A checkout of a git repository.
+    Checkout {
+        url: String,
+        commit: String,
+    },
+    /// An empty folder for one build of a dependency.
+    Build {
+        title: String,
+        key: String,
+    },
     /// An OS with extra packages, as a root folder or as a container image.
     System(SystemRecipe),
 }
@@ -54,8 +73,9 @@ impl Content {
         let is_installed = |tool: &str| {
             tool == "cmake" || tool.parse().is_ok_and(kernelyard_model::Family::is_installable)
         };
-        let downloads =
-            setup.os.release().is_some() || setup.tools().any(|(tool, _)| is_installed(tool));
+        let downloads = setup.build_system == BuildSystemKind::Python
+            || setup.os.release().is_some()
+            || setup.tools().any(|(tool, _)| is_installed(tool));
         // Untrusted jobs get no compiler cache, because one job could poison it for the next.
         let is_wanted = downloads && !setup.programs.is_empty() && setup.confinement.is_none();
         is_wanted.then(|| Self::Tool(Tool::new("ccache", None, setup, of_node)))
@@ -63,7 +83,10 @@ impl Content {
 
     /// Whether the recipe's packages are chosen by a solver, and so may differ from day to day.
     pub(crate) fn is_solved(&self) -> bool {
-        matches!(self, Self::Tool(_) | Self::Packages { .. } | Self::Wheels(_))
+        matches!(
+            self,
+            Self::Tool(_) | Self::Packages { .. } | Self::Wheels(_) | Self::Requirements { .. }
+        )
     }
 }
 
@@ -158,6 +181,9 @@ impl Recipe {
             Content::Tool(tool) => (tool.to_string(), Some(tool)),
             Content::Wheels(tool) => ("wheels".to_owned(), Some(tool)),
             Content::Packages { .. } => ("packages".to_owned(), None),
+            Content::Requirements { .. } => ("requirements".to_owned(), None),
+            Content::Checkout { .. } => ("checkout".to_owned(), None),
+            Content::Build { .. } => ("dependency".to_owned(), None),
             Content::Links(_) => ("links".to_owned(), None),
             Content::Objects(_) => ("objects".to_owned(), None),
             Content::System(system) => (system.stem(), None),
@@ -185,6 +211,9 @@ impl fmt::Display for Content {
             Self::Links(links) => {
                 write!(f, "links to {}", links.iter().map(|link| &link.1).join(", "))
             }
+            Self::Requirements { specs, .. } => write!(f, "the requirements {}", specs.join(", ")),
+            Self::Checkout { url, commit } => write!(f, "commit {commit:.10} of {url}"),
+            Self::Build { title, .. } => write!(f, "a build of {title}"),
             Self::Objects(project) => write!(f, "the compiler cache of {project}"),
             Self::System(system) => system.fmt(f),
         }

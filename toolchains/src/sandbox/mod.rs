@@ -168,6 +168,18 @@ impl Sandbox {
         self.mount(tree, JOB.into(), true)
     }
 
+    /// Shows a `tree` that was built on the host at the path `seen` that it had there.
+    pub fn admit_at(&mut self, tree: &Path, seen: &Path) {
+        self.mount(tree, seen.to_owned(), true);
+    }
+
+    /// Hides a folder of the node from commands on the host. Other commands see it only if it is mounted.
+    pub fn hide(&mut self, folder: &Path) {
+        if let SandboxKind::Host(confinement) = &mut self.way {
+            confinement.allow(folder, Access::Hidden);
+        }
+    }
+
     /// Makes commands on the host see `folder` at the path `seen`, if [`Host::can_alias`]. A build
     /// tree contains absolute paths, so a copy at any other path would run the original's programs.
     pub fn set_alias(&mut self, folder: &Path, seen: &Path) {
@@ -203,7 +215,7 @@ impl Sandbox {
     }
 
     /// Lets commands write to a folder, and returns where they see it.
-    pub(crate) fn share(&mut self, from: &Path, to: &Path) -> PathBuf {
+    pub fn share(&mut self, from: &Path, to: &Path) -> PathBuf {
         self.mount(from, to.to_owned(), true)
     }
 

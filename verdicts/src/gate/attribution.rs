@@ -52,6 +52,7 @@ impl Evidence<'_> {
         let says_more = self.own.message(symptom).is_some_and(|own| own.adds_to(&messages));
         // Being flaky on the base does not excuse failing every time.
         let flips = has_flipped || (1..times).contains(&fails);
+        let is_deterministic = symptom.is_deterministic_in(self.first);
         if flips && !says_more {
             if self.reruns.iter().chain([&self.first]).any(|result| symptom.is_cleared_in(result)) {
                 return Ok((Effect::Flaky, "it is also flaky without the change".to_owned()));
@@ -59,7 +60,11 @@ impl Evidence<'_> {
                 return Err(TrialRequest(Purpose::Rerun, RERUNS));
             }
         }
-        let needed = if symptom.is_on_device() { DEVICE_REPETITIONS } else { BUILD_REPETITIONS };
+        let needed = if symptom.is_on_device() && !is_deterministic {
+            DEVICE_REPETITIONS
+        } else {
+            BUILD_REPETITIONS
+        };
         let to_run = needed.saturating_sub(stored.count());
         if self.base.len() < to_run {
             return Err(TrialRequest(Purpose::Base, to_run));

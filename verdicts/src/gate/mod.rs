@@ -6,6 +6,7 @@ mod candidate;
 mod lost_tests;
 mod messages;
 mod symptoms;
+mod touched;
 
 use std::collections::HashSet;
 
@@ -21,6 +22,7 @@ use kernelyard_reports::{
 };
 use serde::{Deserialize, Serialize};
 
+pub use self::touched::ChangedFiles;
 use self::{
     candidate::{CandidateCell, Results},
     lost_tests::TestList,
@@ -51,6 +53,9 @@ pub struct Gate {
     /// stored once.
     #[serde(default)]
     test_lists: Vec<TestList>,
+    /// The cells of whose `paths` the change touches none.
+    #[serde(default)]
+    left_out: Vec<Cell>,
 }
 
 /// A change as it is submitted to the gate.
@@ -68,6 +73,8 @@ pub struct Proposal<'a> {
     pub excluded: u32,
     /// Whether the change may skip or remove any test.
     pub accept_lost_tests: bool,
+    /// The files that the change touches. Without them, every cell runs.
+    pub files: Option<ChangedFiles>,
 }
 
 impl Gate {
@@ -99,12 +106,18 @@ impl Gate {
             false => policy.map(|policy| policy.file().retired_tests.clone()).unwrap_or_default(),
         };
         let candidate = |cell| CandidateCell::new(cell, policy, !removed.is_empty());
+        let mut cells = change.plan.cells;
+        let left_out = match change.files.as_ref().zip(policy) {
+            Some((files, policy)) => files.take_untouched(&mut cells, policy),
+            None => Vec::new(),
+        };
         Ok(Self {
+            left_out,
             source: change.source.to_owned(),
             trust: Trust::Trusted,
             base,
             require: require.unwrap_or(Require::Passed),
-            candidates: change.plan.cells.into_iter().map(candidate).collect(),
+            candidates: cells.into_iter().map(candidate).collect(),
             removed,
             is_narrowed: change.is_narrowed,
             lost_modules: change.lost_modules,
@@ -120,7 +133,7 @@ impl Gate {
     /// not be comparable.
     pub fn distrust(&mut self, discover_online: bool) {
         self.trust = Trust::Untrusted;
-        let trusted = self.candidates.iter().filter_map(CandidateCell::setup_of_base).collect();
+        let trusted = self.candidates.iter().filter_map(CandidateCell::on_base).collect();
         self.candidates
             .iter_mut()
             .for_each(|candidate| candidate.confine(discover_online, &trusted));
@@ -146,7 +159,7 @@ impl Gate {
             candidate.remember(takes(&of_change), takes(&of_base));
             // A base that never builds has no tests to lose.
             let is_unbuilt = |result: &&CellResult| {
-                let failure = result.failure().filter(|check| check.name.is_build());
+                let failure = result.failure().filter(|check| check.name.is_in_build_job());
                 failure.is_some() && Repetition::of(result).excuse.is_none()
             };
             let list = TestList::of_all(&of_base);
@@ -214,7 +227,8 @@ impl Gate {
             (self.source == self.base.source, "the source is the same as the base's"),
         ];
         let (cells, regressions, undecided, kernels) = Default::default();
-        let notes = those_that_hold(&notes);
+        let mut notes = those_that_hold(&notes);
+        notes.extend(touched::note(&self.left_out, self.candidates.is_empty()));
         let mut gating = Gating {
             verdict: None,
             notes,
@@ -224,6 +238,7 @@ impl Gate {
             undecided,
             kernels,
             excluded: self.excluded,
+            left_out: self.left_out.clone(),
         };
         let mut wanted = Vec::new();
         for candidate in &self.candidates {
@@ -300,7 +315,10 @@ impl Gate {
                 "not every cell could be judged",
             ),
             (self.is_narrowed, "the run was narrowed by --where or --cover"),
-            (!own(results).any(has_passed), "nothing has passed in any cell"),
+            (
+                !own(results).any(has_passed) && !self.candidates.is_empty(),
+                "nothing has passed in any cell",
+            ),
             (
                 self.require == Require::Passed
                     && own(results).any(|result| result.outcome == Some(CellOutcome::Built))

@@ -1,11 +1,12 @@
 //! Reduces a cell's result to symptoms, which distinguish one failure from another.
 
-use std::{cmp::Ordering, collections::BTreeSet, fmt};
+use std::{cmp::Ordering, collections::BTreeSet, fmt, sync::LazyLock};
 
 use itertools::Itertools;
 use kernelyard_model::{
-    Cause, CellResult, Check, CheckResult, Diagnosis, Outcome, TestOutcome, fingerprint,
+    Cause, CellResult, Check, CheckResult, Diagnosis, Outcome, TestOutcome, TestResult, fingerprint,
 };
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::messages::{Message, lacks_network_or_secret, relevant_lines, without_volatile_parts};
@@ -135,6 +136,34 @@ impl Repetition {
 impl Symptom {
     pub(super) fn is_on_device(&self) -> bool {
         !self.place.check.is_build()
+    }
+
+    /// Whether the symptom is a test that failed to configure, compile or import something, which
+    /// it would do on every try.
+    pub(super) fn is_deterministic_in(&self, result: &CellResult) -> bool {
+        static OF_A_BUILD: LazyLock<Regex> = LazyLock::new(|| {
+            let pattern = r"(?mx) Configuring\ incomplete,\ errors\ occurred | CMake\ Generate\ step\ failed
+                | \*\*\*\ \[.*\.o\]\ Error\ [12]\b | FAILED:\ .*\.o\b | ld\ returned\ 1\ exit\ status
+                | \b(ModuleNotFoundError|SyntaxError): | ImportError\ while\ importing";
+            Regex::new(pattern).expect("a valid pattern")
+        });
+        self.check_in(result).is_some_and(|check| {
+            let cause = check.diagnosis.as_ref().map(|diagnosis| diagnosis.cause);
+            let own = signs(check)
+                .into_iter()
+                .find(|(sign, _)| *sign == self.sign)
+                .and_then(|(_, text)| text);
+            // A download or a killed compiler can fail a build by chance.
+            !matches!(cause, Some(Cause::Network | Cause::OutOfMemory))
+                && own.is_some_and(|text| OF_A_BUILD.is_match(text))
+        })
+    }
+
+    /// Returns the title of the symptom's check and the name of its test, if one test can be run alone to show it.
+    pub(super) fn as_test(&self) -> Option<(&str, &str)> {
+        let FailureSignature::Test(name, _) = &self.sign else { return None };
+        (self.place.check.yields_tests() && name != TestResult::CRASH)
+            .then_some((&self.place.title, name))
     }
 
     pub(super) fn check_in<'a>(&self, result: &'a CellResult) -> Option<&'a CheckResult> {

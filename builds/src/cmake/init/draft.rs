@@ -271,6 +271,10 @@ impl<'a> Draft<'a> {
             options.push("-DCMAKE_TESTING_ENABLED=ON".to_owned());
         }
         writeln!(f, "options = {}", list(options))?;
+        if self.needs.values().all(|needs| needs.exports) {
+            writeln!(f, "\n# Installs the project, and links its targets from a new C++ project.")?;
+            writeln!(f, "[[consumer]]")?;
+        }
         if has_tests {
             writeln!(f, "\n# CTest. A cell that needs a GPU and finds none ends as `built`.")?;
             writeln!(f, "[[test]]\ntimeout = \"10m\"")?;

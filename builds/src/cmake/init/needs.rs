@@ -29,6 +29,8 @@ pub(super) struct Needs<'a> {
     /// How many levels above its own folder the project's paths reach.
     pub levels_above: usize,
     pub compiles: bool,
+    /// Whether the project installs a package for `find_package`.
+    pub exports: bool,
     /// Whether a variable that names the languages to enable is set to HIP.
     pub picks_hip: bool,
     /// Every argument that may name a library, in lower case.
@@ -68,6 +70,13 @@ impl<'a> Needs<'a> {
         let Command { name, args, .. } = command;
         let is_built = !args.iter().any(|arg| ["INTERFACE", "ALIAS", "IMPORTED"].contains(arg));
         self.compiles |= command.adds_target() && is_built && script.place != Place::Subproject;
+        let exports = matches!(
+            (name.as_str(), &args[..]),
+            ("install", ["EXPORT", ..])
+                | ("rapids_export", ["INSTALL", ..])
+                | ("rocm_export_targets" | "packageproject", _)
+        );
+        self.exports |= exports && script.place != Place::Subproject;
         let libraries = match (name.as_str(), &args[..]) {
             ("set" | "list" | "target_link_libraries", [_, rest @ ..]) => rest,
             ("find_package" | "find_library", all) => all,

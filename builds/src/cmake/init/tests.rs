@@ -412,3 +412,12 @@ fn toolkits_below_the_projects_minimum_are_left_out() {
     let hip = "project(p HIP)\nfind_package(hip REQUIRED)\nif(${hip_VERSION} VERSION_LESS 6.1)\nmessage(FATAL_ERROR old)\nendif()";
     check(hip, &[], &["rocm-6.4", "debian-14", "clang++-21", "!rocm-5.7"]);
 }
+
+#[test]
+fn only_a_project_that_installs_a_package_gets_a_consumer() {
+    let export = "install(EXPORT waves DESTINATION lib/cmake/waves)";
+    check(&format!("project(waves)\n{export}"), &[], &["[[consumer]]"]);
+    check("project(waves)\ninstall(TARGETS waves)", &[], &["![[consumer]]"]);
+    let optional = format!("option(WAVES_INSTALL \"\" OFF)\nif(WAVES_INSTALL)\n{export}\nendif()");
+    check(&optional, &[], &["![[consumer]]"]);
+}

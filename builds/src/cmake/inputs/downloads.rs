@@ -9,12 +9,12 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_model::JobSpec;
+use kernelyard_model::{JobSpec, REVISION_FILE};
 use regex::Regex;
 use walkdir::{DirEntry, WalkDir};
 
 use super::texts;
-use crate::{TreePaths, read_text};
+use crate::{TreePaths, cmake::fetch_content, read_text};
 
 /// Returns the command or file that suggests a download, if any. `used` lists the files in the tree
 /// that the build is known to have read or run.
@@ -28,9 +28,12 @@ pub(super) fn sign(
     }
     let all = WalkDir::new(tree.path()).into_iter().flatten().map(DirEntry::into_path);
     let all = all.collect_vec();
-    // A snapshot contains no repository, so any repository in the tree was cloned by the build.
-    let clone =
-        all.iter().find(|path| [".git", ".hg", ".svn"].iter().any(|name| path.ends_with(name)));
+    // A repository that a snapshot brings has kernelyard's mark. Any other was cloned by the build.
+    let is_clone = |path: &PathBuf| {
+        [".git", ".hg", ".svn"].iter().any(|name| path.ends_with(name))
+            && !path.join(REVISION_FILE).exists()
+    };
+    let clone = all.iter().find(|path| is_clone(path) || path.ends_with(fetch_content::MARK));
     // FetchContent and ExternalProject generate download scripts in the build folder.
     let build = tree.build();
     let written =

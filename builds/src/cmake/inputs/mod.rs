@@ -10,7 +10,7 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_model::{JobSpec, Template};
+use kernelyard_model::{Check, JobSpec, Template};
 use shlex::Shlex;
 use walkdir::WalkDir;
 
@@ -42,6 +42,13 @@ pub(super) fn list(spec: &JobSpec, files: &CellFiles, ninja: &str) -> Result<Inp
     let mut listed = trace.listed.iter().map(|(folder, _)| folder);
     let unrecorded = [
         trace.unknowable.clone(),
+        spec.steps
+            .iter()
+            .find(|step| {
+                step.check.is_preliminary()
+                    || step.check == Check::Install && step.command.is_some()
+            })
+            .map(|step| format!("runs its own {} check", step.check)),
         listed
             .find(|folder| is_volatile(folder))
             .map(|folder| format!("lists {}", folder.display())),

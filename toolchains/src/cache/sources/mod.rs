@@ -1,6 +1,7 @@
 //! Installs a toolchain from its recipe, using conda channels, wheels, or an OS's packages.
 
 mod catalogue;
+mod checkout;
 pub(crate) mod conda;
 mod downloads;
 mod login;
@@ -78,7 +79,14 @@ pub(crate) async fn install(site: InstallContext<'_>) -> Result<Manifest, Error>
             links.try_for_each(link).map_err(Error::at(site.folder))?;
             Manifest::default()
         }
-        Content::Objects(_) => {
+        Content::Requirements { python, specs, provided } => Manifest {
+            packages: wheels::add_requirements(site, python, specs, provided).await?,
+            ..Manifest::default()
+        },
+        Content::Checkout { url, commit } => {
+            checkout::check_out(site, url, commit).await.map(|()| Manifest::default())?
+        }
+        Content::Objects(_) | Content::Build { .. } => {
             fs::create_dir(site.folder.join("root")).map_err(Error::at(site.folder))?;
             Manifest::default()
         }
@@ -114,7 +122,7 @@ pub(crate) async fn solve(site: InstallContext<'_>) -> Result<Option<Vec<String>
         Content::Wheels(tool) => {
             Some(WheelRequest::new(tool, &tool.sources[0], site).solve(site).await?)
         }
-        Content::Links(_) | Content::Objects(_) | Content::System(_) => None,
+        _ => None,
     };
     Ok(packages.map(|packages| packages.into_iter().sorted().collect()))
 }

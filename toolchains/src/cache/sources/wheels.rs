@@ -40,7 +40,10 @@ impl WheelRequest {
         let python = packages
             .iter()
             .filter_map(|package| package.strip_prefix("python=")?.split('=').next());
-        let options = python.map(|version| format!("--python-version={version}")).collect();
+        let options = python
+            .map(|version| format!("--python-version={version}"))
+            .chain(torch_index(specs))
+            .collect();
         Self { specs: specs.to_vec(), index: None, options }
     }
 
@@ -108,12 +111,61 @@ pub(super) async fn add_to_prefix(
         // Building a package runs its code, and so does starting Python once a wheel is installed.
         command.args(["--only-binary", ":all:", "--no-compile-bytecode"]);
     }
-    run_confined(site, command.arg("--").args(specs)).await?;
+    run_confined(site, command.args(torch_index(specs)).arg("--").args(specs)).await?;
     block_in_place(|| rewrite_script_paths(&prefix.join("bin"), site))
         .map_err(Error::at(&prefix))?;
     let pythons = names_in(&prefix.join("lib")).filter(|name| name.starts_with("python"));
     let folders = pythons.map(|python| prefix.join("lib").join(python).join("site-packages"));
     Ok(folders.flat_map(|folder| installed_in(&folder)).sorted().dedup().collect())
+}
+
+/// Returns the option that takes PyTorch from its own index, if `specs` name one of the builds there.
+fn torch_index(specs: &[String]) -> Option<String> {
+    let (_, build) = specs.iter().find_map(|spec| spec.strip_prefix("torch==")?.split_once('+'))?;
+    Some(format!("--torch-backend={build}"))
+}
+
+/// Installs `specs`, but none of the `provided` packages, for the Python of the toolchain named
+/// `python`. Returns the list of installed packages.
+pub(super) async fn add_requirements(
+    site: InstallContext<'_>,
+    python: &str,
+    specs: &[String],
+    provided: &[String],
+) -> Result<Vec<String>, Error> {
+    let (uv, target, prefix) =
+        (Uv::get(site).await?, site.folder.join("root"), site.cache.path_of(python).join("root"));
+    let overrides = site.folder.join("provided.txt");
+    let never = provided.iter().map(|name| format!("{name}; sys_platform == 'none'\n")).join("");
+    fs::create_dir(&target)
+        .and_then(|()| fs::write(&overrides, never))
+        .map_err(Error::at(site.folder))?;
+    if specs.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut command;
+    if site.is_untrusted() {
+        // The cell's Python runs code from the cell's packages as it starts, so uv's own stands in.
+        let version = names_in(&prefix.join("lib"))
+            .filter_map(|name| name.strip_prefix("python")?.parse::<Version>().ok())
+            .max();
+        command = uv.install(site, &uv.0.path.join("prefix"))?;
+        command
+            .args(["--only-binary", ":all:"])
+            .args(version.map(|version| format!("--python-version={version}")));
+    } else {
+        command = uv.install(site, &prefix)?;
+    }
+    command.arg("--overrides").arg(overrides).arg("--target").arg(&target).arg("--").args(specs);
+    run_confined(site, &command).await.map_err(|error| match error {
+        Error::Failed { action, cause }
+            if ["No solution found", "Failed to parse"].iter().any(|sign| cause.contains(sign)) =>
+        {
+            Error::Unsolvable { action, cause }
+        }
+        error => error,
+    })?;
+    Ok(installed_in(&target))
 }
 
 /// Runs a command confined like a job, and returns its output. Building a package runs code that

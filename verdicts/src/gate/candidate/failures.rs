@@ -88,6 +88,8 @@ impl CandidateCell {
         let symptoms: BTreeSet<_> =
             earlier.chain([&take]).flat_map(|repetition| &repetition.symptoms).collect();
 
+        let failed_tests: Option<Vec<_>> =
+            symptoms.iter().map(|symptom| symptom.as_test()).collect();
         let [base, reruns] =
             [Purpose::Base, Purpose::Rerun].map(|purpose| self.ended_repetitions(purpose, results));
         let trials = base.iter().chain(&reruns).map(|trial| trial.cell.id.clone()).collect();
@@ -113,10 +115,17 @@ impl CandidateCell {
                 .into_iter()
                 .unique()
                 .flat_map(|TrialRequest(purpose, count)| (0..count).map(move |nth| (purpose, nth)));
-            return Err(takes
-                .unique()
-                .map(|(purpose, nth)| self.take(purpose, nth, result, results.gate))
-                .collect());
+            let trial = |(purpose, nth)| {
+                let mut trial = self.take(purpose, nth, result, results.gate);
+                // The base's first run is whole, because it also shows which tests the change has lost.
+                if let Some(tests) =
+                    failed_tests.as_ref().filter(|_| (purpose, nth) != (Purpose::Base, 0))
+                {
+                    trial.cell.to_mut().keep_only_tests(tests);
+                }
+                trial
+            };
+            return Err(takes.unique().map(trial).collect());
         }
         Ok(worst.map(|((effect, why), symptom)| {
             let is_now = take.symptoms.contains(symptom);

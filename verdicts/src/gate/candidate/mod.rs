@@ -9,10 +9,10 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_builds::BUILD_SYSTEM;
+use kernelyard_builds::build_system;
 use kernelyard_matrix::{CheckChanges, PlannedCell, Planner, TrustedSetups};
 use kernelyard_model::{
-    Cell, CellId, CellOutcome, CellResult, Check, CheckResult, Outcome, Require, Setup,
+    Cell, CellId, CellOutcome, CellResult, Check, CheckResult, Outcome, Require,
 };
 use kernelyard_reports::{Comparison, Effect, GatedCell};
 use regex::RegexSet;
@@ -90,8 +90,8 @@ impl CandidateCell {
         &self.change.cell
     }
 
-    pub(super) fn setup_of_base(&self) -> Option<&Setup> {
-        self.twin.as_ref().map(|twin| &twin.setup)
+    pub(super) fn on_base(&self) -> Option<&PlannedCell> {
+        self.twin.as_ref()
     }
 
     pub(super) fn confine(&mut self, discover_online: bool, trusted: &TrustedSetups) {
@@ -142,7 +142,7 @@ impl CandidateCell {
         let mut cell = self.judge_failures(result, results)?;
         self.judge_lost_tests(&mut cell, result, results)?;
         self.judge_lost_gpu(&mut cell, result, results)?;
-        let has_built = result.failure().is_none_or(|check| !check.name.is_build());
+        let has_built = result.failure().is_none_or(|check| !check.name.is_in_build_job());
         let is_open = !matches!(cell.change, Effect::New | Effect::Error | Effect::Allowed);
         let comparison = match is_open && has_built && result.outcome != Some(CellOutcome::Built) {
             true => self.judge_performance(&mut cell, result, results)?,
@@ -167,8 +167,9 @@ impl CandidateCell {
                 .iter()
                 .any(|check| check.name.yields_tests() && check.outcome == Some(Outcome::Passed));
         let base = self.twin.as_ref().or(self.stand_in.as_ref());
-        let lists_tests =
-            base.is_some_and(|base| base.steps.iter().any(|step| BUILD_SYSTEM.lists_tests(step)));
+        let lists_tests = base.is_some_and(|base| {
+            base.steps.iter().any(|step| build_system(base.setup.build_system).lists_tests(step))
+        });
         let known = self.known_tests.map(|at| &gate.test_lists[at]);
         // An earlier run may have used another GPU, so its test list can clear the change but
         // cannot block it.
@@ -286,7 +287,7 @@ fn check_without_result(result: &CellResult, require: Require) -> Option<&CheckR
         && !result
             .checks
             .iter()
-            .any(|check| check.name.is_build() && check.outcome == Some(Outcome::NotRun));
+            .any(|check| check.name.is_in_build_job() && check.outcome == Some(Outcome::NotRun));
     result.checks.iter().find(|check| match check.outcome {
         Some(Outcome::Error | Outcome::Cancelled) => true,
         Some(Outcome::NotRun) if result.failure().is_some_and(|failure| failure.on_base) => false,

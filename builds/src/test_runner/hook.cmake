@@ -1,0 +1,21 @@
+
+# CTest reads this before a build folder's tests, with the variables above. Each test is declared
+# through a file, because a list would lose its empty arguments and split the others at semicolons.
+set(kernelyard_declaration "${CMAKE_CURRENT_LIST_DIR}/ctest-declaration.cmake")
+function(add_test name)
+  set(key "kernelyard runs ${name}")
+  if(NOT kernelyard_runs_all AND NOT "${${key}}" STREQUAL "ON")
+    return()
+  endif()
+  set(words "[=====[${name}]=====]")
+  if(kernelyard_wrapper)
+    set(words "${words} sh [=====[${kernelyard_wrapper}]=====] ${words}")
+  endif()
+  set(at 1)
+  while(at LESS ARGC)
+    set(words "${words} [=====[${ARGV${at}}]=====]")
+    math(EXPR at "${at} + 1")
+  endwhile()
+  file(WRITE "${kernelyard_declaration}" "_add_test(${words})")
+  include("${kernelyard_declaration}")
+endfunction()

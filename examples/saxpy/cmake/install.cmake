@@ -1,0 +1,15 @@
+# Installs saxpy as a CMake package. SAXPY_FAULT plants one of the usual mistakes, for the plan `faults`.
+set(headers include/saxpy.hpp include/saxpy_version.hpp)
+if(SAXPY_FAULT STREQUAL "missing-dependency")
+  set(dependency "")
+elseif(SAXPY_FAULT STREQUAL "missing-header")
+  set(headers include/saxpy.hpp)
+elseif(SAXPY_FAULT STREQUAL "fixed-path")
+  target_link_libraries(saxpy PUBLIC ${OpenCL_LIBRARY})
+endif()
+
+configure_file(cmake/saxpy-config.cmake.in saxpy-config.cmake @ONLY)
+install(TARGETS saxpy EXPORT saxpy-targets)
+install(EXPORT saxpy-targets NAMESPACE saxpy:: DESTINATION lib/cmake/saxpy)
+install(FILES ${PROJECT_BINARY_DIR}/saxpy-config.cmake DESTINATION lib/cmake/saxpy)
+install(FILES ${headers} DESTINATION include)

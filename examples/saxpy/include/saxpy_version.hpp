@@ -1,0 +1,3 @@
+#pragma once
+
+#define SAXPY_VERSION "1.0"
