@@ -211,7 +211,13 @@ async fn an_agent_can_touch_only_its_own_attempts_and_their_blobs() {
         let pieces = connection.blobs().get(v1::GetBlobsRequest { digests, ticket }).await?;
         pieces.into_inner().try_collect::<Vec<_>>().await
     };
-    let log = |ticket, offset| v1::AppendLogRequest { ticket, step: 0, offset, data: "x".into() };
+    let log = |ticket, offset| v1::AppendLogRequest {
+        ticket,
+        step: 0,
+        offset,
+        data: "x".into(),
+        artifact: None,
+    };
     for (connection, agent) in [(&other, "own"), (&other, "other"), (&own, "twin")] {
         let (mut link, ticket) = (connection.link(), ticket(agent));
         let tree = v1::PutTreeRequest { ticket: ticket.clone(), ..Default::default() };

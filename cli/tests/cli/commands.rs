@@ -183,7 +183,7 @@ fn shell_has_the_cells_variables_and_the_source_of_its_run() {
 #[test]
 fn init_writes_a_file_that_plans_and_never_replaces_one() {
     let yard = Yard::offline("# mine");
-    assert_contains(&yard.run("init", 2).stderr, "cannot read ./CMakeLists.txt");
+    assert_contains(&yard.run("init", 2).stderr, "top pyproject.toml or CMakeLists.txt");
     yard.add_cuda_project();
     assert_contains(&yard.run("init", 2).stderr, "kernelyard.toml exists already");
     assert_eq!(yard.read("project/kernelyard.toml"), "# mine");

@@ -5,16 +5,16 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use crate::yard::{
-    Yard, assert_contains, can_build_with_cuda_12, can_make_roots, example, has_gpu, list, skip,
-    skip_for_gpu, text,
+    Yard, assert_contains, can_build_with_cuda_12, can_make_roots, check, example, has_gpu, list,
+    skip, skip_for_gpu, text,
 };
 
 /// Asserts that a saxpy cell passed, with its four tests and two metrics.
 #[track_caller]
 fn assert_ran(cell: &Value) {
     assert_eq!(cell["outcome"], "passed", "{cell:#}");
-    assert_eq!(list(&cell["checks"][2]["tests"]).len(), 4);
-    let metrics = list(&cell["checks"][3]["measurements"]);
+    assert_eq!(list(&check(cell, "test")["tests"]).len(), 4);
+    let metrics = list(&check(cell, "bench")["measurements"]);
     assert_eq!(metrics.iter().map(|metric| text(&metric["unit"])).collect_vec(), ["s", "B/s"]);
     assert!(metrics.iter().all(|metric| metric["value"].as_f64() > Some(0.0)));
 }
@@ -36,8 +36,40 @@ fn saxpy_runs_on_opencl_and_builds_for_cuda() {
     skip_for_gpu("running its CUDA kernels, as this machine has no NVIDIA GPU");
     for cell in cuda {
         assert_eq!(cell["outcome"], "built", "{cell:#}");
+        assert_eq!(check(&cell, "consumer")["outcome"], "passed");
         assert_contains(text(&cell["reason"]), "no NVIDIA GPU");
     }
+}
+
+/// Runs an example's plan `faults`, and returns each cell's fault, failed check and rule.
+fn faults(name: &str) -> Vec<String> {
+    let command = format!("run {} --plan faults --json", example(name).display());
+    let line = |cell: &Value| {
+        let failed = list(&cell["checks"]).iter().filter(|check| check["outcome"] == "failed");
+        let failed = failed.map(|check| text(&check["name"])).join(" ");
+        let rule = text(&cell["diagnosis"]["rule"]);
+        format!("{}: {failed}, {rule}", text(&cell["axes"]["fault"]))
+    };
+    Yard::online("").run(&command, 1).cells().iter().map(line).sorted().collect()
+}
+
+#[test]
+fn saxpys_consumer_catches_each_fault() {
+    let expected = [
+        "fixed-path: consumer, fixed-path",
+        "missing-dependency: consumer, missing-find-dependency",
+        "missing-header: consumer, header-not-installed",
+    ];
+    assert_eq!(faults("saxpy"), expected);
+}
+
+#[test]
+fn the_wheels_faults_are_caught() {
+    let expected = [
+        "cpu-only: compile, toolkit-not-found",
+        "library-left-out: install, wheel-library-not-loaded",
+    ];
+    assert_eq!(faults("wheel"), expected);
 }
 
 #[test]
@@ -50,7 +82,8 @@ fn saxpy_builds_with_the_nodes_own_hipcc() {
         return skip("this machine has no hipcc");
     }
     for cell in yard.run("run --plan hip --where cmake=3.28,latest --json", 0).cells() {
-        assert_eq!(cell["checks"][3]["outcome"], "passed");
+        let outcomes = [&check(&cell, "consumer")["outcome"], &cell["checks"][5]["outcome"]];
+        assert_eq!(outcomes, ["passed"; 2], "{cell:#}");
         if has_gpu("amd") {
             assert_eq!(cell["outcome"], "passed");
         } else {
@@ -173,7 +206,7 @@ fn saxpy_builds_on_two_systems_for_two_cudas_and_two_rocms() {
         if [&cell["axes"]["os"], &cell["axes"]["toolkit"]] == ["debian-13", "cuda-12.9"] {
             assert_contains(&cell["diagnosis"].to_string(), "cospi");
         } else {
-            assert_eq!(cell["checks"][1]["outcome"], "passed", "{cell:#}");
+            assert_eq!(check(&cell, "consumer")["outcome"], "passed", "{cell:#}");
         }
     }
 }
@@ -187,7 +220,7 @@ fn saxpy_builds_with_cuda_11_to_13_with_rocm_5_and_6_and_with_clang() {
     let cells = [saxpy("releases"), saxpy("clang")].concat();
     assert_eq!(cells.len(), 6);
     for cell in &cells {
-        assert_eq!(cell["checks"][1]["outcome"], "passed", "{cell:#}");
+        assert_eq!(check(cell, "consumer")["outcome"], "passed", "{cell:#}");
         assert_eq!(list(&cell["facts"]["mismatches"]).len(), 0, "{cell:#}");
     }
     assert_eq!(list(&cells[4]["facts"]["architectures"]), ["gfx1201", "gfx942"]);
@@ -198,7 +231,7 @@ fn saxpy_builds_with_cuda_11_to_13_with_rocm_5_and_6_and_with_clang() {
 fn saxpy_builds_with_hip_on_nvidia() {
     for cell in if can_make_roots() { saxpy("hip-on-nvidia") } else { Vec::new() } {
         assert_eq!(
-            [&cell["checks"][1]["outcome"], &cell["resolved"]["vendor"]],
+            [&check(&cell, "consumer")["outcome"], &cell["resolved"]["vendor"]],
             ["passed", "nvidia"]
         );
         assert_eq!(list(&cell["facts"]["mismatches"]).len(), 0);

@@ -26,15 +26,24 @@ fn pages() -> Vec<(PathBuf, String)> {
     pages.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
 }
 
+fn blocks_in(page: &str, language: &str) -> Vec<String> {
+    let fenced = page.split("```").skip(1).step_by(2);
+    let own = fenced.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'));
+    own.map(str::to_owned).collect()
+}
+
 pub(crate) fn blocks(language: &str) -> Vec<String> {
-    let of = |(_, page): (_, String)| {
-        let fenced = page.split("```").skip(1).step_by(2);
-        let own = fenced.filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n'));
-        own.map(str::to_owned).collect_vec()
-    };
-    let blocks = pages().into_iter().flat_map(of).collect_vec();
+    let blocks = pages().iter().flat_map(|(_, page)| blocks_in(page, language)).collect_vec();
     assert!(blocks.len() > 10);
     blocks
+}
+
+/// Returns the first `kernelyard.toml` in a guide that contains `part`.
+#[track_caller]
+pub(crate) fn guide(name: &str, part: &str) -> String {
+    let path = example(&format!("../docs/guides/{name}.md"));
+    let blocks = blocks_in(&fs::read_to_string(path).unwrap(), "toml");
+    blocks.into_iter().find(|block| block.contains(part)).expect(part)
 }
 
 #[test]
@@ -92,6 +101,7 @@ fn init_writes_a_whole_example_and_overwrites_nothing() {
         ("../a --example", "saxpy", "a"),
         ("--example ../b", "saxpy", "b"),
         ("--example discovery ../c", "discovery", "c"),
+        ("--example wheel ../d", "wheel", "d"),
     ] {
         yard.run(&format!("init {arguments}"), 0);
         let diff = Command::new("diff").arg("-r").args([example(name), yard.path(folder)]).status();

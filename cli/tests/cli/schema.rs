@@ -17,6 +17,8 @@ const FILE: &str = r#"
     include = { toolkit = "site" }
     exclude = { when = {} }
     override = { when = {} }
+    prepare = { command = ["true"] }
+    dependency = { name = "own", git = "https://site.test/own", commit = "0c9fce2" }
     test = { command = ["true"] }
     bench = { command = ["true"] }
     plans.site = { schedule = "0 2 * * *" }
@@ -141,7 +143,7 @@ fn the_manuals_files_and_the_examples_fit_the_schema() {
     let schema = printed_schema();
     let read = |name| std::fs::read_to_string(example(name).join(MatrixFile::NAME)).unwrap();
     let shown = blocks("toml").into_iter().filter(|block| !block.starts_with("# serve.toml"));
-    for file in shown.chain(["saxpy", "discovery"].map(read)) {
+    for file in shown.chain(["saxpy", "discovery", "wheel"].map(read)) {
         assert!(accepts(&schema, &toml::from_str(&file).unwrap()), "{file}");
     }
 }

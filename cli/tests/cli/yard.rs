@@ -138,6 +138,11 @@ impl Yard {
         Process::piped(&mut self.command(arguments))
     }
 
+    /// Returns the logs of a cell of the latest run.
+    pub(crate) fn log_of(&self, cell: &Value) -> String {
+        self.run(&format!("logs latest {}", text(&cell["id"])), 0).stdout
+    }
+
     #[track_caller]
     pub(crate) fn run(&self, arguments: &str, status: i32) -> Output {
         self.spawn(arguments).finish(status)
@@ -186,6 +191,13 @@ impl Output {
         };
         self.cells().iter().map(line).collect()
     }
+}
+
+/// Returns a cell's first check of this kind.
+#[track_caller]
+pub(crate) fn check<'a>(cell: &'a Value, name: &str) -> &'a Value {
+    let found = list(&cell["checks"]).iter().find(|check| check["name"] == name);
+    found.unwrap_or_else(|| panic!("no {name} in {cell:#}"))
 }
 
 pub(crate) fn text(value: &Value) -> &str {
