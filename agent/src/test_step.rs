@@ -1,5 +1,7 @@
 //! Runs a `[[test]]`: all of its tests, one shard of them or only some, perhaps under compute-sanitizer.
 
+use std::collections::HashSet;
+
 use kernelyard_builds::{SanitizerRun, StepContext, TestRunner};
 use kernelyard_model::{CheckResult, Outcome, Shard};
 use kernelyard_proto::{describe, persist, v1};
@@ -29,6 +31,13 @@ impl TestStep<'_> {
         let runner = TestRunner::of(&check.invocation.arguments, folder)
             .filter(|_| check.invocation.report.is_some());
         let mut only = Some(step.only_tests.clone()).filter(|names| !names.is_empty());
+        if let Some((names, runner @ TestRunner::Ctest(_))) = only.as_mut().zip(runner.as_ref()) {
+            // A test cannot pass without its fixtures and the tests that it depends on.
+            let wanted: HashSet<_> = step.only_tests.iter().collect();
+            let mut groups = self.list(runner, check).await?;
+            groups.retain(|group| group.iter().any(|name| wanted.contains(name)));
+            names.extend(groups.concat());
+        }
         if let Some(shard) = step.shard {
             let unsplittable = || {
                 end(
@@ -47,7 +56,10 @@ impl TestStep<'_> {
                 ..check.invocation.clone()
             };
             let probed = check.launch_helper(probe, "use the sanitizer").await;
-            probed.map_err(|result| end(Outcome::Error, result.reason.unwrap_or_default()))?;
+            probed.map_err(|result| {
+                let help = "to install it, name a CUDA release on the `toolkit` axis";
+                end(Outcome::Error, format!("{}; {help}", result.reason.unwrap_or_default()))
+            })?;
             sanitizer = Some(
                 SanitizerRun::prepare(tool, &mut check.invocation.env, &self.context)
                     .map_err(unwritable)?,
@@ -66,11 +78,34 @@ impl TestStep<'_> {
             ),
             _ => {}
         }
-        let result = check.launch().await;
+        let mut result = check.launch().await;
+        let (given, run) = (only.map_or(0, |names| names.len()), result.tests.len());
+        let has_finished = matches!(result.outcome, Some(Outcome::Passed | Outcome::NotRun));
+        if step.shard.is_some() && run < given && has_finished {
+            let reason = format!(
+                "a shard ran {run} of its {given} tests; `shards` needs tests whose names are the \
+                 same on every start, and that are not chosen by their numbers"
+            );
+            result = result.ended(Outcome::Failed, reason);
+        }
         Ok(match sanitizer {
             Some(sanitizer) => sanitizer.judge(result),
             None => result,
         })
+    }
+
+    /// Returns the names of all tests, in groups that must run together.
+    async fn list(
+        &self,
+        runner: &TestRunner,
+        check: &mut RunningCheck<'_>,
+    ) -> Result<Vec<Vec<String>>, Box<CheckResult>> {
+        let mut listing = check.invocation.clone();
+        let (file, is_output) =
+            runner.list(&mut listing.arguments, &mut listing.env, &self.context);
+        listing.stdout = is_output.then(|| file.clone());
+        check.launch_helper(listing, "list the tests").await?;
+        Ok(runner.read_listing(&file))
     }
 
     /// Returns the names of the shard's tests, or None if there are no tests to split.
@@ -80,12 +115,7 @@ impl TestStep<'_> {
         runner: &TestRunner,
         check: &mut RunningCheck<'_>,
     ) -> Result<Option<Vec<String>>, Box<CheckResult>> {
-        let mut listing = check.invocation.clone();
-        let (file, is_output) =
-            runner.list(&mut listing.arguments, &mut listing.env, &self.context);
-        listing.stdout = is_output.then(|| file.clone());
-        check.launch_helper(listing, "list the tests").await?;
-        let (groups, pending) = (runner.read_listing(&file), self.context.step.pending());
+        let (groups, pending) = (self.list(runner, check).await?, self.context.step.pending());
         let ask =
             || async { self.agent.coordinator.link().get_test_times(self.ticket.clone()).await };
         let times = persist(ask).await.map_err(|status| {

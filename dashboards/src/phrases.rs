@@ -50,7 +50,14 @@ pub fn tally(gating: &Gating) -> String {
     });
     let slower = Some(gating.regressions.len()).filter(|&count| count > 0);
     let slower = slower.map(|count| format!("{count} slower"));
-    slower.into_iter().chain(cells).chain(excluded(gating.excluded as usize)).join(", ")
+    let left_out = Some(gating.left_out.len()).filter(|&count| count > 0);
+    let others = left_out.map(|count| format!("{count} left out")).into_iter();
+    slower
+        .into_iter()
+        .chain(cells)
+        .chain(others)
+        .chain(excluded(gating.excluded as usize))
+        .join(", ")
 }
 
 fn excluded(cells: usize) -> Option<String> {

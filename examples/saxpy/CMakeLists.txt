@@ -17,6 +17,8 @@ elseif(SAXPY_BACKEND STREQUAL "hip" AND
   enable_language(HIP)
   add_library(saxpy src/hip.cpp)
   set_source_files_properties(src/hip.cpp PROPERTIES LANGUAGE HIP)
+  target_link_libraries(saxpy INTERFACE $<INSTALL_INTERFACE:CUDA::cudart_static>)
+  set(dependency CUDAToolkit)
 elseif(SAXPY_BACKEND STREQUAL "hip")
   find_package(hip REQUIRED)
   add_library(saxpy src/hip.cpp)

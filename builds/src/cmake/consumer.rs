@@ -17,7 +17,7 @@ use crate::{CommandLine, StepContext, TreePaths};
 
 /// The names of the folders that `stage-consumer.sh` makes.
 const MOVED_PREFIX: &str = "moved-prefix";
-const HIDDEN_SOURCE: &str = "hidden-source";
+const HIDDEN: [&str; 2] = ["hidden-source", "hidden-build"];
 const COPY: &str = "consumer";
 const GENERATED: &str = "generated-consumers";
 
@@ -97,11 +97,15 @@ fn generate(
         }
         ConsumerMode::Package => {
             let installation = Installation::read(tree.path().join(MOVED_PREFIX));
-            let suspects = installation.uninstalled_includes(&tree.path().join(HIDDEN_SOURCE));
+            let suspects =
+                installation.uninstalled_includes(&HIDDEN.map(|name| tree.path().join(name)));
             let (packages, prefix) = (installation.packages(), seen.path().join(MOVED_PREFIX));
             let project =
                 |package: &Package| (package.name.clone(), lists_for(package, &prefix, &suspects));
             let mut errors = installation.fixed_paths(seen.path());
+            errors.extend(installation.hides_its_headers().then(|| {
+                "error: headers were installed, but no package names their folder".to_owned()
+            }));
             errors.extend(packages.is_empty().then(|| {
                 "error: the project installs no CMake package, that is, no file such as \
                  lib/cmake/NAME/NAMEConfig.cmake"
@@ -124,7 +128,7 @@ fn generate(
 }
 
 fn lists_for(
-    Package { name, targets }: &Package,
+    Package { name, components, targets }: &Package,
     prefix: &Path,
     suspects: &[(PathBuf, String)],
 ) -> String {
@@ -133,7 +137,8 @@ fn lists_for(
         format!("try_header(header-{at} {} {})\n", path(&prefix.join(header)), bracketed(missing))
     });
     format!(
-        "find_package({name} CONFIG REQUIRED)\nlink_package({name} {} {})\n{}",
+        "find_package({name} CONFIG REQUIRED {})\nlink_package({name} {} {})\n{}",
+        components.join(" "),
         path(prefix),
         targets.join(" "),
         headers.format("")

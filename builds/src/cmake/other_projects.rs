@@ -74,8 +74,7 @@ fn add_prefix(env: &mut BTreeMap<String, String>, prefix: &Path) {
 pub(super) fn usual_options(context: &StepContext) -> Vec<String> {
     let lacks_make = !context.setup.programs.iter().any(|program| program == "make");
     let generator = lacks_make.then(|| "-GNinja".to_owned());
-    let quiet = "--no-warn-unused-cli".to_owned();
-    [quiet].into_iter().chain(generator).chain(architecture::options(context)).collect()
+    generator.into_iter().chain(architecture::options(context)).collect()
 }
 
 /// Returns the command of a `[[prepare]]` or a `[[dependency]]`, which starts in its source.

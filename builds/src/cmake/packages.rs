@@ -31,7 +31,9 @@ pub(super) struct Installation {
 
 pub(super) struct Package {
     pub name: String,
-    /// The libraries that the files in the package's folder import.
+    /// The components that `find_package` must be asked for in order to load all export files.
+    pub components: Vec<String>,
+    /// The libraries that the files in and below the package's folder import.
     pub targets: Vec<String>,
 }
 
@@ -57,18 +59,41 @@ impl Installation {
             )
         });
         let configs = self.scripts().filter_map(|file| {
-            Some((CONFIG.captures(file.file_name()?.to_str()?)?[1].to_owned(), file.parent()?))
+            Some((CONFIG.captures(file.file_name()?.to_str()?)?[1].to_owned(), file))
         });
-        let configs = configs.max_set_by_key(|(name, folder)| is_searched(folder, name));
-        let package = |(name, folder): (String, &Path)| {
-            let beside = self.scripts().filter(|file| file.parent() == Some(folder));
-            let targets = beside.flat_map(|file| {
-                let text = read_text(&self.prefix.join(file));
-                IMPORT.captures_iter(&text).map(|found| found[1].to_owned()).collect_vec()
-            });
-            Package { name, targets: targets.unique().collect() }
+        let folder_of = |file: &Path| file.parent().unwrap_or(file).to_owned();
+        let configs = configs.max_set_by_key(|(name, file)| is_searched(&folder_of(file), name));
+        let package = |(name, config): (String, &PathBuf)| {
+            let (folder, mut targets, mut exports) = (folder_of(config), Vec::new(), Vec::new());
+            for file in self.scripts().filter(|file| file.starts_with(&folder)) {
+                let (text, before) = (read_text(&self.prefix.join(file)), targets.len());
+                targets.extend(IMPORT.captures_iter(&text).map(|found| found[1].to_owned()));
+                exports.extend((targets.len() > before).then_some(file));
+            }
+            let config = read_text(&self.prefix.join(config));
+            let config = config.replace("${CMAKE_FIND_PACKAGE_NAME}", &name);
+            let components = exports.iter().filter_map(|file| component_of(file, &config));
+            let (components, targets) =
+                (components.collect(), targets.into_iter().unique().collect());
+            Package { name, components, targets }
         };
         configs.into_iter().unique_by(|(name, _)| name.clone()).map(package).collect()
+    }
+
+    fn headers(&self) -> impl Iterator<Item = &PathBuf> {
+        self.files.iter().filter(|file| {
+            HEADERS.iter().any(|known| file.extension().is_some_and(|own| own == *known))
+        })
+    }
+
+    /// Whether targets and headers were installed, but nothing puts the headers on a user's path.
+    pub(super) fn hides_its_headers(&self) -> bool {
+        static FOLDER: LazyLock<Regex> =
+            LazyLock::new(|| pattern(r"(?i)include_?(dir|path)|_includes\b|FILE_SET|/include\b"));
+        let texts = self.scripts().map(|file| read_text(&self.prefix.join(file))).collect_vec();
+        self.headers().any(|file| file.starts_with("include"))
+            && texts.iter().any(|text| text.contains(EXPORT_MARK))
+            && !texts.iter().any(|text| FOLDER.is_match(text))
     }
 
     /// Returns an error for each path in a package that another machine need not have: a path into
@@ -102,9 +127,9 @@ impl Installation {
         errors.take(MOST_FINDINGS).collect()
     }
 
-    /// Returns the installed headers that mention a header of the `source` which was not installed,
+    /// Returns the installed headers that mention a header in `folders` which was not installed,
     /// each with the name that it includes. Only a compiler can tell whether that line is reached.
-    pub(super) fn uninstalled_includes(&self, source: &Path) -> Vec<(PathBuf, String)> {
+    pub(super) fn uninstalled_includes(&self, folders: &[PathBuf]) -> Vec<(PathBuf, String)> {
         static INCLUDE: LazyLock<Regex> =
             LazyLock::new(|| pattern(r#"(?m)^\s*#\s*include\s*["<]([\w./+-]+)[">]"#));
         let endings = |files: &[PathBuf]| -> HashSet<PathBuf> {
@@ -121,11 +146,9 @@ impl Installation {
                 })
                 .collect()
         };
-        let (installed, own) = (endings(&self.files), endings(&files_in(source)));
-        let headers = self.files.iter().filter(|file| {
-            HEADERS.iter().any(|known| file.extension().is_some_and(|own| own == *known))
-        });
-        let suspects = headers.flat_map(|header| {
+        let own = folders.iter().flat_map(|folder| files_in(folder)).collect_vec();
+        let (installed, own) = (endings(&self.files), endings(&own));
+        let suspects = self.headers().flat_map(|header| {
             let text = read_text(&self.prefix.join(header));
             let names = INCLUDE.captures_iter(&text).map(|found| found[1].to_owned());
             let is_left_out = |name: &String| {
@@ -136,6 +159,21 @@ impl Installation {
         });
         suspects.take(MOST_FINDINGS).collect()
     }
+}
+
+/// Returns the component for which `config` includes the export `file`, if it does so in a loop over
+/// the requested components.
+fn component_of(file: &Path, config: &str) -> Option<String> {
+    static LOOP: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"(?i)foreach\s*\(\s*(\w+)[^)]*_FIND_COMPONENTS"));
+    static SCRIPT: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"/([\w-]*)\$\{(\w+)\}([\w-]*\.cmake)"));
+    let name = file.file_name()?.to_str().filter(|name| !config.contains(&format!("/{name}")))?;
+    let is_component = |variable: &str| LOOP.captures_iter(config).any(|own| own[1] == *variable);
+    let mut scripts = SCRIPT.captures_iter(config).filter(|found| is_component(&found[2]));
+    let component =
+        scripts.find_map(|found| name.strip_prefix(&found[1])?.strip_suffix(&found[3]))?;
+    component.chars().all(|c| c.is_alphanumeric() || "-_".contains(c)).then(|| component.to_owned())
 }
 
 /// Whether `find_package(name)` looks in this folder of a prefix.

@@ -31,6 +31,7 @@ pub(crate) struct Python;
 
 /// Returns the start of a command of the script that does the Python side of each step.
 fn driver(action: &str, context: &StepContext) -> Vec<String> {
+    context.provide("kernelyard_finder.py", include_str!("kernelyard_finder.py"));
     let script = context.provide("python-steps.py", include_str!("steps.py"));
     ["python", "-I", &script, action].map(str::to_owned).into()
 }
@@ -132,12 +133,9 @@ impl BuildSystem for Python {
             step.check.yields_tests() && step.format.is_none() && TestRunner::is_pytest(&arguments);
         arguments
             .extend(has_report.then(|| format!("--junitxml={}", text(seen.path().join(REPORT)))));
-        // Python looks for modules in the working folder, where it must not find the source.
-        let is_in_source = step.check != Check::Install
-            && (!step.check.needs(Check::Install) || TestRunner::is_pytest(&arguments));
         CommandLine {
             arguments,
-            folder: if is_in_source { seen.source() } else { seen.build() },
+            folder: seen.source(),
             variables: Vec::new(),
             report_folder: has_report.then(|| tree.path().to_owned()),
         }

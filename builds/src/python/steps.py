@@ -12,11 +12,13 @@ import subprocess
 import sys
 import sysconfig
 import venv
+from collections.abc import Iterator
 from pathlib import Path
 
 # Folders that some wheels have by mistake, and that the tests must import from the source.
 NOT_FOR_USERS = {"test", "tests", "testing", "benchmarks", "docs", "examples"}
-RECORD = "kernelyard-modules.json"
+# The file in an environment that lists the wheel's modules and libraries.
+RECORD = "kernelyard-wheel.json"
 
 
 def link_entries(source: Path, target: Path) -> None:
@@ -83,18 +85,36 @@ def install_wheel(python: Path, site: Path, wheels: str) -> None:
     pip = ["-m", "pip", "install", "--no-deps", "--no-index", "--ignore-installed"]
     if subprocess.run([str(python), *pip, *files], check=False).returncode:
         sys.exit("error: pip cannot install the wheel")
-    names = {entry.name.split(".")[0] for entry in site.iterdir() if is_module(entry)}
-    modules = {name: str(site) for name in sorted(names - NOT_FOR_USERS)}
-    own = [str(folder) for folder in site.glob("*.dist-info")]
-    Path(python.parents[1], RECORD).write_text(json.dumps(modules))
-    Path(python.parents[1], "kernelyard-wheels.json").write_text(json.dumps(own))
+    if all(entry.suffix == ".dist-info" for entry in site.iterdir()):
+        sys.exit("error: the wheel is empty")
+    tops = [
+        entry for entry in sorted(site.iterdir()) if entry.name not in NOT_FOR_USERS
+    ]
+    modules = [name for entry in tops for name in modules_in(entry, site)]
+    record = {
+        "modules": modules,
+        "metadata": [str(folder) for folder in site.glob("*.dist-info")],
+    }
+    Path(python.parents[1], RECORD).write_text(json.dumps(record))
+    # Python runs the lines of a .pth file whenever it starts.
+    names = sorted({name.split(".")[0] for name in modules})
+    shutil.copy(Path(__file__).with_name("kernelyard_finder.py"), site)
+    line = f"import kernelyard_finder; kernelyard_finder.install({names})\n"
+    Path(site, "kernelyard.pth").write_text(line)
 
 
-def is_module(entry: Path) -> bool:
-    if entry.suffix == ".so":
-        return is_extension(entry)
-    has_code = entry.suffix == ".py" or (entry / "__init__.py").exists()
-    return has_code and entry.stem.isidentifier()
+def modules_in(entry: Path, site: Path) -> Iterator[str]:
+    """Names the module at `entry`, or the outermost modules in a namespace package."""
+    stem = entry.name if entry.is_dir() else entry.name.split(".")[0]
+    if not stem.isidentifier() or stem == "__pycache__":
+        return
+    is_compiled = entry.suffix == ".so" and is_extension(entry)
+    if is_compiled or entry.suffix == ".py" or (entry / "__init__.py").exists():
+        yield ".".join([*entry.parent.relative_to(site).parts, stem])
+    elif entry.is_dir():
+        for inner in sorted(entry.iterdir()):
+            if inner.name not in NOT_FOR_USERS:
+                yield from modules_in(inner, site)
 
 
 def is_extension(library: Path) -> bool:
@@ -118,8 +138,8 @@ def discover(answer: str, backend: str, *backend_path: str) -> None:
 
 def import_wheel() -> None:
     """Imports the wheel's top-level and compiled modules, and loads its other libraries."""
-    folders = json.loads(Path(sys.prefix, "kernelyard-wheels.json").read_text())
-    wheels = [importlib.metadata.Distribution.at(folder) for folder in folders]
+    record = json.loads(Path(sys.prefix, RECORD).read_text())
+    wheels = [importlib.metadata.Distribution.at(path) for path in record["metadata"]]
     check = [sys.executable, "-m", "pip", "check"]
     complaints = subprocess.run(check, capture_output=True, text=True, check=False)
     for wheel in wheels:
@@ -127,23 +147,38 @@ def import_wheel() -> None:
         for line in complaints.stdout.splitlines():
             if line.lower().replace("_", "-").startswith(start):
                 sys.exit(f"error: {line}")
-    for name in json.loads(Path(sys.prefix, RECORD).read_text()):
-        load(name, None)
+    modules, libraries = record["modules"], []
     for file in (file for wheel in wheels for file in wheel.files or []):
         path = Path(file.locate())
-        if file.suffix == ".so" or ".so." in file.name:
-            name = ".".join([*file.parts[:-1], file.name.split(".")[0]])
-            load(name, None if is_extension(path) else path)
-
-
-def load(name: str, library: Path | None) -> None:
-    if library is not None:
-        # A library that links PyTorch relies on its user to have loaded that.
-        if b"libc10.so" in library.read_bytes():
-            importlib.import_module("torch")
-        print(f"load {library.name}", flush=True)
+        if file.suffix == ".so" and is_extension(path):
+            modules.append(".".join([*file.parts[:-1], file.name.split(".")[0]]))
+        elif file.suffix == ".so" or ".so." in file.name:
+            libraries.append(path)
+    # A library that links PyTorch relies on its user to have loaded that.
+    if any(b"libc10.so" in library.read_bytes() for library in libraries):
+        importlib.import_module("torch")
+    # Other libraries may rely on what the package loads when it is imported.
+    remaining = [library for library in libraries if not loads_alone(library)]
+    for name in dict.fromkeys(modules):
+        import_module(name)
+    for library in remaining:
         ctypes.CDLL(str(library))
-        return
+
+
+def loads_alone(library: Path) -> bool:
+    """Loads a library in a child process, as a wheel may have alternatives that clash."""
+    print(f"load {library.name}", flush=True)
+    child = os.fork()
+    if child:
+        return os.waitpid(child, 0)[1] == 0
+    try:
+        ctypes.CDLL(str(library))
+        os._exit(0)
+    finally:
+        os._exit(1)
+
+
+def import_module(name: str) -> None:
     print(f"import {name}", flush=True)
     try:
         importlib.import_module(name)

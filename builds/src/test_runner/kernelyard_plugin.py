@@ -1,16 +1,17 @@
 """The pytest plugin through which kernelyard lists, selects and wraps tests.
 
-It also makes the tests import an installed wheel, even where the source has a
-folder of the same name.
+It also lets pytest find the tests that lie inside an installed package's source.
 """
 
 from __future__ import annotations
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
@@ -22,22 +23,27 @@ from _pytest.junitxml import mangle_test_address
 LISTING = os.environ.pop("KERNELYARD_TEST_LIST", None)
 SETTINGS_FILE = os.environ.pop("KERNELYARD_TEST_SETTINGS", None)
 SETTINGS = json.loads(Path(SETTINGS_FILE).read_text()) if SETTINGS_FILE else {}
-INSTALLED = Path(sys.prefix, "kernelyard-modules.json")
 
 
-class InstalledFirst:
-    """Finds the wheel's top-level modules only where they were installed."""
+class TestsFromSource:
+    """Finds a test module of an installed package in the source, where pytest saw it."""
 
-    def __init__(self, folders: dict[str, str]) -> None:
-        self.folders = folders
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, *_: Any
+    ) -> ModuleSpec | None:
+        *parents, last = name.split(".")
+        is_installed = path and all(folder.startswith(sys.prefix) for folder in path)
+        if not is_installed or not re.fullmatch(
+            r"tests?|conftest|test_.*|.*_test", last
+        ):
+            return None
+        source = (entry for entry in sys.path if not entry.startswith(sys.prefix))
+        folders = [os.path.join(entry, *parents) for entry in source]
+        return PathFinder.find_spec(name, folders)
 
-    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        folder = self.folders.get(name)
-        return PathFinder.find_spec(name, [folder]) if folder else None
 
-
-if INSTALLED.exists():
-    sys.meta_path.insert(0, InstalledFirst(json.loads(INSTALLED.read_text())))
+if "kernelyard_finder" in sys.modules:
+    sys.meta_path.insert(0, TestsFromSource())
 
 
 def name_of(item: pytest.Item) -> str:

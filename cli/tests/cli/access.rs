@@ -17,12 +17,13 @@ use crate::{
 const ROLES: [&str; 4] = ["admin", "submit", "read", "agent"];
 /// The roles that may make each call, besides `admin`. `reader` means any token that can read, or
 /// anybody if reading needs no token.
-const ALLOWED: [(&str, &str); 51] = [
+const ALLOWED: [(&str, &str); 53] = [
     ("kernelyard.v1.Blobs/FindMissing", "submit"),
     ("kernelyard.v1.Blobs/Get", "submit read agent"),
     ("kernelyard.v1.Blobs/Put", "submit"),
     ("kernelyard.v1.Link/AppendLog", "agent"),
     ("kernelyard.v1.Link/Deliver", "agent"),
+    ("kernelyard.v1.Link/GetTestTimes", "agent"),
     ("kernelyard.v1.Link/GetTree", "agent"),
     ("kernelyard.v1.Link/HandBack", "agent"),
     ("kernelyard.v1.Link/Leave", "agent"),
@@ -58,6 +59,7 @@ const ALLOWED: [(&str, &str); 51] = [
     ("kernelyard.v1.Runs/ListRuns", "reader"),
     ("kernelyard.v1.Runs/Plan", "submit"),
     ("kernelyard.v1.Runs/Prune", ""),
+    ("kernelyard.v1.Runs/ReadArtifact", "submit read"),
     ("kernelyard.v1.Runs/ReadLog", "reader"),
     ("kernelyard.v1.Runs/Retry", "submit"),
     ("kernelyard.v1.Runs/Submit", "submit"),

@@ -37,6 +37,24 @@ const LISTS: &str = r#"
 "#;
 const MAIN: &str = "#include <waves.hpp>\nint main() { return height() != 7; }";
 
+/// Adds a component, in a subfolder, that only a request loads and whose dependency is not found.
+const COMPONENT: &str = r#"
+    add_library(other::other INTERFACE IMPORTED)
+    add_library(extra INTERFACE)
+    target_link_libraries(extra INTERFACE other::other)
+    install(TARGETS extra EXPORT waves-extra)
+    install(EXPORT waves-extra DESTINATION lib/cmake/waves/parts)
+    string(APPEND targets [[
+      foreach(part ${waves_FIND_COMPONENTS})
+        include(${CMAKE_CURRENT_LIST_DIR}/parts/waves-${part}.cmake)
+      endforeach()]])
+"#;
+const GENERATED_HEADER: &str = r##"
+    file(WRITE ${PROJECT_BINARY_DIR}/made.h "")
+    file(WRITE ${PROJECT_BINARY_DIR}/top.h "#include <made.h>")
+    list(APPEND headers ${PROJECT_BINARY_DIR}/top.h)
+"##;
+
 /// Returns a library that installs a package. `fault` is CMake code that may spoil the package.
 fn library(file: &str, fault: &str) -> Yard {
     let yard = Yard::online(file);
@@ -61,6 +79,10 @@ fn the_generated_consumer_catches_each_kind_of_fault() {
         ("none", String::new()),
         ("missing-find-dependency", "set(config \"\")".into()),
         ("targets-not-included", "set(targets \"\")".into()),
+        ("headers-not-exported", "set_property(TARGET waves PROPERTY INTERFACE_INCLUDE_DIRECTORIES $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)".into()),
+        ("missing-find-dependency-2", COMPONENT.into()),
+        ("link-error", "add_library(part STATIC waves.cpp)\ninstall(TARGETS part EXPORT targets DESTINATION lib)".into()),
+        ("header-not-installed-2", GENERATED_HEADER.into()),
         ("no-package", "set(package \"\")".into()),
         ("header-not-installed", "set(headers include/waves.hpp)".into()),
         ("fixed-path", format!("{include} /opt)")),
@@ -120,6 +142,27 @@ fn a_subdirectory_must_not_take_itself_for_the_top() {
     yard.write("project/fault.cmake", "target_sources(core PRIVATE ${CMAKE_SOURCE_DIR}/core.cpp)");
     let cell = yard.run("run --json", 1).cells().remove(0);
     assert_eq!(check(&cell, "consumer")["outcome"], "failed");
+    yard.write(
+        "project/fault.cmake",
+        "add_library(headers INTERFACE)\ntarget_include_directories(headers INTERFACE ${CMAKE_SOURCE_DIR}/include)",
+    );
+    assert_eq!(
+        yard.run("run --json", 1).cells()[0]["diagnosis"]["rule"],
+        "takes-itself-for-the-top"
+    );
+}
+
+#[test]
+fn a_static_cuda_library_must_be_linkable_from_cxx() {
+    let axes = "axes = { cmake = 'latest', toolkit = 'cuda-13.2', separable = [false, true] }";
+    let code = "enable_language(CUDA)\nadd_library(kernel STATIC kernel.cu)\n\
+                set_target_properties(kernel PROPERTIES CUDA_SEPARABLE_COMPILATION $ENV{MATRIX_SEPARABLE})\n\
+                install(TARGETS kernel EXPORT targets DESTINATION lib)";
+    let yard = library(&format!("{axes}\n[[consumer]]"), code);
+    yard.write("project/kernel.cu", "__global__ void nothing() {}");
+    let cells = yard.run("run --json", 1).cells();
+    let rules = cells.iter().map(|cell| text(&cell["diagnosis"]["rule"]));
+    assert_eq!(rules.collect_vec(), ["runtime-not-exported", "device-code-not-linked"]);
 }
 
 #[test]
@@ -142,6 +185,11 @@ fn one_build_is_used_with_several_cmakes() {
     assert_eq!(yard.run("run --where with.cmake=3.18 --json", 1).cells().len(), 1);
     let gate = yard.run("gate --base main --json", 1).cells();
     assert_eq!(gate.iter().map(|cell| text(&cell["change"])).join(" "), "none new none");
+    // Removing the consumer does not get the change through.
+    yard.write("project/kernelyard.toml", "axes.cmake = 'latest'");
+    let gate = yard.run("gate --base main --json", 1).cells();
+    assert_eq!(gate.iter().map(|cell| text(&cell["change"])).join(" "), "none new none");
+    assert_eq!(list(&gate[1]["removed_checks"]), ["install", "consumer"]);
 }
 
 #[test]

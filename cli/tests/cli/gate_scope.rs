@@ -38,29 +38,45 @@ fn a_gate_runs_the_cells_whose_paths_the_change_touches() {
     assert_eq!(yard.run("run --json", 0).cells().len(), 2);
 }
 
-/// Gates a change that makes the test `b` print `message` and fail. Returns how often `a` and `b` ran.
-fn runs_to_block(message: &str) -> [usize; 2] {
+#[test]
+fn a_cell_that_is_listed_twice_runs_if_either_entry_is_touched() {
+    let file = "axes.n = [1]\ninclude = [{ n = [1, 2], paths = 'a' }, { n = 2, paths = 'b' }]";
+    let yard = Yard::offline(&scripted(file, "true"));
+    ["a", "b", "c"].iter().for_each(|name| yard.write(&format!("project/{name}"), "first"));
+    commit(&yard);
+    for (name, count) in [("a", 2), ("b", 2), ("c", 1)] {
+        git(&yard, "project", "reset -q --hard");
+        yard.write(&format!("project/{name}"), "second");
+        assert_eq!(yard.run("gate --base main --json", 0).cells().len(), count, "{name}");
+    }
+}
+
+/// Gates a change that makes the test `b` print `message` and fail. Returns how often `a`, `b` and
+/// the fixture of `b` ran.
+fn runs_to_block(message: &str) -> [usize; 3] {
     let yard = Yard::online("axes.cmake = 'latest'\n[[test]]");
     let note = format!("#!/bin/sh\necho $1 >>{}\n", yard.path("ran").display());
     yard.write("project/run", &note);
     yard.write(
         "project/CMakeLists.txt",
-        "cmake_minimum_required(VERSION 3.18)\nproject(own NONE)\nenable_testing()\nforeach(name a b)\n\
-         add_test(NAME ${name} COMMAND ${CMAKE_SOURCE_DIR}/run ${name})\nendforeach()",
+        "cmake_minimum_required(VERSION 3.18)\nproject(own NONE)\nenable_testing()\nforeach(name a b setup)\n\
+         add_test(NAME ${name} COMMAND ${CMAKE_SOURCE_DIR}/run ${name})\nendforeach()\n\
+         set_tests_properties(setup PROPERTIES FIXTURES_SETUP f)\n\
+         set_tests_properties(b PROPERTIES FIXTURES_REQUIRED f)",
     );
     commit(&yard);
     git(&yard, "project", "checkout -q -b change");
-    yard.write("project/run", &format!("{note}echo '{message}'\n[ $1 = a ]"));
+    yard.write("project/run", &format!("{note}echo '{message}'\n[ $1 != b ]"));
     assert_eq!(yard.run("gate --base main --json", 1).cells()[0]["change"], "new");
-    ["a", "b"].map(|name| yard.read("ran").lines().filter(|line| *line == name).count())
+    ["a", "b", "setup"].map(|name| yard.read("ran").lines().filter(|line| *line == name).count())
 }
 
 #[test]
-fn a_gate_repeats_only_the_failed_test() {
-    assert_eq!(runs_to_block("expected 3, got 4"), [2, 6]);
+fn a_gate_repeats_only_the_failed_test_and_its_fixture() {
+    assert_eq!(runs_to_block("expected 3, got 4"), [2, 6, 6]);
 }
 
 #[test]
 fn a_gate_does_not_repeat_a_test_that_fails_to_configure() {
-    assert_eq!(runs_to_block("-- Configuring incomplete, errors occurred!"), [2, 2]);
+    assert_eq!(runs_to_block("-- Configuring incomplete, errors occurred!"), [2, 2, 2]);
 }

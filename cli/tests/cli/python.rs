@@ -85,6 +85,52 @@ fn pytest_runs_in_shards_on_the_installed_wheel_whose_version_is_from_git() {
 }
 
 #[test]
+fn the_source_never_fills_a_gap_in_the_wheel() {
+    let tests = "test = [{}, { command = ['python', '-c', 'import acme.core.left_out'] }]";
+    let yard = Yard::online(&format!("{PYTHON}{tests}"));
+    let attempt = |packages: &str, status| {
+        let project = format!(
+            "project = {{ name = 'own', version = '1' }}\ntool.setuptools.packages = [{packages}]"
+        );
+        yard.write("project/pyproject.toml", &project);
+        let cell = yard.run("run --json", status).cells().remove(0);
+        list(&cell["checks"])[2..].iter().map(|check| text(&check["outcome"])).join(" ")
+    };
+    // `acme` is a namespace package, and the tests lie inside one of its packages.
+    for folder in ["core", "core/left_out", "core/tests", "extra"] {
+        yard.write(&format!("project/acme/{folder}/__init__.py"), "");
+    }
+    yard.write("project/conftest.py", "");
+    yard.write("project/acme/core/tests/test_own.py", "def test_extra(): import acme.extra");
+    assert_eq!(
+        attempt("'acme.core', 'acme.core.left_out', 'acme.extra'", 0),
+        "passed passed passed"
+    );
+    assert_eq!(attempt("'acme.core'", 1), "passed failed failed");
+    assert_eq!(attempt("", 1), "failed not-run not-run");
+}
+
+#[test]
+fn tests_may_lie_inside_the_package_and_libraries_may_be_alternatives() {
+    let yard = setuptools_project(&format!("{PYTHON}[[test]]"));
+    yard.write(
+        "project/setup.py",
+        "from setuptools import *\nsetup(packages=['own'], ext_modules=[Extension(f'own.{name}', ['native.c']) for name in 'ab'])",
+    );
+    let clash = "#include <stdlib.h>\n__attribute__((constructor)) void start(void) {\n\
+                 if (getenv(\"LOADED\")) abort();\nputenv(\"LOADED=1\"); }";
+    yard.write("project/native.c", clash);
+    yard.write("project/own/__init__.py", "");
+    yard.write("project/own/tests/__init__.py", "");
+    for name in ["test_shipped", "tests/test_not_shipped"] {
+        let test = "import own\ndef test_own(): assert 'site-packages' in own.__file__";
+        yard.write(&format!("project/own/{name}.py"), test);
+    }
+    let cell = yard.run("run --json", 0).cells().remove(0);
+    assert_eq!(list(&check(&cell, "test")["tests"]).len(), 2);
+}
+
+#[test]
 fn a_wheel_that_imports_what_it_does_not_require_fails_and_is_bisected() {
     let yard = setuptools_project(PYTHON);
     yard.write("project/own/__init__.py", "import six");

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     manual::guide,
-    yard::{Yard, check, list, text},
+    yard::{Yard, assert_contains, check, list, text},
 };
 
 /// Returns a project whose tests each append their name and their GPU to the file `ran`.
@@ -47,6 +47,7 @@ fn each_test_runs_once_and_the_cell_has_one_result() {
         assert_eq!(take_runs(&yard).into_iter().map(|(name, _)| name).collect_vec(), names);
         assert_eq!((list(&cell["checks"]).len(), names_in(&cell)), (3, names.clone()));
         assert_eq!(cell["reason"], "2 of 7 tests failed: bad-1, bad-2");
+        assert_contains(&yard.run("show latest", 0).stdout, "2 of 7 tests failed: bad-1, bad-2");
     }
 }
 
@@ -74,4 +75,12 @@ fn shards_get_their_own_gpus_and_are_balanced_by_earlier_times() {
         runs.iter().filter(|(_, own)| own == gpu).count() - 1
     };
     assert_eq!([companions(), companions()], [1, 0]);
+}
+
+#[test]
+fn a_shard_that_loses_tests_does_not_pass() {
+    let yard = project("axes.cmake = 'latest'", "a b c d e f g h i", "");
+    let file = yard.read("project/kernelyard.toml");
+    yard.write("project/kernelyard.toml", &format!("{file}options = ['-I', '2,9']"));
+    assert_contains(text(&yard.run("run --json", 1).cells()[0]["reason"]), "ran 1 of its 2 tests");
 }

@@ -209,8 +209,23 @@ impl Tx {
         let links: Vec<(i64, (Job, Option<Facts>))> =
             self.given(("trial, is_brief", given.collect::<Result<_>>()?), links, link).await?;
         let ids = links.iter().map(|(_, (job, _))| job.id).unique().collect_vec();
-        let checks = self.checks_by_job(&ids, depth).await?;
+        let mut checks = self.checks_by_job(&ids, depth).await?;
         let mut links = links.into_iter().into_group_map();
+        if matches!(depth, Depth::Brief | Depth::Outcomes) {
+            // The reason of a failed check counts the tests of all its shards.
+            let has_failed = |job: &Job| {
+                let mut own = checks.get(&job.id).into_iter().flatten();
+                own.any(|check| check.outcome == Some(Outcome::Failed))
+            };
+            let trials = links.values().map(|own| own.iter().map(|(job, _)| job));
+            let sharded = trials.filter(|jobs| {
+                jobs.clone().any(|job| job.class.is_later_shard) && jobs.clone().any(has_failed)
+            });
+            let ids = sharded.flatten().map(|job| job.id).unique().collect_vec();
+            if !ids.is_empty() {
+                checks.extend(self.checks_by_job(&ids, Depth::Metrics).await?);
+            }
+        }
 
         let trial = |row: &Row| {
             let (jobs, facts): (Vec<_>, Vec<_>) =

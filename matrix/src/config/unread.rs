@@ -126,6 +126,9 @@ fn refusal(name: &str, values: &[String]) -> BadValue {
                     "write `{axis} = [\"{prefix}{version}\"]`, or use `${{{name}}}` in kernelyard.toml"
                 )
             }
+            None if axis::OF_PYTHON.contains(&name) => format!(
+                "for a Python package, write `build_system = \"python\"`; otherwise use `${{{name}}}` in kernelyard.toml"
+            ),
             None if values.iter().any(|value| {
                 ["arm64", "aarch64", "x86", "amd64"].iter().any(|cpu| value.contains(cpu))
             }) =>

@@ -98,31 +98,36 @@ impl Planner<'_> {
     pub fn member(&self, axes: &Axes) -> Option<PlannedCell> {
         let choice = self.includes_alone();
         let expansion = Expansion::new(&self.file, &choice, &self.supply).ok()?;
-        let has_product =
-            expansion.name.is_none_or(|name| self.file.plans[name].cover != Cover::Tuples(0));
-        let is_declared = |(axis, values): (_, &Vec<_>)| {
-            axes.get(axis).is_some_and(|value| values.contains(value))
-        };
-        let is_in_product = has_product
-            && two_setups::split(axes).0.len() == self.file.axes.len()
-            && self.file.axes.iter().all(is_declared);
         let include = expansion.include_of(axes);
-        if include.is_none() && !is_in_product {
+        if include.is_none() && !self.is_in_product(&expansion, axes) {
             return None;
         }
         expansion.plan_cell(expansion.candidate(axes.clone(), include)?).ok()
     }
 
-    /// Returns the `paths` of which a change must touch one for a gate to run this cell, if the
-    /// cell is in the plan and has any.
-    pub fn paths_of(&self, axes: &Axes) -> Option<&[String]> {
+    /// Whether the plan has this cell through `[axes]`, and not only through an include.
+    fn is_in_product(&self, expansion: &Expansion, axes: &Axes) -> bool {
+        let is_declared = |(axis, values): (_, &Vec<_>)| {
+            axes.get(axis).is_some_and(|value| values.contains(value))
+        };
+        expansion.name.is_none_or(|name| self.file.plans[name].cover != Cover::Tuples(0))
+            && two_setups::split(axes).0.len() == self.file.axes.len()
+            && self.file.axes.iter().all(is_declared)
+    }
+
+    /// Returns the `paths` of the plan and of each include through which the plan has this cell.
+    /// Returns None if one of those has none, so that a gate always runs the cell.
+    pub fn paths_of(&self, axes: &Axes) -> Option<Vec<Vec<String>>> {
+        self.member(axes)?;
         let choice = self.includes_alone();
         let expansion = Expansion::new(&self.file, &choice, &self.supply).ok()?;
-        let of_plan = expansion.name.and_then(|name| self.file.plans[name].paths.as_deref());
-        let of_include = expansion.include_of(axes).and_then(|found| {
-            self.file.includes.iter().find(|own| std::ptr::eq(*own, found))?.paths.as_deref()
-        });
-        of_include.or(of_plan).filter(|_| self.member(axes).is_some())
+        let of_plan = expansion.name.and_then(|name| self.file.plans[name].paths.clone());
+        let built = two_setups::split(axes).0;
+        let includes = expansion
+            .includes()
+            .filter(|include| expansion.cells_of(include).any(|own| own == built));
+        let of_includes = includes.map(|include| include.paths.clone().or(of_plan.clone()));
+        of_includes.chain(self.is_in_product(&expansion, axes).then(|| of_plan.clone())).collect()
     }
 
     /// Plans the closest equivalent of a cell from another `kernelyard.toml`, ignoring the axes and

@@ -1,8 +1,10 @@
 //! Applies the requirements in the base's `kernelyard.toml` to a change's cells, so that a change
 //! cannot pass a gate more easily by editing that file.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
-use kernelyard_model::{Audit, Bench, Step};
+use kernelyard_model::{Audit, Bench, Cell, Step, axis};
 use serde::{Deserialize, Serialize};
 
 use crate::PlannedCell;
@@ -15,6 +17,23 @@ pub struct CheckChanges {
 }
 
 impl PlannedCell {
+    /// If this cell of the base runs a check in another set-up, and the change has removed that
+    /// check but kept the build, returns a cell that runs it on the change's build. The cell gets
+    /// the check itself from [`Self::enforce_policy`].
+    pub fn restore_on(&self, change: &[Self]) -> Option<Self> {
+        let with = Some(self.with.clone()?);
+        let build = axes_of_build(&self.cell);
+        let relatives = change.iter().filter(|other| axes_of_build(&other.cell) == build);
+        let is_kept = |step: &Step| {
+            let mut steps = relatives.clone().flat_map(|other| &other.steps);
+            steps.any(|own| (own.check, &own.label) == (step.check, &step.label))
+        };
+        let has_all = self.steps.iter().filter(|step| !step.check.is_in_build_job()).all(is_kept);
+        let mut own = relatives.clone().find(|other| other.with.is_none() && !has_all)?.clone();
+        own.steps.retain(|step| step.check.is_in_build_job());
+        Some(Self { cell: self.cell.clone(), with, ..own })
+    }
+
     /// Enforces `policy`, which is this cell as the base's `kernelyard.toml` defines it, or None if
     /// the base cannot have this cell.
     pub fn enforce_policy(&mut self, policy: Option<&Self>) -> CheckChanges {
@@ -72,6 +91,10 @@ impl PlannedCell {
         }
         amendments
     }
+}
+
+fn axes_of_build(cell: &Cell) -> BTreeMap<&String, &String> {
+    cell.axes.iter().filter(|(axis, _)| !axis.starts_with(axis::WITH)).collect()
 }
 
 fn work_of(step: &Step) -> impl PartialEq {

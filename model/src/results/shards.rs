@@ -63,7 +63,13 @@ impl CheckResult {
         }
         let has_failed_test = joined.tests.iter().any(|test| test.outcome == TestOutcome::Failed);
         if joined.outcome == Some(Outcome::Failed) && has_failed_test && !joined.timed_out {
-            joined.reason = TestResult::judge(&joined.tests, None).map(|(_, reason)| reason);
+            let whole = TestResult::judge(&joined.tests, None).map(|(_, reason)| reason);
+            let of_shard = std::mem::replace(&mut joined.reason, whole);
+            if let Some(diagnosis) = &mut joined.diagnosis
+                && let Some((old, new)) = of_shard.as_ref().zip(joined.reason.as_ref())
+            {
+                diagnosis.summary = diagnosis.summary.replace(old, new);
+            }
         }
         Some(joined)
     }

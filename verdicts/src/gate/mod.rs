@@ -12,7 +12,7 @@ use std::collections::HashSet;
 
 use indexmap::IndexSet;
 use itertools::Itertools;
-use kernelyard_matrix::{Plan, PlanError, Planner};
+use kernelyard_matrix::{Plan, PlanError, PlannedCell, Planner};
 use kernelyard_model::{
     Cell, CellOutcome, CellResult, Check, Outcome, Require, TestOutcome, Trust, Verdict, count_each,
 };
@@ -91,22 +91,23 @@ impl Gate {
             of_base.as_ref().is_some_and(|base| strength(&change.plan) < strength(base));
         let planned: HashSet<_> =
             change.plan.cells.iter().map(|planned| planned.cell.id.clone()).collect();
-        let mut removed = of_base
-            .into_iter()
-            .flat_map(|plan| plan.cells)
-            .map(|planned| planned.cell)
-            .collect_vec();
+        let mut removed = of_base.into_iter().flat_map(|plan| plan.cells).collect_vec();
         // Two plans with the same coverage may choose different cells of one matrix, which is not a
         // removal.
-        removed.retain(|cell| {
+        removed.retain(|PlannedCell { cell, .. }| {
             !planned.contains(&cell.id) && (covers_less || change.file.member(&cell.axes).is_none())
         });
+        let mut cells = change.plan.cells;
+        let (restored, removed): (Vec<_>, Vec<_>) = removed
+            .into_iter()
+            .map(|own| own.restore_on(&cells).ok_or(own.cell))
+            .partition_result();
+        cells.extend(restored);
         let retired_tests = match change.accept_lost_tests {
             true => vec!["*".to_owned()],
             false => policy.map(|policy| policy.file().retired_tests.clone()).unwrap_or_default(),
         };
         let candidate = |cell| CandidateCell::new(cell, policy, !removed.is_empty());
-        let mut cells = change.plan.cells;
         let left_out = match change.files.as_ref().zip(policy) {
             Some((files, policy)) => files.take_untouched(&mut cells, policy),
             None => Vec::new(),

@@ -26,17 +26,18 @@ impl ChangedFiles {
         policy: &Planner,
     ) -> Vec<Cell> {
         let mut known = HashMap::new();
-        let is_untouched = |planned: &mut PlannedCell| {
-            policy.paths_of(&planned.cell.axes).is_some_and(|paths| {
-                *known.entry(paths).or_insert_with(|| {
-                    FilePatterns::new(paths).is_ok_and(|patterns| {
-                        let has_match = |files: &[String]| {
-                            files.iter().any(|file| patterns.matches(Path::new(file)))
-                        };
-                        !has_match(&self.touched) && has_match(&self.untouched)
-                    })
+        let mut misses = |paths| {
+            *known.entry(paths).or_insert_with_key(|paths: &Vec<String>| {
+                FilePatterns::new(paths).is_ok_and(|patterns| {
+                    let has_match = |files: &[String]| {
+                        files.iter().any(|file| patterns.matches(Path::new(file)))
+                    };
+                    !has_match(&self.touched) && has_match(&self.untouched)
                 })
             })
+        };
+        let is_untouched = |planned: &mut PlannedCell| {
+            policy.paths_of(&planned.cell.axes).is_some_and(|all| all.into_iter().all(&mut misses))
         };
         cells.extract_if(.., is_untouched).map(|planned| planned.cell).collect()
     }

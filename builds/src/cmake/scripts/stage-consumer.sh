@@ -5,6 +5,7 @@ set -e
 cd "$(dirname "$0")"
 [ ! -d install ] || mv install moved-prefix
 [ ! -d hidden-source ] || mv hidden-source source
+[ -d hidden-build ] || mv build hidden-build
 rm -rf build consumer
 mkdir build
 if [ -n "$2" ] && [ ! -d "source/$2" ]; then
