@@ -163,6 +163,18 @@ fn a_static_cuda_library_must_be_linkable_from_cxx() {
     let cells = yard.run("run --json", 1).cells();
     let rules = cells.iter().map(|cell| text(&cell["diagnosis"]["rule"]));
     assert_eq!(rules.collect_vec(), ["runtime-not-exported", "device-code-not-linked"]);
+
+    // The project is not to blame for a library that kernelyard's CUDA lacks.
+    let exported = r#"enable_language(CUDA)
+                      add_library(kernel kernel.cu)
+                      target_link_libraries(waves INTERFACE $<INSTALL_INTERFACE:CUDA::cufft_static>)
+                      string(APPEND config "find_dependency(CUDAToolkit)\n")"#;
+    yard.write("project/fault.cmake", exported);
+    let cell = yard.run("run --where separable=false --json", 0).cells().remove(0);
+    assert_contains(
+        &yard.log_of(&cell),
+        "waves::waves is not linked, because the cell's CUDA has no",
+    );
 }
 
 #[test]

@@ -54,7 +54,7 @@ fn a_cuda_wheel_is_built_for_two_pythons() {
         assert_contains(text(&check(cell, "compile")["kernels"][0]["name"]), "scale");
     }
     let again = yard.run("run --json --where python=3.13", 0).cells().remove(0);
-    assert_contains(&yard.log_of(&again), "[the compiler cache had 2 of ");
+    assert_contains(&yard.log_of(&again), "[the compiler cache had 4 of 4 files]");
 }
 
 #[test]
@@ -205,6 +205,7 @@ fn an_extension_is_built_with_the_cells_pytorch() {
          setuptools.setup(ext_modules=[CUDAExtension('_native', ['native.cu'])], cmdclass={'build_ext': BuildExtension})",
     );
     yard.write("project/native.cu", &format!("{MODULE}__global__ void nothing() {{}}"));
-    let cell = yard.run("run --where torch=2.10 --json", 0).cells().remove(0);
-    assert_eq!(check(&cell, "install")["outcome"], "passed");
+    let run = || yard.run("run --where torch=2.10 --json", 0).cells().remove(0);
+    assert_eq!(check(&run(), "install")["outcome"], "passed");
+    assert_contains(&yard.log_of(&run()), "[the compiler cache had 1 of 1 files]");
 }
