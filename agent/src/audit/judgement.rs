@@ -97,7 +97,7 @@ impl AuditContext<'_> {
         let (asked, ran) =
             (named.or(self.environment.cmake.as_ref())?, self.record.version.as_ref()?);
         let found = format!("was configured by CMake {ran}");
-        (!ran.is_within(asked))
+        (!ran.is_within(asked) && !self.setup.may_bring_cmake())
             .then(|| mismatch(AuditFinding::Cmake, Cause::Unknown, format!("CMake {asked}"), found))
     }
 

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, fs::File, io::Read, path::Path};
 
 use itertools::Itertools;
-use kernelyard_model::{Check, Cmake, axis};
+use kernelyard_model::Check;
 use toml::{Table, Value};
 use zip::ZipArchive;
 
@@ -90,8 +90,7 @@ pub(super) fn of_step(
         let mut all =
             project.requires.iter().cloned().chain(asked.lines().map(str::to_owned)).collect_vec();
         // The CMake that the cell names must not be replaced by one from an index.
-        let names_cmake = setup.cmake != Cmake::System || setup.is_provided(axis::CMAKE);
-        all.retain(|requirement| !names_cmake || package_name(requirement) != "cmake");
+        all.retain(|requirement| setup.may_bring_cmake() || package_name(requirement) != "cmake");
         all
     } else if step.check == Check::Install {
         of_wheel(tree, &[])

@@ -7,7 +7,9 @@ use itertools::Itertools;
 use crate::{
     engines::succeed,
     manual::guide,
-    yard::{Yard, assert_contains, check, commit, example, git, has_gpu, list, text},
+    yard::{
+        Yard, assert_contains, can_make_roots, check, commit, example, git, has_gpu, list, text,
+    },
 };
 
 const PYTHON: &str = "build_system = 'python'\naxes.python = '3.13'\n";
@@ -55,6 +57,22 @@ fn a_cuda_wheel_is_built_for_two_pythons() {
     }
     let again = yard.run("run --json --where python=3.13", 0).cells().remove(0);
     assert_contains(&yard.log_of(&again), "[the compiler cache had 4 of 4 files]");
+}
+
+#[test]
+fn a_wheel_is_built_without_a_network_in_one_system_and_tested_in_another() {
+    if !can_make_roots() {
+        return;
+    }
+    let rest = "axes.os = 'debian-12'\ndiscover.options = ['-DSCALE_FAULT=cpu-only']\n\
+                test.with.os = 'debian-13'";
+    let yard = copy_of_wheel(&format!("{PYTHON}{rest}"));
+    commit(&yard);
+    yard.write("project/README", "An edit.");
+    let cells = yard.run("gate --base main --untrusted --json", 0).cells();
+    assert_eq!(cells.iter().map(|cell| text(&cell["change"])).join(" "), "none none");
+    let cells = yard.run("show latest --json", 0).cells();
+    assert_eq!(list(&check(&cells[1], "test")["tests"]).len(), 3);
 }
 
 #[test]

@@ -131,6 +131,13 @@ impl Setup {
         self.vendor == Vendor::Nvidia || self.vendor == Vendor::Cpu && self.toolkits.is_empty()
     }
 
+    /// Whether the build may bring its own CMake, as a Python package does if the cell names none.
+    pub fn may_bring_cmake(&self) -> bool {
+        self.build_system == BuildSystemKind::Python
+            && self.cmake == Cmake::System
+            && !self.is_provided(axis::CMAKE)
+    }
+
     pub fn brings_programs(&self) -> bool {
         !(self.packages.conda.is_empty() && self.packages.pip.is_empty())
             || self.provisions.iter().any(|provision| !provision.modules.is_empty())

@@ -11,7 +11,7 @@ mod touched;
 use std::collections::HashSet;
 
 use indexmap::IndexSet;
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use kernelyard_matrix::{Plan, PlanError, PlannedCell, Planner};
 use kernelyard_model::{
     Cell, CellOutcome, CellResult, Check, Outcome, Require, TestOutcome, Trust, Verdict, count_each,
@@ -98,10 +98,9 @@ impl Gate {
             !planned.contains(&cell.id) && (covers_less || change.file.member(&cell.axes).is_none())
         });
         let mut cells = change.plan.cells;
-        let (restored, removed): (Vec<_>, Vec<_>) = removed
-            .into_iter()
-            .map(|own| own.restore_on(&cells).ok_or(own.cell))
-            .partition_result();
+        let (restored, removed): (Vec<_>, Vec<_>) = removed.into_iter().partition_map(|own| {
+            own.restore_on(&cells).map_or(Either::Right(own.cell), Either::Left)
+        });
         cells.extend(restored);
         let retired_tests = match change.accept_lost_tests {
             true => vec!["*".to_owned()],
