@@ -91,7 +91,7 @@ fn generate(
         ConsumerMode::Subdirectory => {
             let source = bracketed(&seen.source().to_string_lossy());
             let lists = format!(
-                "add_subdirectory({source} project)\nlibraries_in({source} libraries)\nlink_each(${{libraries}})\n"
+                "enable_language(C)\nadd_subdirectory({source} project)\nlibraries_in({source} libraries)\nlink_each(${{libraries}})\n"
             );
             (vec![("subdirectory".to_owned(), lists)], Vec::new())
         }

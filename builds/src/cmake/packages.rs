@@ -37,6 +37,13 @@ pub(super) struct Package {
     pub targets: Vec<String>,
 }
 
+/// An installed file that imports libraries.
+struct Export<'a> {
+    file: &'a Path,
+    targets: Vec<String>,
+    text: String,
+}
+
 impl Installation {
     pub(super) fn read(prefix: PathBuf) -> Self {
         Self { files: files_in(&prefix), prefix }
@@ -64,17 +71,19 @@ impl Installation {
         let folder_of = |file: &Path| file.parent().unwrap_or(file).to_owned();
         let configs = configs.max_set_by_key(|(name, file)| is_searched(&folder_of(file), name));
         let package = |(name, config): (String, &PathBuf)| {
-            let (folder, mut targets, mut exports) = (folder_of(config), Vec::new(), Vec::new());
-            for file in self.scripts().filter(|file| file.starts_with(&folder)) {
-                let (text, before) = (read_text(&self.prefix.join(file)), targets.len());
-                targets.extend(IMPORT.captures_iter(&text).map(|found| found[1].to_owned()));
-                exports.extend((targets.len() > before).then_some(file));
-            }
+            let folder = folder_of(config);
+            let files = self.scripts().filter(|file| file.starts_with(&folder)).map(|file| {
+                let text = read_text(&self.prefix.join(file));
+                let targets =
+                    IMPORT.captures_iter(&text).map(|found| found[1].to_owned()).collect();
+                Export { file, targets, text }
+            });
+            let exports = in_order(files.filter(|export| !export.targets.is_empty()).collect());
             let config = read_text(&self.prefix.join(config));
             let config = config.replace("${CMAKE_FIND_PACKAGE_NAME}", &name);
-            let components = exports.iter().filter_map(|file| component_of(file, &config));
-            let (components, targets) =
-                (components.collect(), targets.into_iter().unique().collect());
+            let components =
+                exports.iter().filter_map(|own| component_of(own.file, &config)).collect();
+            let targets = exports.into_iter().flat_map(|export| export.targets).unique().collect();
             Package { name, components, targets }
         };
         configs.into_iter().unique_by(|(name, _)| name.clone()).map(package).collect()
@@ -159,6 +168,21 @@ impl Installation {
         });
         suspects.take(MOST_FINDINGS).collect()
     }
+}
+
+/// Puts each file after those that define the targets which it names.
+fn in_order(mut rest: Vec<Export>) -> Vec<Export> {
+    let mut ordered = Vec::new();
+    while !rest.is_empty() {
+        let is_ready = |own: &Export| {
+            let words: HashSet<_> = own.text.split(['"', ';', ' ', '>']).collect();
+            let others = rest.iter().filter(|other| other.file != own.file);
+            !others.flat_map(|other| &other.targets).any(|target| words.contains(target.as_str()))
+        };
+        let next = rest.iter().position(is_ready).unwrap_or(0);
+        ordered.push(rest.remove(next));
+    }
+    ordered
 }
 
 /// Returns the component for which `config` includes the export `file`, if it does so in a loop over

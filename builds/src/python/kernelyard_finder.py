@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
+from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 
 
@@ -23,5 +25,22 @@ class InstalledOnly:
         return spec
 
 
+class TestsFromSource:
+    """Finds the tests inside an installed package in the source, since a wheel may lack them."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, *_: object
+    ) -> ModuleSpec | None:
+        *parents, last = name.split(".")
+        is_installed = path and all(folder.startswith(sys.prefix) for folder in path)
+        if not is_installed or not re.fullmatch(
+            r"tests?|conftest|test_.*|.*_test", last
+        ):
+            return None
+        source = (entry for entry in sys.path if not entry.startswith(sys.prefix))
+        folders = [os.path.abspath(os.path.join(entry, *parents)) for entry in source]
+        return PathFinder.find_spec(name, folders)
+
+
 def install(names: list[str]) -> None:
-    sys.meta_path.insert(0, InstalledOnly(names))
+    sys.meta_path[:0] = [InstalledOnly(names), TestsFromSource()]

@@ -104,7 +104,7 @@ def install_wheel(python: Path, site: Path, wheels: str) -> None:
 
 
 def modules_in(entry: Path, site: Path) -> Iterator[str]:
-    """Names the module at `entry`, or the outermost modules in a namespace package."""
+    """Names the module at `entry`, or the outermost packages in a namespace package."""
     stem = entry.name if entry.is_dir() else entry.name.split(".")[0]
     if not stem.isidentifier() or stem == "__pycache__":
         return
@@ -113,7 +113,10 @@ def modules_in(entry: Path, site: Path) -> Iterator[str]:
         yield ".".join([*entry.parent.relative_to(site).parts, stem])
     elif entry.is_dir():
         for inner in sorted(entry.iterdir()):
-            if inner.name not in NOT_FOR_USERS:
+            if inner.suffix == ".py":
+                # It may be a script, which must not be run.
+                yield ".".join(entry.relative_to(site).parts)
+            elif inner.name not in NOT_FOR_USERS:
                 yield from modules_in(inner, site)
 
 
@@ -131,7 +134,6 @@ def discover(answer: str, backend: str, *backend_path: str) -> None:
     hooks = importlib.import_module(module)
     for name in filter(None, names.split(".")):
         hooks = getattr(hooks, name)
-    sys.argv = sys.argv[:1]
     needed: list[str] = getattr(hooks, "get_requires_for_build_wheel", list)()
     Path(answer).write_text("".join(f"{line}\n" for line in needed))
 
@@ -191,6 +193,7 @@ def import_module(name: str) -> None:
 
 if __name__ == "__main__":
     action, *arguments = sys.argv[1:]
+    del sys.argv[1:]
     if action == "environment":
         make_environment(*arguments)
     elif action == "discover":

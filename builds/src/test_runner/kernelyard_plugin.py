@@ -1,18 +1,12 @@
-"""The pytest plugin through which kernelyard lists, selects and wraps tests.
-
-It also lets pytest find the tests that lie inside an installed package's source.
-"""
+"""The pytest plugin through which kernelyard lists, selects and wraps tests."""
 
 from __future__ import annotations
 
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -25,25 +19,9 @@ SETTINGS_FILE = os.environ.pop("KERNELYARD_TEST_SETTINGS", None)
 SETTINGS = json.loads(Path(SETTINGS_FILE).read_text()) if SETTINGS_FILE else {}
 
 
-class TestsFromSource:
-    """Finds a test module of an installed package in the source, where pytest saw it."""
-
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, *_: Any
-    ) -> ModuleSpec | None:
-        *parents, last = name.split(".")
-        is_installed = path and all(folder.startswith(sys.prefix) for folder in path)
-        if not is_installed or not re.fullmatch(
-            r"tests?|conftest|test_.*|.*_test", last
-        ):
-            return None
-        source = (entry for entry in sys.path if not entry.startswith(sys.prefix))
-        folders = [os.path.join(entry, *parents) for entry in source]
-        return PathFinder.find_spec(name, folders)
-
-
+# pytest has put its own finder first, which would find the wheel's copy of a test.
 if "kernelyard_finder" in sys.modules:
-    sys.meta_path.insert(0, TestsFromSource())
+    sys.meta_path.insert(0, sys.modules["kernelyard_finder"].TestsFromSource())
 
 
 def name_of(item: pytest.Item) -> str:

@@ -49,6 +49,21 @@ const COMPONENT: &str = r#"
         include(${CMAKE_CURRENT_LIST_DIR}/parts/waves-${part}.cmake)
       endforeach()]])
 "#;
+/// A correct package in `lib64`, whose component `a` must be loaded after `b`.
+const ORDERED_COMPONENTS: &str = r#"
+    add_library(a INTERFACE)
+    add_library(b INTERFACE)
+    target_link_libraries(a INTERFACE b)
+    set(package lib64/cmake/waves)
+    foreach(part a b)
+      install(TARGETS ${part} EXPORT waves-${part})
+      install(EXPORT waves-${part} NAMESPACE waves:: DESTINATION ${package})
+    endforeach()
+    set(targets [[
+      foreach(part ${waves_FIND_COMPONENTS})
+        include(${CMAKE_CURRENT_LIST_DIR}/waves-${part}.cmake)
+      endforeach()]])
+"#;
 const GENERATED_HEADER: &str = r##"
     file(WRITE ${PROJECT_BINARY_DIR}/made.h "")
     file(WRITE ${PROJECT_BINARY_DIR}/top.h "#include <made.h>")
@@ -83,6 +98,7 @@ fn the_generated_consumer_catches_each_kind_of_fault() {
         ("missing-find-dependency-2", COMPONENT.into()),
         ("link-error", "add_library(part STATIC waves.cpp)\ninstall(TARGETS part EXPORT targets DESTINATION lib)".into()),
         ("header-not-installed-2", GENERATED_HEADER.into()),
+        ("none-2", ORDERED_COMPONENTS.into()),
         ("no-package", "set(package \"\")".into()),
         ("header-not-installed", "set(headers include/waves.hpp)".into()),
         ("fixed-path", format!("{include} /opt)")),
@@ -136,6 +152,12 @@ fn a_projects_own_consumer_is_tested_without_the_source() {
 #[test]
 fn a_subdirectory_must_not_take_itself_for_the_top() {
     let yard = library(&format!("{LATEST}{}", guide("consumers", "mode =")), "");
+    // Neither a C library nor a helper that needs the project's own program is a fault.
+    yard.write("project/helper.c", "int hook(void);\nint help(void) { return hook(); }");
+    yard.write(
+        "project/fault.cmake",
+        "enable_language(C)\nadd_library(helper STATIC helper.c)\ntarget_compile_features(helper PUBLIC c_std_11)",
+    );
     let cell = yard.run("run --json", 0).cells().remove(0);
     let names = list(&cell["checks"]).iter().map(|check| text(&check["name"])).join(" ");
     assert_eq!(names, "discover compile consumer");

@@ -119,9 +119,10 @@ fn the_source_never_fills_a_gap_in_the_wheel() {
         yard.write(&format!("project/acme/{folder}/__init__.py"), "");
     }
     yard.write("project/conftest.py", "");
+    yard.write("project/acme/script.py", "raise SystemExit('a script is not to be imported')");
     yard.write("project/acme/core/tests/test_own.py", "def test_extra(): import acme.extra");
     assert_eq!(
-        attempt("'acme.core', 'acme.core.left_out', 'acme.extra'", 0),
+        attempt("'acme', 'acme.core', 'acme.core.left_out', 'acme.extra'", 0),
         "passed passed passed"
     );
     assert_eq!(attempt("'acme.core'", 1), "passed failed failed");

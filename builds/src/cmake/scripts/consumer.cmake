@@ -1,6 +1,8 @@
 # The start of every generated consumer. It enables only C++, as a user without GPU code would.
 cmake_minimum_required(VERSION 3.5...3.18)
 project(consumer CXX)
+# A project may install into lib64 even where that is not the custom.
+set_property(GLOBAL PROPERTY FIND_LIBRARY_USE_LIB64_PATHS ON)
 
 file(WRITE "${CMAKE_BINARY_DIR}/main.cpp" "int main() {}\n")
 file(WRITE "${CMAKE_BINARY_DIR}/programs.txt" "")
@@ -26,10 +28,11 @@ function(link_each)
   foreach(target ${ARGN})
     math(EXPR number "${number} + 1")
     add_executable(program-${number} "${CMAKE_BINARY_DIR}/main.cpp")
-    # The program calls nothing. These flags still make the linker resolve all that a static library
-    # needs, even one with a `main` of its own, and make the program load a shared library.
+    # The program calls nothing. These flags still make the linker resolve all that an installed static
+    # library needs, even one with a `main` of its own, and make the program load a shared library.
     get_target_property(type ${target} TYPE)
-    if(type STREQUAL "STATIC_LIBRARY")
+    get_target_property(is_installed ${target} IMPORTED)
+    if(type STREQUAL "STATIC_LIBRARY" AND is_installed)
       target_link_libraries(program-${number}
         "-Wl,--allow-multiple-definition,--whole-archive,$<TARGET_FILE:${target}>,--no-whole-archive")
     endif()
