@@ -140,8 +140,7 @@ impl Invocation {
             sandbox.add_driver_stubs(tree.driver_stubs());
         }
         let terms = spec.setup.confinement.as_ref();
-        if (step.check.configures() || step.check.is_preliminary())
-            && terms.is_some_and(|confinement| confinement.discover_online)
+        if step.check.may_download() && terms.is_some_and(|confinement| confinement.discover_online)
         {
             sandbox.connect();
         }

@@ -169,7 +169,7 @@ async fn send_messages(coordinator: &Connection, mut queue: mpsc::UnboundedRecei
 /// Returns the text of `log` if it is a check's whole log and is short enough to go in the same
 /// call as `results`. A first chunk is the whole log if the check's result comes next.
 fn as_short(log: &v1::AppendLogRequest, results: &v1::DeliverRequest) -> Option<String> {
-    // The pruning of a log in the object store is what removes its check's artifacts.
+    // Artifacts are pruned together with their check's log, so that log must go to the object store.
     let has_artifacts = results
         .facts
         .iter()

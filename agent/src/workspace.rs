@@ -152,7 +152,6 @@ pub(crate) struct Tree {
 }
 
 /// What later jobs must know of the set-up in which a tree was built.
-#[derive(Default)]
 pub(crate) struct BuildSite {
     /// Whether the build ran outside a sandbox, so that it has the node's paths in its files.
     pub is_host: bool,

@@ -38,10 +38,6 @@ pub trait BuildSystem: Sync {
         preset: Option<Template>,
     ) -> Vec<Template>;
 
-    /// Returns those of the `discover` options that `step` needs too, because it builds another
-    /// project with the cell's toolchain.
-    fn inherited_options(&self, step: &Step, of_discover: &[Template]) -> Vec<Template>;
-
     /// Returns the Python packages that a step needs, or None if it has no environment of its own.
     fn requirements(&self, context: &StepContext) -> Result<Option<Vec<String>>, BadProject>;
 

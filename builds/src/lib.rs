@@ -26,6 +26,7 @@ pub use crate::{
     built::Built,
     cell_files::CellFiles,
     cmake::ERROR_IN_SOURCE,
+    cmake::other_projects::inherited_options,
     configuration::{Configuration, Lookup, UsedCompiler, library_name},
     file_patterns::FilePatterns,
     junit::read_junit,

@@ -7,7 +7,7 @@ mod consumer;
 pub(crate) mod ctest;
 mod errors;
 pub(crate) mod fetch_content;
-pub(crate) mod init;
+mod init;
 mod inputs;
 mod launcher;
 pub(crate) mod other_projects;
@@ -80,10 +80,6 @@ impl BuildSystem for Cmake {
         // `-B` overrides the preset's own build folder, where later checks would not look.
         let preset = preset.map(|name| [word("--preset"), name, word("-B"), word("${build}")]);
         preset.into_iter().flatten().chain(generator.into_iter().flatten()).collect()
-    }
-
-    fn inherited_options(&self, step: &Step, of_discover: &[Template]) -> Vec<Template> {
-        other_projects::inherited_options(step, of_discover)
     }
 
     fn requirements(&self, _: &StepContext) -> Result<Option<Vec<String>>, BadProject> {

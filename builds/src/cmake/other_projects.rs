@@ -12,7 +12,7 @@ use crate::{CommandLine, StepContext, variables::put_first};
 
 /// Returns the options of `discover` that describe the toolchain. A consumer that adds the project
 /// as a subdirectory gets the project's own settings too.
-pub(crate) fn inherited_options(step: &Step, of_discover: &[Template]) -> Vec<Template> {
+pub fn inherited_options(step: &Step, of_discover: &[Template]) -> Vec<Template> {
     static OF_TOOLCHAIN: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = r"(?x) ^-D( CMAKE_\w+_(COMPILER|FLAGS|ARCHITECTURES|PLATFORM|STANDARD)
             | CMAKE_(BUILD_TYPE|PREFIX_PATH|POLICY_VERSION_MINIMUM|TOOLCHAIN_FILE)

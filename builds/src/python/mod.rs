@@ -57,10 +57,6 @@ impl BuildSystem for Python {
         Vec::new()
     }
 
-    fn inherited_options(&self, step: &Step, of_discover: &[Template]) -> Vec<Template> {
-        other_projects::inherited_options(step, of_discover)
-    }
-
     fn requirements(&self, context: &StepContext) -> Result<Option<Vec<String>>, BadProject> {
         let is_preliminary = context.step.check.is_preliminary();
         (!is_preliminary).then(|| requirements::of_step(context)).transpose()

@@ -43,8 +43,8 @@ pub(super) fn requirement(path: &str) -> Requirement {
         }
         // Queries and exports are too expensive to be public.
         ("Reports", "Query" | "Export") => Requirement::AnyOf(&[Role::Read]),
-        // Source files are never public. An agent must also present the ticket of its attempt.
-        // An artifact may hold them.
+        // Source files are never public, and neither are artifacts, which may contain them. An agent
+        // must also present the ticket of its attempt.
         ("Runs", "GetFile" | "ReadArtifact") | ("artifacts", _) => {
             Requirement::AnyOf(&[Role::Read])
         }

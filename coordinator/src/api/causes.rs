@@ -99,8 +99,7 @@ fn outage(spec: &JobSpec, check: Check, facts: &Facts) -> Option<String> {
     match (&spec.setup.confinement, check) {
         (None, _) => Some(format!("the node cannot resolve {}", facts.unresolved_host.as_ref()?)),
         (Some(terms), check)
-            if !check.is_build()
-                || (check.configures() || check.is_preliminary()) && terms.discover_online =>
+            if !check.is_build() || check.may_download() && terms.discover_online =>
         {
             None
         }

@@ -11,7 +11,7 @@ mod releases;
 pub(crate) mod resolution;
 mod steps;
 pub(crate) mod supply;
-mod two_setups;
+pub(crate) mod two_setups;
 mod unsupplied;
 
 use std::collections::HashMap;
@@ -281,8 +281,13 @@ impl<'a> Expansion<'a> {
 
     /// Returns the include that contains the cell with these values, if there is one.
     pub(crate) fn include_of(&self, cell: &Axes) -> Option<&'a Include> {
+        self.includes_of(cell).last()
+    }
+
+    /// Returns every include that lists this cell, or the cell whose build it shares.
+    fn includes_of(&self, cell: &Axes) -> impl Iterator<Item = &'a Include> {
         let (built, _) = two_setups::split(cell);
-        self.includes().filter(|include| self.cells_of(include).contains(&built)).last()
+        self.includes().filter(move |include| self.cells_of(include).contains(&built))
     }
 
     pub(crate) fn cells_of(&self, include: &Include) -> impl Iterator<Item = Axes> + use<> {

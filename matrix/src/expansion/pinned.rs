@@ -122,10 +122,7 @@ impl Planner<'_> {
         let choice = self.includes_alone();
         let expansion = Expansion::new(&self.file, &choice, &self.supply).ok()?;
         let of_plan = expansion.name.and_then(|name| self.file.plans[name].paths.clone());
-        let built = two_setups::split(axes).0;
-        let includes = expansion
-            .includes()
-            .filter(|include| expansion.cells_of(include).any(|own| own == built));
+        let includes = expansion.includes_of(axes);
         let of_includes = includes.map(|include| include.paths.clone().or(of_plan.clone()));
         of_includes.chain(self.is_in_product(&expansion, axes).then(|| of_plan.clone())).collect()
     }

@@ -1,7 +1,7 @@
 //! Chooses the steps of a cell, and fills in their settings.
 
 use itertools::Itertools;
-use kernelyard_builds::build_system;
+use kernelyard_builds::{build_system, inherited_options};
 use kernelyard_model::{
     Audit, Axes, BuildSystemKind, Cell, Check, ConsumerMode, Step, Template, Vendor,
 };
@@ -98,7 +98,7 @@ impl<'a> Expansion<'a> {
             let mut step = entry.settings.complete(entry.step.clone(), values)?;
             let usual = u32::from(!step.check.is_build());
             step.gpus = self.gpus_of(resolved).map_or(0, |_| entry.gpus.unwrap_or(usual));
-            step.options = [system.inherited_options(&step, of_discover), step.options].concat();
+            step.options = [inherited_options(&step, of_discover), step.options].concat();
             let Some(consumer) = &mut step.consumer else { return Some(step) };
             consumer.runs_tests = entry.gpus.is_some() || resolved.setup.vendor == Vendor::Cpu;
             Some(audited(step))

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Splits a cell's values into those of its build and those of its `with`.
-pub(super) fn split(axes: &Axes) -> (Axes, Axes) {
+pub(crate) fn split(axes: &Axes) -> (Axes, Axes) {
     axes.clone().into_iter().partition(|(axis, _)| !axis.starts_with(WITH))
 }
 

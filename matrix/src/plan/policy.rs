@@ -1,13 +1,11 @@
 //! Applies the requirements in the base's `kernelyard.toml` to a change's cells, so that a change
 //! cannot pass a gate more easily by editing that file.
 
-use std::collections::BTreeMap;
-
 use itertools::Itertools;
-use kernelyard_model::{Audit, Bench, Cell, Step, axis};
+use kernelyard_model::{Audit, Bench, Step};
 use serde::{Deserialize, Serialize};
 
-use crate::PlannedCell;
+use crate::{PlannedCell, expansion::two_setups};
 
 /// The titles of the base's checks that a change removes or alters.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,8 +20,9 @@ impl PlannedCell {
     /// the check itself from [`Self::enforce_policy`].
     pub fn restore_on(&self, change: &[Self]) -> Option<Self> {
         let with = Some(self.with.clone()?);
-        let build = axes_of_build(&self.cell);
-        let relatives = change.iter().filter(|other| axes_of_build(&other.cell) == build);
+        let build = two_setups::split(&self.cell.axes).0;
+        let relatives =
+            change.iter().filter(|other| two_setups::split(&other.cell.axes).0 == build);
         let is_kept = |step: &Step| {
             let mut steps = relatives.clone().flat_map(|other| &other.steps);
             steps.any(|own| (own.check, &own.label) == (step.check, &step.label))
@@ -91,10 +90,6 @@ impl PlannedCell {
         }
         amendments
     }
-}
-
-fn axes_of_build(cell: &Cell) -> BTreeMap<&String, &String> {
-    cell.axes.iter().filter(|(axis, _)| !axis.starts_with(axis::WITH)).collect()
 }
 
 fn work_of(step: &Step) -> impl PartialEq {

@@ -108,6 +108,11 @@ impl Check {
         Self::Discover.needs(self)
     }
 
+    /// Whether `--discover-online` gives the step the network in an untrusted run.
+    pub fn may_download(self) -> bool {
+        self.configures() || self.is_preliminary()
+    }
+
     pub fn job_kind(self) -> JobKind {
         self.properties().job
     }
