@@ -77,7 +77,8 @@ fn of_cell(gated: &GatedCell) -> Case {
         .diagnosis
         .iter()
         .flat_map(|diagnosis| {
-            [&diagnosis.summary].into_iter().chain(&diagnosis.evidence).chain(&diagnosis.remedy)
+            let rest = diagnosis.evidence.iter().chain(&diagnosis.remedy).cloned();
+            [diagnosis.summary_with_cure()].into_iter().chain(rest)
         })
         .join("\n");
     Case { name: gated.cell.to_string(), problem: kind.map(|kind| (kind, message, text)) }

@@ -112,10 +112,16 @@ fn failure(site: &Site, run: RunId, cells: &[&GatedCell]) -> String {
     let mut lines =
         vec![format!("### New: {}\n", code(cells[0].reason.as_deref().unwrap_or_default()))];
     if let Some(diagnosis) = &cells[0].diagnosis {
-        lines.push(format!("**{}**: {}\n", diagnosis.cause, code(&diagnosis.summary)));
+        lines.push(format!(
+            "**{}**: {}\n",
+            diagnosis.cause,
+            code_in_full(&diagnosis.summary_with_cure())
+        ));
         // An indented line is a code block, whatever the line contains.
         lines.extend(diagnosis.evidence.iter().map(|line| format!("    {}", one_line(line))));
-        lines.extend(diagnosis.remedy.iter().map(|remedy| format!("\nRemedy: {}", code(remedy))));
+        lines.extend(
+            diagnosis.remedy.iter().map(|remedy| format!("\nRemedy: {}", code_in_full(remedy))),
+        );
     }
     let place = |GatedCell { cell, .. }: &&GatedCell| {
         let link = site.cell(run, &cell.id).map(|url| format!("[log](<{url}>), "));

@@ -6,7 +6,7 @@ use bytesize::ByteSize;
 use itertools::Itertools;
 use jiff::Timestamp;
 use kernelyard_metrics::Quantity;
-use kernelyard_model::{CellId, CellOutcome, CellResult, Node, Verdict};
+use kernelyard_model::{CellId, CellOutcome, CellResult, Node, Verdict, shortened};
 use kernelyard_reports::{
     Boundary, ChangeFinding, Culprit, Difference, Effect, GateVerdict, Gating, Interval,
     MetricComparison, Overview, Provenance, Run, RunKind, RunState, RunSummary, SeriesChange,
@@ -176,7 +176,7 @@ pub fn short(value: &str) -> &str {
 
 pub(crate) fn one_line(text: &str) -> String {
     let line = text.replace(|c: char| c.is_control() || matches!(c, '\u{2028}' | '\u{2029}'), " ");
-    if line.chars().count() > MOST_WIDTH { format!("{line:.MOST_WIDTH$}…") } else { line }
+    shortened(&line, MOST_WIDTH)
 }
 
 pub fn count(number: usize, noun: &str) -> String {

@@ -1,37 +1,43 @@
-//! Scores the diagnosis rules on a collection of logs. Run it as `score FOLDER`, where each
-//! subfolder is named after the cause of the logs in it.
+//! Scores the diagnosis on labelled reports. Run it as `score FILE...`, where each file has the
+//! format of those in `reports/`. It lists the reports that it gets wrong.
 
-use std::{fs, io, path::Path};
+#[path = "../src/tests/report.rs"]
+mod report;
+
+use std::{error::Error, fs, io::Write};
 
 use kernelyard_diagnosis::{Log, RuleSet};
 use kernelyard_model::Cause;
+use report::Report;
 
-fn main() -> io::Result<()> {
-    let root = std::env::args().nth(1).ok_or(io::Error::other("give the folder of the logs"))?;
-    let (rule_set, mut right, mut unknown, mut wrong) = (RuleSet::new([]), 0, 0, 0);
-    for folder in fs::read_dir(Path::new(&root))? {
-        let folder = folder?;
-        let Ok(cause) = folder.file_name().to_string_lossy().parse::<Cause>() else { continue };
-        for file in fs::read_dir(folder.path())? {
-            let (path, mut log) = (file?.path(), Log::new(&rule_set));
-            io::copy(&mut fs::File::open(&path)?, &mut log)?;
-            let Some(diagnosis) = log.explain() else { continue };
-            *match diagnosis.cause {
-                given if given == cause => &mut right,
-                Cause::Unknown => &mut unknown,
-                _ => &mut wrong,
-            } += 1;
-            if diagnosis.cause != cause {
+fn main() -> Result<(), Box<dyn Error>> {
+    let rule_set = RuleSet::new([]);
+    for path in std::env::args().skip(1) {
+        let reports = Report::all_in(&fs::read_to_string(&path)?)?;
+        let (mut right, mut wrong, mut quoted, mut misled) = (0, 0, 0, 0);
+        for report in &reports {
+            let mut log = Log::new(&rule_set);
+            log.write_all(report.log.as_bytes())?;
+            let diagnosis = log.explain().ok_or(format!("the log of {} is empty", report.id))?;
+            let is_right = report.accepts(diagnosis.cause);
+            let (is_quoted, is_misled) =
+                (report.is_quoted_by(&diagnosis), report.is_misled_by(&diagnosis));
+            right += usize::from(is_right);
+            wrong += usize::from(!is_right && diagnosis.cause != Cause::Unknown);
+            quoted += usize::from(is_quoted);
+            misled += usize::from(is_misled);
+            if !is_right || !is_quoted || is_misled {
                 println!(
-                    "{}: {} by {}: {}",
-                    path.display(),
-                    diagnosis.cause,
-                    diagnosis.rule,
-                    diagnosis.summary
+                    "{}: {}, given {} by {}",
+                    report.id, report.cause, diagnosis.cause, diagnosis.rule
                 );
             }
         }
+        println!(
+            "{path}: of {}, {right} right, {wrong} wrong, {quoted} with the first error quoted, \
+             {misled} told to install what is there",
+            reports.len()
+        );
     }
-    println!("{right} right, {unknown} unknown, {wrong} wrong");
     Ok(())
 }

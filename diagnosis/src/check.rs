@@ -10,7 +10,8 @@ use kernelyard_model::{
 };
 
 use crate::{
-    Log, RuleSet, errors::errors_in, evidence, matching, placeholders::FailureContext, tidy::Text,
+    Log, RuleSet, errors::errors_in, evidence, failure::Failure, placeholders::FailureContext,
+    tidy::Text,
 };
 
 pub fn diagnose(
@@ -41,7 +42,8 @@ fn first_failure(
     for axis in [axis::CMAKE, axis::COMPILER] {
         cell.resolved.extend(facts.tools.get(axis).map(|exact| (axis.to_owned(), exact.clone())));
     }
-    let scene = FailureContext { cell: Some(cell), facts: facts.clone() };
+    let scene =
+        FailureContext { cell: Some(cell), facts: facts.clone(), command: command(log).to_owned() };
     let reason = check.reason.clone().unwrap_or_default();
     let plain = |cause, evidence| Diagnosis::plain(cause, &reason, evidence);
 
@@ -51,7 +53,8 @@ fn first_failure(
         let evidence = objections.map(ToString::to_string);
         let evidence = evidence.chain(facts.audit.iter().map(ToString::to_string)).collect();
         let objection = Text::new(&format!("audit error: {first}"));
-        let ruled = matching::diagnose(rule_set, &objection, &scene, |_| true);
+        let ruled = Failure::new(rule_set, &objection, &scene).diagnose(|_| true);
+        let ruled = ruled.unwrap_or_else(|| plain(Cause::Unknown, Vec::new()));
         let waiver = first.finding.map(|finding| {
             format!("If this is intended, set `waive = [\"{finding}\"]` under [discover].")
         });
@@ -72,20 +75,23 @@ fn first_failure(
     // A test or benchmark may print anything, so only the project's own rules and confident
     // built-in rules apply to its output.
     let is_running = !check.name.is_build();
-    let is_own =
-        |rule: &Rule| rule_set.rule_groups()[0].entries.iter().any(|entry| entry.rule == *rule);
     let is_apt = |rule: &Rule| match is_running {
-        _ if is_own(rule) => true,
         true => rule.rank <= Rank::Normal && shows_at_run_time(rule.cause),
         false => rule.rank <= Rank::Vague,
     };
-    let ruled = matching::diagnose(rule_set, &text, &scene, is_apt);
-    if ruled.cause != Cause::None {
-        return ruled;
+    let failure = Failure::new(rule_set, &text, &scene);
+    let quoted = || failure.without_cause().filter(|_| !is_running);
+    if let Some(diagnosis) = failure.diagnose(is_apt).or_else(quoted) {
+        return diagnosis;
     }
     let failed =
         check.tests.iter().filter(|test| test.outcome == TestOutcome::Failed).collect_vec();
-    let output = failed.first().and_then(|test| evidence::test_output(&text.lines, &test.name));
+    let first_error = |output: &str| {
+        let output = Text::new(output);
+        Some(Failure::new(rule_set, &output, &scene).without_cause()?.evidence)
+    };
+    let output =
+        failed.first().and_then(|test| evidence::test_output(&text.lines, &test.name, first_error));
     let output = output.or_else(|| evidence::test_messages(&failed));
     let is_test = check.name.yields_tests() || !failed.is_empty();
     let cause = if is_test { Cause::TestFailure } else { Cause::Unknown };
@@ -96,6 +102,11 @@ fn read(rule_set: &RuleSet, log: &str, facts: &Facts) -> Text {
     let mut reader = Log::new(rule_set);
     reader.feed(relative(log, facts).as_bytes());
     reader.into_text()
+}
+
+/// Returns the command line that opens the log of a check.
+fn command(log: &str) -> &str {
+    log.lines().next().filter(|line| line.starts_with("$ ")).unwrap_or_default()
 }
 
 /// Returns the output of the check's last pass, with paths made relative to the source, so that an

@@ -6,11 +6,13 @@
 
 use std::{cell::LazyCell, collections::VecDeque, io, mem, sync::LazyLock};
 
-use kernelyard_model::Diagnosis;
+use kernelyard_model::{Cause, Diagnosis};
 use regex::bytes::Regex;
 
 use crate::{
-    RuleSet, matching,
+    RuleSet,
+    diagnostics::FORMATS,
+    failure::Failure,
     placeholders::FailureContext,
     rule_set::{Pattern, RuleGroup, Runs},
     tidy::{self, Text},
@@ -75,6 +77,7 @@ impl<'a> Log<'a> {
     pub fn new(rule_set: &'a RuleSet) -> Self {
         let entries = rule_set.rule_groups().into_iter().flat_map(RuleGroup::failures);
         let patterns = entries.flat_map(|entry| &entry.patterns);
+        let patterns = patterns.chain(FORMATS.errors.iter().map(|(_, format)| format));
         let searches = patterns.map(|pattern| Search { pattern, hits: 0, misses: 0 }).collect();
         let (kept, tail, unread) = Default::default();
         Self {
@@ -91,8 +94,11 @@ impl<'a> Log<'a> {
     /// Diagnoses the log without any other facts. Returns None if the log is blank.
     pub fn explain(self) -> Option<Diagnosis> {
         let (rule_set, text) = (self.rule_set, self.into_text());
-        (!text.is_blank())
-            .then(|| matching::diagnose(rule_set, &text, &FailureContext::default(), |_| true))
+        let scene = FailureContext::default();
+        let failure = Failure::new(rule_set, &text, &scene);
+        let diagnosis = failure.diagnose(|_| true).or_else(|| failure.without_cause());
+        let none = || Diagnosis::plain(Cause::None, "nothing in this log is an error", Vec::new());
+        (!text.is_blank()).then(|| diagnosis.unwrap_or_else(none))
     }
 
     pub(crate) fn feed(&mut self, bytes: &[u8]) {

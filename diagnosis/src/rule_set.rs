@@ -9,44 +9,55 @@ use std::{
 
 use kernelyard_matrix::{LogPattern, Rule};
 use kernelyard_model::Cause;
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::{Captures, Regex, RegexBuilder};
 use serde::Deserialize;
 use sieve::Need;
 pub(crate) use sieve::Runs;
 
+use crate::{diagnostics::Tool, view::View};
+
 /// The built-in rule files. If two rules match the same line, the earlier rule wins, so specific
 /// rules come first.
-const FILES: [&str; 12] = [
+const FILES: [&str; 19] = [
     include_str!("../rules/noise.toml"),
+    include_str!("../rules/communication.toml"),
     include_str!("../rules/machine.toml"),
     include_str!("../rules/packages.toml"),
     include_str!("../rules/platform.toml"),
     include_str!("../rules/cmake.toml"),
+    include_str!("../rules/windows.toml"),
     include_str!("../rules/architectures.toml"),
     include_str!("../rules/compilers.toml"),
+    include_str!("../rules/limits.toml"),
+    include_str!("../rules/python.toml"),
+    include_str!("../rules/sycl.toml"),
     include_str!("../rules/mixtures.toml"),
     include_str!("../rules/runtime.toml"),
     include_str!("../rules/components.toml"),
     include_str!("../rules/toolkits.toml"),
+    include_str!("../rules/api.toml"),
     include_str!("../rules/source.toml"),
+    include_str!("../rules/fallbacks.toml"),
 ];
+
+/// The lists of words that the built-in patterns share.
+static WORDS: LazyLock<BTreeMap<String, String>> =
+    LazyLock::new(|| toml::from_str(include_str!("../rules/words.toml")).expect("valid words"));
 
 static BUILT_IN: LazyLock<RuleGroup> = LazyLock::new(|| {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct File {
-        rule: Vec<Rule>,
+        rule: Vec<toml::Table>,
     }
-    let words: BTreeMap<String, String> =
-        toml::from_str(include_str!("../rules/words.toml")).expect("valid words");
-    let rules =
+    let tables =
         FILES.iter().flat_map(|text| toml::from_str::<File>(text).expect("valid rules").rule);
-    RuleGroup::new(rules.map(|mut rule| {
-        let Rule { patterns, until, also, unless, .. } = &mut rule;
-        let all = patterns.iter_mut().chain(until).chain(also).chain(unless);
-        all.for_each(|pattern| *pattern = pattern.with_words(&words));
-        rule
-    }))
+    let entries = tables.map(|mut table| {
+        let only = table.remove("only").map(|only| only.try_into().expect("valid conditions"));
+        let rule = table.try_into().expect("a valid rule");
+        Entry::new(rule, only.unwrap_or_default(), Pattern::built_in)
+    });
+    RuleGroup { entries: entries.collect() }
 });
 
 /// A project's own rules, followed by the built-in rules.
@@ -56,7 +67,8 @@ pub struct RuleSet {
 
 impl RuleSet {
     pub fn new(own: impl IntoIterator<Item = Rule>) -> Self {
-        Self { own: RuleGroup::new(own) }
+        let entries = own.into_iter().map(|rule| Entry::new(rule, Only::default(), Pattern::new));
+        Self { own: RuleGroup { entries: entries.collect() } }
     }
 
     pub(crate) fn rule_groups(&self) -> [&RuleGroup; 2] {
@@ -69,10 +81,6 @@ pub(crate) struct RuleGroup {
 }
 
 impl RuleGroup {
-    fn new(rules: impl IntoIterator<Item = Rule>) -> Self {
-        Self { entries: rules.into_iter().map(Entry::new).collect() }
-    }
-
     pub(crate) fn noise(&self) -> impl Iterator<Item = &Entry> {
         self.entries.iter().filter(|entry| entry.rule.cause == Cause::None)
     }
@@ -82,8 +90,21 @@ impl RuleGroup {
     }
 }
 
+/// The conditions that only a built-in rule can have, under its key `only`.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Only {
+    /// The tools, one of which must have printed the first error, if that is in a tool's format.
+    from: Vec<Tool>,
+    /// The placeholders that must have a value.
+    pub with: Vec<String>,
+    /// The placeholders that must have none.
+    pub without: Vec<String>,
+}
+
 pub(crate) struct Entry {
     pub rule: Rule,
+    pub only: Only,
     pub patterns: Vec<Pattern>,
     pub until: Option<Pattern>,
     pub also: Vec<Pattern>,
@@ -91,15 +112,34 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    fn new(rule: Rule) -> Self {
-        let all = |patterns: &[LogPattern]| patterns.iter().map(Pattern::new).collect();
+    fn new(rule: Rule, only: Only, pattern: fn(&LogPattern) -> Pattern) -> Self {
+        let all = |patterns: &[LogPattern]| patterns.iter().map(pattern).collect();
         Self {
             patterns: all(&rule.patterns),
-            until: rule.until.as_ref().map(Pattern::new),
+            until: rule.until.as_ref().map(pattern),
             also: all(&rule.also),
             unless: all(&rule.unless),
             rule,
+            only,
         }
+    }
+
+    /// Whether the rule applies to a log whose first error comes from `tool`.
+    pub(crate) fn suits(&self, tool: Option<Tool>) -> bool {
+        self.only.from.is_empty() || tool.is_none_or(|tool| self.only.from.contains(&tool))
+    }
+
+    /// Returns the matches of the `also` patterns, if `log` matches all of them and none of the
+    /// `unless` patterns.
+    pub(crate) fn conditions<'a>(
+        &'a self,
+        log: &View<'a>,
+    ) -> Option<Vec<(&'a Regex, Captures<'a>)>> {
+        let also = self.also.iter().map(|pattern| {
+            let pattern = log.sift(pattern)?;
+            Some((pattern, pattern.captures(log.text)?))
+        });
+        also.collect::<Option<_>>().filter(|_| !self.unless.iter().any(|pattern| log.has(pattern)))
     }
 }
 
@@ -117,6 +157,11 @@ impl Pattern {
     fn new(source: &LogPattern) -> Self {
         let (exact, loose) = Default::default();
         Self { source: source.clone(), need: Need::of(&source.loosened()), exact, loose }
+    }
+
+    /// Creates a pattern that may use the shared lists of words.
+    pub(crate) fn built_in(source: &LogPattern) -> Self {
+        Self::new(&source.with_words(&WORDS))
     }
 
     pub(crate) fn may_match(&self, runs: &Runs) -> bool {

@@ -1,6 +1,6 @@
 //! Undoes what terminals, CI systems and pasting do to a log: colours, line prefixes and wrapping.
 
-use std::sync::LazyLock;
+use std::{ops::Range, sync::LazyLock};
 
 use itertools::Itertools;
 use kernelyard_matrix::LogPattern;
@@ -34,6 +34,8 @@ static PREFIX: LazyLock<Regex> = LazyLock::new(|| {
         r"[A-Za-z][A-Za-z0-9_.-]* +\|(?: |$)",
         r"\[(?:[A-Za-z][A-Za-z0-9_.+-]*|[a-z]+ +[0-9]+/[0-9]+)\]:?(?: |$)",
         r"##\[[a-z]+\]",
+        // The name of a worker process, as vLLM and Ray print it.
+        r"\([A-Za-z][A-Za-z0-9_ ]* pid=[0-9]+[^)]*\)(?: |$)",
         r" *(?:>|│)(?: |$)",
         // A Nix derivation's name, and BitBake's vertical bar.
         r"[a-z][A-Za-z0-9_.+-]*>(?: |$)",
@@ -158,6 +160,27 @@ impl Text {
 
     pub(crate) fn is_blank(&self) -> bool {
         self.lines.trim().is_empty()
+    }
+
+    /// Returns the line that contains the byte `at`, without its line break.
+    pub(crate) fn line_at(&self, at: usize) -> Range<usize> {
+        let (before, after) = self.lines.as_bytes().split_at(at);
+        let start = memchr::memrchr(b'\n', before).map_or(0, |end| end + 1);
+        start..at + memchr::memchr(b'\n', after).unwrap_or(after.len())
+    }
+
+    /// Widens `span` to whole lines.
+    pub(crate) fn lines_of(&self, span: Range<usize>) -> Range<usize> {
+        self.line_at(span.start).start..self.line_at(span.end).end
+    }
+
+    /// Returns the lines in `span`, without their line breaks.
+    pub(crate) fn lines_in(&self, span: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        self.lines[span.clone()].split('\n').scan(span.start, |start, line| {
+            let range = *start..*start + line.len();
+            *start = range.end + 1;
+            Some(range)
+        })
     }
 
     /// Rejoins the wrapped lines in `view`, which must have the same offsets as `lines`.

@@ -54,6 +54,7 @@ pub use crate::{
         axes::Axes,
         bad_value::{BadValue, nearest, suggest, time_with_unit, word},
         printable::printable,
+        shortened::shortened,
         template::{Template, Variable},
         version::Version,
     },

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use jiff::Timestamp;
-use kernelyard_model::{Axes, Cause, Cell, CellOutcome, CellResult, Check, Outcome, RunId, words};
+use kernelyard_model::{
+    Axes, Cause, Cell, CellOutcome, CellResult, Check, Diagnosis, Outcome, RunId, words,
+};
 use serde::Serialize;
 
 use crate::{Exclusion, Origin, Run, RunSummary};
@@ -136,7 +138,7 @@ impl Entry {
                 ..bare(
                     &result.cell,
                     result.outcome.into(),
-                    diagnosis.map(|diagnosis| &diagnosis.summary).or(result.reason.as_ref()),
+                    diagnosis.map(Diagnosis::summary_with_cure).as_ref().or(result.reason.as_ref()),
                 )
             }
         };

@@ -40,21 +40,22 @@ pub(crate) fn trials(cures: &[Cure], logs_of: impl Fn(&Cure) -> String) -> Vec<S
         let (change, reason) = (&cure.change, plain(cure.reason.as_deref().unwrap_or_default()));
         match (cure.confirmed, &cure.reason) {
             (None, None) => Vec::new(),
-            (None, Some(_)) => vec![format!("  cure not tried: {}: {reason}", one_line(change))],
+            (None, Some(_)) => vec![format!("  cure not tried: {}: {reason}", in_words(change))],
             (Some(false), _) => vec![
-                format!("  cure {}: {}", style("not confirmed").yellow(), one_line(change)),
+                format!("  cure {}: {}", style("not confirmed").yellow(), in_words(change)),
                 format!("      {reason}  {}", logs_of(cure)),
             ],
             (Some(true), _) => {
                 let indent = |lines: Vec<String>| {
                     lines.into_iter().map(|line| format!("      {}", plain(&line)))
                 };
-                let file = change.file_lines();
-                let heading = (!file.is_empty()).then(|| "    or, in kernelyard.toml:".to_owned());
-                let title = format!("  cure {}:", style("confirmed").green().bold());
+                let (shell, file) = (change.shell_lines(), change.file_lines());
+                let or = if shell.is_empty() { "" } else { "or, " };
+                let heading = (!file.is_empty()).then(|| format!("    {or}in kernelyard.toml:"));
+                let title = format!("  {}", confirmation(change));
                 [title]
                     .into_iter()
-                    .chain(indent(change.shell_lines()))
+                    .chain(indent(shell))
                     .chain(heading)
                     .chain(indent(file))
                     .collect()
@@ -69,15 +70,12 @@ pub(crate) fn trials(cures: &[Cure], logs_of: impl Fn(&Cure) -> String) -> Vec<S
 pub(crate) fn doctor_advice(diagnosis: &Diagnosis) -> Vec<String> {
     if let Some(cure) = diagnosis.cures.iter().find(|cure| cure.confirmed == Some(true)) {
         let lines = cure.change.shell_lines().into_iter().map(|line| format!("  {}", plain(&line)));
-        return [format!("cure {}:", style("confirmed").green())]
-            .into_iter()
-            .chain(lines)
-            .collect();
+        return [confirmation(&cure.change)].into_iter().chain(lines).collect();
     }
     let vain = diagnosis.cures.iter().filter(|cure| cure.confirmed == Some(false)).map(|cure| {
         format!(
             "  not confirmed: {}; {}",
-            one_line(&cure.change),
+            in_words(&cure.change),
             plain(cure.reason.as_deref().unwrap_or_default())
         )
     });
@@ -87,6 +85,15 @@ pub(crate) fn doctor_advice(diagnosis: &Diagnosis) -> Vec<String> {
     body(diagnosis).skip(known).chain(vain).collect()
 }
 
+fn confirmation(change: &Change) -> String {
+    format!("cure {}: {}", style("confirmed").green().bold(), plain(&change.as_confirmed()))
+}
+
+fn in_words(change: &Change) -> String {
+    plain(&change.to_string())
+}
+
+/// Returns the commands for a change that installs nothing, on one line.
 fn one_line(change: &Change) -> String {
     let lines = change.shell_lines();
     plain(

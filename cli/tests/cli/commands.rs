@@ -108,7 +108,7 @@ fn json_holds_what_programs_need() {
         cells[4]["diagnosis"],
         json!({
             "cause": "source-error", "rule": "compile-error", "summary": line, "evidence": [line],
-            "errors": [line], "remedy": "Change the code.", "cures": [],
+            "errors": [line], "remedy": null, "cures": [],
         })
     );
 

@@ -4,7 +4,7 @@ use std::{fs, net::TcpListener, process::Stdio};
 
 use itertools::Itertools;
 
-use crate::yard::{Yard, assert_contains, list, scripted, text};
+use crate::yard::{Yard, assert_contains, commit, list, scripted, text};
 
 const LOG: &str =
     include_str!("../../../diagnosis/logs/cmake-too-old/cuda-ref2a-cublas-device-3.10.log");
@@ -88,8 +88,10 @@ fn a_cured_cell_still_fails_and_the_table_shows_only_the_plan() {
     );
 
     let page = yard.run("show", 0).stdout;
-    assert_contains(&page, "cure not confirmed: export LICENCE=expired");
-    assert_contains(&page, "cure confirmed:\n      export LICENCE='solver; $(id)'");
+    assert_contains(&page, "cure not confirmed: the variable LICENCE=expired");
+    let sentence = "Works with the variable LICENCE='solver; $(id)'.";
+    assert_contains(&page, &format!("{sentence}\n      export LICENCE='solver; $(id)'"));
+    assert_contains(&yard.run("table", 0).stdout, sentence);
     let squares = yard.run("table --json", 0).cells();
     assert_eq!(
         squares.iter().map(|entry| text(&entry["outcome"])).collect_vec(),
@@ -124,4 +126,68 @@ fn a_component_that_the_file_lacks_and_a_refused_compiler_are_cured_by_installin
     assert!(cures.iter().all(|cure| cure["confirmed"] == true), "{cures:#?}");
     assert_eq!(cures[0]["components"][0], "cupti");
     assert_contains(text(&cures[1]["axes"]["compiler"]), "gcc-14.");
+}
+
+#[test]
+fn a_removed_field_and_a_dropped_architecture_are_cured_by_the_last_release_that_has_them() {
+    let yard = Yard::online(
+        "axes = { cmake = '3.28', toolkit = 'cuda-13.2', fault = ['field', 'architecture'] }\n\
+         [[override]]\nwhen = { fault = 'field' }\nenv.CUDAFLAGS = '-include ${source}/clock.h'\n\
+         [[override]]\nwhen = { fault = 'architecture' }\nenv.CUDAARCHS = '70'",
+    );
+    yard.add_cuda_project();
+    yard.write(
+        "project/clock.h",
+        "inline int clock_of(cudaDeviceProp& gpu) { return gpu.clockRate; }",
+    );
+    let cells = yard.run("run --cure --json", 1).cells();
+    assert_eq!(
+        cells.iter().map(|cell| text(&cell["diagnosis"]["summary"])).collect_vec(),
+        [
+            "`cudaDeviceProp::clockRate` was removed in CUDA 13.0",
+            "the architecture compute_70 was dropped in CUDA 13"
+        ]
+    );
+    assert_contains(text(&cells[0]["diagnosis"]["remedy"]), "cudaDevAttrClockRate");
+    for command in ["show", "table", "table --format markdown", "table --format html"] {
+        let page = yard.run(command, 0).stdout;
+        assert!(page.matches("Works with cuda-12.9.").count() >= 2, "{page}");
+    }
+}
+
+#[test]
+fn a_package_that_the_toolkit_has_is_found_on_the_disk_and_cured() {
+    let yard = Yard::online("axes = { cmake = '3.28', toolkit = 'cuda-12.9' }");
+    yard.write(
+        "project/CMakeLists.txt",
+        "cmake_minimum_required(VERSION 3.18)\nproject(sorter CUDA CXX)\nfind_package(Thrust REQUIRED CONFIG)\n\
+         add_library(sorter sort.cu)",
+    );
+    yard.write("project/sort.cu", "__global__ void sort() {}");
+    let diagnosis = &yard.run("run --cure --json", 1).cells()[0]["diagnosis"];
+    assert_eq!(diagnosis["cause"], "toolkit-layout");
+    assert!(!text(&diagnosis["remedy"]).contains("nstall"), "{diagnosis:#}");
+    assert_eq!(diagnosis["cures"][0]["confirmed"], true, "{diagnosis:#}");
+}
+
+#[test]
+fn a_gate_reports_the_first_real_error_and_all_of_its_fix() {
+    let fix = "Pass -DWAVES_FAST=OFF to go on.";
+    let log = format!(
+        "{}CMake Error at CMakeLists.txt:9 (message):\n  {}needs a licence.  {fix}\n",
+        "Unable to find cublas_v2.h in either \"/a\" or \"/b\"\nFound Threads: TRUE\n",
+        "The very fast solver ".repeat(20)
+    );
+    let yard = Yard::offline(&scripted("", "! grep . ${source}/error.txt"));
+    yard.write("project/error.txt", "");
+    commit(&yard);
+    yard.write("project/error.txt", &log);
+    let terminal = yard.run("gate --base main --markdown ../gate.md --junit ../gate.xml", 1).stdout;
+    let [markdown, junit] =
+        ["gate.md", "gate.xml"].map(|name| fs::read_to_string(yard.path(name)).unwrap());
+    for report in [terminal, markdown, junit] {
+        let summary = report.lines().find(|line| line.contains("needs a licence")).unwrap();
+        assert_contains(summary, fix);
+        assert!(!report.contains("cublas"), "{report}");
+    }
 }

@@ -90,25 +90,25 @@ fn body(
     }
 }
 
+/// Shows what each cure did, and the commands that apply it.
 fn cures(run: RunId, all: &[Cure]) -> Markup {
-    let untried = all
-        .iter()
-        .filter(|cure| cure.confirmed.is_none())
-        .map(|cure| cure.change.shell_lines().join("\n"))
-        .collect_vec();
+    let untried = all.iter().filter(|cure| cure.confirmed.is_none()).collect_vec();
+    let commands = |cure: &Cure| {
+        let lines = cure.change.shell_lines();
+        html! { @if !lines.is_empty() { pre.command { (lines.join("\n")) } } }
+    };
     html! {
-        @for cure in all { @if let Some(is_confirmed) = cure.confirmed {
+        @for cure in all.iter().rev() { @if let Some(is_confirmed) = cure.confirmed {
             p {
-                strong { @if is_confirmed { "A cure that has been confirmed" } @else { "A cure that was not confirmed" } }
-                @if let Some(reason) = &cure.reason { ": " (reason) }
-                @if let Some(trial) = &cure.trial { " " a href=(cell_path(run, trial)) { "See its trial" } }
+                @if !is_confirmed { "Does not work with " (cure.change) @if let Some(reason) = &cure.reason { ": " (reason) } " " }
+                @if let Some(trial) = &cure.trial { a href=(cell_path(run, trial)) { @if is_confirmed { "See the cell that works" } @else { "See that cell" } } }
             }
-            pre.command { (cure.change.shell_lines().join("\n")) }
+            @if is_confirmed { (commands(cure)) }
         } }
         @if !untried.is_empty() {
             details {
                 summary { (count(untried.len(), "cure")) " to try, as " code { "kernelyard run --cure" } " does" }
-                @for lines in untried { pre.command { (lines) } }
+                ul { @for cure in untried { li { (cure.change) (commands(cure)) } } }
             }
         }
     }

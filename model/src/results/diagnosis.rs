@@ -1,10 +1,12 @@
 //! The types that describe why a check failed, and which changes may cure it.
 
+use std::fmt;
+
 use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::{Axes, CellId, Template, Variable, words};
+use crate::{Axes, CellId, Template, Variable, axis, words};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Diagnosis {
@@ -28,6 +30,18 @@ impl Diagnosis {
     pub fn plain(cause: Cause, summary: &str, evidence: Vec<String>) -> Self {
         let (rule, summary) = (cause.to_string(), summary.to_owned());
         Self { cause, rule, summary, evidence, errors: Vec::new(), remedy: None, cures: Vec::new() }
+    }
+
+    /// Returns the confirmed cure as a sentence, such as "Works with CMake 3.17.3."
+    pub fn confirmed_cure(&self) -> Option<String> {
+        let cure = self.cures.iter().find(|cure| cure.confirmed == Some(true))?;
+        Some(cure.change.as_confirmed())
+    }
+
+    /// Returns the summary, followed by the confirmed cure if there is one.
+    pub fn summary_with_cure(&self) -> String {
+        let with = |cure| format!("{}. {cure}", self.summary.trim_end_matches('.'));
+        self.confirmed_cure().map_or_else(|| self.summary.clone(), with)
     }
 }
 
@@ -88,6 +102,11 @@ impl Change {
         self.axes.is_empty() && self.components.is_empty()
     }
 
+    /// Returns the sentence that says that this change has cured a failure.
+    pub fn as_confirmed(&self) -> String {
+        format!("Works with {self}.")
+    }
+
     /// Combines two changes. Where they disagree, `later` wins.
     pub fn then(&self, later: &Self) -> Self {
         let mut both = self.clone();
@@ -105,11 +124,9 @@ impl Change {
         both
     }
 
-    /// Returns shell commands that apply the change in the project's folder. Steps that a shell
-    /// cannot take become comments.
+    /// Returns the shell commands that apply the change's options and variables in the project's
+    /// folder.
     pub fn shell_lines(&self) -> Vec<String> {
-        let axes = self.axes.iter().map(|(axis, value)| format!("# with {axis} {value}"));
-        let components = self.components.iter().map(|name| format!("# with {name} installed"));
         let env = self.env.iter().map(|(name, value)| format!("export {name}={}", quoted(value)));
         let options = self.options.iter().map(quoted).join(" ");
         let cmake = (!options.is_empty()).then(|| format!("cmake {options} ..."));
@@ -120,7 +137,7 @@ impl Change {
             }
             _ => None,
         });
-        axes.chain(components).chain(roots.unique()).chain(env).chain(cmake).collect()
+        roots.unique().chain(env).chain(cmake).collect()
     }
 
     /// Returns the change as lines for an `[[override]]`. Axes are omitted, because an override
@@ -135,6 +152,31 @@ impl Change {
             .map(|(name, value)| format!("env.{name} = {}", toml::Value::from(value.to_string())));
         let lists = [list("components", &self.components), list("discover.options", &self.options)];
         lists.into_iter().flatten().chain(env).collect()
+    }
+}
+
+/// Writes the change in words, as in "CMake 3.17.3 and the option -DUSE_NCCL=OFF".
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let axes = self.axes.iter().map(|(name, value)| match name.as_str() {
+            axis::CMAKE => format!("CMake {value}"),
+            axis::TOOLKIT | axis::COMPILER | axis::OS => value.clone(),
+            _ => format!("{name} {value}"),
+        });
+        let list = |noun: &str, items: Vec<String>| {
+            let plural = if items.len() == 1 { "" } else { "s" };
+            (!items.is_empty()).then(|| format!("the {noun}{plural} {}", items.join(" ")))
+        };
+        let env = self.env.iter().map(|(name, value)| format!("{name}={}", quoted(value)));
+        let parts = axes
+            .chain(list("component", self.components.clone()))
+            .chain(list("option", self.options.iter().map(quoted).collect()))
+            .chain(list("variable", env.collect()));
+        match parts.collect_vec().split_last() {
+            Some((last, [])) => f.write_str(last),
+            Some((last, others)) => write!(f, "{} and {last}", others.join(", ")),
+            None => f.write_str("no change"),
+        }
     }
 }
 

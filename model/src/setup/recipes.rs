@@ -66,6 +66,11 @@ impl ToolkitRecipe {
         })
     }
 
+    /// Returns the releases that can build for `arch`, if not all of them can.
+    pub fn releases_for(&self, arch: &Arch) -> Option<&Releases> {
+        self.archs.get(arch)
+    }
+
     /// Returns the first architecture of each generation that `release` can build for.
     pub fn major_archs(&self, release: &Version) -> impl Iterator<Item = &Arch> {
         self.archs
@@ -91,9 +96,9 @@ impl ToolkitRecipe {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Releases {
-    from: Option<Version>,
-    before: Option<Version>,
+pub struct Releases {
+    pub from: Option<Version>,
+    pub before: Option<Version>,
 }
 
 #[derive(Deserialize)]

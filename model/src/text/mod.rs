@@ -4,5 +4,6 @@ pub(crate) mod axes;
 pub(crate) mod bad_value;
 mod macros;
 pub(crate) mod printable;
+pub(crate) mod shortened;
 pub(crate) mod template;
 pub(crate) mod version;

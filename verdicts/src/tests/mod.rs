@@ -207,14 +207,13 @@ fn cures_are_put_on_top_of_each_other_and_a_range_becomes_a_release() {
             _ => with_cures("the first", vec![option("-DVAIN"), older.clone()]),
         }
     });
-    let line =
-        |cure: &Cure| format!("{:?} {}", cure.confirmed, cure.change.shell_lines().join("; "));
+    let line = |cure: &Cure| format!("{:?} {}", cure.confirmed, cure.change);
     assert_eq!(
         answer.diagnoses[0].1.cures.iter().map(line).collect_vec(),
         [
-            "Some(false) cmake -DVAIN ...",
-            "Some(false) # with compiler gcc-12.4.0",
-            "Some(true) # with compiler gcc-12.4.0; cmake -DSECOND ...",
+            "Some(false) the option -DVAIN",
+            "Some(false) gcc-12.4.0",
+            "Some(true) gcc-12.4.0 and the option -DSECOND",
         ]
     );
     assert_eq!((answer.verdict, answer.tally), (Verdict::Fail, [(CellOutcome::Failed, 1)].into()));

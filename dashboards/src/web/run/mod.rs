@@ -89,7 +89,7 @@ fn failures(run: &Run) -> Markup {
         let why = result
             .diagnosis
             .as_ref()
-            .map(|diagnosis| (diagnosis.cause, &diagnosis.summary))
+            .map(|diagnosis| (diagnosis.cause, &diagnosis.summary, diagnosis.confirmed_cure()))
             .ok_or(&result.reason);
         alike.entry((result.outcome, why, &result.allow_failure)).or_default().push(result);
     }
@@ -119,6 +119,7 @@ pub(super) fn diagnosis(diagnosis: &Diagnosis) -> Markup {
         p.reason { (diagnosis.summary) }
         @if diagnosis.evidence.iter().any(|line| *line != diagnosis.summary) { pre.evidence { (diagnosis.evidence.join("\n")) } }
         @if let Some(remedy) = &diagnosis.remedy { p { strong { "Remedy: " } (remedy) } }
+        @if let Some(cure) = diagnosis.confirmed_cure() { p { strong { (cure) } } }
     }
 }
 

@@ -1,5 +1,8 @@
-//! Fills in a rule's `{placeholders}` from its patterns' captures, from the cell, and from what is
-//! installed on the node's disk.
+//! Fills in a rule's `{placeholders}` from its patterns' captures, from the cell, from what the
+//! log shows, and from what is installed on the node's disk.
+
+mod api;
+mod target;
 
 use std::{cmp::Reverse, collections::HashMap, path::Path};
 
@@ -10,12 +13,16 @@ use kernelyard_model::{
     recipes::{Part, RECIPES},
 };
 
+use crate::{rule_set::Entry, shown::Shown};
+
 /// Everything that is known about a failure besides its log. It is empty for a pasted log.
 #[derive(Default)]
 pub(crate) struct FailureContext {
     /// The failed cell, with the exact versions of the tools that it ran with.
     pub cell: Option<Cell>,
     pub facts: Facts,
+    /// The command line of the failed check.
+    pub command: String,
 }
 
 impl FailureContext {
@@ -30,17 +37,24 @@ impl FailureContext {
 pub(crate) struct Placeholders<'a> {
     caught: HashMap<String, String>,
     scene: &'a FailureContext,
+    shown: &'a Shown<'a>,
 }
 
 impl<'a> Placeholders<'a> {
-    pub(crate) fn new(caught: HashMap<String, String>, scene: &'a FailureContext) -> Self {
-        Self { caught, scene }
+    pub(crate) fn new(
+        caught: HashMap<String, String>,
+        scene: &'a FailureContext,
+        shown: &'a Shown,
+    ) -> Self {
+        Self { caught, scene, shown }
     }
 
-    /// Returns whether the rule's `on_disk` and `not_on_disk` conditions hold.
-    pub(crate) fn fit(&self, rule: &Rule) -> bool {
+    /// Returns whether the placeholders that the rule requires have values, and those that it
+    /// forbids have none.
+    pub(crate) fn fit(&self, Entry { rule, only, .. }: &Entry) -> bool {
         let has = |blank: &String| !self.values(blank).is_empty();
-        rule.on_disk.iter().all(has) && !rule.not_on_disk.iter().any(has)
+        rule.on_disk.iter().chain(&only.with).all(has)
+            && !rule.not_on_disk.iter().chain(&only.without).any(has)
     }
 
     pub(crate) fn text(&self, text: &str) -> Option<String> {
@@ -51,7 +65,7 @@ impl<'a> Placeholders<'a> {
     /// Replaces the folders that exist only in this job with the variables that stand for them in
     /// `kernelyard.toml`. The text between them goes through `escape`.
     fn portable(&self, text: &str, escape: fn(&str) -> String) -> String {
-        let FailureContext { cell, facts } = self.scene;
+        let FailureContext { cell, facts, .. } = self.scene;
         let named = cell.as_ref().and_then(|cell| cell.resolved.get(axis::TOOLKIT));
         let toolkits = named.and_then(|value| Toolkit::all_in(value).ok()).unwrap_or_default();
         let first = toolkits.first().map(|toolkit| toolkit.family.name());
@@ -121,8 +135,21 @@ impl<'a> Placeholders<'a> {
     }
 
     fn values(&self, blank: &str) -> Vec<String> {
-        let FailureContext { cell, facts } = self.scene;
+        let FailureContext { cell, facts, .. } = self.scene;
         let one = match (blank, blank.split_once('.')) {
+            (_, Some(("api", property))) => api::value(&self.caught, self.shown, property),
+            (_, Some(("target", property))) => {
+                self.caught.get("target").and_then(|name| target::value(name, self.shown, property))
+            }
+            ("toolkits.absent", _) => {
+                (!self.shown.has_a_toolkit()).then(|| "the toolkit".to_owned())
+            }
+            ("log.prefixes", _) => self.shown.two_prefixes().map(|both| both.join(" and ")),
+            (_, Some((part, property @ ("present" | "absent")))) => {
+                let name = self.caught.get(part).map_or(part, String::as_str);
+                let is_known = self.caught.contains_key(part) || Part::meant_by(part).is_some();
+                (is_known && self.shown.has(name) == (property == "present")).then(|| title(name))
+            }
             (_, Some((part, piece))) => return self.of_disk(part, piece).unwrap_or_default(),
             _ if let Some(caught) = self.caught.get(blank) => Some(caught.clone()),
             ("gpu", _) => facts.gpus.first().map(ToString::to_string),
@@ -144,6 +171,9 @@ impl<'a> Placeholders<'a> {
             Part::meant_by(self.caught.get(part).map_or(part, String::as_str)).filter(fits)?;
         if piece == "name" {
             return Some(vec![part.name.to_owned()]);
+        }
+        if piece == "addable" {
+            return (!self.shown.has(part.name)).then(|| vec![part.name.to_owned()]);
         }
         let facts = &self.scene.facts;
         let own = Installation::best(&facts.on_disk, part.name)?;
@@ -181,6 +211,17 @@ impl<'a> Placeholders<'a> {
         };
         Some(one.into_iter().collect())
     }
+}
+
+/// Returns the name by which people know a toolkit or a component.
+fn title(name: &str) -> String {
+    match Part::meant_by(name).map_or(name, |part| part.name) {
+        "cuda" => "CUDA",
+        "rocm" => "ROCm",
+        "oneapi" => "oneAPI",
+        other => other,
+    }
+    .to_owned()
 }
 
 /// Returns where `folder` first stands in `text` as a whole path, or as the start of one.

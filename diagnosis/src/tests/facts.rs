@@ -34,7 +34,7 @@ fn of_build(facts: &Facts, log: &str) -> Diagnosis {
 }
 
 fn cures(diagnosis: &Diagnosis) -> Vec<String> {
-    diagnosis.cures.iter().map(|cure| cure.change.shell_lines().join("; ")).collect()
+    diagnosis.cures.iter().map(|cure| cure.change.to_string()).collect()
 }
 
 const NO_NCCL: &str = "CMake Error at x.cmake:1 (message):\n  Could NOT find NCCL (missing: NCCL_INCLUDE_DIR NCCL_LIBRARY)";
@@ -46,16 +46,16 @@ fn an_installed_component_gets_different_cures_than_a_missing_one() {
     let with = |on_disk| {
         of_build(&Facts { on_disk, unfound: unfound.to_vec(), ..Facts::default() }, NO_NCCL)
     };
-    assert_eq!(cures(&with(Vec::new())), ["# with nccl installed"]);
+    assert_eq!(cures(&with(Vec::new())), ["the component nccl"]);
     assert_eq!(
         cures(&with(vec![installed("nccl", "/conda", "libnccl.so")]))[0],
-        "cmake -DNCCL_ROOT_DIR=/conda ..."
+        "the option -DNCCL_ROOT_DIR=/conda"
     );
     // A search by name cannot find a wheel's versioned library, so no root or prefix is offered as
     // a cure.
     assert_eq!(
         cures(&with(vec![installed("nccl", "/pip", "libnccl.so.2")])),
-        ["cmake -DNCCL_INCLUDE_DIR=/pip/include -DNCCL_LIBRARY=/pip/lib/libnccl.so.2 ..."]
+        ["the options -DNCCL_INCLUDE_DIR=/pip/include -DNCCL_LIBRARY=/pip/lib/libnccl.so.2"]
     );
 }
 
@@ -162,10 +162,7 @@ fn passing_siblings_refine_the_cause() {
     );
     let newer =
         beside(odd, &[&[("cmake", "3.20.0")], &[("cmake", "4.0.0")], &[("cmake", "3.22.0")]]);
-    assert_eq!(
-        (newer.cause, cures(&newer)),
-        (Cause::CmakeTooOld, vec!["# with cmake 3.22.0".to_owned()])
-    );
+    assert_eq!((newer.cause, cures(&newer)), (Cause::CmakeTooOld, vec!["CMake 3.22.0".to_owned()]));
     assert_eq!(
         beside(odd, &[&[("cmake", "4.0.0")], &[("cmake", "3.22.0")]]).cause,
         Cause::CmakeTooNew

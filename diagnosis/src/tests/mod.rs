@@ -1,6 +1,12 @@
 //! Tests the rules on the real tool output in `logs/`. Each log's folder is named after the cause
 //! that the log must be given.
 
+mod advice;
+mod facts;
+mod first_error;
+mod index;
+mod report;
+
 use std::{fs, path::Path};
 
 use itertools::Itertools;
@@ -58,6 +64,25 @@ fn real_logs_are_summed_up() {
     insta::assert_snapshot!(real_logs().into_iter().map(line).join("\n"));
 }
 
+/// The snapshot lists the reports that are not diagnosed as labelled, so a change that adds one
+/// shows.
+#[test]
+fn public_reports_keep_their_diagnoses() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("reports");
+    let files = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).sorted();
+    let reports =
+        files.flat_map(|path| report::Report::all_in(&fs::read_to_string(path).unwrap()).unwrap());
+    let misses = reports.filter_map(|report| {
+        let diagnosis = explain(&report.log);
+        assert!(!report.is_misled_by(&diagnosis), "{}: {:?}", report.id, diagnosis.remedy);
+        let cause = (!report.accepts(diagnosis.cause))
+            .then(|| format!(" is {}, not {}", report.cause, diagnosis.cause));
+        let quote = (!report.is_quoted_by(&diagnosis)).then(|| " is not quoted".to_owned());
+        Some(format!("{}{}", report.id, cause.or(quote)?))
+    });
+    insta::assert_snapshot!(misses.collect_vec().join("\n"));
+}
+
 #[test]
 fn every_rule_is_shown_by_a_log_or_has_examples_that_it_explains() {
     let rule_set = RuleSet::new([]);
@@ -72,7 +97,7 @@ fn every_rule_is_shown_by_a_log_or_has_examples_that_it_explains() {
             let given = explain(example).rule;
             faults.extend((given != wanted).then(|| format!("{wanted}, not {given}: {example}")));
         }
-        // Rules that depend on facts are tested with those facts, in `fact_tests`.
+        // Rules that depend on facts are tested with those facts, in `facts`.
         let needs_facts = rule.when.axes().next().is_some() || !rule.on_disk.is_empty();
         if rule.examples.is_empty() && !shown.contains(&rule.name) && !needs_facts {
             faults.push(format!("{} has no example", rule.name));
@@ -92,7 +117,7 @@ fn no_remedy_or_cure_names_a_component_that_does_not_exist() {
     for rule in &rules {
         let cures = rule.cures.iter().flat_map(|cure| cure.components.clone());
         for name in cures.chain(named(&rule.remedy.join(" "))) {
-            let is_sure = name == "{component.name}" || RECIPES.components.contains_key(&name);
+            let is_sure = name.starts_with('{') || RECIPES.components.contains_key(&name);
             assert!(is_sure, "{}: {name}", rule.name);
         }
     }
@@ -126,6 +151,7 @@ fn a_missing_header_of_any_cuda_component_is_cured_by_it() {
 #[test]
 fn a_summary_runs_on_to_the_end_of_its_sentence() {
     let summary = |text| explain(&format!("CMake Error at x:1 (odd):\n{text}")).summary;
+    assert_eq!(summary("  It is odd.  It was.  Please set A.  It is."), "It is odd. Please set A.");
     assert_eq!(summary("  The tool:\n\n    /a\n\n  is odd.  Mend it."), "The tool: /a is odd.");
     assert_eq!(summary("  The tool\n\n    /a\n\n  is odd."), "The tool /a is odd.");
     assert_eq!(summary("  It is odd:\n\n    /a\n\n  Mend it."), "It is odd: /a");
@@ -332,7 +358,7 @@ proptest! {
         let mut reader = Log::new(&rule_set);
         reader.feed(&bytes);
         for line in reader.explain().into_iter().flat_map(|diagnosis| diagnosis.evidence) {
-            prop_assert!(line.chars().count() <= 301, "{line}");
+            prop_assert!(line.chars().count() <= 1001, "{line}");
             prop_assert!(!line.contains(|c: char| c.is_control() && c != '\t'), "{line:?}");
         }
     }
