@@ -12,6 +12,7 @@ import lzma
 import re
 import shutil
 import subprocess
+import tomllib
 import urllib.request
 import zipfile
 from collections import defaultdict
@@ -77,8 +78,10 @@ MACROS = {
 }
 # A project could have chosen any other name, such as `min` or `half`, for itself.
 DISTINCTIVE = re.compile(
-    r"(?i:_*(?:cu|nv|npp|nccl|hip|roc|hsa|miopen|amd|rsmi|pfn_|thrust_|cub_|cccl_)\w{3})"
-    r"|__[a-z]\w+[^_]$|atomic[A-Z]|(?:tex|surf)(?:[123]D|ture[A-Z]|ace[A-Z])|(?:csr|bsr)\w*Info"
+    r"(?:cu|nv|CU_?|NV_?)[A-Z]|__HIP_|CU[a-z]|(?:PFN|THRUST|CCCL)_|__[a-z]\w+[^_]$|atomic[A-Z]|nv_bfloat"
+    r"|(?i:cu(?:da|blas|dnn|fft|pti|rand|solver|sparse)|nv(?:jpeg|ml|rtc|tx)|npp|nccl"
+    r"|hip|roc(?:blas|fft|m_|rand|solver|sparse|tx)|hsa_|miopen|amd_comgr|rsmi_)\w{3}"
+    r"|(?:tex|surf)(?:[123]D|ture[A-Z]|ace[A-Z])|(?:csr|bsr)\w*Info"
 )
 # These headers belong to another project or platform, or list every call again for a profiler.
 LEFT_OUT = re.compile(
@@ -88,6 +91,9 @@ COMMENT_OR_STRING = re.compile(r'//[^\n]*|/\*.*?\*/|"(?:[^"\\\n]|\\.)*"', re.DOT
 # Ctags misses a function that has a macro with arguments before it, as deprecated ones do.
 EXPORTED = re.compile(r"[A-Z]API\s+((?:cu|nv)\w+)\s*\(")
 IMPORTED_TARGET = re.compile(r"add_library\(([\w-]+::[\w:-]+) ")
+DOCUMENTED_REMOVALS = tomllib.loads(
+    Path(__file__).with_name("replacements.toml").read_text()
+)
 
 Name = tuple[str, str]  # a kind and a name
 
@@ -98,7 +104,9 @@ class Release:
 
     label: str
     names: dict[Name, str]  # each name, with the header that declares it
-    words: set[str]  # every identifier in the headers
+    # Every identifier in the headers. One in a library's folder is also there as `thrust::sort`.
+    words: set[str]
+    owners: set[str]  # the structs whose fields are known
 
 
 def download(url: str, headers: dict[str, str] | None = None) -> bytes:
@@ -206,7 +214,11 @@ def declarations(headers: dict[Path, str]) -> Iterator[tuple[Name, str]]:
         if is_guard or name.startswith("__anon") or not name.isidentifier():
             continue
         if scope[0] in NAMESPACES:
-            if len(scope) == 1 and not name.startswith("_") and name not in NAMESPACES:
+            if (
+                len(scope) == 1
+                and not name.startswith("_")
+                and tag["kind"] != "namespace"
+            ):
                 yield ("symbol", f"{scope[0]}::{name}"), header
         elif tag["kind"] == "member":
             if all(inner.startswith("__anon") for inner in scope[1:]):
@@ -243,17 +255,20 @@ def read_release(label: str, folder: Path) -> Release:
     found = sorted(
         declarations(headers), key=lambda pair: (-pair[1].count("/"), -len(pair[1]))
     )
-    texts = (path.read_text(errors="replace") for path in headers)
-    code = "\n".join(COMMENT_OR_STRING.sub(" ", text) for text in texts)
-    words = set(re.findall(r"\w+", code))
-    names |= {("symbol", function): "" for function in EXPORTED.findall(code)}
+    words: set[str] = set()
+    for path, header in headers.items():
+        code = COMMENT_OR_STRING.sub(" ", path.read_text(errors="replace"))
+        own, library = set(re.findall(r"\w+", code)), header.split("/")[0]
+        words |= own | {f"{library}::{word}" for word in own if library in NAMESPACES}
+        names |= {("symbol", function): "" for function in EXPORTED.findall(code)}
+    owners = {name.split("::")[0] for (kind, name), _ in found if kind == "field"}
     for path in folder.rglob("thrust/version.h"):
         if version := re.search(
             r"#define THRUST_VERSION (\d+)(\d{3})\d\d", path.read_text()
         ):
             is_cccl = not path.with_name("rocthrust_version.hpp").exists()
             label += f"={version[1]}.{int(version[2])}" if is_cccl else ""
-    return Release(label, names | dict(found), words)
+    return Release(label, names | dict(found), words, owners)
 
 
 Unpack = Callable[[Path], None]
@@ -326,9 +341,21 @@ def load(work: Path, part: str, label: str, unpack: Unpack) -> Release:
     return read_release(label, folder)
 
 
-def has(release: Release, name: Name) -> bool:
-    # Ctags misses some declarations among macros, so a C name counts wherever the code has it.
-    return name in release.names or name[0] == "symbol" and name[1] in release.words
+def has(release: Release, entry: Name) -> bool | None:
+    """Returns whether the release has the name, or None if its headers do not tell.
+
+    Ctags misses declarations that macros make, so a name is absent only if the code agrees.
+    """
+    kind, name = entry
+    if entry in release.names:
+        return True
+    if kind == "field":
+        return False if name.split("::")[0] in release.owners else None
+    if kind != "symbol" or name not in release.words:
+        return False
+    if "::" not in name:
+        return True
+    return False if name in DOCUMENTED_REMOVALS else None
 
 
 def index_lines(parts: Parts, work: Path) -> Iterator[str]:
@@ -349,15 +376,19 @@ def index_lines(parts: Parts, work: Path) -> Iterator[str]:
         }
         groups = defaultdict(list)
         for name in sorted(headers.keys() - taken):
-            holders = [
-                label for label, release in zip(labels, releases) if has(release, name)
-            ]
+            answers = [has(release, name) for release in releases]
+            held = [at for at, answer in enumerate(answers) if answer]
+            first, last = held[0], held[-1]
+            is_unsure = (
+                None
+                in answers[max(first - 1, 0) : first] + answers[last + 1 : last + 2]
+            )
             # An intrinsic that leaves the headers has usually moved into the compiler.
-            if holders[-1] == labels[-1] or not name[1].startswith("_"):
+            if not is_unsure and (answers[-1] or not name[1].startswith("_")):
                 header = (
                     "" if re.search("/__|detail/", headers[name]) else headers[name]
                 )
-                groups[name[0], holders[0], holders[-1], header].append(name[1])
+                groups[name[0], labels[first], labels[last], header].append(name[1])
         taken |= headers.keys()
         for group, names in sorted(groups.items()):
             yield f"[{' '.join(group).rstrip()}"

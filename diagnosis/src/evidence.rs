@@ -111,6 +111,7 @@ fn of_error(text: &Text, error: &Diagnostic) -> Excerpt {
         Tool::Python | Tool::Test if place.is_none() => {
             headline::of(&[vec![message.to_owned()], lines[1.min(lines.len())..].to_vec()].concat())
         }
+        Tool::Test => headline::of_assertion(&lines),
         _ => headline::of(&lines),
     };
     let context = log[error.context.clone()].lines().filter_map(readable).collect_vec();

@@ -144,14 +144,10 @@ impl<'a> Failure<'a> {
             best(find(&only_reports, start..only_reports.len(), &is_sure))
         };
         decisive().or_else(reported).or_else(|| {
-            // A compiler's context is a command line and source code, which can contain any words.
+            // Apart from CMake's, a context is commands and source code, which can hold any words.
             let is_quoted =
                 self.text.lines[error.context.clone()].trim_start().starts_with("CMake Error");
-            let start = if error.tool.stops_the_build() && !is_quoted {
-                error.start
-            } else {
-                error.context.start
-            };
+            let start = if is_quoted { error.context.start } else { error.start };
             best(find(quiet, start..error.notes.end, &|_| true))
         })
     }

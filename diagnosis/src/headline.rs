@@ -25,9 +25,7 @@ static INSTRUCTION: LazyLock<Regex> = LazyLock::new(|| {
 pub(crate) fn of(lines: &[String]) -> String {
     let Some((first, rest)) = lines.split_first() else { return String::new() };
     let first = first.trim();
-    let is_heading = first.ends_with(':')
-        || first.ends_with(": Failure")
-        || first.contains("terminate called after");
+    let is_heading = first.ends_with(':') || first.contains("terminate called after");
     let (start, message) = match first.strip_prefix("CMake Error") {
         _ if rest.is_empty() || !is_heading => {
             (first.trim_start_matches("CMake Error: ").to_owned(), &lines[..1])
@@ -51,6 +49,11 @@ pub(crate) fn of(lines: &[String]) -> String {
         &[start.as_str()].into_iter().chain(instructions.take(MAX_INSTRUCTIONS)).join(" "),
         MAX_WIDTH,
     )
+}
+
+/// Returns the headline for a failed assertion, whose values are on the lines after its place.
+pub(crate) fn of_assertion(lines: &[String]) -> String {
+    shortened(&lines.iter().take(6).map(|line| line.trim()).join(" "), MAX_WIDTH)
 }
 
 /// Returns the headline for a compiler's error `line`, in which `place` is the file and the line.

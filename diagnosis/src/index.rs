@@ -19,8 +19,8 @@ pub(crate) struct Known {
     pub name: String,
     pub kind: &'static str,
     pub toolkit: &'static str,
-    /// The part of the toolkit that has the name, such as `cublas`. It is the toolkit's own name for
-    /// the runtime.
+    /// The part of the toolkit that has the name, such as `cublas`. The runtime is called `cuda`
+    /// or `rocm`.
     pub part: &'static str,
     /// The header that declares a symbol.
     pub header: Option<&'static str>,

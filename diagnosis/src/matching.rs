@@ -1,10 +1,10 @@
 //! Finds the rule that matches a given part of a log. Among the matching rules of the best rank,
 //! the rule that matches earliest wins.
 
-use std::{collections::HashMap, ops::Range};
+use std::{cell::LazyCell, collections::HashMap, ops::Range};
 
 use itertools::Itertools;
-use kernelyard_matrix::{Rank, Rule};
+use kernelyard_matrix::{LogPattern, Rank, Rule};
 use kernelyard_model::Cause;
 use regex::bytes::{Captures, Regex};
 
@@ -66,9 +66,8 @@ impl<'a> Matcher<'a> {
         text: &[u8],
         part: Range<usize>,
     ) -> Vec<Match<'a>> {
-        let (view, mut entries) =
-            (std::cell::LazyCell::new(|| View::new(&text[part.clone()])), entries);
-        let admitted = entries.by_ref().filter(|entry| self.scene.admits(&entry.rule));
+        let view = LazyCell::new(|| View::new(&text[part.clone()]));
+        let admitted = entries.filter(|entry| self.scene.admits(&entry.rule));
         admitted.filter_map(|entry| self.first_match(entry, &view, part.start)).collect()
     }
 
@@ -107,7 +106,10 @@ impl<'a> Matcher<'a> {
             let mut all = pattern.captures_iter(view.text).take(MOST_TRIES);
             all.find_map(|found| in_context(pattern, &found))
         });
-        firsts.min_by_key(|found| found.spans[0].start)
+        // Of the patterns that match on one line as it was printed, the first wins.
+        let printed_line =
+            |at| memchr::memrchr2(b'\n', LogPattern::SOFT_BREAK, &self.whole.text[..at]);
+        firsts.min_by_key(|found| printed_line(found.spans[0].start))
     }
 }
 

@@ -55,7 +55,7 @@ static NUMBERED: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?: *>> | {5})[0-
 static OPENING: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"^\s*(?:$|-- |\[ *[0-9]+(?:%|/[0-9]+)\]|CMake (?:Error|Warning|Deprecation)|Call Stack",
-        r"|g?make(?:\[[0-9]+\])?: |ninja: |collect2: |/[!-~]+/ld: |FAILED: |In file included |[0-9]+ \| |(?:nvcc|ptxas|nvlink) \w+ +:",
+        r"|g?make(?:\[[0-9]+\])?: |ninja: |collect2: |(?:/bin/)?(?:ba)?sh: |/[!-~]+/ld: |FAILED: |In file included |[0-9]+ \| |(?:nvcc|ptxas|nvlink) \w+ +:",
         r"|/\S+(?::[0-9]+|\([0-9]+\))\S*: (?:fatal )?(?:error|warning|note))",
     ))
 });

@@ -28,6 +28,9 @@ static PREAMBLE: LazyLock<Regex> = LazyLock::new(|| {
 static SPOILS_THE_BUILD: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"Killed|\b(?:nvcc|hipcc|hipconfig)\b"));
 
+static FAILED_COMMAND: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^\s*FAILED: |\*\*\*(?:Failed|Exception)"));
+
 static CHAIN: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"During handling of the above exception|The above exception was the direct cause")
 });
@@ -41,13 +44,18 @@ pub(super) struct Bounds<'a> {
 
 impl Bounds<'_> {
     /// Returns whether the build went on after `error`: it made progress, or reached a compiler,
-    /// before any wrapper reported a failure.
+    /// and nothing said that the command had failed.
     pub(super) fn went_on(&self, error: &Diagnostic, next: Option<&Diagnostic>) -> bool {
-        let Some(next) = next else { return false };
-        let (start, end) = (error.message.end, next.start.max(error.message.end));
+        // Ninja and CTest say that a command has failed before they print its output.
+        let before = self.log[..error.start].lines().rev().take(MOST_LINES);
+        let mut output = before.take_while(|line| !PROGRESS.is_match(line));
+        if error.tool == Tool::Test || output.any(|line| FAILED_COMMAND.is_match(line)) {
+            return false;
+        }
+        let start = error.message.end;
+        let end = next.map_or(self.log.len(), |next| next.start.max(start));
         let progress = PROGRESS.find(&self.log[start..end]).map(|found| start + found.start());
-        let compiles =
-            matches!(next.tool, Tool::Compiler | Tool::Linker) && error.tool != Tool::Test;
+        let compiles = next.is_some_and(|next| matches!(next.tool, Tool::Compiler | Tool::Linker));
         let spoils = SPOILS_THE_BUILD.is_match(&self.log[error.message.clone()]);
         let resumed = progress.or((compiles && !spoils).then_some(end));
         resumed.is_some_and(|at| !self.has_wrapper(start..at))
@@ -104,10 +112,13 @@ impl Bounds<'_> {
                         .filter(|later| later.tool == Tool::Python)
                         .map_or(end, |later| self.end(later));
                 }
-                // A linker and pytest print one failure as many lines of the same form.
+                // A linker and pytest print one failure as many lines of the same form, and a
+                // compiler's back end may crash on the error that it has just reported.
                 tool => {
                     let continues = |other: &Diagnostic| {
-                        other.tool == tool && matches!(tool, Tool::Linker | Tool::Test | Tool::Pip)
+                        other.tool == tool
+                            && (matches!(tool, Tool::Linker | Tool::Test | Tool::Pip)
+                                || line.contains("error in backend"))
                     };
                     other.is_some_and(|other| {
                         !continues(other) && (!is_loose || other.tool.stops_the_build())
@@ -131,6 +142,7 @@ impl Bounds<'_> {
             let belongs = match error.tool {
                 Tool::Compiler | Tool::Linker => PREAMBLE.is_match(line),
                 Tool::Python => line.starts_with(' ') || line.contains("Traceback (most"),
+                Tool::Test => line.starts_with("    ") || line.trim().is_empty(),
                 _ => false,
             };
             if !belongs {

@@ -18,8 +18,8 @@ use crate::{
 /// How many matches of one format are considered.
 const MOST_MATCHES: usize = 200;
 
-/// Matches a line with which a build reports its progress. CMake's "Had to git clone more than once"
-/// is no progress.
+/// Matches a line with which a build reports its progress. It does not match `-- Had to git clone`,
+/// which CMake prints after a failed clone.
 static PROGRESS: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?m)^[ \t]*(?:-- [A-GI-Z]|-- H[^a]|\[ *[0-9]+(?:%|/[0-9]+)\]|running [a-z_]+$|checking (?:for|whether) ",
@@ -73,7 +73,7 @@ pub(crate) struct Diagnostics {
     /// The lines before `first` in which a program reports an error in its own words. A line is
     /// left out if the build went on after it.
     pub reports: Vec<Range<usize>>,
-    /// The lines in that same part in which a program warns, or only informs.
+    /// The lines in that same part in which a program prints a warning.
     pub warnings: Vec<Range<usize>>,
     /// The lines that say only that something else has failed.
     pub wrappers: Vec<Range<usize>>,

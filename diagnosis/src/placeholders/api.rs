@@ -15,11 +15,16 @@ pub(super) fn value(
 ) -> Option<String> {
     let preferred = if shown.has("rocm") && !shown.has("cuda") { "rocm" } else { "cuda" };
     let Some(known) = look_up(caught, preferred) else {
-        // The index has every name of CUDA's runtime, so a name of that form is the project's own.
-        let is_stranger = |name: &&String| {
-            property == "stranger" && name.starts_with("cuda") && !name.contains("::")
-        };
-        return caught.get("name").filter(is_stranger).cloned();
+        // The index has all of CUDA's runtime. A name that only looks like one of those is the
+        // project's own.
+        let is_device_property =
+            caught.get("owner").is_some_and(|owner| owner.contains("DeviceProp"));
+        let is_stranger =
+            |name: &&String| is_device_property || name.starts_with("cuda") && !name.contains("::");
+        return caught
+            .get("name")
+            .filter(|name| property == "stranger" && is_stranger(name))
+            .cloned();
     };
     if known.toolkit == "cuda" && preferred == "rocm" {
         // No release of CUDA explains a name that a build for ROCm lacks.
@@ -39,7 +44,19 @@ pub(super) fn value(
             (is_separate && known.part != "cccl" && release.is_none() && !boundary?.is_removal())
                 .then(|| known.name.clone())
         }
-        "header" => known.header.map(str::to_owned),
+        "release" => release.map(|own| own.to_string()),
+        "header" => Some(
+            known
+                .header
+                .map_or("the header that declares it".to_owned(), |name| format!("<{name}>")),
+        ),
+        // A header of CCCL's is part of the toolkit, unless nothing shows that there is one.
+        "bundled" => {
+            let has_cuda =
+                release.is_some() || shown.has("cuda") || known.name.starts_with("cuda/");
+            (known.part == "cccl" && has_cuda).then(|| known.name.clone())
+        }
+        "before_move" => (release?.major() >= 13).then(|| "cuda <13".to_owned()),
         "part" => is_separate.then(|| known.part.to_owned()),
         // These two have a value only if nothing shows that the part is installed.
         "absent" => (is_separate && !shown.has(known.part)).then(|| known.part.to_owned()),

@@ -9,6 +9,7 @@ use std::{cell::OnceCell, collections::HashSet, sync::LazyLock};
 use itertools::Itertools;
 use kernelyard_matrix::LogPattern;
 use kernelyard_model::{Change, Installation, Version, recipes::Part};
+use regex::bytes::Regex;
 use settings::Settings;
 
 use crate::{diagnostics::Diagnostic, placeholders::FailureContext, rule_set::Pattern};
@@ -47,7 +48,13 @@ static COMPONENT_IN_USE: LazyLock<Pattern> = LazyLock::new(|| {
         r"\b(%component%)(?:_STATUS_[A-Z]| (?:WARN|INFO)\b| error in:|[A-Z][a-z]+Error\b)",
         r"/include/(%component%)[\w/.-]*%place%",
     ];
-    Pattern::built_in(&LogPattern(forms.join("|")))
+    Pattern::built_in(&LogPattern(format!("(?:{}).*", forms.join("|"))))
+});
+
+/// Matches the end of a line such as `Using NCCL: OFF`.
+static SWITCHED_OFF: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i-u)(?:[ :=](?:off|false|no|0|none|disabled)|notfound|not found)\W*$")
+        .expect("a valid pattern")
 });
 
 /// The facts in a log. Each is read on first use, as most rules need none.
@@ -72,6 +79,7 @@ impl<'a> Shown<'a> {
     pub(crate) fn has(&self, name: &str) -> bool {
         let components = self.components.get_or_init(|| {
             let all = COMPONENT_IN_USE.exact().captures_iter(self.log.as_bytes());
+            let all = all.filter(|found| !SWITCHED_OFF.is_match(&found[0]));
             let names = all.filter_map(|found| found.iter().skip(1).flatten().next());
             names
                 .map(|name| name.as_bytes())
@@ -79,7 +87,10 @@ impl<'a> Shown<'a> {
                 .map(|name| plain_name(&String::from_utf8_lossy(name)))
                 .collect()
         });
-        let name = plain_name(name);
+        // CCCL's libraries come with CUDA.
+        let is_bundled =
+            ["cccl", "thrust", "cub", "libcudacxx"].contains(&name.to_lowercase().as_str());
+        let name = if is_bundled { "cuda".to_owned() } else { plain_name(name) };
         let is_used = |(toolkit, used, _): &(&str, Pattern, Pattern)| {
             *toolkit == name && used.exact().is_match(self.log.as_bytes())
         };

@@ -146,3 +146,16 @@ fn a_compilers_crash_is_not_the_sources_fault() {
         explain(&format!("{error}\nfatal error: error in backend: Cannot scavenge register"));
     assert_eq!((crash.cause, crash.evidence[0].as_str()), (Cause::Unknown, error));
 }
+
+#[test]
+fn a_component_that_is_switched_off_is_not_installed_for_that() {
+    for status in
+        ["-- Using NCCL: OFF", "-- NCCL found: FALSE", "-- Found NCCL: NCCL_LIBRARY-NOTFOUND"]
+    {
+        assert!(
+            remedy(&format!("{status}\n/usr/bin/ld: cannot find -lnccl"))
+                .starts_with("Install nccl"),
+            "{status}"
+        );
+    }
+}

@@ -116,3 +116,50 @@ fn a_long_error_keeps_the_fix_at_its_end() {
             && diagnosis.evidence[0].ends_with("WAVES_SLOW.")
     );
 }
+
+#[test]
+fn a_log_that_goes_well_has_no_error() {
+    for log in [
+        "    Start 1: a\n1/1 Test #1: a ......   Passed    0.01 sec\n\n100% tests passed, 0 tests failed out of 1",
+        "ninja: no work to do.",
+        "hint: Using 'master' as the name for the initial branch.",
+        "g++ main.o -o app -no-pie -Wl,--no-as-needed",
+        "No checkpoint given, training from scratch",
+        "test_gpu SKIPPED (CUDA not available)\n1 passed, 1 skipped",
+        "/bin/sh: 1: git: not found\n[100%] Built target a",
+    ] {
+        assert_eq!(explain(log).cause, Cause::None, "{log}");
+    }
+}
+
+#[test]
+fn neither_quoted_source_nor_a_later_failure_names_the_cause() {
+    for (log, cause) in [
+        (
+            "  File \"a.py\", line 2, in run\n    if \"CUDA out of memory\" in mesage: pass\nNameError: name 'mesage' is not defined",
+            Cause::Unknown,
+        ),
+        (
+            "    def test_sum():\n        # once a CUDA error: out of memory\n>       assert 3 == 4\nE       assert 3 == 4",
+            Cause::TestFailure,
+        ),
+        (
+            "a.cu:31: Failure\nValue of: ok\n[  FAILED  ] A.B\n[ RUN      ] A.C\nunknown file: Failure\nCUDA error: out of memory",
+            Cause::TestFailure,
+        ),
+        (
+            "a.cpp:3:5: error: expected ';'\n[2/9] Building b.o\nb.cpp:9:1: internal compiler error: in fold",
+            Cause::SourceError,
+        ),
+    ] {
+        assert_eq!(explain(log).cause, cause, "{log}");
+    }
+}
+
+#[test]
+fn a_failed_commands_exception_counts_although_other_commands_go_on() {
+    let diagnosis = explain(
+        "FAILED: table.h\npython table.py\nKeyError: 'sm'\n[4/9] Building a.o\na.cpp:1:1: error: odd",
+    );
+    assert_eq!(diagnosis.evidence[0], "KeyError: 'sm'");
+}

@@ -81,3 +81,46 @@ fn every_replacement_is_for_a_name_that_was_removed() {
     let kept = replacements.keys().filter(|name| !name.ends_with('*') && !is_removed(name));
     assert_eq!(kept.collect::<Vec<_>>(), [""; 0]);
 }
+
+#[test]
+fn a_plain_mistake_is_not_blamed_on_a_release() {
+    for message in [
+        "'current_path' was not declared in this scope",
+        "'cudaProfilerStart' was not declared in this scope",
+        "'__half' does not name a type",
+        "'struct cudaDeviceProp' has no member named 'multiProcesorCount'; did you mean 'multiProcessorCount'?",
+        "no matching function for call to 'hipMemcpy'",
+    ] {
+        assert_eq!(
+            explain(&format!("a.cpp:1:1: error: {message}")).cause,
+            Cause::SourceError,
+            "{message}"
+        );
+    }
+}
+
+#[test]
+fn a_name_that_macros_declare_is_not_said_to_have_changed() {
+    for (kind, name) in [
+        ("symbol", "thrust::max"),
+        ("symbol", "cuda::mr"),
+        ("field", "CUDA_MEM_ALLOC_NODE_PARAMS::bytesize"),
+    ] {
+        assert!(
+            Known::find(kind, name, "cuda").is_none_or(|known| known.boundary(None).is_none()),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn an_architecture_gets_the_release_that_dropped_or_added_it() {
+    for (target, clause, toolkits) in [
+        ("compute_70", "was dropped in CUDA 13", "cuda <13"),
+        ("compute_120a", "needs CUDA 12.8 or newer", "cuda >=12.8"),
+    ] {
+        let diagnosis = explain(&format!("nvcc fatal   : Unsupported gpu architecture '{target}'"));
+        assert_eq!(diagnosis.summary, format!("the architecture {target} {clause}"));
+        assert_eq!(diagnosis.cures[0].change.axes["toolkit"], toolkits);
+    }
+}
