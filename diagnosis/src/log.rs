@@ -27,6 +27,9 @@ const SEEN_LINES: usize = 1 << 16;
 /// A log may be full of a pattern's words without matching it. After this many misses, the pattern
 /// is tried only on blocks that also match [`ALARM`].
 const MISSES_PER_PATTERN: u64 = 256;
+/// After this many misses, a rule's pattern is given up. The patterns of the tools' formats never
+/// are, so a tool's error is kept wherever it stands.
+const MOST_MISSES: u64 = 1024;
 
 static ALARM: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"[Ee]rror[ :]|ERROR|fatal|FAILED").expect("a valid pattern"));
@@ -50,6 +53,7 @@ struct Search<'a> {
     pattern: &'a Pattern,
     hits: u64,
     misses: u64,
+    most_misses: u64,
 }
 
 /// The hashes of recent lines, ignoring digits. A line that has been seen before cannot be the
@@ -76,9 +80,12 @@ impl SeenLines {
 impl<'a> Log<'a> {
     pub fn new(rule_set: &'a RuleSet) -> Self {
         let entries = rule_set.rule_groups().into_iter().flat_map(RuleGroup::failures);
-        let patterns = entries.flat_map(|entry| &entry.patterns);
-        let patterns = patterns.chain(FORMATS.errors.iter().map(|(_, format)| format));
-        let searches = patterns.map(|pattern| Search { pattern, hits: 0, misses: 0 }).collect();
+        let rules = entries.flat_map(|entry| &entry.patterns).map(|pattern| (pattern, MOST_MISSES));
+        // The rules' own patterns find the errors of the other tools, and are quicker at it.
+        let formats = FORMATS.errors.iter().filter(|(tool, _)| tool.stops_the_build());
+        let patterns = rules.chain(formats.map(|(_, format)| (format, u64::MAX)));
+        let search = |(pattern, most_misses)| Search { pattern, hits: 0, misses: 0, most_misses };
+        let searches = patterns.map(search).collect();
         let (kept, tail, unread) = Default::default();
         Self {
             rule_set,
@@ -133,8 +140,9 @@ impl<'a> Log<'a> {
         let news = self.seen.unseen_lines(&block);
         let (runs, mut is_hit) = (Runs::of(&news), false);
         let is_alarming = LazyCell::new(|| ALARM.is_match(&news));
-        for Search { pattern, hits, misses } in &mut self.searches {
+        for Search { pattern, hits, misses, most_misses } in &mut self.searches {
             let is_worth_it = *hits < BLOCKS_PER_PATTERN
+                && *misses < *most_misses
                 && pattern.may_match(&runs)
                 && (*misses < MISSES_PER_PATTERN || *is_alarming);
             if is_worth_it && pattern.loose().is_match(&block) {

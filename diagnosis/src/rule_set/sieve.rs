@@ -57,7 +57,35 @@ impl Need {
 
     pub(crate) fn of(expression: &str) -> Self {
         let parsed = ParserBuilder::new().unicode(false).utf8(false).build().parse(expression);
-        parsed.map_or(Self::NOTHING, |hir| Piece::of(&hir).into_need())
+        parsed.map_or(Self::NOTHING, |hir| Piece::of(&hir).into_need().simplified())
+    }
+
+    /// Returns the same need in a form that is quicker to check.
+    fn simplified(self) -> Self {
+        let simplify = |needs: Vec<Self>| needs.into_iter().map(Self::simplified);
+        let need = match self {
+            Self::Runs(_) => self,
+            Self::All(needs) => {
+                let needs = simplify(needs).filter(|need| need.size() > 0);
+                Self::All(needs.sorted_by_key(Self::size).collect())
+            }
+            Self::Any(needs) => match simplify(needs).collect_vec() {
+                needs if needs.iter().any(|need| need.size() == 0) => Self::NOTHING,
+                needs => Self::Any(needs),
+            },
+        };
+        match need {
+            Self::All(mut needs) | Self::Any(mut needs) if needs.len() == 1 => needs.remove(0),
+            need => need,
+        }
+    }
+
+    /// Returns the number of phrases to check. Every text meets a need that has none.
+    fn size(&self) -> usize {
+        match self {
+            Self::Runs(runs) => runs.len().min(1),
+            Self::All(needs) | Self::Any(needs) => needs.iter().map(Self::size).sum(),
+        }
     }
 }
 
