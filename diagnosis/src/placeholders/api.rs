@@ -14,7 +14,7 @@ pub(super) fn value(
     property: &str,
 ) -> Option<String> {
     let preferred = if shown.has("rocm") && !shown.has("cuda") { "rocm" } else { "cuda" };
-    let Some(known) = look_up(caught, preferred) else {
+    let Some(known) = look_up(caught, preferred).or_else(|| inherited(caught, shown)) else {
         // The index has all of CUDA's runtime. A name that only looks like one of those is the
         // project's own.
         let is_device_property =
@@ -99,4 +99,17 @@ fn look_up(caught: &HashMap<String, String>, preferred: &str) -> Option<Known> {
         };
         find("target", target).or_else(library)
     })
+}
+
+/// Finds a field that the release in use has removed from the device's properties. Projects derive
+/// classes from that struct, and the error then names their class, or none.
+fn inherited(caught: &HashMap<String, String>, shown: &Shown) -> Option<Known> {
+    let name = caught.get("name")?;
+    [("cuda", "cudaDeviceProp"), ("rocm", "hipDeviceProp_t")].into_iter().find_map(
+        |(toolkit, owner)| {
+            let known = Known::find("field", &format!("{owner}::{name}"), toolkit)?;
+            let is_removed = known.boundary(Some(&shown.release(toolkit)?))?.is_removal();
+            (is_removed && known.replacement().is_some()).then_some(known)
+        },
+    )
 }

@@ -124,3 +124,19 @@ fn an_architecture_gets_the_release_that_dropped_or_added_it() {
         assert_eq!(diagnosis.cures[0].change.axes["toolkit"], toolkits);
     }
 }
+
+#[test]
+fn a_removed_field_is_recognised_in_a_derived_class() {
+    for message in [
+        "identifier \"computeMode\" is undefined",
+        "class \"properties\" has no member \"computeMode\"",
+    ] {
+        let with = |release| {
+            explain(&format!(
+                "/usr/local/cuda-{release}/bin/nvcc -c a.cu\na.cu(1): error: {message}"
+            ))
+        };
+        assert_eq!(with("13.2").summary, "`cudaDeviceProp::computeMode` was removed in CUDA 13.0");
+        assert_eq!(with("12.9").cause, Cause::SourceError);
+    }
+}
