@@ -258,8 +258,8 @@ def read_release(label: str, folder: Path) -> Release:
     words: set[str] = set()
     for path, header in headers.items():
         code = COMMENT_OR_STRING.sub(" ", path.read_text(errors="replace"))
-        own, library = set(re.findall(r"\w+", code)), header.split("/")[0]
-        words |= own | {f"{library}::{word}" for word in own if library in NAMESPACES}
+        own, top = set(re.findall(r"\w+", code)), header.split("/")[0]
+        words |= own | {f"{top}::{word}" for word in own if top in NAMESPACES}
         names |= {("symbol", function): "" for function in EXPORTED.findall(code)}
     owners = {name.split("::")[0] for (kind, name), _ in found if kind == "field"}
     for path in folder.rglob("thrust/version.h"):

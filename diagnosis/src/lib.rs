@@ -17,6 +17,7 @@ mod matching;
 mod noise;
 mod placeholders;
 mod rule_set;
+mod search;
 mod shown;
 mod siblings;
 #[cfg(test)]

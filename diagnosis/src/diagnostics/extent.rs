@@ -46,10 +46,7 @@ impl Bounds<'_> {
     /// Returns whether the build went on after `error`: it made progress, or reached a compiler,
     /// and nothing said that the command had failed.
     pub(super) fn went_on(&self, error: &Diagnostic, next: Option<&Diagnostic>) -> bool {
-        // Ninja and CTest say that a command has failed before they print its output.
-        let before = self.log[..error.start].lines().rev().take(MOST_LINES);
-        let mut output = before.take_while(|line| !PROGRESS.is_match(line));
-        if error.tool == Tool::Test || output.any(|line| FAILED_COMMAND.is_match(line)) {
+        if error.tool == Tool::Test || self.is_from_failed_command(error) {
             return false;
         }
         let start = error.message.end;
@@ -59,6 +56,12 @@ impl Bounds<'_> {
         let spoils = SPOILS_THE_BUILD.is_match(&self.log[error.message.clone()]);
         let resumed = progress.or((compiles && !spoils).then_some(end));
         resumed.is_some_and(|at| !self.has_wrapper(start..at))
+    }
+
+    /// Ninja and CTest say that a command has failed before they print its output.
+    pub(super) fn is_from_failed_command(&self, error: &Diagnostic) -> bool {
+        let before = self.log[..error.start].lines().rev().take(MOST_LINES);
+        before.take_while(|line| !PROGRESS.is_match(line)).any(|line| FAILED_COMMAND.is_match(line))
     }
 
     /// Adds the notes and the context to `error`. If `error` is CMake's, and quotes a failed test
@@ -156,7 +159,7 @@ impl Bounds<'_> {
         start
     }
 
-    fn has_wrapper(&self, span: Range<usize>) -> bool {
+    pub(super) fn has_wrapper(&self, span: Range<usize>) -> bool {
         let next = self.wrappers.partition_point(|wrapper| wrapper.start < span.start);
         self.wrappers.get(next).is_some_and(|wrapper| wrapper.start < span.end)
     }

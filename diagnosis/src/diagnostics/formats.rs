@@ -29,7 +29,7 @@ impl Tool {
     /// Whether an error from this tool always fails the build. Other errors may be caught, or may
     /// come from a probe.
     pub(crate) fn stops_the_build(self) -> bool {
-        self <= Self::Pip
+        self <= Self::Compiler
     }
 }
 

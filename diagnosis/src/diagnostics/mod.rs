@@ -30,7 +30,7 @@ static PROGRESS: LazyLock<Regex> = LazyLock::new(|| {
 /// Matches the words with which a program reports an error in a format of its own.
 static ALARM: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"(?i-u)(?:error|fatal|exception|panic)\b|\bfail(?:ed|ure)\b|\bfault\b|NCCL WARN|^[EF][0-9]{4} ",
+        r"(?i-u)(?:error|fatal|exception|panic)\b|\bfail(?:ed|ure)\b|\bfault\b|permission denied|NCCL WARN|^[EF][0-9]{4} ",
     )
 });
 
@@ -70,13 +70,15 @@ impl Diagnostic {
 /// What a log says about its failure.
 pub(crate) struct Diagnostics {
     pub first: Option<Diagnostic>,
-    /// The lines before `first` in which a program reports an error in its own words. A line is
-    /// left out if the build went on after it.
+    /// What was printed between the last sign of progress and `first`.
+    pub output: Range<usize>,
+    /// The lines in `output` in which a program reports an error in its own words.
     pub reports: Vec<Range<usize>>,
-    /// The lines in that same part in which a program prints a warning.
+    /// The lines in `output` in which a program prints a warning.
     pub warnings: Vec<Range<usize>>,
     /// The lines that say only that something else has failed.
     pub wrappers: Vec<Range<usize>>,
+    errors: Vec<Diagnostic>,
 }
 
 impl Diagnostics {
@@ -100,14 +102,39 @@ impl Diagnostics {
 
         let end = first.as_ref().map_or(log.len(), |error| error.context.start);
         let resumed = first.as_ref().and_then(|_| PROGRESS.find_iter(&log[..end]).last());
-        let lines = text.lines_in(resumed.map_or(0, |found| found.start())..end);
+        let output = resumed.map_or(0, |found| found.start())..end;
+        let lines = text.lines_in(output.clone());
         let has = |words: &Regex, line: &Range<usize>| {
             words.is_match(&String::from_utf8_lossy(&bare[line.clone()]))
         };
         let (warnings, others): (Vec<_>, Vec<_>) =
             lines.partition(|line| has(&WARNING, line) && !has(&ERROR_AS_WARNING, line));
         let reports = others.into_iter().filter(|line| has(&ALARM, line)).collect();
-        Self { first, reports, warnings, wrappers }
+        Self { first, output, reports, warnings, wrappers, errors }
+    }
+
+    /// Returns what the log says if the program survived its first error, as it does a caught
+    /// exception. Returns None if it cannot have, or if no other error follows.
+    pub(crate) fn if_survived(&self, text: &Text) -> Option<Self> {
+        let Self { errors, wrappers, .. } = self;
+        let first = self
+            .first
+            .as_ref()
+            .filter(|first| matches!(first.tool, Tool::Pip | Tool::Python | Tool::Shell))?;
+        let bounds = extent::Bounds { log: &text.lines, errors, wrappers };
+        let next = bounds.complete(
+            errors.iter().find(|next| next.start > first.message.end && next.tool != Tool::Pip)?,
+        );
+        let output = first.message.end..next.context.start.max(first.message.end);
+        let has_failed = bounds.is_from_failed_command(first) || bounds.has_wrapper(output.clone());
+        (!has_failed).then(|| Self {
+            first: Some(next),
+            output,
+            reports: Vec::new(),
+            warnings: Vec::new(),
+            wrappers: wrappers.clone(),
+            errors: errors.clone(),
+        })
     }
 
     /// Returns the last lines that a command printed before a wrapper reported its failure, or else

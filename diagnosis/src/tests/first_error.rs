@@ -163,3 +163,34 @@ fn a_failed_commands_exception_counts_although_other_commands_go_on() {
     );
     assert_eq!(diagnosis.evidence[0], "KeyError: 'sm'");
 }
+
+const OUT_OF_MEMORY: &str = "Traceback (most recent call last):\n  File \"fit.py\", line 9, in step\n\
+                             torch.OutOfMemoryError: CUDA out of memory.";
+
+#[test]
+fn an_unknown_error_that_the_program_survived_gives_way_to_a_known_one() {
+    for harmless in [
+        "./run.sh: line 2: module: command not found",
+        "ERROR: No matching distribution found for extras\n+ true",
+        "Traceback (most recent call last):\n  File \"a.py\", line 1, in f\nModuleNotFoundError: No module named 'fast'",
+        "Traceback (most recent call last):\n  File \"a.py\", line 1, in f\nRuntimeError: Connection closed by peer",
+    ] {
+        let diagnosis = explain(&format!("{harmless}\nEpoch 1\n{OUT_OF_MEMORY}"));
+        assert_eq!(diagnosis.cause, Cause::OutOfMemory, "{harmless}");
+    }
+}
+
+#[test]
+fn a_warning_names_the_cause_only_of_an_exception_about_the_gpu() {
+    let with = |exception| {
+        explain(&format!(
+            "init.py:9: UserWarning: The NVIDIA driver on your system is too old\n{exception}"
+        ))
+    };
+    let diagnosis = with("AssertionError: CUDA is not available");
+    assert_eq!(
+        (diagnosis.cause, diagnosis.evidence[0].as_str()),
+        (Cause::DriverTooOld, "AssertionError: CUDA is not available")
+    );
+    assert_eq!(with("KeyError: 'epochs'").cause, Cause::Unknown);
+}

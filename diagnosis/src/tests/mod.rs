@@ -319,7 +319,12 @@ fn a_log_cut_short_is_never_blamed_on_its_noise() {
 
 /// Generates random bytes, mixed with strings that the log reader and the rules look for.
 fn any_bytes() -> impl Strategy<Value = Vec<u8>> {
-    const MARKS: [&str; 16] = [
+    const MARKS: [&str; 21] = [
+        "\nKeyError: ",
+        "\nFAILED: ",
+        "\nE    ",
+        "During handling of the above exception",
+        "\nsh: 1: é: not found",
         "\n",
         "\r",
         "\x1b[",
