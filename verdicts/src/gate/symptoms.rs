@@ -264,11 +264,17 @@ fn signs(check: &CheckResult) -> Vec<(FailureSignature, Option<&str>)> {
     signs
 }
 
+/// The most characters that an entry of a diagnosis's `errors` has.
+const ERROR_WIDTH: usize = 300;
+
 /// Whether `error` is among the lines that the diagnosis has found.
 fn is_diagnosed(diagnosis: &Diagnosis, error: &str) -> bool {
     let lines = diagnosis.evidence.iter().take(if is_vague(diagnosis) { 1 } else { 4 });
-    let mut lines = lines.map(|line| line.trim().trim_end_matches('…'));
-    lines.any(|line| !line.is_empty() && error.starts_with(line))
+    // Only the start of a long line can be compared: the list of errors drops its end, and the
+    // evidence its middle.
+    let starts = lines.filter_map(|line| line.trim().split('…').next());
+    let mut starts = starts.map(|start| format!("{start:.ERROR_WIDTH$}"));
+    starts.any(|start| !start.is_empty() && error.starts_with(&start))
 }
 
 /// Returns whether no rule located the error, so that the evidence is just the end of the log.
@@ -303,5 +309,22 @@ fn missing_network_or_secret_line<'a>(
         None => evidence
             .clone()
             .find(|line| is_network || is_vague(diagnosis) && lacks_network_or_secret(line)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kernelyard_model::shortened;
+
+    use super::*;
+
+    #[test]
+    fn a_long_error_is_recognised_in_the_evidence() {
+        for length in [10, 500, 5000] {
+            let line = format!("a.cu(1): error: {}", "x".repeat(length));
+            let diagnosis = Diagnosis::plain(Cause::SourceError, "", vec![shortened(&line, 1000)]);
+            assert!(is_diagnosed(&diagnosis, &format!("{line:.300}")), "{length}");
+            assert!(!is_diagnosed(&diagnosis, &format!("b{line:.299}")), "{length}");
+        }
     }
 }
