@@ -62,7 +62,10 @@ pub(crate) struct Shown<'a> {
     log: &'a str,
     error: Option<&'a Diagnostic>,
     scene: &'a FailureContext,
-    components: OnceCell<HashSet<String>>,
+    /// The toolkits and components that the log shows in use.
+    in_use: OnceCell<HashSet<String>>,
+    /// The release that the log shows for each of `SIGNS`.
+    releases: [OnceCell<Option<String>>; TOOLKITS.len()],
     settings: OnceCell<Settings>,
 }
 
@@ -72,32 +75,19 @@ impl<'a> Shown<'a> {
         error: Option<&'a Diagnostic>,
         scene: &'a FailureContext,
     ) -> Self {
-        Self { log, error, scene, components: OnceCell::new(), settings: OnceCell::new() }
+        let (in_use, releases, settings) = Default::default();
+        Self { log, error, scene, in_use, releases, settings }
     }
 
     /// Whether the log or the cell's disk shows that the toolkit or component `name` is installed.
     pub(crate) fn has(&self, name: &str) -> bool {
-        let components = self.components.get_or_init(|| {
-            let all = COMPONENT_IN_USE.exact().captures_iter(self.log.as_bytes());
-            let all = all.filter(|found| !SWITCHED_OFF.is_match(&found[0]));
-            let names = all.filter_map(|found| found.iter().skip(1).flatten().next());
-            names
-                .map(|name| name.as_bytes())
-                .unique()
-                .map(|name| plain_name(&String::from_utf8_lossy(name)))
-                .collect()
-        });
         // CCCL's libraries come with CUDA.
         let is_bundled =
             ["cccl", "thrust", "cub", "libcudacxx"].contains(&name.to_lowercase().as_str());
         let name = if is_bundled { "cuda".to_owned() } else { plain_name(name) };
-        let is_used = |(toolkit, used, _): &(&str, Pattern, Pattern)| {
-            *toolkit == name && used.exact().is_match(self.log.as_bytes())
-        };
         let is_whole = |own: &Installation| own.include.is_some() || own.compiler.is_some();
         Installation::best(&self.scene.facts.on_disk, &name).is_some_and(is_whole)
-            || components.contains(&name)
-            || SIGNS.iter().any(is_used)
+            || self.in_use.get_or_init(|| in_use(self.log.as_bytes())).contains(&name)
     }
 
     pub(crate) fn has_a_toolkit(&self) -> bool {
@@ -108,7 +98,7 @@ impl<'a> Shown<'a> {
     /// None if the log shows no release, or several.
     pub(crate) fn release(&self, toolkit: &str) -> Option<Version> {
         let installed = Installation::best(&self.scene.facts.on_disk, toolkit);
-        let (.., release) = SIGNS.iter().find(|(name, ..)| *name == toolkit)?;
+        let (at, (.., release)) = SIGNS.iter().find_position(|(name, ..)| *name == toolkit)?;
         let logged = || {
             let all = release.exact().captures_iter(self.log.as_bytes());
             let release = all.map(|found| found[1].to_vec()).all_equal_value().ok()?;
@@ -117,7 +107,7 @@ impl<'a> Shown<'a> {
         let text = installed
             .and_then(|own| own.version.as_ref())
             .map(ToString::to_string)
-            .or_else(logged)?;
+            .or_else(|| self.releases[at].get_or_init(logged).clone())?;
         text.split('.').take(2).join(".").parse().ok()
     }
 
@@ -144,6 +134,15 @@ impl<'a> Shown<'a> {
             Settings::new([self.scene.command.as_str(), self.log], failed)
         })
     }
+}
+
+fn in_use(log: &[u8]) -> HashSet<String> {
+    let lines = COMPONENT_IN_USE.exact().captures_iter(log);
+    let lines = lines.filter(|found| !SWITCHED_OFF.is_match(&found[0]));
+    let names = lines.filter_map(|found| Some(found.iter().skip(1).flatten().next()?.as_bytes()));
+    let components = names.unique().map(|name| plain_name(&String::from_utf8_lossy(name)));
+    let toolkits = SIGNS.iter().filter(|(_, used, _)| used.exact().is_match(log));
+    components.chain(toolkits.map(|(name, ..)| (*name).to_owned())).collect()
 }
 
 /// Returns kernelyard's name for the toolkit or component that `name` refers to.
