@@ -1,122 +1,68 @@
 #!/usr/bin/env bash
 # Usage: benches/script.sh KERNELYARD
-# Sets kernelyard against a shell script with xargs -P, on 24 cells of a library of twenty files, half of them CUDA.
-# The script gets the same toolchains ready-made, and builds each cell from clean, as a CI job does.
-# Run it on a machine that is otherwise idle. It takes jq, and about twenty minutes on two cores.
-set -euo pipefail
+# Sets kernelyard against a careful script, which uses xargs -P, keeps its build folders and shares one ccache.
+# The script gets the same toolchains ready-made. Each time is the median of ROUNDS runs, 3 by default.
+# Run it on a machine that is otherwise idle. It takes jq, and about five minutes on two cores.
 kernelyard=$(realpath "$1")
-cmakes=(3.18.4 3.22.6 3.28.4 4.5.1) toolkits=(cuda-12.9 cuda-13.2) types=(Debug Release RelWithDebInfo)
+# shellcheck source=benches/common.sh
+. "$(dirname "$0")/common.sh"
 cores=$(nproc)
-
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
-export KERNELYARD_HOME=$scratch/home KERNELYARD_CACHE=${KERNELYARD_CACHE:-$scratch/cache}
-unset KERNELYARD_COORDINATOR
-mkdir "$scratch/library"
-cd "$scratch/library"
-
-list() { printf '"%s", ' "$@"; }
-cat >kernelyard.toml <<EOF
-name = "against-a-script"
-discover.options = ["-DCMAKE_BUILD_TYPE=\${build_type}"]
-[axes]
-cmake = [$(list "${cmakes[@]}")]
-toolkit = [$(list "${toolkits[@]}")]
-build_type = [$(list "${types[@]}")]
-arch = ["sm_80"]
-EOF
-cat >CMakeLists.txt <<'EOF'
-cmake_minimum_required(VERSION 3.18)
-project(library CXX CUDA)
-file(GLOB sources *.cu *.cpp)
-add_library(library SHARED ${sources})
-EOF
-for n in {1..10}; do
-  cat >"kernel$n.cu" <<EOF
-#include <cuda_runtime.h>
-template <typename T> __global__ void sum$n(const T *in, T *out, int length) {
-  __shared__ T part[256];
-  int at = blockIdx.x * 256 + threadIdx.x;
-  part[threadIdx.x] = at < length ? in[at] * $n : 0;
-  for (int step = 128; step > 0; step /= 2) {
-    __syncthreads();
-    if (threadIdx.x < step) part[threadIdx.x] += part[threadIdx.x + step];
-  }
-  if (threadIdx.x == 0) out[blockIdx.x] = part[0];
-}
-void launch$n(const float *in, float *out, int length) { sum$n<<<(length + 255) / 256, 256>>>(in, out, length); }
-EOF
-  cat >"host$n.cpp" <<EOF
-#include <algorithm>
-#include <map>
-#include <string>
-#include <vector>
-std::map<std::string, float> medians$n(std::map<std::string, std::vector<float>> series) {
-  std::map<std::string, float> medians;
-  for (auto &entry : series) {
-    std::sort(entry.second.begin(), entry.second.end());
-    medians[entry.first + "$n"] = entry.second[entry.second.size() / 2];
-  }
-  return medians;
-}
-EOF
-done
+mkdir "$scratch/library" "$scratch/times"
+cd "$scratch/library" || exit
+write_library
 
 toolchains=$("$kernelyard" cache fill --json)
 # Where a toolchain is, as a careful user would have it in an environment of their own.
 root() { echo "$KERNELYARD_CACHE/toolchains/$(jq -r --arg title "$1" 'first(.toolchains[] | select(.title == $title) | .name)' <<<"$toolchains")/root"; }
+cell() { printf '%s\0' "$(root "cmake-$1")" "$(root "$2")" "../builds/$1-$2"; }
 for cmake in "${cmakes[@]}"; do
-  for toolkit in "${toolkits[@]}"; do
-    for type in "${types[@]}"; do
-      printf '%s\0' "$(root "cmake-$cmake")" "$(root "$toolkit")" "$type"
-    done
-  done
-done >../cells
-cat >../cell.sh <<'EOF'
+  for toolkit in "${toolkits[@]}"; do cell "$cmake" "$toolkit"; done
+done >../all-cells
+cell "${cmakes[-1]}" "${toolkits[-1]}" >../one-cell
+cat >../cell.sh <<EOF
 set -eu
-export PATH=$1/bin:$2/bin:/usr/bin:/bin LD_LIBRARY_PATH=$2/lib64
-build=$(mktemp -d -p ..)
-cmake -S . -B "$build" -DCMAKE_BUILD_TYPE="$3" -DCMAKE_CUDA_ARCHITECTURES=80 >"$build.log" 2>&1
-cmake --build "$build" >>"$build.log" 2>&1
-rm -r "$build"
+export PATH=\$2/bin:\$3/bin:/usr/bin:/bin LD_LIBRARY_PATH=\$3/lib64 CCACHE_DIR=$scratch/builds/ccache
+ccache=$(root ccache)/bin/ccache
+[ -d "\$4" ] || cmake -S . -B "\$4" -DCMAKE_BUILD_TYPE=Release -DCMAKE_CUDA_ARCHITECTURES=80 \\
+  -DCMAKE_CXX_COMPILER_LAUNCHER="\$ccache" -DCMAKE_CUDA_COMPILER_LAUNCHER="\$ccache"
+cmake --build "\$4" -j "\$1"
 EOF
 
-script() { xargs -0 -n 3 -P "$cores" sh ../cell.sh <../cells; }
-run() { "$kernelyard" run --slots "$cores" --json "$@" >../run.json 2>../run.log; }
-seconds() {
-  local start=$EPOCHREALTIME
-  "$@" >/dev/null || { echo "failed: $*" >&2 && exit 1; }
-  jq -n "$EPOCHREALTIME - $start"
+script_for_all() { xargs -0 -n 3 -P "$cores" sh ../cell.sh 1 <../all-cells; }
+script_for_one() { xargs -0 sh ../cell.sh "$cores" <../one-cell; }
+run() { "$kernelyard" run --json "$@" >../run.json; }
+# Prints how many files the last run compiled, and how many its cells asked for.
+compiled() {
+  for cell in $(jq -r '.cells[].id' ../run.json); do "$kernelyard" logs latest "$cell"; done |
+    awk '/the compiler cache had/ { hits += $5; all += $7 } END { print all - hits, "of", all }'
 }
-# Of the last run: its reused cells, its kernels, and the files that the compiler cache had.
-counts() {
-  local hits
-  hits=$(for cell in $(jq -r '.cells[] | select(.checks[0].reused_from == null) | .id' ../run.json); do
-    "$kernelyard" logs latest "$cell"
-  done | awk '/the compiler cache had/ { hits += $5 } END { print hits + 0 }')
-  jq -r --arg hits "$hits" '"\([.cells[].checks[0].reused_from | values] | length) cells reused, \($hits) files from the cache, \([.cells[].checks[1].kernels[]] | length) kernels"' ../run.json
+# Usage: measure CASE SCRIPT OPTION...
+measure() {
+  seconds "$2" >>"../times/$1.script"
+  seconds run "${@:3}" >>"../times/$1.kernelyard"
+  compiled >"../times/$1.compiled"
 }
-median_ms() { for _ in {1..21}; do seconds "$@"; done | jq -s 'sort | .[10] * 1000 | round'; }
 
-rows=()
-row() {
-  local took
-  took=$(seconds run "${@:2}")
-  rows+=("$took|$1|$(counts)")
-}
-before=$(seconds script)
-row "nothing from an earlier run" --fresh
-row "nothing changed"
-echo 'int changed() { return 1; }' >>kernel1.cu
-row "one file changed"
-plan=$(median_ms "$kernelyard" plan)
-sed -i '1i env.CCACHE_DISABLE = "1"' kernelyard.toml
-row "nothing shared between cells either" --fresh
-after=$(seconds script)
-
-printf 'the script, on %d cores: %.1f s before, %.1f s after; the faster counts\n' "$cores" "$before" "$after"
-for row in "${rows[@]}"; do
-  IFS='|' read -r took what counted <<<"$row"
-  printf '%-36s %7.2f s  %6.2f times as fast  %s\n' "$what" "$took" "$(jq -n "([$before, $after] | min) / $took")" "$counted"
+for round in $(rounds); do
+  rm -rf ../builds
+  measure cold script_for_all --fresh
+  seconds run >>../times/unchanged.kernelyard
+  echo "int changed$round() { return 1; }" >>kernel1.cu
+  measure edit script_for_all
+  rm -rf ../builds
+  measure one script_for_one --fresh --where "cmake=${cmakes[-1]}" --where "toolkit=${toolkits[-1]}"
 done
-echo "plan: $plan ms; --help: $(median_ms "$kernelyard" --help) ms"
+
+cd ../times || exit
+# Usage: row TITLE BASELINE CASE NOTE
+row() {
+  local theirs ours
+  theirs=$(median "$2") ours=$(median "$3.kernelyard")
+  printf '%-16s %8.2f s %8.2f s %7.2f  %s\n' "$1" "$theirs" "$ours" "$(jq -n "$theirs / $ours")" "$4"
+}
+# Each file must be compiled once for each toolkit.
+printf '%-16s %10s %10s %7s  %s\n' "on $cores cores" script kernelyard ratio "files compiled"
+row "from cold" cold.script cold "$(<cold.compiled); $((12 * ${#toolkits[@]})) are needed"
+row "after one edit" edit.script edit "$(<edit.compiled); ${#toolkits[@]} are needed"
+row "one cell alone" one.script one "$(<one.compiled)"
+row "nothing changed" cold.kernelyard unchanged "against kernelyard from cold"
