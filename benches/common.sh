@@ -21,6 +21,34 @@ seconds() {
 # Prints the median of the numbers in a file.
 median() { jq -s 'sort | .[length / 2 | floor]' "$1"; }
 
+# Usage: compare FUNCTION KERNELYARD [OLDER_KERNELYARD]
+# Calls the function with each binary and a file for its times, and prints the medians and their ratio.
+compare() {
+  "$1" "$2" "$scratch/new"
+  printf '%s: %.2f s\n' "$2" "$(median "$scratch/new")"
+  [ $# -gt 2 ] || return 0
+  "$1" "$3" "$scratch/old"
+  printf '%s: %.2f s, or %.2f times as long\n' "$3" "$(median "$scratch/old")" \
+    "$(jq -n "$(median "$scratch/old") / $(median "$scratch/new")")"
+}
+
+# Usage: start_coordinator KERNELYARD HOME
+# Starts a coordinator on loopback, and points later commands at it.
+start_coordinator() {
+  unset KERNELYARD_COORDINATOR
+  export KERNELYARD_HOME=$2 KERNELYARD_TOKEN KERNELYARD_COORDINATOR
+  seconds "$1" cache fill >/dev/null
+  KERNELYARD_TOKEN=$("$1" token create --role admin)
+  "$1" serve --listen 127.0.0.1:0 >"$2.address" 2>"$2.log" &
+  until grep -qs http "$2.address"; do sleep 0.1; done
+  KERNELYARD_COORDINATOR=$(grep -o 'http.*' "$2.address")
+}
+
+# Usage: wait_for_agents KERNELYARD COUNT
+wait_for_agents() {
+  until [ "$("$1" fleet --json | jq '[.nodes[] | select(.state == "idle")] | length')" = "$2" ]; do sleep 0.2; done
+}
+
 # Writes a library of six CUDA files and six C++ files, with eight cells, to the current folder.
 write_library() {
   cat >kernelyard.toml <<EOF

@@ -7,12 +7,15 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_model::{Assignment, CheckResult, Facts, Gpu, JobKind, Outcome, Step, Vendor};
+use kernelyard_model::{
+    Assignment, CheckResult, Facts, Gpu, JobKind, Outcome, Step, Vendor, fingerprint,
+};
 use tokio::time::sleep;
 
 use crate::{
     Agent,
     gpus::Lease,
+    kept::Peak,
     mask::Mask,
     outbox::Outbox,
     reuse::{self, BuildStart},
@@ -21,7 +24,7 @@ use crate::{
     steps::Steps,
     transfer::TransferError,
     workbench::{CompilerCache, Side, Workbench},
-    workspace::Tree,
+    workspace::{self, Tree},
 };
 
 /// How often an attempt that waits for a locked GPU checks whether other GPUs are free. The
@@ -66,6 +69,7 @@ pub(crate) async fn run(
     let (outbox, courier) =
         Outbox::new(agent.coordinator.clone(), agent.ticket(assignment.attempt));
     let work = async move {
+        let _counted = assignment.gpus.is_empty().then(|| agent.cpu_pool.enter());
         agent.disk.wait_for_room().await;
         let mut attempt = Attempt {
             agent: &agent,
@@ -161,10 +165,14 @@ impl Attempt<'_> {
                     None => return Ok(()),
                 }
                 CompilerCache::add_to(&mut workbench, agent, (spec, build_cache), &progress).await;
+                let peak_key = fingerprint(&(&build_cache.project, workspace::kin(spec)));
+                workbench.peak = Peak::recall(&agent.kept, peak_key);
                 // One side of an untrusted gate could alter what the other side builds.
                 if spec.setup.confinement.is_none() {
                     agent.downloads.add_to(&mut workbench, agent, build_cache.run);
                     workbench.build_cache = Some(build_cache.clone());
+                    let source = agent.sources.get(agent, Some(&outbox.ticket), &spec.source);
+                    workbench.source = Some(source.await.map_err(AttemptError::Source)?);
                 }
             }
             sides.push(Side { spec, workbench: Arc::new(workbench) });
@@ -206,7 +214,7 @@ impl Attempt<'_> {
     /// copy there; on such a host, jobs take turns at the original's path.
     async fn private_copy(&self, tree: &Tree) -> Result<Option<Arc<Tree>>, AttemptError> {
         let (agent, Assignment { spec, shares_tree, .. }) = (self.agent, self.assignment);
-        if !shares_tree || !spec.setup.is_sandboxed() && !agent.host.can_alias().await {
+        if !shares_tree || !spec.setup.is_sandboxed() && !agent.host.can_mount().await {
             return Ok(None);
         }
         self.outbox.announce("copying the build tree");
@@ -274,7 +282,7 @@ impl Attempt<'_> {
                 (None, Some(gpus)) => {
                     let Self { agent, ref outbox, ref mask, ref mut facts, ref outset, .. } = *self;
                     let outset = outset.as_ref();
-                    let steps = Steps { agent, outbox, mask, sides, gpus, outset };
+                    let steps = Steps { agent, outbox, mask, tree, sides, gpus, outset };
                     let results = steps.run(position, facts).await;
                     // If a GPU is unhealthy after the check, the results say nothing about the
                     // project, so they are discarded.

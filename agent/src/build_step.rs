@@ -1,28 +1,23 @@
 //! Runs a step of a build job, and repeats it if kernelyard itself may have caused the first
 //! result.
 
+use std::sync::Arc;
+
 use kernelyard_model::{Adjustments, ArchChoice, Check, CheckResult, Outcome};
 use kernelyard_proto::v1;
 use kernelyard_toolchains::Progress;
 
 use crate::{
-    Agent,
-    architecture::BuildEvidence,
-    audit, blocking,
-    check::RunningCheck,
-    dependency::CachedBuild,
-    invocation::Invocation,
-    log::Log,
-    more_errors,
-    preparation::Preparation,
-    workbench::{CompilerCache, Side},
-    workspace,
+    Agent, architecture::BuildEvidence, audit, blocking, check::RunningCheck, compile,
+    dependency::CachedBuild, invocation::Invocation, kept::KeptConfiguration, log::Log,
+    more_errors, preparation::Preparation, workbench::Side, workspace::Tree,
 };
 
 pub(crate) struct BuildStep<'a> {
     pub agent: &'a Agent,
     pub ticket: &'a v1::Ticket,
     pub progress: &'a Progress,
+    pub tree: &'a Arc<Tree>,
     pub side: &'a Side<'a>,
     /// The index of this step among the side's steps.
     pub at: usize,
@@ -96,17 +91,31 @@ impl<'a> BuildStep<'a> {
                 &workbench.context(spec, step, &[]),
             );
         }
-        let has_extras = workbench.adjustments().has_extras(step.check);
-        let cache = workbench.compiler_cache.as_ref().filter(|_| has_extras);
-        if let Some(cache) = cache {
-            cache.turn_on(&mut check.invocation.env, workbench).await;
-        }
         workbench.begin(step);
-        let result = check.launch().await;
-        if let Some(tally) = cache.and_then(|_| CompilerCache::tally(&workbench.tree)) {
-            check.log.write(format!("[{tally}]\n").as_bytes());
+        if workbench.adjustments().has_extras(step.check) {
+            return compile::launch(self.agent, self.ticket, (self.side, at), check).await;
         }
-        result
+        match KeptConfiguration::find(&self.agent.kept, self.side, at, &check.invocation) {
+            Some(kept) => self.launch_discover(kept, check).await,
+            None => check.launch().await,
+        }
+    }
+
+    async fn launch_discover(
+        &self,
+        kept: KeptConfiguration,
+        check: &mut RunningCheck<'_>,
+    ) -> CheckResult {
+        match kept.restore(check).await {
+            Ok(true) => return passed_without_running(check),
+            Ok(false) => {}
+            Err(_) => {
+                if let Err(result) = self.lay_out(check).await {
+                    return *result;
+                }
+            }
+        }
+        kept.launch(self.side.spec, check).await
     }
 
     async fn launch_dependency(
@@ -117,11 +126,7 @@ impl<'a> BuildStep<'a> {
         let (is_restored, cached) = blocking(move || (cached.restore(), cached)).await;
         if is_restored {
             check.log.write(b"[an earlier build of this dependency was taken from the cache]\n");
-            return CheckResult {
-                outcome: Some(Outcome::Passed),
-                on_base: check.result.on_base,
-                ..check.step.pending()
-            };
+            return passed_without_running(check);
         }
         let (result, tree) = (check.launch().await, self.side.workbench.tree.clone());
         if result.outcome == Some(Outcome::Passed) {
@@ -130,21 +135,21 @@ impl<'a> BuildStep<'a> {
         result
     }
 
-    /// Resets the tree to a fresh copy of the source, and runs every step up to and including the
-    /// current step.
-    async fn launch_from_clean(&self, check: &mut RunningCheck<'a>) -> CheckResult {
+    /// Resets the tree to a fresh copy of the source. The error is the check's result.
+    async fn lay_out(&self, check: &RunningCheck<'_>) -> Result<(), Box<CheckResult>> {
         let Side { spec, workbench } = self.side;
-        let lay_out = async {
-            let source =
-                self.agent.sources.get(self.agent, Some(self.ticket), &spec.source).await?;
-            let tree = workbench.tree.clone();
-            blocking(move || workspace::lay_out(&tree, &source)).await
-        };
-        if let Err(why) = lay_out.await {
-            return check
-                .result
-                .clone()
-                .ended(Outcome::Error, format!("cannot get the source: {why}"));
+        let laid_out =
+            self.tree.lay_out(self.agent, Some(self.ticket), spec, workbench.tree.clone());
+        let result = check.result.clone();
+        laid_out.await.map_err(|why| {
+            result.ended(Outcome::Error, format!("cannot get the source: {why}")).into()
+        })
+    }
+
+    /// Runs every step up to and including the current step, in a fresh tree.
+    async fn launch_from_clean(&self, check: &mut RunningCheck<'a>) -> CheckResult {
+        if let Err(result) = self.lay_out(check).await {
+            return *result;
         }
         for at in 0..self.at {
             let mut earlier = self.unlogged(at, check);
@@ -225,5 +230,13 @@ impl<'a> BuildStep<'a> {
             check.result = result;
         }
         workbench.adjust(usual);
+    }
+}
+
+fn passed_without_running(check: &RunningCheck<'_>) -> CheckResult {
+    CheckResult {
+        outcome: Some(Outcome::Passed),
+        on_base: check.result.on_base,
+        ..check.step.pending()
     }
 }

@@ -10,6 +10,8 @@ use std::{
 use bytesize::ByteSize;
 use walkdir::WalkDir;
 
+use crate::kept::Kept;
+
 const USUAL_MIN_FREE: ByteSize = ByteSize::mb(500);
 const LONGEST_CLEARING: Duration = Duration::from_secs(10);
 
@@ -17,18 +19,25 @@ const LONGEST_CLEARING: Duration = Duration::from_secs(10);
 pub(crate) struct Disk {
     workspace: PathBuf,
     min_free: u64,
+    kept: Kept,
     /// When a job last found the disk full.
     last_full: Arc<Mutex<Option<Instant>>>,
 }
 
 impl Disk {
-    pub(crate) fn new(workspace: &Path, min_free: Option<ByteSize>) -> Self {
+    pub(crate) fn new(workspace: &Path, min_free: Option<ByteSize>, kept: Kept) -> Self {
         let min_free = min_free.unwrap_or(USUAL_MIN_FREE).0;
-        Self { workspace: workspace.to_owned(), min_free, last_full: Arc::default() }
+        Self { workspace: workspace.to_owned(), min_free, kept, last_full: Arc::default() }
     }
 
+    /// Returns the free space. If that is getting low, what is kept for later builds makes room.
     pub(crate) fn free_bytes(&self) -> u64 {
-        rustix::fs::statvfs(&self.workspace).map_or(0, |disk| disk.f_bavail * disk.f_frsize)
+        let free =
+            rustix::fs::statvfs(&self.workspace).map_or(0, |disk| disk.f_bavail * disk.f_frsize);
+        if free / 4 < self.min_free {
+            self.kept.clear();
+        }
+        free
     }
 
     /// Returns whether free space is so low that the agent should take no more jobs.
@@ -68,7 +77,7 @@ impl Disk {
     }
 }
 
-fn bytes_in(folder: &Path) -> u64 {
+pub(crate) fn bytes_in(folder: &Path) -> u64 {
     let files =
         WalkDir::new(folder).into_iter().flatten().filter_map(|entry| entry.metadata().ok());
     files.map(|file| file.blocks() * 512).sum()

@@ -6,7 +6,7 @@ use std::{
 };
 
 use itertools::Itertools;
-use kernelyard_builds::{CommandLine, TreePaths, append};
+use kernelyard_builds::{CommandLine, StepContext, TreePaths, append};
 use kernelyard_model::{Format, Gpu, JobKind, JobSpec, Template, Variable};
 use kernelyard_toolchains::{CellCommand, Sandbox, SandboxedCommand};
 
@@ -41,9 +41,18 @@ impl Invocation {
         workbench: &Workbench,
         gpus: &[Gpu],
     ) -> Self {
-        let Workbench {
-            tree: on_node, seen: tree, environment, parallelism, disk, secrets, ..
-        } = workbench;
+        Self::with_parallelism(spec, position, workbench, gpus, None)
+    }
+
+    /// Like [`Self::new`], with another number of parallel compiles than the job's share of the CPUs.
+    pub(crate) fn with_parallelism(
+        spec: &JobSpec,
+        position: usize,
+        workbench: &Workbench,
+        gpus: &[Gpu],
+        parallelism: Option<u32>,
+    ) -> Self {
+        let Workbench { tree: on_node, seen: tree, environment, disk, secrets, .. } = workbench;
         let step = &spec.steps[position];
         let text = |path: &Path| path.display().to_string();
         let output = tree.output(step.check, position);
@@ -66,14 +75,16 @@ impl Invocation {
         let adjustments = workbench.adjustments();
         // A failed compile is confirmed by repeating it without these extra settings.
         let has_extras = adjustments.has_extras(step.check);
+        let usual = workbench.context(spec, step, gpus);
+        let context =
+            StepContext { parallelism: parallelism.unwrap_or(usual.parallelism), ..usual };
         if has_extras {
-            env.insert("MAKEFLAGS".into(), format!("-j{parallelism}"));
+            env.insert("MAKEFLAGS".into(), format!("-j{}", context.parallelism));
             env.insert(
                 workbench.system.file_names().parallelism_variable.into(),
-                parallelism.to_string(),
+                context.parallelism.to_string(),
             );
         }
-        let context = workbench.context(spec, step, gpus);
         workbench.system.set_variables(&mut env, &context);
         architecture::set_variables(&mut env, &spec.setup, &adjustments);
         let mut visibility = Vec::new();

@@ -7,12 +7,15 @@ mod attempt;
 mod audit;
 mod build_step;
 mod check;
+mod compile;
+mod cpu_pool;
 mod dependency;
 mod disk;
 mod downloads;
 mod folders;
 mod gpus;
 mod invocation;
+mod kept;
 mod kernels;
 mod lifetime;
 mod link;
@@ -57,9 +60,11 @@ pub use options::{Options, Reach};
 pub use shell::Shell;
 
 use crate::{
+    cpu_pool::CpuPool,
     disk::Disk,
     downloads::Downloads,
     gpus::{Gpus, Inventory, Probe},
+    kept::Kept,
     source::Sources,
     workspace::Workspace,
 };
@@ -117,8 +122,8 @@ struct Agent {
     id: String,
     /// The parts of the node's description that never change.
     node: Node,
-    /// The number of CPUs that each compile may use.
-    parallelism: u32,
+    cpu_pool: Arc<CpuPool>,
+    kept: Kept,
     toolbox: Toolbox,
     host: Arc<Host>,
     gpus: Gpus,
@@ -154,18 +159,24 @@ impl Agent {
         // The boot id identifies the machine: containers on one machine have different host names,
         // but share a kernel.
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id");
+        let machine = boot.map_or_else(|_| host_name.clone(), |id| id.trim().to_owned());
         let memory = rustix::system::sysinfo();
+        let memory_bytes = memory.totalram * u64::from(memory.mem_unit);
+        let usable_bytes =
+            cpu_pool::memory_limit().map_or(memory_bytes, |limit| limit.min(memory_bytes));
+        let kept = Kept::beside(workspace.path(), &machine);
         Ok(Arc::new(Self {
             id,
-            parallelism: cpus.div_ceil(slots),
+            cpu_pool: CpuPool::new(cpus, usable_bytes).into(),
             probe: Probe::new(&options),
-            disk: Disk::new(workspace.path(), options.min_free),
+            disk: Disk::new(workspace.path(), options.min_free, kept.clone()),
+            kept,
             node: Node {
-                machine: boot.map_or_else(|_| host_name.clone(), |id| id.trim().to_owned()),
+                machine,
                 name: options.name.unwrap_or(host_name),
                 slots,
                 cpus,
-                memory_bytes: memory.totalram * u64::from(memory.mem_unit),
+                memory_bytes,
                 labels: options.labels,
                 sandboxed_only: options.sandboxed_only,
                 accepts_untrusted: options.accept_untrusted,

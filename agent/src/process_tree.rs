@@ -1,4 +1,4 @@
-//! Finds and kills all the processes that a command has started.
+//! Finds, measures and kills the processes that a command has started.
 
 use std::{
     ffi::OsStr,
@@ -30,6 +30,7 @@ impl ProcessTree {
     /// `tree`.
     pub(crate) fn of(child: &Child, tree: &Path) -> Self {
         let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+        group.inspect(|&pid| offer_to_oom_killer(pid));
         Self { group, tree: tree.to_owned(), start: Instant::now() }
     }
 
@@ -67,18 +68,37 @@ fn every_process() -> Vec<Pid> {
     entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
 }
 
-fn kill_marked(folder: &Path, candidate_pids: impl Fn() -> Vec<Pid>) {
+/// Returns the most memory that any running process with this mark has had, in bytes.
+pub(crate) fn largest_peak(mark: &Path) -> u64 {
+    let peak = |pid| {
+        // The process may have been started before its parent's score was set.
+        offer_to_oom_killer(pid);
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+        status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1)?.parse::<u64>().ok()
+    };
+    let marked = every_process().into_iter().filter(|&pid| is_marked(pid, mark));
+    marked.filter_map(peak).max().unwrap_or(0) << 10
+}
+
+/// Makes the kernel kill this process or a child of it, and not the agent, when memory runs out.
+fn offer_to_oom_killer(pid: Pid) {
+    // This fails if the process has ended.
+    let _ = fs::write(format!("/proc/{pid}/oom_score_adj"), "1000");
+}
+
+fn is_marked(pid: Pid, folder: &Path) -> bool {
     let is_ours = |variable: &[u8]| {
         let tree = variable.strip_prefix(MARK.as_bytes()).and_then(|rest| rest.strip_prefix(b"="));
         tree.is_some_and(|tree| Path::new(OsStr::from_bytes(tree)).starts_with(folder))
     };
-    let is_marked = |pid: &Pid| {
-        let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        environment.split(|&byte| byte == 0).any(is_ours)
-    };
+    let environment = fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
+    environment.split(|&byte| byte == 0).any(is_ours)
+}
+
+fn kill_marked(folder: &Path, candidate_pids: impl Fn() -> Vec<Pid>) {
     // A process can fork between being seen and being killed, so look until none is left.
     for _ in 0..100 {
-        let marked = candidate_pids().into_iter().filter(is_marked);
+        let marked = candidate_pids().into_iter().filter(|&pid| is_marked(pid, folder));
         if marked.filter(|&pid| kill_process(pid, Signal::KILL).is_ok()).count() == 0 {
             return;
         }

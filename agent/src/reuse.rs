@@ -73,7 +73,7 @@ impl BuildStart {
 
 /// Returns a digest of the toolchains and of `paths`. It also covers whether the build sees a GPU,
 /// because a project that targets the local GPU builds something else without one.
-fn digest(workbench: &Workbench, paths: &[String]) -> String {
+pub(crate) fn digest(workbench: &Workbench, paths: &[String]) -> String {
     fingerprint(&(workbench.environment.digest(paths), workbench.build_sees_gpu))
 }
 
@@ -116,7 +116,7 @@ pub(crate) async fn input_fingerprint(
     .await
 }
 
-fn fingerprint_of(
+pub(crate) fn fingerprint_of(
     inputs: Inputs,
     workbench: &Workbench,
     outset: &BuildStart,

@@ -1,9 +1,10 @@
-//! Downloads source snapshots from the coordinator. Jobs that use the same snapshot share one
-//! download.
+//! Downloads source snapshots from the coordinator: their manifests, and those files that the node
+//! lacks. Jobs that use the same snapshot share one download.
 
 use std::{
-    collections::VecDeque,
-    path::Path,
+    collections::{BTreeSet, HashSet, VecDeque},
+    fs, io,
+    path::{Path, PathBuf},
     pin::pin,
     sync::{
         Arc, Mutex,
@@ -12,13 +13,15 @@ use std::{
 };
 
 use futures::TryStreamExt;
+use itertools::Itertools;
+use kernelyard_model::fingerprint;
 use kernelyard_proto::{join_pieces, v1};
 use kernelyard_sources::{Digest, MAX_FILE_BYTES, Manifest};
-use tokio::{fs, sync::OnceCell};
+use tokio::sync::OnceCell;
 use tonic::Status;
 
 use crate::{
-    Agent,
+    Agent, blocking,
     scratch::Scratch,
     transfer::{TransferError, resume},
 };
@@ -27,13 +30,78 @@ use crate::{
 const KEPT: usize = 4;
 
 pub(crate) struct Source {
-    manifest: Manifest,
-    blobs: Scratch,
+    pub digest: Digest,
+    pub manifest: Manifest,
+    /// A digest of the names and modes of all files.
+    pub listing: Digest,
+    /// A digest of the names of the top folders, which most snapshots of one project share.
+    pub likeness: String,
+    blobs: Arc<Blobs>,
+}
+
+/// A folder of blobs, named by digest.
+struct Blobs {
+    folder: Scratch,
+    /// The blobs that are complete.
+    present: Mutex<HashSet<Digest>>,
+    downloading: tokio::sync::Mutex<()>,
 }
 
 impl Source {
-    pub(crate) fn unpack(&self, root: &Path) -> Result<(), TransferError> {
-        Ok(self.manifest.unpack(&self.blobs.0, root)?)
+    pub(crate) fn blobs(&self) -> &Path {
+        &self.blobs.folder.0
+    }
+
+    /// Returns a file that holds the whole manifest, and writes it the first time.
+    pub(crate) fn manifest_file(&self) -> io::Result<PathBuf> {
+        let (path, _turn) = (self.blobs().join("manifest"), self.blobs.present());
+        if !path.exists() {
+            let draft = path.with_extension("new");
+            fs::write(&draft, self.manifest.encode()).and_then(|()| fs::rename(draft, &path))?;
+        }
+        Ok(path)
+    }
+
+    /// Brings the files of `part` to [`Self::blobs`].
+    pub(crate) async fn fetch(
+        &self,
+        agent: &Agent,
+        ticket: Option<&v1::Ticket>,
+        part: &Manifest,
+    ) -> Result<(), TransferError> {
+        self.blobs.fetch(agent, ticket, part.blobs().into_iter().cloned().collect()).await
+    }
+}
+
+impl Blobs {
+    fn present(&self) -> std::sync::MutexGuard<'_, HashSet<Digest>> {
+        self.present.lock().expect("nothing panics under this lock")
+    }
+
+    fn path(&self, digest: &Digest) -> PathBuf {
+        self.folder.0.join(digest.as_str())
+    }
+
+    /// Takes each blob from a recent snapshot that has it, and downloads the others.
+    async fn fetch(
+        self: &Arc<Self>,
+        agent: &Agent,
+        ticket: Option<&v1::Ticket>,
+        mut wanted: Vec<Digest>,
+    ) -> Result<(), TransferError> {
+        let _turn = self.downloading.lock().await;
+        let (own, others) = (self.clone(), agent.sources.blobs());
+        let missing = blocking(move || {
+            wanted.retain(|digest| !own.present().contains(digest) && !own.link(digest, &others));
+            wanted
+        });
+        download(agent, ticket, &missing.await, self).await
+    }
+
+    fn link(&self, digest: &Digest, others: &[Arc<Self>]) -> bool {
+        let holder = others.iter().find(|other| other.present().contains(digest));
+        holder.is_some_and(|other| fs::hard_link(other.path(digest), self.path(digest)).is_ok())
+            && self.present().insert(digest.clone())
     }
 }
 
@@ -52,14 +120,30 @@ impl Sources {
     ) -> Result<Arc<Source>, TransferError> {
         let digest: Digest = digest.parse()?;
         let fetch = || async {
-            let blobs = agent.workspace.scratch("source");
-            fs::create_dir(&blobs.0).await?;
-            download(agent, ticket, &[&digest], &blobs.0).await?;
-            let manifest = Manifest::decode(&fs::read(blobs.0.join(digest.as_str())).await?)?;
-            download(agent, ticket, &Vec::from_iter(manifest.blobs()), &blobs.0).await?;
-            Ok(Arc::new(Source { manifest, blobs }))
+            let (folder, digest) = (agent.workspace.scratch("source"), digest.clone());
+            fs::create_dir(&folder.0)?;
+            let (present, downloading) = Default::default();
+            let blobs = Arc::new(Blobs { folder, present, downloading });
+            blobs.fetch(agent, ticket, vec![digest.clone()]).await?;
+            let parts = Manifest::parts(&digest, &fs::read(blobs.path(&digest))?)?;
+            blobs.fetch(agent, ticket, parts.clone()).await?;
+            blocking(move || {
+                let parts: Vec<_> =
+                    parts.iter().map(|part| fs::read(blobs.path(part))).try_collect()?;
+                let manifest = Manifest::decode(&parts)?;
+                let tops: BTreeSet<_> =
+                    manifest.folders().into_iter().filter(|name| !name.contains('/')).collect();
+                let (listing, likeness) = (manifest.listing_digest(), fingerprint(&tops));
+                Ok(Arc::new(Source { digest, manifest, listing, likeness, blobs }))
+            })
+            .await
         };
         self.slot(&digest).get_or_try_init(fetch).await.cloned()
+    }
+
+    fn blobs(&self) -> Vec<Arc<Blobs>> {
+        let recent = self.0.lock().expect("nothing panics under this lock");
+        recent.iter().filter_map(|(_, slot)| Some(slot.get()?.blobs.clone())).collect()
     }
 
     fn slot(&self, digest: &Digest) -> Slot {
@@ -76,9 +160,12 @@ impl Sources {
 async fn download(
     agent: &Agent,
     ticket: Option<&v1::Ticket>,
-    digests: &[&Digest],
-    folder: &Path,
+    digests: &[Digest],
+    store: &Blobs,
 ) -> Result<(), TransferError> {
+    if digests.is_empty() {
+        return Ok(());
+    }
     // Blobs arrive in the order in which they were requested, so a count is enough to resume.
     let done = AtomicUsize::new(0);
     let get_the_rest = || async {
@@ -91,7 +178,8 @@ async fn download(
             if digest.as_str() != claimed {
                 return Err(Status::unavailable(format!("{claimed} was damaged on its way")).into());
             }
-            fs::write(folder.join(digest.as_str()), blob).await?;
+            tokio::fs::write(store.path(&digest), blob).await?;
+            store.present().insert(digest);
             done.fetch_add(1, Relaxed);
         }
         Ok(())

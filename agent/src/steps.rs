@@ -1,7 +1,7 @@
 //! Runs one step of a job from start to result: runs its processes, collects its kernel metrics and
 //! audits it.
 
-use std::time::Instant;
+use std::{sync::Arc, time::Instant};
 
 use kernelyard_model::{CheckResult, Facts, Gpu, JobKind, Outcome, Vendor};
 
@@ -20,6 +20,7 @@ use crate::{
     sampling::Sampler,
     test_step::TestStep,
     workbench::Side,
+    workspace::Tree,
 };
 
 /// The errors that the CUDA runtime and the dynamic loader print when libcuda is missing.
@@ -29,6 +30,7 @@ pub(crate) struct Steps<'a> {
     pub agent: &'a Agent,
     pub outbox: &'a Outbox,
     pub mask: &'a Mask,
+    pub tree: &'a Arc<Tree>,
     /// The job's sides, with the head first.
     pub sides: &'a [Side<'a>],
     pub gpus: &'a [Gpu],
@@ -79,9 +81,11 @@ impl<'a> Steps<'a> {
                 }
             }
             _ if side.spec.kind == JobKind::Build => {
-                let (agent, ticket) = (self.agent, &self.outbox.ticket);
+                let (agent, ticket, tree) = (self.agent, &self.outbox.ticket, self.tree);
                 let is_reusable = self.outset.is_some();
-                BuildStep { agent, ticket, progress, side, at, is_reusable }.run(&mut own).await;
+                BuildStep { agent, ticket, progress, tree, side, at, is_reusable }
+                    .run(&mut own)
+                    .await;
                 if !own.result.on_base {
                     facts.adjustments = side.workbench.adjustments();
                 }

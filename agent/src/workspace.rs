@@ -1,7 +1,8 @@
-//! Manages the agent's work folder and the trees that jobs work in. All of it is removed when the
-//! agent exits.
+//! Manages the agent's work folder and the trees that jobs work in. The folder is removed when
+//! the agent exits.
 
 use std::{
+    collections::HashMap,
     fs,
     io::{self, Write},
     os::unix::fs::OpenOptionsExt,
@@ -16,9 +17,10 @@ use kernelyard_toolchains::{Lock, create_private};
 use tokio::sync::{Mutex, MutexGuard};
 
 use crate::{
-    Agent, blocking, process_tree,
+    Agent, blocking,
+    kept::SourceCopy,
+    process_tree,
     scratch::{Scratch, remove},
-    source::Source,
     transfer::TransferError,
 };
 
@@ -68,10 +70,10 @@ impl Workspace {
     }
 
     /// Creates a tree for `spec`. If the path is free, the tree gets the same path as in earlier
-    /// runs and with other CMake versions. Object files contain the paths of their sources, so the
-    /// compiler cache can only hit at the same path.
+    /// runs and with other CMake versions. A host without bubblewrap builds at that path, and the
+    /// caches can only hit at the same path.
     pub(crate) fn tree(&self, spec: &JobSpec) -> Arc<Tree> {
-        let kin = fingerprint(&(Setup { cmake: Cmake::System, ..spec.setup.clone() }, &spec.steps));
+        let kin = kin(spec);
         let mut paths = (0..).map(|number| self.path.join(format!("{kin:.8}-{number}")));
         // Any other error will occur again when the tree is laid out.
         let is_taken = |path: &PathBuf| {
@@ -85,6 +87,7 @@ impl Workspace {
             bin,
             pristine,
             has_source: Mutex::new(false),
+            copies: Default::default(),
             site: OnceLock::new(),
         })
     }
@@ -92,6 +95,11 @@ impl Workspace {
     pub(crate) fn scratch(&self, kind: &str) -> Scratch {
         Scratch(self.path.join(unique(kind)))
     }
+}
+
+/// Returns a digest that is the same for builds that differ only in their source and their CMake.
+pub(crate) fn kin(spec: &JobSpec) -> String {
+    fingerprint(&(Setup { cmake: Cmake::System, ..spec.setup.clone() }, &spec.steps))
 }
 
 /// Creates and locks the first `agent-N` folder that no other agent has, so that consecutive runs
@@ -131,8 +139,17 @@ fn empty(folder: &Path) {
 /// Copies a folder with its symlinks, modes and times, using reflinks where the file system
 /// supports them.
 pub(crate) async fn copy_folder(from: &Path, to: &Path) -> io::Result<()> {
+    copy(&[from.to_owned()], "--no-target-directory", to).await
+}
+
+/// Like [`copy_folder`], for entries that go into an existing `folder` and replace its own.
+pub(crate) async fn copy_into(entries: &[PathBuf], folder: &Path) -> io::Result<()> {
+    copy(entries, "--remove-destination", folder).await
+}
+
+async fn copy(from: &[PathBuf], option: &str, to: &Path) -> io::Result<()> {
     let mut copy = tokio::process::Command::new("cp");
-    copy.args(["--archive", "--reflink=auto", "--no-target-directory", "--"]).args([from, to]);
+    copy.args(["--archive", "--reflink=auto", option, "--"]).args(from).arg(to);
     let output = copy.kill_on_drop(true).output().await?;
     let complaint = || io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned());
     output.status.success().then_some(()).ok_or_else(complaint)
@@ -147,20 +164,23 @@ pub(crate) struct Tree {
     /// path.
     pristine: Scratch,
     has_source: Mutex<bool>,
+    /// The copy of each side's source, by its path. A copy is absent while it is being written.
+    copies: std::sync::Mutex<HashMap<PathBuf, SourceCopy>>,
     /// Where the tree was built, once that has happened on this node.
     pub site: OnceLock<BuildSite>,
 }
 
 /// What later jobs must know of the set-up in which a tree was built.
 pub(crate) struct BuildSite {
-    /// Whether the build ran outside a sandbox, so that it has the node's paths in its files.
-    pub is_host: bool,
+    /// Whether the build saw the tree at its path on the node, and so has that path in its files.
+    pub is_at_own_path: bool,
     /// The node's folders that hold nothing but the build's toolkits.
     pub toolkits: Vec<PathBuf>,
 }
 
 impl Drop for Tree {
     fn drop(&mut self) {
+        self.copies().clear();
         if fs::rename(self.places.path(), &self.bin.0).is_err() {
             self.bin.0 = self.places.path().to_owned();
         }
@@ -178,15 +198,43 @@ impl Tree {
         let mut has_source = self.has_source.lock().await;
         if !*has_source {
             for (spec, places) in self.places.sides(spec) {
-                let source = agent.sources.get(agent, ticket, &spec.source).await?;
-                // The thread keeps running if the attempt is dropped, so it holds the tree to keep
-                // the folder alive.
-                let tree = self.clone();
-                blocking(move || lay_out(&places, &source).map(|()| drop(tree))).await?;
+                self.lay_out(agent, ticket, spec, places).await?;
             }
             *has_source = true;
         }
         Ok(has_source)
+    }
+
+    /// Creates one side's folders and its copy of the source, replacing any that an earlier build used.
+    pub(crate) async fn lay_out(
+        self: &Arc<Self>,
+        agent: &Agent,
+        ticket: Option<&v1::Ticket>,
+        spec: &JobSpec,
+        places: TreePaths,
+    ) -> Result<(), TransferError> {
+        let source = agent.sources.get(agent, ticket, &spec.source).await?;
+        // A job could leave a secret in its copy.
+        let may_keep = spec.setup.confinement.is_none() && spec.secrets.is_empty();
+        let new = || SourceCopy::at(places.source(), may_keep.then(|| agent.kept.clone()));
+        let mut copy = self.copies().remove(&places.source()).unwrap_or_else(new);
+        // The threads keep running if the attempt is dropped, so they hold the tree to keep the
+        // folder alive.
+        let (tree, own) = (self.clone(), (source.clone(), places.clone()));
+        let prune = move || empty_build_folders(&own.1).map(|()| (copy.prune(&own.0), copy, tree));
+        let (missing, mut copy, tree) = blocking(prune).await?;
+        source.fetch(agent, ticket, &missing).await?;
+        blocking(move || {
+            copy.complete(source, &missing)?;
+            tree.copies().insert(places.source(), copy);
+            // A link that an earlier build has left may now lead out of the tree, through the new source.
+            Ok(places.remove_unsafe_entries()?)
+        })
+        .await
+    }
+
+    fn copies(&self) -> std::sync::MutexGuard<'_, HashMap<PathBuf, SourceCopy>> {
+        self.copies.lock().expect("nothing panics under this lock")
     }
 
     /// Fills `copy` with the tree as its build left it.
@@ -215,15 +263,11 @@ impl Tree {
     }
 }
 
-/// Creates the tree's folders and a copy of the source, replacing any that an earlier build used.
-pub(crate) fn lay_out(places: &TreePaths, source: &Source) -> Result<(), TransferError> {
+fn empty_build_folders(places: &TreePaths) -> io::Result<()> {
     let folders = [places.build(), places.home(), places.tmp()];
-    let others = [places.source(), places.install(), places.dependencies()];
+    let others = [places.install(), places.dependencies()];
     folders.iter().chain(&others).for_each(|folder| remove(folder));
     // This file exists only after a build.
     let _ = fs::remove_file(places.build_start());
-    folders.iter().try_for_each(fs::create_dir_all)?;
-    source.unpack(&places.source())?;
-    // A link that an earlier build has left may now lead out of the tree, through the new source.
-    Ok(places.remove_unsafe_entries()?)
+    folders.iter().try_for_each(fs::create_dir_all)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use kernelyard_model::{Assignment, AttemptId, Facts, Node, Outcome};
+use kernelyard_model::{Assignment, AttemptId, Backend, Facts, Gpu, Node, Outcome, Vendor};
 use kernelyard_proto::{Connection, PROTOCOL, decode_all, encode_all, persist, v1};
 use tokio::{
     sync::{mpsc, watch},
@@ -14,12 +14,22 @@ use tokio::{
 pub(crate) struct Controls {
     /// No job ends while this is false.
     pub is_open: watch::Receiver<bool>,
+    pub has_gpu: bool,
     pub starts: mpsc::UnboundedSender<Instant>,
 }
 
 pub(crate) async fn work(coordinator: Connection, number: usize, bench: Controls) {
     let (id, name) = (format!("{:032x}", fastrand::u128(..)), format!("node-{number}"));
+    let gpu = Gpu {
+        vendor: Vendor::Nvidia,
+        id: format!("GPU-{id}"),
+        model: "NVIDIA H100".to_owned(),
+        ..Gpu::default()
+    };
     let node = Node {
+        gpus: bench.has_gpu.then_some(gpu).into_iter().collect(),
+        sandboxes: vec![Backend::Bubblewrap],
+        has_roots: true,
         machine: name.clone(),
         name,
         slots: 1,

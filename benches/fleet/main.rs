@@ -1,8 +1,9 @@
 //! Load-tests a real `kernelyard serve` with thousands of simulated agents, each with its own token
 //! and gRPC connection.
 //!
-//! Run it with `cargo bench --bench fleet [-- AGENTS WAITING_JOBS]`. If the sizes are given,
-//! `KERNELYARD_DATABASE` may name an empty database to use.
+//! Run it with `cargo bench --bench fleet [-- AGENTS WAITING_JOBS [CELLS]]`, where `CELLS` is
+//! `builds`, `host-gpu` or `sandbox-gpu`. If the sizes are given, `KERNELYARD_DATABASE` may name an
+//! empty database to use.
 
 mod agent;
 
@@ -30,6 +31,34 @@ const CELLS_A_RUN: usize = 1000;
 const PROJECTS: usize = 10;
 const TIMED_SUBMISSIONS: usize = 500;
 
+/// What each cell consists of.
+#[derive(Clone, Copy, PartialEq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "kebab-case")]
+enum Cells {
+    /// One build job.
+    Builds,
+    /// A build job, and a test with a GPU on the same node.
+    HostGpu,
+    /// A build job, and a test with a GPU on any node.
+    SandboxGpu,
+}
+
+impl Cells {
+    fn keys(self) -> &'static str {
+        match self {
+            Self::Builds => "",
+            Self::HostGpu => "axes.vendor = 'nvidia'\ntest = [{ command = ['true'] }]",
+            Self::SandboxGpu => {
+                "axes.vendor = 'nvidia'\naxes.os = 'debian-12'\ntest = [{ command = ['true'] }]"
+            }
+        }
+    }
+
+    fn jobs(self) -> usize {
+        if self == Self::Builds { 1 } else { 2 }
+    }
+}
+
 /// The simulated agents share the machine with the coordinator, so they should use as little CPU
 /// time as possible.
 #[global_allocator]
@@ -39,19 +68,29 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 async fn main() {
     program::allow_many_files();
     let sizes = std::env::args().filter_map(|argument| argument.parse().ok()).collect_tuple();
-    let sizes =
-        sizes.map_or(vec![(5000, 100_000), (500, 100_000), (5000, 10_000)], |size| vec![size]);
-    println!("agents  waiting  jobs/s  CPU a job  peak memory  to start: median    p99");
-    for (agents, waiting) in sizes {
-        measure(agents, waiting).await;
+    let cells = std::env::args().find_map(|argument| argument.parse().ok());
+    let usual = vec![
+        (5000, 100_000, Cells::Builds),
+        (500, 100_000, Cells::Builds),
+        (5000, 10_000, Cells::Builds),
+        (5000, 10_000, Cells::HostGpu),
+        (5000, 10_000, Cells::SandboxGpu),
+    ];
+    let chosen = |(agents, waiting)| vec![(agents, waiting, cells.unwrap_or(Cells::Builds))];
+    println!(
+        "cells       agents  waiting  jobs/s  CPU a job  peak memory  to start: median    p99"
+    );
+    for (agents, waiting, cells) in sizes.map_or(usual, chosen) {
+        measure(agents, waiting, cells).await;
     }
 }
 
-async fn measure(agents: usize, waiting: usize) {
+async fn measure(agents: usize, waiting: usize, cells: Cells) {
     let server = Server::start().await;
     let ((gate, is_open), (starts, mut started)) =
         (watch::channel(true), mpsc::unbounded_channel());
-    let (bench, mut fleet) = (agent::Controls { is_open, starts }, JoinSet::new());
+    let (bench, mut fleet) =
+        (agent::Controls { is_open, starts, has_gpu: cells != Cells::Builds }, JoinSet::new());
     for number in 0..agents {
         let request = v1::CreateTokenRequest { role: Role::Agent.number(), ..Default::default() };
         let token = server.admin.tokens().create_token(request).await.unwrap().into_inner().token;
@@ -65,16 +104,19 @@ async fn measure(agents: usize, waiting: usize) {
     for number in 0..TIMED_SUBMISSIONS {
         sleep(Duration::from_millis(fastrand::u64(20..40))).await;
         let start = Instant::now();
-        server.submit(number, 1).await;
+        server.submit(number, 1, cells).await;
         delays.push(started.recv().await.unwrap() - start);
+        for _ in 1..cells.jobs() {
+            started.recv().await.unwrap();
+        }
     }
     delays.sort();
     server.wait_for_runs().await;
 
     gate.send_replace(false);
-    let jobs = agents + waiting;
-    for (number, first) in (0..jobs).step_by(CELLS_A_RUN).enumerate() {
-        server.submit(TIMED_SUBMISSIONS + number, CELLS_A_RUN.min(jobs - first)).await;
+    let (builds, jobs) = (agents + waiting, (agents + waiting) * cells.jobs());
+    for (number, first) in (0..builds).step_by(CELLS_A_RUN).enumerate() {
+        server.submit(TIMED_SUBMISSIONS + number, CELLS_A_RUN.min(builds - first), cells).await;
     }
     assert_eq!(
         server.fleet().await.waiting.iter().map(|backlog| backlog.jobs as usize).sum::<usize>(),
@@ -96,7 +138,7 @@ async fn measure(agents: usize, waiting: usize) {
     let [median, p99] =
         [50, 99].map(|percentile| delays[delays.len() * percentile / 100].as_secs_f64() * 1e3);
     println!(
-        "{agents:6} {waiting:8} {rate:7.0} {micros:7.0} µs {:8} MiB {median:14.1} ms {p99:4.1} ms",
+        "{cells:11} {agents:6} {waiting:8} {rate:7.0} {micros:7.0} µs {:8} MiB {median:14.1} ms {p99:4.1} ms",
         server.peak_mib()
     );
 }
@@ -139,10 +181,11 @@ impl Server {
         Self { process, url, admin, source, _home: home }
     }
 
-    async fn submit(&self, number: usize, cells: usize) {
+    async fn submit(&self, number: usize, count: usize, cells: Cells) {
         let file = format!(
-            "axes.n = {:?}\ndiscover.command = []\ncompile.command = ['true', '${{n}}']",
-            (0..cells).collect_vec()
+            "axes.n = {:?}\ndiscover.command = []\ncompile.command = ['true', '${{n}}']\n{}",
+            (0..count).collect_vec(),
+            cells.keys()
         );
         let request = v1::SubmitRequest {
             key: number.to_string(),

@@ -91,12 +91,13 @@ pub trait BuildSystem: Sync {
     fn skips_dependent_targets(&self, build: &Path) -> bool;
 
     /// Makes a compile with the variables `env` run its compilers through the tree's launcher.
+    /// Returns whether every compiler is known to go through it.
     fn insert_launcher(
         &self,
         files: &CellFiles,
         configuration: &Configuration,
         env: &mut BTreeMap<String, String>,
-    );
+    ) -> bool;
 
     /// Changes a step's command so that it records what it reads, for [`Self::inputs`].
     fn record_inputs(&self, arguments: &mut Vec<String>, context: &StepContext);
@@ -111,6 +112,11 @@ pub trait BuildSystem: Sync {
         files: &CellFiles,
         script_output: &str,
     ) -> Result<Inputs, NoInputs>;
+
+    /// Lists the node's files that a finished `discover` has depended on, before anything is built.
+    fn discover_inputs(&self, spec: &JobSpec, files: &CellFiles) -> Result<Inputs, NoInputs> {
+        self.inputs(spec, files, "")
+    }
 
     /// Whether a step reports its tests one by one.
     fn lists_tests(&self, step: &Step) -> bool {

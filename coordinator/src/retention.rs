@@ -11,7 +11,7 @@ use std::{
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use kernelyard_proto::v1::PruneResponse;
-use kernelyard_sources::{Digest, Manifest};
+use kernelyard_sources::Digest;
 use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;
 
@@ -19,6 +19,8 @@ use crate::{Error, Services};
 
 /// A source is marked as used at most this long before its run is stored.
 const SUBMISSION: SignedDuration = SignedDuration::from_hours(1);
+/// How long the fleet's compiler cache keeps an entry after it was stored.
+const COMPILED_RETENTION: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// How many files are removed in one announced deletion.
 const AT_A_TIME: usize = 32;
 /// A submission waits at most this long for a deletion that is under way.
@@ -51,8 +53,8 @@ pub(crate) async fn sweep_trees(services: Weak<Services>) {
 }
 
 impl Services {
-    /// Prunes what is older than `keep`. Interrupted uploads are searched for only once a day,
-    /// because that lists every blob.
+    /// Prunes what is older than `keep`. Interrupted uploads and old entries of the compiler cache
+    /// are searched for only once a day, because that lists every object.
     pub(crate) async fn prune_periodically(&self, keep: Duration) -> Result<(), Error> {
         let (now, marker) = (self.store.read().await?.now().await?, self.home.join(LAST_SEARCH));
         let PruneResponse { runs, mut bytes } = self.prune(keep, now).await?;
@@ -63,6 +65,7 @@ impl Services {
             .and_then(|time| time.elapsed().ok());
         if age.is_none_or(|age| age > DAY) {
             bytes += self.prune_uploads(DAY, now).await?;
+            bytes += self.objects.remove_compiled(now - COMPILED_RETENTION).await?;
             fs::write(&marker, "").map_err(Error::at(marker))?;
         }
         if runs > 0 || bytes > 0 {
@@ -207,10 +210,9 @@ impl Services {
         for source in sources.iter().filter_map(|source| source.parse::<Digest>().ok()) {
             // A manifest that is missing now may be uploaded before the next call.
             if !blobs.contains(&source)
-                && let Some(bytes) = self.objects.blob(&source).await?
+                && let Ok(stored) = self.objects.source(&source).await?
             {
-                let manifest = Manifest::decode(&bytes);
-                blobs.extend(manifest.iter().flat_map(Manifest::blobs).cloned().chain([source]));
+                blobs.extend(stored.blobs().cloned());
             }
         }
         Ok(())

@@ -59,20 +59,22 @@ impl Connection {
         manifest: &Manifest,
         files: BTreeMap<Digest, PathBuf>,
     ) -> Result<String, Status> {
-        let manifest = manifest.encode();
-        let source = Digest::of(&manifest);
+        let mut parts = manifest.to_blobs();
+        let (source, list) = parts.pop().expect("a manifest has a blob");
         let mut tries = Tries::new();
         loop {
-            let (missing, mut files) = (self.missing_among(&files).await?, files.clone());
+            let part_sizes = parts.iter().map(|(digest, part)| (digest, Some(part.len() as u64)));
+            let missing = self.missing_among(sizes(&files).chain(part_sizes).collect()).await?;
+            let (mut files, mut parts) = (files.clone(), parts.clone());
+            parts.retain(|(digest, _)| missing.contains(digest));
+            parts.push((source.clone(), list.clone()));
             files.retain(|digest, _| missing.contains(digest));
             // A file that no longer exists is sent empty, and is refused like any other file that
             // has changed.
             let blobs = stream::iter(files).then(|(digest, path): (Digest, PathBuf)| async move {
                 (digest, tokio::fs::read(path).await.unwrap_or_default())
             });
-            let sent = self
-                .put_blobs(blobs.chain(stream::iter([(source.clone(), manifest.clone())])))
-                .await;
+            let sent = self.put_blobs(blobs.chain(stream::iter(parts))).await;
             if tries.is_done(sent).await? {
                 return Ok(source.to_string());
             }
@@ -84,7 +86,7 @@ impl Connection {
     pub async fn put_snapshot(&self, mut snapshot: Snapshot) -> Result<(String, Snapshot), Status> {
         let mut tries = Tries::new();
         loop {
-            let missing = self.missing_among(&snapshot.blobs()).await?;
+            let missing = self.missing_among(sizes(&snapshot.blobs()).collect()).await?;
             let (sender, mut receiver) = mpsc::channel(1);
             let reader = tokio::task::spawn_blocking(move || {
                 let send = |digest, blob| sender.blocking_send((digest, blob)).is_ok();
@@ -103,14 +105,14 @@ impl Connection {
 
     async fn missing_among(
         &self,
-        files: &BTreeMap<Digest, PathBuf>,
+        blobs: Vec<(&Digest, Option<u64>)>,
     ) -> Result<BTreeSet<Digest>, Status> {
-        let size = |(digest, path): (&Digest, &PathBuf)| {
-            Some((digest.to_string(), path.metadata().ok()?.len()))
-        };
         let request = Digests {
-            digests: files.keys().map(Digest::to_string).collect(),
-            sizes: files.iter().filter_map(size).collect(),
+            digests: blobs.iter().map(|(digest, _)| digest.to_string()).collect(),
+            sizes: blobs
+                .iter()
+                .filter_map(|&(digest, size)| Some((digest.to_string(), size?)))
+                .collect(),
         };
         let missing = self.blobs().find_missing(request).await?.into_inner().digests;
         Ok(missing.into_iter().filter_map(|digest| digest.try_into().ok()).collect())
@@ -125,6 +127,10 @@ impl Connection {
         });
         self.blobs().put(pieces.boxed()).await.map(drop)
     }
+}
+
+fn sizes(files: &BTreeMap<Digest, PathBuf>) -> impl Iterator<Item = (&Digest, Option<u64>)> {
+    files.iter().map(|(digest, path)| (digest, path.metadata().ok().map(|file| file.len())))
 }
 
 /// The remaining retries of one upload. Each retry sends only what the coordinator still lacks.

@@ -13,6 +13,7 @@ mod plan;
 mod run;
 mod schedules;
 mod table;
+mod time_left;
 mod tokens;
 
 pub use crate::{
@@ -30,5 +31,6 @@ pub use crate::{
     run::{Priority, Run, RunState, RunSummary, Tally},
     schedules::{ScheduledPlan, Timetable},
     table::{Breakage, Entry, Mark, Marks, Overview, Provenance, Table, TableEntry, VersionRange},
+    time_left::time_left,
     tokens::{Role, Token},
 };

@@ -4,6 +4,7 @@
 pub mod archive;
 mod checkout;
 mod commits;
+mod copy;
 mod git;
 mod git_folder;
 mod head;
@@ -13,6 +14,7 @@ mod index;
 mod lfs;
 mod manifest;
 mod mirror;
+mod parts;
 mod repository;
 mod snapshot;
 mod submodules;
@@ -23,6 +25,7 @@ mod trees;
 use std::{io, path::PathBuf};
 
 pub use commits::Commits;
+pub use copy::ChangeTime;
 pub use head::Head;
 pub use history::History;
 pub use index::Author;

@@ -1,10 +1,9 @@
-//! The manifest that lists a snapshot's files by digest, and its safe unpacking.
+//! The manifest that lists a snapshot's files by digest.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt, fs,
     io::{self, Read},
-    os::unix::fs::{PermissionsExt, symlink},
     path::Path,
     str::FromStr,
 };
@@ -109,21 +108,65 @@ impl Manifest {
         serde_json::to_vec(self).expect("a manifest is plain data")
     }
 
-    /// Parses a manifest, and rejects it if unpacking could write outside the target folder.
-    pub fn decode(bytes: &[u8]) -> Result<Self, Error> {
-        let manifest: Self =
-            serde_json::from_slice(bytes).map_err(|error| Error::Malformed(error.to_string()))?;
-        if manifest.entries.len() > MAX_FILES {
-            return Err(Error::TooLarge);
-        }
-        for path in manifest.entries.keys() {
-            let climbs = path.split('/').any(|part| ["", ".", ".."].contains(&part));
-            let mut parents = path.match_indices('/').map(|(end, _)| &path[..end]);
-            if climbs || parents.any(|parent| manifest.entries.contains_key(parent)) {
-                return Err(Error::Malformed(format!("{path:?} may lie outside the tree")));
+    /// Parses and joins the parts of a manifest, and rejects it if unpacking could write outside
+    /// the target folder.
+    pub fn decode(parts: &[impl AsRef<[u8]>]) -> Result<Self, Error> {
+        let mut entries = Vec::new();
+        for part in parts {
+            let part: Self = serde_json::from_slice(part.as_ref())
+                .map_err(|error| Error::Malformed(error.to_string()))?;
+            entries.extend(part.entries);
+            if entries.len() > MAX_FILES {
+                return Err(Error::TooLarge);
             }
         }
-        Ok(manifest)
+        let manifest = Self { entries: entries.into_iter().collect() };
+        let climbs = |path: &&str| path.split('/').any(|part| ["", ".", ".."].contains(&part));
+        let is_also_file = |folder: &&str| manifest.entries.contains_key(*folder);
+        let unsafe_path = manifest.entries.keys().map(String::as_str).find(climbs);
+        match unsafe_path.or_else(|| manifest.folders().into_iter().find(is_also_file)) {
+            Some(path) => Err(Error::Malformed(format!("{path:?} may lead outside the tree"))),
+            None => Ok(manifest),
+        }
+    }
+
+    /// Returns the number of files and symlinks.
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn digest_of(&self, path: &str) -> Option<&Digest> {
+        self.entries.get(path)?.blob()
+    }
+
+    /// Returns the path of each folder. The top folder's path is empty.
+    pub fn folders(&self) -> BTreeSet<&str> {
+        let mut folders = BTreeSet::from([""]);
+        for mut path in self.entries.keys().map(String::as_str) {
+            while let Some((parent, _)) =
+                path.rsplit_once('/').filter(|(parent, _)| folders.insert(parent))
+            {
+                path = parent;
+            }
+        }
+        folders
+    }
+
+    /// Returns a digest of all that a program can learn without reading a file, except for sizes:
+    /// the names, the modes and the targets of symlinks.
+    pub fn listing_digest(&self) -> Digest {
+        let mut listing = Vec::new();
+        for (name, entry) in &self.entries {
+            let (kind, target) = match entry {
+                Entry::File(_) => ("f", ""),
+                Entry::Executable(_) => ("x", ""),
+                Entry::Link(target) => ("l", target.as_str()),
+            };
+            [name, "\0", kind, target, "\0"]
+                .iter()
+                .for_each(|text| listing.extend(text.as_bytes()));
+        }
+        Digest::of(&listing)
     }
 
     pub fn blobs(&self) -> BTreeSet<&Digest> {
@@ -135,25 +178,6 @@ impl Manifest {
     pub fn check_size(&self, size_of: impl Fn(&Digest) -> u64) -> Result<(), Error> {
         let total: u64 = self.entries.values().filter_map(Entry::blob).map(size_of).sum();
         (total <= MAX_TOTAL_BYTES).then_some(()).ok_or(Error::TooLarge)
-    }
-
-    /// Writes a private copy of the tree into `root`, from a folder of blobs named by digest.
-    pub fn unpack(&self, blobs: &Path, root: &Path) -> Result<(), Error> {
-        for (name, entry) in &self.entries {
-            let path = root.join(name);
-            let copy = |digest: &Digest, mode| {
-                fs::copy(blobs.join(digest.as_str()), &path)?;
-                fs::set_permissions(&path, fs::Permissions::from_mode(mode))
-            };
-            fs::create_dir_all(path.parent().unwrap_or(root))
-                .and_then(|()| match entry {
-                    Entry::File(digest) => copy(digest, 0o644),
-                    Entry::Executable(digest) => copy(digest, 0o755),
-                    Entry::Link(target) => symlink(target, &path),
-                })
-                .map_err(Error::at(&path))?;
-        }
-        Ok(())
     }
 }
 

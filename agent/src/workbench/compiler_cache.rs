@@ -13,10 +13,11 @@ use std::{
 use itertools::Itertools;
 use kernelyard_builds::{Configuration, TreePaths, read_text};
 use kernelyard_model::{BuildCache, JobSpec, fingerprint};
+use kernelyard_proto::{Connection, v1};
 use kernelyard_toolchains::{Ccache, Progress};
 use walkdir::WalkDir;
 
-use super::Workbench;
+use super::{Workbench, fleet_cache::FleetCache};
 use crate::{Agent, blocking, process_tree::MARK};
 
 /// The extensions of files that are usually included. The empty string stands for files without an
@@ -39,6 +40,16 @@ const TALLY: &str = "ccache.log";
 pub(crate) struct CompilerCache {
     ccache: Ccache,
     cache_epoch: String,
+    is_shared_with_fleet: bool,
+}
+
+/// A compiler cache that is turned on for one command.
+pub(crate) struct InUse {
+    /// Whether every compiler of the build goes through the launcher.
+    pub covers_all: bool,
+    /// The variables that the command needs.
+    pub variables: BTreeMap<String, String>,
+    _fleet_cache: Option<FleetCache>,
 }
 
 impl CompilerCache {
@@ -56,25 +67,30 @@ impl CompilerCache {
         let launcher =
             fs::File::options().write(true).create_new(true).mode(0o755).open(tree.launcher());
         if launcher.and_then(|mut file| file.write_all(include_bytes!("launch.sh"))).is_ok() {
-            *compiler_cache = Some(Self { ccache, cache_epoch: build_cache.cache_epoch.clone() });
+            let BuildCache { cache_epoch, is_fleet, is_clean, .. } = build_cache;
+            *compiler_cache = Some(Self {
+                ccache,
+                cache_epoch: cache_epoch.clone(),
+                is_shared_with_fleet: *is_fleet && !is_clean,
+            });
         }
     }
 
     /// Makes the rules in the build folder run their compilers through the cache. The cache is
-    /// active only for the command whose variables are `env`.
+    /// active only for a command that adds the returned variables to its `usual` ones.
     pub(crate) async fn turn_on(
         &self,
-        env: &mut BTreeMap<String, String>,
+        usual: &BTreeMap<String, String>,
         workbench: &Arc<Workbench>,
-    ) {
-        let (shared, mut own) = (workbench.clone(), std::mem::take(env));
-        let (with_launcher, headers, compilers) = blocking(move || {
+        (coordinator, ticket): (&Connection, &v1::Ticket),
+    ) -> Option<InUse> {
+        let (shared, mut own) = (workbench.clone(), usual.clone());
+        let (mut env, covers_all, headers, compilers) = blocking(move || {
             let record = shared.system.configuration(&shared.tree.build(), "").unwrap_or_default();
-            shared.system.insert_launcher(&shared.files(), &record, &mut own);
-            (own, headers(&shared), compilers(&record, &shared))
+            let covers_all = shared.system.insert_launcher(&shared.files(), &record, &mut own);
+            (own, covers_all, headers(&shared), compilers(&record, &shared))
         })
         .await;
-        *env = with_launcher;
         // ccache knows few of the variables that affect GPU compilers, so they go into the
         // namespace.
         let steers = |name: &str| {
@@ -85,13 +101,25 @@ impl CompilerCache {
         let variables = env.iter().filter(|(name, _)| steers(name)).collect_vec();
         // The header names go into the namespace too. ccache would not notice a new header that
         // shadows another, or that `__has_include` tests for.
-        let namespace = fingerprint(&(&self.cache_epoch, compilers, variables, headers));
+        // A compiler that is given no architecture may ask the node's GPUs.
+        let gpus = workbench.inventory.gpus.iter().filter(|_| workbench.build_sees_gpu);
+        let gpus = gpus.map(|gpu| &gpu.arch).unique().collect_vec();
+        let namespace = fingerprint(&(&self.cache_epoch, compilers, variables, headers, gpus));
+        let mut fleet_cache = None;
+        if self.is_shared_with_fleet {
+            fleet_cache = FleetCache::serve(coordinator, ticket).await.ok();
+        }
+        let url = fleet_cache.as_ref().map(|cache| cache.url.clone()).unwrap_or_default();
 
         let text = |path: &Path| path.display().to_string();
         let settings = [
             ("CCACHE_NAMESPACE", namespace),
             ("CCACHE_DIR", text(&self.ccache.folder)),
-            ("CCACHE_TEMPDIR", text(&workbench.seen.tmp())),
+            ("CCACHE_REMOTE_STORAGE", url),
+            // The digests of unchanged files are kept there, so all builds share the folder.
+            ("CCACHE_TEMPDIR", text(&self.ccache.folder.join("tmp"))),
+            // The same compiler has another time on each node.
+            ("CCACHE_COMPILERCHECK", "content".to_owned()),
             ("CCACHE_STATSLOG", text(&workbench.seen.path().join(TALLY))),
             ("CCACHE_CONFIGPATH", "/dev/null".to_owned()),
             ("CCACHE_DEPEND", "1".to_owned()),
@@ -108,9 +136,10 @@ impl CompilerCache {
         // The statistics file exists only if the build has started over.
         let _ = fs::remove_file(workbench.tree.path().join(TALLY));
         let file = workbench.tree.launcher().with_extension("settings");
-        if fs::write(file, lines.collect::<String>()).is_ok() {
-            env.insert("KERNELYARD_CCACHE".to_owned(), text(&self.ccache.program));
-        }
+        fs::write(file, lines.collect::<String>()).ok()?;
+        env.insert("KERNELYARD_CCACHE".to_owned(), text(&self.ccache.program));
+        env.retain(|name, value| usual.get(name) != Some(value));
+        Some(InUse { covers_all, variables: env, _fleet_cache: fleet_cache })
     }
 
     /// Returns a line of cache statistics for the log, if any file went through the cache.
@@ -145,8 +174,8 @@ fn headers(Workbench { tree, system, .. }: &Workbench) -> BTreeSet<String> {
         // CMake versions.
         let is_generators = extension.is_empty() && file.path().starts_with(&build);
         let is_header = !is_generators && HEADERS.iter().any(|known| extension == *known);
-        // A symlink to a folder is not followed, but its name is included.
-        (is_header && file.path().is_file()) || (file.path_is_symlink() && file.path().is_dir())
+        // A symlink is not followed, and may stand for a header or for a folder of them.
+        file.path_is_symlink() || is_header && file.file_type().is_file()
     });
     headers
         .filter_map(|file| Some(file.path().strip_prefix(top).ok()?.to_string_lossy().into_owned()))

@@ -1,6 +1,7 @@
 //! Combines a build tree with an environment, so that a cell's commands can run.
 
 mod compiler_cache;
+mod fleet_cache;
 
 use std::{
     collections::BTreeMap,
@@ -21,9 +22,12 @@ use kernelyard_toolchains::{Environment, Progress, Requirements, RunPackages, Sa
 pub(crate) use self::compiler_cache::CompilerCache;
 use crate::{
     Agent, Error,
+    cpu_pool::CpuPool,
     disk::Disk,
     gpus::Inventory,
+    kept::Peak,
     scratch::{Scratch, remove},
+    source::Source,
     workspace::{BuildSite, unique},
 };
 
@@ -44,8 +48,11 @@ pub(crate) struct Workbench {
     /// The folder in which the run's cells share their downloads, with its path as the cell sees it.
     pub downloads: Option<(Arc<Scratch>, PathBuf)>,
     pub compiler_cache: Option<CompilerCache>,
-    /// The number of CPUs that each compile may use.
-    pub parallelism: u32,
+    /// The snapshot that the tree was copied from. Only set if the job may use the caches.
+    pub source: Option<Arc<Source>>,
+    pub cpu_pool: Arc<CpuPool>,
+    /// The memory that one of the job's compilers may need.
+    pub peak: Peak,
     pub disk: Disk,
     pub secrets: BTreeMap<String, String>,
     /// Whether a build can detect the architecture of a GPU of the cell's vendor, and build for it.
@@ -104,7 +111,6 @@ impl Workbench {
             .is_some_and(|arch| unbuildable.contains(arch));
         let arch = if is_refused { usual.map(Targets::from) } else { setup.arch.clone() };
         let has_gpu = !own.is_empty() && own.iter().all(|gpu| is_buildable(&gpu.arch));
-        let (parallelism, disk) = (agent.parallelism, agent.disk.clone());
         Ok(Self {
             tree: tree.clone(),
             seen,
@@ -116,8 +122,10 @@ impl Workbench {
             downloads: None,
             requirements: Mutex::default(),
             compiler_cache: None,
-            parallelism,
-            disk,
+            source: None,
+            cpu_pool: agent.cpu_pool.clone(),
+            peak: Peak::default(),
+            disk: agent.disk.clone(),
             secrets: BTreeMap::new(),
             build_sees_gpu: has_gpu && !setup.is_sandboxed(),
             arch,
@@ -186,7 +194,7 @@ impl Workbench {
             step,
             setup,
             installs: steps.iter().any(|own| own.check == Check::Install),
-            parallelism: self.parallelism,
+            parallelism: self.cpu_pool.share(&self.peak),
             downloads: self.downloads.as_ref().map(|(_, seen)| seen.as_path()),
             tree,
             seen,
@@ -234,14 +242,10 @@ impl Workbench {
     pub(crate) fn stand_in_for(&mut self, original: TreePaths, site: &BuildSite, setup: &Setup) {
         let Self { environment: Environment { sandbox, toolkits, .. }, tree, seen, .. } = self;
         if !setup.is_sandboxed() {
-            if tree.path() != original.path() {
-                sandbox.set_alias(tree.path(), original.path());
-            }
             let is_own =
                 |root: &&PathBuf| toolkits.iter().any(|own| own.root.as_ref() == Some(root));
             site.toolkits.iter().filter(|root| !is_own(root)).for_each(|root| sandbox.hide(root));
-            *seen = original;
-        } else if site.is_host {
+        } else if site.is_at_own_path {
             sandbox.admit_at(tree.path(), original.path());
             *seen = original;
         }
@@ -249,10 +253,11 @@ impl Workbench {
 
     pub(crate) fn site(&self, setup: &Setup) -> BuildSite {
         let roots = self.environment.toolkits.iter().filter_map(|supplied| supplied.root.clone());
-        let is_host = !setup.is_sandboxed();
         BuildSite {
-            is_host,
-            toolkits: roots.filter(|root| is_host && root != Path::new("/usr")).collect(),
+            is_at_own_path: self.seen.path() == self.tree.path(),
+            toolkits: roots
+                .filter(|root| !setup.is_sandboxed() && root != Path::new("/usr"))
+                .collect(),
         }
     }
 

@@ -158,7 +158,7 @@ fn cells(runs: &[Run]) -> PolarsResult<DataFrame> {
         "reason" => entry.reason.as_deref(),
         "remedy" => entry.remedy.as_deref(),
         "allow_failure" => entry.allow_failure.as_deref(),
-        "seconds" => result.map(|result| result.checks.iter().map(|check| check.seconds).sum::<f64>()),
+        "seconds" => result.map(|result| result.seconds()),
         "node" => result.and_then(|result| result.facts.node.as_deref()),
         "axes" => serde_json::to_string(&entry.cell.axes).ok(),
         "resolved" => serde_json::to_string(&entry.cell.resolved).ok(),

@@ -13,19 +13,19 @@ use walkdir::WalkDir;
 use crate::{Configuration, read_text};
 
 /// Inserts `launcher` into every compile rule, except rules that already have the project's own
-/// launcher. Does blocking I/O.
-pub(super) fn insert_launcher(build: &Path, record: &Configuration, launcher: &Path) {
+/// launcher. Returns whether no compiler is left to run without it. Does blocking I/O.
+pub(super) fn insert_launcher(build: &Path, record: &Configuration, launcher: &Path) -> bool {
     let compilers = record.compilers.iter().filter_map(|compiler| compiler.path.to_str());
     let compilers = compilers.map(regex::escape).join("|");
     let Ok(launcher) =
         shlex::try_quote(&launcher.to_string_lossy()).map(|word| word.replace('$', "$$"))
     else {
-        return;
+        return false;
     };
     let start = r"\t(?:cd [^\n]*? && )?|  command = (?:\$\{LAUNCHER\}\$\{CODE_CHECK\})?";
     let rest = r" [^\n]*\$\(?(?:[A-Z]+_)?DEFINES[^\n]* -d?c ";
     let rule = Regex::new(&format!("(?m)^({start})((?:{compilers}){rest})"));
-    let Some(rule) = rule.ok().filter(|_| !compilers.is_empty()) else { return };
+    let Some(rule) = rule.ok().filter(|_| !compilers.is_empty()) else { return false };
 
     // With Ninja, a project's launcher comes from a variable, which would precede kernelyard's
     // launcher in the rule.
@@ -36,8 +36,16 @@ pub(super) fn insert_launcher(build: &Path, record: &Configuration, launcher: &P
         let name = file.file_name();
         file.file_type().is_file() && (name == "build.make" || name == "rules.ninja" && !has_own)
     });
+    // FindCUDA and external projects compile in commands of their own.
+    let mut covers_all = !has_own
+        && !record.lookups.contains_key("CUDA_NVCC_EXECUTABLE")
+        && !statements.contains("-stamp/");
+    let mut has_rules = false;
     for file in files {
         let Ok(text) = fs::read_to_string(file.path()) else { continue };
+        let is_matched = rule.is_match(&text);
+        covers_all &= !text.contains("-stamp/") && (is_matched || !text.contains("_DEFINES)"));
+        has_rules |= is_matched;
         let insert = |parts: &Captures| format!("{}{launcher} {}", &parts[1], &parts[2]);
         // If the new rules cannot be written completely, the old rules stay in place.
         let new = file.path().with_extension("new");
@@ -45,4 +53,5 @@ pub(super) fn insert_launcher(build: &Path, record: &Configuration, launcher: &P
             .and_then(|mut out| out.write_all(rule.replace_all(&text, insert).as_bytes()));
         let _ = written.and_then(|()| fs::rename(&new, file.path()));
     }
+    covers_all && has_rules
 }

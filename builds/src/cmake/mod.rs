@@ -175,8 +175,8 @@ impl BuildSystem for Cmake {
         files: &CellFiles,
         configuration: &Configuration,
         _: &mut BTreeMap<String, String>,
-    ) {
-        launcher::insert_launcher(&files.tree.build(), configuration, &files.seen.launcher());
+    ) -> bool {
+        launcher::insert_launcher(&files.tree.build(), configuration, &files.seen.launcher())
     }
 
     fn record_inputs(&self, arguments: &mut Vec<String>, context: &StepContext) {
@@ -194,6 +194,10 @@ impl BuildSystem for Cmake {
 
     fn inputs(&self, spec: &JobSpec, files: &CellFiles, ninja: &str) -> Result<Inputs, NoInputs> {
         inputs::list(spec, files, ninja)
+    }
+
+    fn discover_inputs(&self, spec: &JobSpec, files: &CellFiles) -> Result<Inputs, NoInputs> {
+        inputs::list_for_discover(spec, files)
     }
 }
 

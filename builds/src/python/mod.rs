@@ -175,8 +175,9 @@ impl BuildSystem for Python {
         files: &CellFiles,
         _: &Configuration,
         env: &mut BTreeMap<String, String>,
-    ) {
+    ) -> bool {
         variables::insert_launcher(files, env);
+        false
     }
 
     fn record_inputs(&self, _: &mut Vec<String>, _: &StepContext) {}

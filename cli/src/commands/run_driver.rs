@@ -117,6 +117,7 @@ pub(super) async fn submit(
         cure: cure.into(),
         is_suite,
         fresh,
+        is_clean: false,
         priority: priority.map(Priority::number),
     };
     Ok(session.connection.runs().submit(request).await?.into_inner().run)

@@ -6,10 +6,10 @@ use std::{
     time::Duration,
 };
 
-use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
 use kernelyard_dashboards::size;
 use kernelyard_model::{Activity, CellId, CellResult};
-use kernelyard_reports::{Run, RunKind};
+use kernelyard_reports::{Run, RunKind, time_left};
 
 use super::{count, note, paint, plain, seconds};
 
@@ -67,7 +67,8 @@ impl Progress {
         self.say_once(format!("run {} of {}: {about}", summary.id, summary.project));
         let length = run.cells.len() + run.trials.len();
         let total = self.total.get_or_insert_with(|| {
-            add(&self.screen, None).with_style(bar("{bar:30.cyan} {pos}/{len} cells, {elapsed}"))
+            add(&self.screen, None)
+                .with_style(bar("{bar:30.cyan} {pos}/{len} cells, {elapsed}{msg}"))
         });
         total.set_length(length as u64);
 
@@ -92,7 +93,7 @@ impl Progress {
                 let (place, of) = (self.ended.len(), length.to_string());
                 let time = match cell.reused_from() {
                     Some(_) => "reused".to_owned(),
-                    None => seconds(cell.checks.iter().map(|check| check.seconds).sum()),
+                    None => seconds(cell.seconds()),
                 };
                 let outcome = outcome.to_string();
                 let (outcome, width) = (paint(&outcome).for_stderr(), of.len());
@@ -102,7 +103,14 @@ impl Progress {
                 ));
             }
         }
-        self.total.iter().for_each(|total| total.set_position(self.ended.len() as u64));
+        if let Some(total) = &self.total {
+            total.set_position(self.ended.len() as u64);
+            let left = time_left(run.cells.iter().chain(&run.trials));
+            total.set_message(
+                left.map(|left| format!(", about {} left", HumanDuration(left)))
+                    .unwrap_or_default(),
+            );
+        }
         if let Some(block) =
             run.conclusions.gate.as_ref().and_then(kernelyard_dashboards::first_block)
             && !std::mem::replace(&mut self.has_blocked, true)

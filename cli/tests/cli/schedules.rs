@@ -174,3 +174,20 @@ fn a_schedule_goes_by_the_systems_time_zones_and_by_crons_rule_for_days() {
     let next = next.strftime("%a %d %b %R").to_string();
     assert!(["Wed 01 Feb 03:00", "Wed 29 Feb 03:00"].contains(&next.as_str()), "{next}");
 }
+
+#[test]
+fn a_scheduled_run_builds_clean_and_leaves_the_caches_of_other_runs_alone() {
+    let yard = Yard::online(&format!("name = 'saxpy'\naxes.cmake = '3.28'\n{SELDOM}"));
+    let lists = "cmake_minimum_required(VERSION 3.18)\nproject(one C)\nadd_library(one one.c)";
+    yard.write("project/CMakeLists.txt", lists);
+    yard.write("project/one.c", "int one;");
+    let fixture = ScheduleFixture::start(yard);
+    let (yard, _agent) = (&fixture.yard, fixture.yard.agent("node", ""));
+    yard.run("run --plan nightly", 0);
+
+    fixture.fire();
+    let log = yard.latest_log();
+    assert!(log.contains("the compiler cache had 0 of 1") && !log.contains("reused"), "{log}");
+    let after = yard.run("run --plan nightly --json", 0).cells().remove(0);
+    assert_eq!(after["checks"][1]["reused_from"], 1);
+}

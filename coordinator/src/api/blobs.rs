@@ -1,6 +1,6 @@
 //! The `Blobs` gRPC service, which uploads and downloads source files by digest.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use kernelyard_proto::{
@@ -12,7 +12,11 @@ use kernelyard_sources::{Digest, MAX_FILE_BYTES, MAX_TOTAL_BYTES, Manifest};
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{Api, Reply, Stream};
-use crate::{access::Caller, objects::AT_ONCE, submission::invalid};
+use crate::{
+    access::Caller,
+    objects::{AT_ONCE, BadSource, StoredSource},
+    submission::invalid,
+};
 
 #[tonic::async_trait]
 impl Blobs for Api {
@@ -81,15 +85,19 @@ impl Blobs for Api {
 
 impl Api {
     pub(super) async fn blob(&self, digest: &Digest) -> Result<bytes::Bytes, Status> {
-        self.services.objects.blob(digest).await?.ok_or_else(|| {
-            Status::not_found(format!(
-                "the stored file {digest} is damaged or has been pruned; run again to upload it"
-            ))
-        })
+        self.services.objects.blob(digest).await?.ok_or_else(|| missing(digest))
     }
 
     pub(super) async fn manifest(&self, digest: &str) -> Result<Manifest, Status> {
-        Manifest::decode(&self.blob(&digest.parse().map_err(invalid)?).await?).map_err(invalid)
+        Ok(self.source(digest).await?.manifest)
+    }
+
+    async fn source(&self, digest: &str) -> Result<StoredSource, Status> {
+        let source = self.services.objects.source(&digest.parse().map_err(invalid)?).await?;
+        source.map_err(|why| match why {
+            BadSource::Missing(digest) => missing(&digest),
+            BadSource::Malformed(error) => invalid(error),
+        })
     }
 
     /// Checks that the requested blobs belong to the sources of the agent's own attempt.
@@ -100,13 +108,14 @@ impl Api {
         asked: &[Digest],
     ) -> Result<(), Status> {
         let spec = &self.held(caller, ticket).await?.spec;
-        let mut others = asked.to_vec();
-        for source in spec.base.iter().map(|base| &base.source).chain([&spec.source]) {
-            let manifest = self.manifest(source).await?;
-            let own = manifest.blobs();
-            others.retain(|digest| digest.as_str() != source && !own.contains(digest));
+        let mut others: HashSet<_> = asked.iter().collect();
+        for source in [&spec.source].into_iter().chain(spec.base.iter().map(|base| &base.source)) {
+            others.retain(|digest| digest.as_str() != source);
+            if !others.is_empty() {
+                self.source(source).await?.blobs().for_each(|digest| _ = others.remove(digest));
+            }
         }
-        match others.first() {
+        match others.iter().next() {
             Some(other) => Err(Status::permission_denied(format!(
                 "the blob {other} is not part of this job's source"
             ))),
@@ -134,6 +143,12 @@ impl Api {
         }
         Ok(())
     }
+}
+
+fn missing(digest: &Digest) -> Status {
+    Status::not_found(format!(
+        "the stored file {digest} is damaged or has been pruned; run again to upload it"
+    ))
 }
 
 fn digests(list: Vec<String>) -> Result<Vec<Digest>, Status> {

@@ -209,6 +209,25 @@ impl Link for Api {
         Ok(Response::new(v1::RememberResponse {}))
     }
 
+    async fn get_compiled(&self, request: Request<v1::CompiledEntry>) -> Reply<v1::CompiledEntry> {
+        let (caller, v1::CompiledEntry { ticket, key, .. }) =
+            (Caller::of(&request), request.into_inner());
+        let project = self.compiler_cache_of(&caller, ticket).await?;
+        let data = self.services.objects.compiled(&project, &key).await?.unwrap_or_default();
+        Ok(Response::new(v1::CompiledEntry { ticket: None, key, data }))
+    }
+
+    async fn put_compiled(
+        &self,
+        request: Request<v1::CompiledEntry>,
+    ) -> Reply<v1::PutCompiledResponse> {
+        let (caller, v1::CompiledEntry { ticket, key, data }) =
+            (Caller::of(&request), request.into_inner());
+        let project = self.compiler_cache_of(&caller, ticket).await?;
+        self.services.objects.put_compiled(&project, &key, data).await?;
+        Ok(Response::new(v1::PutCompiledResponse {}))
+    }
+
     async fn report_health_failure(
         &self,
         request: Request<v1::ReportHealthFailureRequest>,

@@ -6,12 +6,14 @@ use kernelyard_model::{
     BuildCache, CheckResult, DeviceCode, GpuNeed, InputFingerprint, JobId, JobKind, Reuse,
     fingerprint,
 };
+use kernelyard_proto::v1;
 use tonic::Status;
 
 use super::{Api, check_name, unavailable};
 use crate::{
+    access::Caller,
     scheduler::{Event, Results},
-    store::{RunnableJob, Tx},
+    store::{CacheEpoch, RunnableJob, Tx},
     submission::invalid,
 };
 
@@ -29,7 +31,11 @@ impl Api {
     ) -> Result<Option<BuildCache>, Status> {
         let mut tx = self.services.store.read().await?;
         let recall = async {
-            let Some(cache_epoch) = cache_epoch(&mut tx, build).await? else { return Ok(None) };
+            let Some(CacheEpoch { key: cache_epoch, is_clean }) =
+                cache_epoch(&mut tx, build).await?
+            else {
+                return Ok(None);
+            };
             let mut cached_builds = Vec::new();
             if !self.is_tree_needed(&mut tx, build).await? {
                 let since = tx.now().await? - RESULT_RETENTION;
@@ -40,9 +46,25 @@ impl Api {
                 project: build.job.project.clone(),
                 cache_epoch,
                 cached_builds,
+                is_clean,
+                is_fleet: self.services.owner.is_fleet(),
             }))
         };
         recall.await.map_err(unavailable)
+    }
+
+    /// Returns the project whose compiler cache an attempt may read and write.
+    pub(super) async fn compiler_cache_of(
+        &self,
+        caller: &Caller,
+        ticket: Option<v1::Ticket>,
+    ) -> Result<String, Status> {
+        let build = self.held(caller, ticket).await?;
+        let mut tx = self.services.store.read().await?;
+        match cache_epoch(&mut tx, &build).await.map_err(unavailable)? {
+            Some(_) if build.spec.setup.confinement.is_none() => Ok(build.job.project.clone()),
+            _ => Err(Status::permission_denied("this job may not use the compiler cache")),
+        }
     }
 
     /// Ends `build` with the results of the cached build `earlier`. Returns false if `earlier` is
@@ -85,7 +107,11 @@ impl Api {
         }
         let mut tx = self.services.store.write().await?;
         let store = async {
-            let Some(cache_epoch) = cache_epoch(&mut tx, build).await? else { return Ok(()) };
+            let Some(CacheEpoch { key: cache_epoch, is_clean: false }) =
+                cache_epoch(&mut tx, build).await?
+            else {
+                return Ok(());
+            };
             let now = tx.now().await?;
             tx.forget_cached_builds(now - RESULT_RETENTION).await?;
             tx.add_cached_build(
@@ -143,7 +169,7 @@ impl Api {
 async fn cache_epoch(
     tx: &mut Tx,
     RunnableJob { job, spec, .. }: &RunnableJob,
-) -> sqlx::Result<Option<String>> {
+) -> sqlx::Result<Option<CacheEpoch>> {
     if spec.kind != JobKind::Build || tx.is_rerun(job.id).await? {
         return Ok(None);
     }

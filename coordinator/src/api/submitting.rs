@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     scheduler::{Evaluation, Event},
-    store::{Depth, NewRun, Submitter},
+    store::{Depth, NewRun, Submitter, decoded},
     submission::{self, Pinned, invalid},
 };
 
@@ -28,8 +28,17 @@ impl Api {
             v1::Curing::InPlace => Some(Curing::InPlace),
             v1::Curing::Any => Some(Curing::Any),
         };
-        let v1::SubmitRequest { key, project, plan, origin, priority, fresh, is_suite, .. } =
-            request;
+        let v1::SubmitRequest {
+            key,
+            project,
+            plan,
+            origin,
+            priority,
+            fresh,
+            is_suite,
+            is_clean,
+            ..
+        } = request;
         self.scope.check(&project)?;
         let mut origin: Origin = required(origin)?;
         self.check_sources([origin.source.clone()].into()).await?;
@@ -51,7 +60,7 @@ impl Api {
             file,
             asks: Asks::Plan { source: origin.source.clone(), plan, cure, is_suite },
         };
-        let reuse = reuse_unless(fresh);
+        let reuse = if is_clean && !fresh { Reuse::Clean } else { reuse_unless(fresh) };
         Ok(NewRun {
             key,
             project,
@@ -261,8 +270,11 @@ impl Api {
             run.reuse = Reuse::Never;
         }
         let (key, idle_slots) = (run.key.clone(), self.services.registry().await.idle_slots());
+        let last = self.services.store.read().await?.last_results(&run.project).await;
+        // The order is only a matter of speed, so a damaged earlier run must not stop this one.
+        let last = decoded(last).map_err(unavailable)?.unwrap_or_default();
         let event = tokio::task::spawn_blocking(move || {
-            let first = Evaluation::first(&run.question, idle_slots);
+            let first = Evaluation::first(&run.question, &last, idle_slots);
             Event::Submit(run.into(), first)
         });
         let event = event.await.map_err(|error| Status::internal(error.to_string()))?;

@@ -4,12 +4,12 @@ use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 use kernelyard_model::RunId;
-use kernelyard_sources::{Digest, Manifest};
+use kernelyard_sources::Digest;
 use object_store::path::Path;
 
 use crate::{
     Error,
-    objects::{BLOBS, LOGS, LogId, Objects},
+    objects::{BLOBS, LOGS, LogId, Objects, StoredSource, log_piece},
     store::Tx,
 };
 
@@ -65,9 +65,9 @@ impl Inventory {
         }
         if let Some(digest) = digest {
             self.blobs.insert(digest);
-        } else if let Ok(offset) = name.parse() {
+        } else if let Some((offset, text)) = log_piece(name, data) {
             let folder = path.parts().take(path.parts().count() - 1).collect();
-            self.logs.entry(folder).or_default().push((offset, data.len() as u64));
+            self.logs.entry(folder).or_default().push((offset, text.len() as u64));
         }
         true
     }
@@ -81,8 +81,11 @@ impl Inventory {
         for (run, source) in expected.sources.into_iter().sorted() {
             let mut manifest = None;
             if let Some(digest) = source.parse().ok().filter(|digest| self.blobs.contains(digest)) {
-                manifest =
-                    objects.blob(&digest).await?.and_then(|bytes| Manifest::decode(&bytes).ok());
+                let stored = objects.source(&digest).await?.ok();
+                let is_copied = |stored: &StoredSource| {
+                    stored.parts.iter().all(|part| self.blobs.contains(part))
+                };
+                manifest = stored.filter(is_copied).map(|stored| stored.manifest);
             }
             let Some(manifest) = manifest else {
                 self.faults.push(format!("the source of run {run} is missing"));

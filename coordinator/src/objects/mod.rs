@@ -2,12 +2,15 @@
 //! bucket.
 
 mod artifacts;
+mod compiled;
 mod download;
+mod logs;
+mod manifests;
 mod trees;
 
 use std::{
     collections::HashMap,
-    fs,
+    fs, io,
     path::PathBuf,
     sync::Arc,
     time::{Duration, SystemTime},
@@ -19,7 +22,6 @@ use futures::{
     stream::{self, BoxStream},
 };
 use jiff::Timestamp;
-use kernelyard_model::AttemptId;
 use kernelyard_sources::Digest;
 use kernelyard_toolchains::{blocking, create_private};
 use object_store::{
@@ -33,6 +35,10 @@ use object_store::{
 use tokio::time::timeout;
 use walkdir::WalkDir;
 
+pub(crate) use self::{
+    logs::{LogId, log_piece},
+    manifests::{BadSource, StoredSource},
+};
 use crate::Error;
 
 /// How many objects are read or written at once.
@@ -63,25 +69,6 @@ pub(crate) struct Objects {
     /// The folder or URL of the store, for error messages.
     pub place: String,
     folder: Option<PathBuf>,
-}
-
-/// Identifies the log of one check in one attempt. The agent's id prevents collisions with the logs
-/// of another database.
-#[derive(Clone, Debug)]
-pub(crate) struct LogId {
-    pub agent: String,
-    pub attempt: AttemptId,
-    pub step: u32,
-}
-
-impl LogId {
-    pub(crate) fn folder(&self) -> Path {
-        Path::from_iter([LOGS, &self.agent, &format!("{}.{}", self.attempt, self.step)])
-    }
-
-    fn piece(&self, offset: u64) -> Path {
-        self.folder().join(format!("{offset:020}"))
-    }
 }
 
 impl Objects {
@@ -201,48 +188,23 @@ impl Objects {
 
     /// Returns the sizes of the given blobs, omitting any that are not stored.
     pub(crate) async fn sizes(&self, digests: Vec<Digest>) -> Result<HashMap<Digest, u64>, Error> {
+        if let Some(folder) = self.folder.clone() {
+            // The store would take a turn on a thread for each file.
+            let size = move |digest: Digest| {
+                let path = folder.join(BLOBS).join(&digest.as_str()[..2]).join(digest.as_str());
+                match path.metadata() {
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+                    file => Some(file.map(|file| (digest, file.len())).map_err(Error::at(path))),
+                }
+            };
+            return blocking(move || digests.into_iter().filter_map(size).collect()).await;
+        }
         let size = |digest| async move {
             let blob = if_found(self.store.head(&blob_path(&digest)).await)?;
             Ok::<_, Error>(blob.map(|blob| (digest, blob.size)))
         };
         let sizes: Vec<_> = stream::iter(digests).map(size).buffered(AT_ONCE).try_collect().await?;
         Ok(sizes.into_iter().flatten().collect())
-    }
-
-    /// Stores a piece of a log. Each piece is an object named by its offset, so sending a piece
-    /// twice is harmless.
-    pub(crate) async fn append_log(
-        &self,
-        log: &LogId,
-        offset: u64,
-        data: Bytes,
-    ) -> Result<(), Error> {
-        self.put(&log.piece(offset), data).await
-    }
-
-    /// Reads a log from the piece that begins at `offset` up to the first piece that has not
-    /// arrived.
-    pub(crate) async fn log(&self, log: &LogId, offset: u64) -> Result<Vec<u8>, Error> {
-        let mut text = Vec::new();
-        loop {
-            match self.bytes(&log.piece(offset + text.len() as u64)).await? {
-                Some(piece) if !piece.is_empty() => text.extend(piece),
-                _ => return Ok(text),
-            }
-        }
-    }
-
-    /// Removes a log, and returns the number of bytes freed.
-    pub(crate) async fn remove_log(&self, log: &LogId) -> Result<u64, Error> {
-        let pieces: Vec<_> = self.store.list(Some(&log.folder())).try_collect().await?;
-        for piece in &pieces {
-            if_found(self.store.delete(&piece.location).await)?;
-        }
-        // The object store deletes only files, and an empty folder takes as much space as a short
-        // log.
-        let _ =
-            self.folder.as_ref().map(|folder| fs::remove_dir(folder.join(log.folder().as_ref())));
-        Ok(pieces.iter().map(|piece| piece.size).sum())
     }
 
     pub(crate) async fn remove_blob(&self, digest: &Digest) -> Result<u64, Error> {

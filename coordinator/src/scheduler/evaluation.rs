@@ -5,6 +5,7 @@
 
 use std::collections::HashSet;
 
+use itertools::Itertools;
 use kernelyard_matrix::PlannedCell;
 use kernelyard_model::{RunId, Verdict};
 use kernelyard_reports::{Conclusions, Tally};
@@ -12,7 +13,7 @@ use kernelyard_verdicts::{Answer, Capacity, Next, Purpose, Question, Trial, Tria
 
 use crate::{
     Error,
-    store::{Depth, Store},
+    store::{Depth, LastResults, Store},
 };
 
 #[derive(Clone)]
@@ -38,6 +39,8 @@ pub(super) struct NewTrial {
     cell: PlannedCell,
     source: String,
     purpose: Purpose,
+    /// Trials with a lower place start earlier.
+    pub place: usize,
 }
 
 impl NewTrial {
@@ -49,8 +52,12 @@ impl NewTrial {
 
 impl Evaluation {
     /// Evaluates a run that is about to be submitted, so that it is stored together with its first trials.
-    pub(crate) fn first(question: &Question, idle_slots: usize) -> Self {
-        let action = next_action(question, &[], Capacity::IdleSlots(idle_slots));
+    pub(crate) fn first(question: &Question, last: &LastResults, idle_slots: usize) -> Self {
+        let mut action = next_action(question, &[], Capacity::IdleSlots(idle_slots));
+        if let Action::Start(trials) = &mut action {
+            let sorted = trials.iter_mut().sorted_by_key(|trial| last.rank(&trial.cell.cell.id));
+            sorted.enumerate().for_each(|(place, trial)| trial.place = place);
+        }
         Self { revision: 0, trial_count: 0, action }
     }
 
@@ -95,6 +102,7 @@ fn next_action(question: &Question, results: &[TrialResult], capacity: Capacity)
                 cell: cell.into_owned(),
                 source: source.to_owned(),
                 purpose,
+                place: 0,
             };
             let missing: Vec<_> = missing.map(owned).collect();
             // Without a job left to end, the run would never be evaluated again.

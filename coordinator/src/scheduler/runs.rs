@@ -7,7 +7,7 @@ use sqlx::Result;
 
 use super::{
     batch::Batch,
-    evaluation::{Action, Evaluation, NewTrial},
+    evaluation::{Action, Evaluation},
 };
 use crate::store::{NewRun, Progress};
 
@@ -58,8 +58,7 @@ impl Batch<'_> {
                     self.tx.mark_evaluated(run).await?;
                 }
                 self.refresh().await?;
-                let trials = trials.iter().map(NewTrial::as_trial).collect_vec();
-                self.start(run, &trials, evaluation.trial_count).await
+                self.start(run, trials, evaluation.trial_count).await
             }
             Action::End(_) if !is_current => Ok(()),
             Action::End(answer) => {

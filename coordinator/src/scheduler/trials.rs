@@ -1,15 +1,15 @@
 //! Starts trials by creating their build and device jobs. Trials with identical builds share one
 //! build job.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use itertools::Itertools;
 use kernelyard_matrix::Needs;
 use kernelyard_model::{JobId, Outcome, RunId, Setup, fingerprint};
-use kernelyard_verdicts::{Purpose, Trial};
+use kernelyard_verdicts::Purpose;
 use sqlx::Result;
 
-use super::batch::Batch;
+use super::{batch::Batch, evaluation::NewTrial};
 use crate::{
     class::Class,
     registry::NodeRegistry,
@@ -17,19 +17,15 @@ use crate::{
 };
 
 impl Batch<'_> {
-    /// Creates the jobs for `trials`. `round` distinguishes the run's successive requests for
+    /// Creates the jobs for `new`. `round` distinguishes the run's successive requests for
     /// trials, which do not share builds.
-    pub(super) async fn start(
-        &mut self,
-        run: RunId,
-        trials: &[Trial<'_>],
-        round: usize,
-    ) -> Result<()> {
-        let Some(run) = self.tx.run(run).await?.filter(|_| !trials.is_empty()) else {
+    pub(super) async fn start(&mut self, run: RunId, new: &[NewTrial], round: usize) -> Result<()> {
+        let Some(run) = self.tx.run(run).await?.filter(|_| !new.is_empty()) else {
             return Ok(());
         };
         let first = self.tx.next_job_id().await?.0;
-        let (mut jobs, mut links, mut hopeless) = (Vec::<NewJob>::new(), Vec::new(), Vec::new());
+        let (mut jobs, mut links, mut hopeless) =
+            (Vec::<NewJob>::new(), BTreeMap::new(), Vec::new());
         let (mut builds, mut alike, mut outlooks) =
             (HashMap::new(), HashMap::new(), HashMap::new());
         let mut add = |key, spec, class, build| {
@@ -37,7 +33,9 @@ impl Batch<'_> {
             jobs.push(NewJob { job: Job::new(id, &run, class, build, self.now), key, spec });
             id
         };
-        for trial in trials {
+        // Jobs start in the order of their ids, but trials keep the order of the plan.
+        let trials = new.iter().map(NewTrial::as_trial).collect_vec();
+        for (position, trial) in trials.iter().enumerate().sorted_by_key(|(at, _)| new[*at].place) {
             let is_urgent = matches!(trial.purpose, Purpose::Base | Purpose::Rerun);
             let mut classes = Class::of_jobs(&trial.cell, self.owner.is_fleet());
             classes.iter_mut().for_each(|class| class.is_urgent = is_urgent);
@@ -75,7 +73,7 @@ impl Batch<'_> {
                     Some(build),
                 )
             });
-            links.push((trial, [build].into_iter().chain(later).collect()));
+            links.insert(position, (trial, [build].into_iter().chain(later).collect()));
             hopeless.extend(obstacle.map(|(outcome, why)| (build, outcome, why)));
         }
         let sharers = jobs.iter().filter_map(|new| new.job.build).counts();
@@ -86,7 +84,7 @@ impl Batch<'_> {
             }
         }
         self.tx.insert_jobs(self.owner.name(), &jobs).await?;
-        self.tx.insert_trials(run.id, &links).await?;
+        self.tx.insert_trials(run.id, &links.into_values().collect_vec()).await?;
         for (build, outcome, why) in hopeless {
             self.abandon(&jobs[(build.0 - first) as usize].job, outcome, &why).await?;
         }

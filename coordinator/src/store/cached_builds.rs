@@ -1,23 +1,33 @@
 //! Stores the builds whose results later runs may reuse.
 
 use jiff::Timestamp;
-use kernelyard_model::{AttemptId, CachedBuild, InputFingerprint, JobId, RunId};
+use kernelyard_model::{AttemptId, CachedBuild, InputFingerprint, JobId, Reuse, RunId};
 
 use super::{
     Result, Tx,
     sql::{Columns, list, values},
 };
 
+pub(crate) struct CacheEpoch {
+    /// The key of the latest `--fresh` run of the same project and trust level, or a clean run's own.
+    pub key: String,
+    pub is_clean: bool,
+}
+
 impl Tx {
-    /// Returns the run's cache epoch: the key of the latest `--fresh` run of the same project and
-    /// trust level, up to `run`. Returns None if the run never uses the build cache.
-    pub(crate) async fn cache_epoch(&mut self, run: RunId) -> Result<Option<String>> {
-        let last = "SELECT coalesce((SELECT submission_key FROM runs AS fresh
+    /// Returns the run's cache epoch, or None if the run never uses the build cache.
+    pub(crate) async fn cache_epoch(&mut self, run: RunId) -> Result<Option<CacheEpoch>> {
+        let last = "SELECT reuse, coalesce((SELECT submission_key FROM runs AS fresh
                                      WHERE fresh.project = runs.project AND fresh.reuse = 'fresh'
                                        AND fresh.trust = runs.trust AND fresh.id <= runs.id
-                                     ORDER BY fresh.id DESC LIMIT 1), '') AS generation
+                                     ORDER BY fresh.id DESC LIMIT 1), '') AS generation, submission_key
                     FROM runs WHERE id = $1 AND reuse <> 'never'";
-        self.maybe(last, values![run], |row| row.get("generation")).await
+        self.maybe(last, values![run], |row| {
+            let is_clean = row.word::<Reuse>("reuse")? == Reuse::Clean;
+            let key = row.get(if is_clean { "submission_key" } else { "generation" })?;
+            Ok(CacheEpoch { key, is_clean })
+        })
+        .await
     }
 
     /// Returns whether the job belongs to a trial that checks whether a failure recurs.

@@ -70,7 +70,7 @@ impl Database {
         assert_eq!(found, (usize::from(schema >= 3), usize::from(schema >= 3)));
         let cached_builds = tx.cached_builds(("key", ""), Timestamp::UNIX_EPOCH).await.unwrap();
         let cache_epoch = tx.cache_epoch(RunId(2)).await.unwrap().unwrap();
-        assert_eq!([!cached_builds.is_empty(), !cache_epoch.is_empty()], [schema >= 4; 2]);
+        assert_eq!([!cached_builds.is_empty(), !cache_epoch.key.is_empty()], [schema >= 4; 2]);
         let committed_at = tx.run(RunId(1)).await.unwrap().unwrap().origin.committed_at;
         let message = passed.checks[0].tests.first().and_then(|test| test.message.as_ref());
         assert_eq!([committed_at.is_some(), message.is_some()], [schema >= 5; 2]);

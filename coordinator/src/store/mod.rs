@@ -10,11 +10,13 @@ mod entries;
 mod evaluations;
 mod jobs;
 mod journal;
+mod last_results;
 mod launches;
 mod ledger;
 mod location;
 #[cfg(test)]
 mod migration_tests;
+mod migrations;
 mod nodes;
 mod queue;
 #[cfg(test)]
@@ -34,21 +36,21 @@ use std::{path::Path, time::Duration};
 
 use jiff::Timestamp;
 use kernelyard_toolchains::Lock;
-use sqlx::{
-    Executor, PgConnection,
-    migrate::{MigrateError, Migrator},
-};
+use sqlx::{Executor, PgConnection, migrate::MigrateError};
 
 use crate::error::describe;
 
+use self::migrations::MIGRATIONS;
 pub use self::records::Record;
 pub(crate) use self::{
     agents::Agent,
     attempts::{Attempt, RetryReason, RunnableJob},
+    cached_builds::CacheEpoch,
     dump::{Page, TABLES},
     entries::Depth,
     jobs::{Job, JobState, NewJob},
     journal::Changes,
+    last_results::LastResults,
     launches::LaunchRecord,
     location::Location,
     nodes::UnhealthyGpus,
@@ -65,7 +67,6 @@ use crate::Error;
 
 type Result<T, E = sqlx::Error> = std::result::Result<T, E>;
 
-static MIGRATIONS: Migrator = sqlx::migrate!();
 /// The SQL and settings that differ between SQLite and PostgreSQL.
 struct Dialect {
     on_connect: &'static str,

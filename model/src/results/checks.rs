@@ -59,6 +59,11 @@ impl CellResult {
         self.checks.iter().find_map(|check| check.reused_from)
     }
 
+    /// Returns the time that the cell's checks have taken together.
+    pub fn seconds(&self) -> f64 {
+        self.checks.iter().map(|check| check.seconds).sum()
+    }
+
     /// The first check that failed.
     pub fn failure(&self) -> Option<&CheckResult> {
         self.checks.iter().find(|check| check.outcome == Some(Outcome::Failed))

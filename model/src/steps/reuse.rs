@@ -10,6 +10,8 @@ words! {
         Allowed,
         /// The run reuses nothing, and later runs of its project reuse nothing older than this run.
         Fresh,
+        /// The run reuses nothing from other runs, nor they from it, but its cells share their objects.
+        Clean,
         /// The run reuses nothing, and has no effect on what other runs reuse.
         Never,
     }
@@ -43,6 +45,10 @@ pub struct BuildCache {
     pub cache_epoch: String,
     /// The candidates for reuse, newest first. Empty if tests need the build's tree.
     pub cached_builds: Vec<CachedBuild>,
+    /// Whether agents share their compiler caches through the coordinator.
+    pub is_fleet: bool,
+    /// Whether the epoch is this run's alone, so that nothing is worth keeping for later runs.
+    pub is_clean: bool,
 }
 
 impl InputFingerprint {

@@ -109,7 +109,7 @@ fn unpacking_restores_modes_and_links() {
     for (digest, path) in snapshot.blobs() {
         fs::copy(path, blobs.path().join(digest.as_str())).unwrap();
     }
-    Manifest::decode(&snapshot.manifest.encode())
+    Manifest::decode(&[snapshot.manifest.encode()])
         .unwrap()
         .unpack(blobs.path(), copy.path())
         .unwrap();
@@ -124,8 +124,7 @@ fn unpacking_restores_modes_and_links() {
 #[test]
 fn a_manifest_cannot_reach_outside_its_folder() {
     let file = format!(r#"{{"file":"{}"}}"#, Digest::of(b""));
-    let decode =
-        |entries: &str| Manifest::decode(format!(r#"{{"entries":{{{entries}}}}}"#).as_bytes());
+    let decode = |entries: &str| Manifest::decode(&[format!(r#"{{"entries":{{{entries}}}}}"#)]);
     assert!(decode(&format!(r#""a/b":{file}"#)).is_ok());
     for entries in [
         format!(r#""../a":{file}"#),

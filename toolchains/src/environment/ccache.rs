@@ -50,6 +50,8 @@ impl Environment {
             let caches = toolbox.cache.of_objects();
             create_private(&caches.root).map_err(Error::at(&caches.root))?;
             let objects = caches.ensure(&objects, progress).await?;
+            // ccache removes what is old in this folder, such as the launcher's lock files.
+            let _ = std::fs::create_dir(objects.root().join("tmp"));
             self.sandbox.show(&tool.path, &tool.seen);
             let folder = self.sandbox.share(&objects.root(), Path::new("/kernelyard/objects"));
             let program = tool.root().join("bin/ccache");

@@ -1,6 +1,7 @@
 //! Computes digests of an environment, to detect whether it has changed.
 
 use std::{
+    fs::{self, Metadata},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -9,6 +10,7 @@ use itertools::Itertools;
 use kernelyard_model::fingerprint;
 
 use super::Environment;
+use crate::names_in;
 
 /// The paths that change when software is installed into an OS, by its package manager or by hand.
 const SIGNS_OF_INSTALLING: [&str; 12] = [
@@ -28,17 +30,18 @@ const SIGNS_OF_INSTALLING: [&str; 12] = [
 
 impl Environment {
     /// Returns a digest of everything that affects compilation: the OS, the toolkits, the
-    /// compilers, and the files that the cell sees at `paths`.
-    pub fn compilers_digest<'a>(&self, paths: impl IntoIterator<Item = &'a str>) -> String {
+    /// compilers, and the entries of `folders`. Nodes with the same software have the same digest.
+    pub fn compilers_digest<'a>(&self, folders: impl IntoIterator<Item = &'a str>) -> String {
         let others = self
             .toolchains
             .iter()
             .filter(|toolchain| !toolchain.manifest.title.starts_with("cmake-"));
         let manifests = others.map(|toolchain| &toolchain.manifest).collect_vec();
         let tools = self.tools.iter().filter(|(name, _)| *name != "cmake").collect_vec();
-        let paths = paths.into_iter().chain(SIGNS_OF_INSTALLING);
-        let file_states = paths.map(|path| (path, self.file_state(Path::new(path)))).collect_vec();
-        fingerprint(&(manifests, tools, file_states))
+        let paths = folders.into_iter().chain(SIGNS_OF_INSTALLING);
+        let contents =
+            paths.filter_map(|path| Some((path, contents(&self.on_node(Path::new(path))?))));
+        fingerprint(&(manifests, tools, contents.collect_vec()))
     }
 
     /// Returns a digest of the whole environment, and of the files that the cell sees at `paths`.
@@ -46,8 +49,9 @@ impl Environment {
     pub fn digest(&self, paths: &[String]) -> String {
         let manifests = self.toolchains.iter().map(|toolchain| &toolchain.manifest).collect_vec();
         let searched = self.variables.get("PATH").into_iter().flat_map(|list| list.split(':'));
-        let paths = paths.iter().map(String::as_str).chain(searched);
-        fingerprint(&(self.compilers_digest(paths), manifests, &self.variables, &self.tools))
+        let paths = paths.iter().map(String::as_str).chain(searched).chain(SIGNS_OF_INSTALLING);
+        let file_states = paths.map(|path| (path, self.file_state(Path::new(path)))).collect_vec();
+        fingerprint(&(file_states, manifests, &self.variables, &self.tools))
     }
 
     /// Translates a path as the cell sees it into a path on the node. Returns None for a path
@@ -70,10 +74,21 @@ impl Environment {
     }
 }
 
+/// Describes a file by its digest, or a folder by the names, sizes and targets of its entries.
+fn contents(path: &Path) -> Vec<String> {
+    let describe = |name| {
+        let entry = path.join(&name);
+        let size = entry.metadata().ok().filter(Metadata::is_file).map(|file| file.len());
+        format!("{name:?} {size:?} {:?}", entry.read_link().ok())
+    };
+    match fs::read(path) {
+        Ok(bytes) => vec![fingerprint(&String::from_utf8_lossy(&bytes))],
+        Err(_) => names_in(path).map(describe).sorted().collect(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use std::fs;
-
     use kernelyard_model::Trust;
 
     use super::*;

@@ -34,8 +34,8 @@ pub use self::{
 };
 use crate::{Driver, Error, text};
 
-/// The path of a job's tree in every sandbox. It must be the same everywhere, because build trees
-/// contain absolute paths.
+/// The path of a job's tree in every sandbox, and on a host with bubblewrap. It must be the same
+/// everywhere, because build trees and object files contain absolute paths.
 const JOB: &str = "/kernelyard/job";
 const DRIVER: &str = "/kernelyard/driver";
 
@@ -168,7 +168,7 @@ impl Sandbox {
         self.mount(tree, JOB.into(), true)
     }
 
-    /// Shows a `tree` that was built on the host at the path `seen` that it had there.
+    /// Shows a `tree` that was built at its own path on the host, at the path `seen` that it had there.
     pub fn admit_at(&mut self, tree: &Path, seen: &Path) {
         self.mount(tree, seen.to_owned(), true);
     }
@@ -177,14 +177,6 @@ impl Sandbox {
     pub fn hide(&mut self, folder: &Path) {
         if let SandboxKind::Host(confinement) = &mut self.way {
             confinement.allow(folder, Access::Hidden);
-        }
-    }
-
-    /// Makes commands on the host see `folder` at the path `seen`, if [`Host::can_alias`]. A build
-    /// tree contains absolute paths, so a copy at any other path would run the original's programs.
-    pub fn set_alias(&mut self, folder: &Path, seen: &Path) {
-        if let SandboxKind::Host(confinement) = &mut self.way {
-            confinement.set_alias(folder, seen);
         }
     }
 
@@ -233,7 +225,9 @@ impl Sandbox {
     }
 
     fn mount(&mut self, from: &Path, to: PathBuf, writable: bool) -> PathBuf {
-        if let SandboxKind::Host(confinement) = &mut self.way {
+        if let SandboxKind::Host(confinement) = &mut self.way
+            && !(confinement.can_mount() && to.starts_with(JOB))
+        {
             confinement.allow(from, if writable { Access::Write } else { Access::Read });
             return from.to_owned();
         }
@@ -252,7 +246,7 @@ impl Sandbox {
         }
         let launch = &CellCommand { env: &env, ..*launch };
         match &self.way {
-            SandboxKind::Host(confinement) => confinement.enter(launch),
+            SandboxKind::Host(confinement) => confinement.enter(self, launch),
             SandboxKind::Bubblewrap { bwrap, root } => {
                 SandboxedCommand::through_bubblewrap(bubblewrap::enter(bwrap, root, self, launch))
             }

@@ -52,7 +52,9 @@ impl Project {
         schedule_state: &mut ScheduleState,
         is_by_hand: bool,
     ) -> Result<()> {
-        let request = self.plan_request(key, head, Some(plan)).await?;
+        // A scheduled run would show a failure that a cache has hidden from the other runs.
+        let request =
+            v1::SubmitRequest { is_clean: true, ..self.plan_request(key, head, Some(plan)).await? };
         let inputs =
             if schedule_state.skip_unchanged { Some(self.inputs(&request).await?) } else { None };
         if !is_by_hand && inputs.is_some() && inputs == schedule_state.inputs {

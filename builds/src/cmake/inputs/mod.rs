@@ -16,11 +16,7 @@ use walkdir::WalkDir;
 
 use self::trace::Trace;
 use super::roles;
-use crate::{
-    CellFiles, Configuration, Inputs, NoInputs,
-    cell_files::{is_packaged, is_volatile},
-    read_text,
-};
+use crate::{CellFiles, Configuration, Inputs, NoInputs, cell_files::is_packaged, read_text};
 
 /// The file to which clang adds each header that it reads, for the host or for a device.
 pub(super) const CLANG_HEADERS: &str = "CMakeFiles/kernelyard.headers";
@@ -32,14 +28,9 @@ pub(super) fn list(spec: &JobSpec, files: &CellFiles, ninja: &str) -> Result<Inp
     let compile = spec.steps.iter().find(|step| step.check.compiles());
     let names_targets =
         compile.is_some_and(|step| step.command.is_some() || !step.options.is_empty());
-    let (trace, configuration) = Trace::take(files, names_targets)
-        .zip(Configuration::from_cmake(&files.tree.build(), ""))
-        .ok_or(NoInputs::NotRecorded("CMake 3.17 or newer, run directly as `discover`"))?;
-    let paths = Paths::of(spec, files, &configuration, &trace, ninja);
-    if let Some(sign) = downloads::sign(spec, files.tree, paths.in_tree(files)) {
-        return Err(NoInputs::Download(sign));
-    }
-    let mut listed = trace.listed.iter().map(|(folder, _)| folder);
+    let trace = Trace::read(files, names_targets);
+    Trace::remove(files.tree);
+    let (trace, configuration, paths) = recorded(spec, files, trace, ninja)?;
     let unrecorded = [
         trace.unknowable.clone(),
         spec.steps
@@ -49,16 +40,36 @@ pub(super) fn list(spec: &JobSpec, files: &CellFiles, ninja: &str) -> Result<Inp
                     || step.check == Check::Install && step.command.is_some()
             })
             .map(|step| format!("runs its own {} check", step.check)),
-        listed
-            .find(|folder| is_volatile(folder))
-            .map(|folder| format!("lists {}", folder.display())),
+        trace.volatile_listing(),
         compile
             .filter(|step| !roles::runs_generated_rules(step))
             .map(|_| "compiles with a script".to_owned()),
         configuration.omits_system_headers.then(|| "compiles with -MMD".to_owned()),
     ];
-    let paths = paths.on_node(files).map(Path::to_owned).collect();
     Ok(Inputs { paths, unrecorded: unrecorded.into_iter().flatten().next() })
+}
+
+/// Collects the inputs of a `discover` that has just ended.
+pub(super) fn list_for_discover(spec: &JobSpec, files: &CellFiles) -> Result<Inputs, NoInputs> {
+    let (trace, _, paths) = recorded(spec, files, Trace::read(files, false), "")?;
+    Ok(Inputs { paths, unrecorded: trace.volatile_listing().or(trace.unknowable_in_discover) })
+}
+
+/// Returns CMake's records, and the node's paths that they and the build folder name.
+fn recorded(
+    spec: &JobSpec,
+    files: &CellFiles,
+    trace: Option<Trace>,
+    ninja: &str,
+) -> Result<(Trace, Configuration, Vec<PathBuf>), NoInputs> {
+    let (trace, configuration) = trace
+        .zip(Configuration::from_cmake(&files.tree.build(), ""))
+        .ok_or(NoInputs::NotRecorded("CMake 3.17 or newer, run directly as `discover`"))?;
+    let paths = Paths::of(spec, files, &configuration, &trace, ninja);
+    if let Some(sign) = downloads::sign(spec, files.tree, paths.in_tree(files)) {
+        return Err(NoInputs::Download(sign));
+    }
+    Ok((trace, configuration, paths.on_node(files).map(Path::to_owned).collect()))
 }
 
 /// The paths that a build depended on. All are absolute, and as the cell sees them.

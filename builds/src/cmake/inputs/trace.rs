@@ -3,8 +3,8 @@
 
 use std::{
     collections::BTreeSet,
-    fs::File,
-    io::{BufRead, BufReader},
+    fs::{self, File},
+    io::{BufRead, BufReader, Write},
     path::{Path, PathBuf},
     sync::LazyLock,
 };
@@ -14,7 +14,7 @@ use regex::bytes::Regex;
 use serde::Deserialize;
 
 use super::paths_in;
-use crate::{CellFiles, TreePaths};
+use crate::{CellFiles, TreePaths, cell_files::is_volatile};
 
 const FILE: &str = "trace.json";
 /// The `cmake -E` commands that read only the files named in their arguments.
@@ -63,6 +63,8 @@ pub(super) struct Trace {
     pub runs_pkg_config: bool,
     /// A description of the project's first action whose inputs are not recorded.
     pub unknowable: Option<String>,
+    /// The same for what happens while CMake configures, as opposed to the commands that it generates.
+    pub unknowable_in_discover: Option<String>,
     /// The custom targets that are built only on demand and have unrecorded inputs: each target's
     /// name, and a description of the action.
     on_demand: Vec<(String, String)>,
@@ -70,9 +72,9 @@ pub(super) struct Trace {
 }
 
 impl Trace {
-    /// Parses the trace and deletes the file, which is large. `names_targets` is whether `compile`
-    /// may build more than the default target.
-    pub(super) fn take(files: &CellFiles, names_targets: bool) -> Option<Self> {
+    /// Parses the trace, and leaves only the lines that matter in the file, which is large.
+    /// `names_targets` is whether `compile` may build more than the default target.
+    pub(super) fn read(files: &CellFiles, names_targets: bool) -> Option<Self> {
         // Most lines touch no files, and parsing them all would take longer than CMake did.
         static RELEVANT: LazyLock<Regex> = LazyLock::new(|| {
             let pattern = r#"(?xi-u) "cmd":\s*"(?: file | find_\w+ | include | configure_file | add_subdirectory
@@ -83,13 +85,16 @@ impl Trace {
         });
         let path = files.tree.path().join(FILE);
         let file = File::open(Some(&path).filter(|path| files.tree.holds(path))?).ok()?;
-        std::fs::remove_file(&path).ok()?;
-        let mut trace = Self::default();
+        fs::remove_file(&path).ok()?;
+        let (mut trace, mut relevant) = (Self::default(), Vec::new());
         for line in BufReader::new(file).split(b'\n') {
             if let Some(line) = Some(line.ok()?).filter(|line| RELEVANT.is_match(line)) {
                 trace.add(&serde_json::from_str(&String::from_utf8_lossy(&line)).ok()?, files);
+                relevant.extend(line);
+                relevant.push(b'\n');
             }
         }
+        File::create_new(&path).and_then(|mut file| file.write_all(&relevant)).ok()?;
         let mut built = trace
             .on_demand
             .iter()
@@ -97,6 +102,16 @@ impl Trace {
         let unknowable =
             trace.unknowable.take().or_else(|| built.next().map(|(_, what)| what.clone()));
         Some(Self { unknowable, ..trace })
+    }
+
+    pub(super) fn remove(tree: &TreePaths) {
+        let _ = fs::remove_file(tree.path().join(FILE));
+    }
+
+    /// Describes a listing of a folder that changes all the time, if there was any.
+    pub(super) fn volatile_listing(&self) -> Option<String> {
+        let (folder, _) = self.listed.iter().find(|(folder, _)| is_volatile(folder))?;
+        Some(format!("lists {}", folder.display()))
     }
 
     fn add(&mut self, call: &Call, files: &CellFiles) {
@@ -180,8 +195,14 @@ impl Trace {
             }
             _ => {}
         }
-        if self.unknowable.is_none() && belongs_to_project(&call.file, files) {
-            self.unknowable = unknowable;
+        // Asking for a file's size does not open it, so nothing sees it as an input.
+        let measures = (command == "file" && words.first() == Some(&"SIZE"))
+            .then(|| "calls file(SIZE)".to_owned());
+        if (unknowable.is_some() || measures.is_some()) && belongs_to_project(&call.file, files) {
+            if !command.starts_with("add_custom_") && self.unknowable_in_discover.is_none() {
+                self.unknowable_in_discover = unknowable.clone().or(measures);
+            }
+            self.unknowable = self.unknowable.take().or(unknowable);
         }
     }
 }

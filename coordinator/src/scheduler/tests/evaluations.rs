@@ -39,7 +39,8 @@ async fn an_answer_from_an_older_revision_is_discarded() {
 async fn trials_that_two_coordinators_ask_for_start_once() {
     for mut fleet in Fleet::on_each_database().await {
         let run = new_run("run", &builds(2));
-        let again = Event::Evaluated(RunId(1), Evaluation::first(&run.question, 0));
+        let again =
+            Event::Evaluated(RunId(1), Evaluation::first(&run.question, &Default::default(), 0));
         fleet.send([submission(run), again]).await;
         assert_eq!(fleet.run().await, "running: - -, - -");
     }

@@ -100,7 +100,7 @@ fn submit(key: &str, file: &str) -> Event {
 }
 
 fn submission(run: NewRun) -> Event {
-    let first = Evaluation::first(&run.question, 0);
+    let first = Evaluation::first(&run.question, &Default::default(), 0);
     Event::Submit(run.into(), first)
 }
 

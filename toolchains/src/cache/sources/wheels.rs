@@ -8,7 +8,7 @@ use tokio::{process::Command, task::block_in_place};
 
 use super::{InstallContext, tools::FROM_CONDA};
 use crate::{
-    CellCommand, Error, Recipe,
+    CellCommand, Error, Recipe, Sandbox,
     cache::Toolchain,
     mirrors, names_in,
     program::{self, LONG_TIMEOUT},
@@ -185,7 +185,8 @@ pub(super) async fn run_confined(site: InstallContext<'_>, uv: &Command) -> Resu
         .chain(uv.get_envs().filter_map(|(name, value)| Some((text(name), text(value?)))))
         .chain([("TMPDIR".to_owned(), text(scratch.path()))])
         .collect();
-    let sandboxed = confinement.enter(&CellCommand::internal(&arguments, &env));
+    let sandboxed =
+        confinement.enter(&Sandbox::default(), &CellCommand::internal(&arguments, &env));
     sandboxed.output_within(&site.action(), LONG_TIMEOUT).await
 }
 

@@ -1,5 +1,5 @@
 //! Confines a command on the host with bubblewrap. The command sees the node's files at their usual
-//! paths, and only its own processes.
+//! paths, its tree where a sandbox would have it, and only its own processes.
 
 use std::{
     collections::BTreeMap,
@@ -14,14 +14,14 @@ use super::{
 };
 use crate::{
     names_in,
-    sandbox::{CellCommand, packed_env},
+    sandbox::{self, CellCommand, JOB, packed_env},
 };
 
-/// Builds the bubblewrap command. `alias` is a folder and the path at which the command sees it.
+/// Builds the bubblewrap command. `own` holds the job's tree, if it has one.
 pub(super) fn enter(
     bwrap: &Path,
     rules: &Rules,
-    alias: Option<&(PathBuf, PathBuf)>,
+    own: &[sandbox::Mount],
     launch: &CellCommand,
 ) -> Command {
     let (mut command, root) = (Command::new(bwrap), Path::new("/"));
@@ -34,10 +34,23 @@ pub(super) fn enter(
     // Without a new session, the command could type into the terminal that the agent was started
     // from.
     command.args((!launch.on_terminal).then_some("--new-session"));
-    let bind = if rules.access(root) == Access::Write { "--bind" } else { "--ro-bind" };
-    command.args([bind, "/", "/"]);
+    // The root is mounted entry by entry, because the tree needs a mount point that the node lacks.
+    let bind = if rules.access(root) == Access::Write { "--bind-try" } else { "--ro-bind-try" };
+    for entry in names_in(root).map(|name| root.join(name)) {
+        match entry.read_link() {
+            Ok(target) => _ = command.arg("--symlink").args([target, entry]),
+            // A node may keep kernelyard's own folders there.
+            Err(_) if Path::new(JOB).starts_with(&entry) => {
+                let inside = names_in(&entry).map(|name| entry.join(name));
+                for path in inside.filter(|path| path != Path::new(JOB)) {
+                    command.arg(bind).args([&path, &path]);
+                }
+            }
+            Err(_) => _ = command.arg(bind).args([&entry, &entry]),
+        }
+    }
 
-    let mut sealed = Vec::new();
+    let mut sealed = vec![root.to_owned()];
     for (path, mount) in mounts(rules) {
         match mount {
             _ if path == Path::new("/proc") => continue,
@@ -57,8 +70,8 @@ pub(super) fn enter(
         }
         .arg(path);
     }
-    if let Some((folder, seen)) = alias {
-        command.arg("--bind").args([folder, seen]);
+    for sandbox::Mount { from, to, writable } in own {
+        command.arg(if *writable { "--bind" } else { "--ro-bind" }).args([from, to]);
     }
     for folder in sealed {
         command.arg("--remount-ro").arg(folder);

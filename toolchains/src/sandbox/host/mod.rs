@@ -22,7 +22,7 @@ use tokio::{
 
 pub(crate) use self::rules::Access;
 use self::rules::Rules;
-use super::{CellCommand, SandboxedCommand};
+use super::{CellCommand, Sandbox, SandboxedCommand};
 use crate::{Error, private, sandbox::allowed_backends};
 
 /// The capabilities that root keeps, so that `tar` and `install` work as usual.
@@ -68,7 +68,6 @@ pub(crate) struct Confinement {
     method: Method,
     /// The unresolved rules. They are resolved for each command, because files come and go.
     rules: Vec<(PathBuf, Access)>,
-    alias: Option<(PathBuf, PathBuf)>,
 }
 
 /// How to start a command on the node.
@@ -99,13 +98,13 @@ impl Host {
     }
 
     /// Returns whether a command can be shown one folder at the path of another.
-    pub async fn can_alias(&self) -> bool {
+    pub async fn can_mount(&self) -> bool {
         matches!(self.method().await, Ok(Method::Bubblewrap(_)))
     }
 
     pub(crate) async fn confinement(&self, cache: &Path) -> Result<Confinement, Error> {
         let method = self.method().await?.clone();
-        Ok(Confinement { method, rules: self.rules(cache), alias: None })
+        Ok(Confinement { method, rules: self.rules(cache) })
     }
 
     /// Rejects a `path` from `kernelyard.toml`, if mounting it would show a cell anything hidden.
@@ -166,7 +165,10 @@ async fn try_bubblewrap() -> Result<Method, Error> {
     let method = Method::Bubblewrap(bwrap.ok_or_else(absent)?);
     let trial = Confinement { method: method.clone(), ..Confinement::default() };
     let (arguments, env) = (["/bin/sh", "-c", ":"].map(str::to_owned), BTreeMap::new());
-    trial.enter(&CellCommand::internal(&arguments, &env)).output("use bubblewrap").await?;
+    trial
+        .enter(&Sandbox::default(), &CellCommand::internal(&arguments, &env))
+        .output("use bubblewrap")
+        .await?;
     Ok(method)
 }
 
@@ -182,28 +184,32 @@ impl Confinement {
         !matches!(self.method, Method::Unconfined) && path.canonicalize().is_ok_and(is_hidden)
     }
 
-    pub(super) fn set_alias(&mut self, folder: &Path, seen: &Path) {
-        self.alias = Some((folder.to_owned(), seen.to_owned()));
+    pub(super) fn can_mount(&self) -> bool {
+        matches!(self.method, Method::Bubblewrap(_))
     }
 
-    pub(crate) fn enter(&self, launch: &CellCommand) -> SandboxedCommand {
+    pub(crate) fn enter(&self, sandbox: &Sandbox, launch: &CellCommand) -> SandboxedCommand {
         let name = &launch.arguments[0];
         // Resolve the program here. If `Command` had to search a `PATH` other than the agent's, it
         // would fork the whole agent.
-        let found = which::which_in(name, launch.env.get("PATH"), launch.folder);
+        let on_node = |path: &str| sandbox.on_node(&launch.folder.join(path)).unwrap_or_default();
+        let path = launch.env.get("PATH").into_iter().flat_map(|list| list.split(':'));
+        let folders: Vec<_> = path.map(on_node).collect();
+        let program = if name.contains('/') { on_node(name) } else { name.into() };
+        let found = which::which_in(&program, std::env::join_paths(&folders).ok(), "/");
         if let Method::Bubblewrap(bwrap) = &self.method {
             let rules = Rules::resolve(&self.rules);
-            let exists = name.contains('/') && launch.folder.join(name).exists();
-            let obstacle = found.err().map(|_| if exists { Errno::ACCESS } else { Errno::NOENT });
-            let mut sandboxed = SandboxedCommand::through_bubblewrap(bubblewrap::enter(
-                bwrap,
-                &rules,
-                self.alias.as_ref(),
-                launch,
-            ));
-            // With an alias, the lookup above proves nothing, because the agent sees a different
-            // tree than the command does.
-            sandboxed.spawner.obstacle = obstacle.filter(|_| self.alias.is_none());
+            let command = bubblewrap::enter(bwrap, &rules, &sandbox.mounts, launch);
+            let mut sandboxed = SandboxedCommand::through_bubblewrap(command);
+            // A symlink with the tree's path as the cell sees it leads nowhere from here.
+            let dangles =
+                |path: &Path| path.ancestors().any(|part| part.is_symlink() && !part.exists());
+            let mut candidates = folders.iter().map(|folder| folder.join(&program));
+            if found.is_err() && !candidates.any(|path| dangles(&path)) {
+                let exists = program.is_absolute() && program.exists();
+                sandboxed.spawner.obstacle =
+                    Some(if exists { Errno::ACCESS } else { Errno::NOENT });
+            }
             return sandboxed;
         }
         let mut command = Command::new(found.unwrap_or_else(|_| name.into()));
