@@ -52,7 +52,7 @@ fn first_failure(
     if let Some(first) = objections.next() {
         let evidence = objections.map(ToString::to_string);
         let evidence = evidence.chain(facts.audit.iter().map(ToString::to_string)).collect();
-        let objection = Text::new(&format!("audit error: {first}"));
+        let objection = Text::captured(&format!("audit error: {first}"));
         let ruled = Failure::new(rule_set, &objection, &scene).diagnose(|_| true);
         let ruled = ruled.unwrap_or_else(|| plain(Cause::Unknown, Vec::new()));
         let waiver = first.finding.map(|finding| {
@@ -87,7 +87,7 @@ fn first_failure(
     let failed =
         check.tests.iter().filter(|test| test.outcome == TestOutcome::Failed).collect_vec();
     let first_error = |output: &str| {
-        let output = Text::new(output);
+        let output = Text::captured(output);
         Some(Failure::new(rule_set, &output, &scene).without_cause()?.evidence)
     };
     let output =
@@ -101,7 +101,7 @@ fn first_failure(
 fn read(rule_set: &RuleSet, log: &str, facts: &Facts) -> Text {
     let mut reader = Log::new(rule_set);
     reader.feed(relative(log, facts).as_bytes());
-    reader.into_text()
+    Text::captured(&reader.into_string())
 }
 
 /// Returns the command line that opens the log of a check.

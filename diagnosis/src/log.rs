@@ -100,7 +100,7 @@ impl<'a> Log<'a> {
 
     /// Diagnoses the log without any other facts. Returns None if the log is blank.
     pub fn explain(self) -> Option<Diagnosis> {
-        let (rule_set, text) = (self.rule_set, self.into_text());
+        let (rule_set, text) = (self.rule_set, Text::pasted(&self.into_string()));
         let scene = FailureContext::default();
         let failure = Failure::new(rule_set, &text, &scene);
         let diagnosis = failure.diagnose(|_| true).or_else(|| failure.without_cause());
@@ -127,10 +127,10 @@ impl<'a> Log<'a> {
         }
     }
 
-    pub(crate) fn into_text(mut self) -> Text {
+    pub(crate) fn into_string(mut self) -> String {
         self.kept.extend(self.tail.iter().flat_map(|(block, _)| block));
         self.kept.extend(tidy::without_controls(&self.unread));
-        Text::new(&String::from_utf8_lossy(&self.kept))
+        String::from_utf8_lossy(&self.kept).into_owned()
     }
 
     fn sift(&mut self, block: Vec<u8>) {

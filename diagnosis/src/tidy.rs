@@ -111,7 +111,18 @@ struct Line<'a> {
 }
 
 impl Text {
-    pub(crate) fn new(log: &str) -> Self {
+    /// Restores a log that may have been copied from a terminal.
+    pub(crate) fn pasted(log: &str) -> Self {
+        Self::new(log, cut_width)
+    }
+
+    /// Restores a log that an agent has captured. No terminal has cut its lines, even if two of
+    /// the longest have the same length.
+    pub(crate) fn captured(log: &str) -> Self {
+        Self::new(log, |_| None)
+    }
+
+    fn new(log: &str, cut_width: fn(&[Line]) -> Option<usize>) -> Self {
         let log = BROKEN_COLOUR.replace_all(log, "").replace('\u{a0}', " ");
         let log = log.replace("&quot;", "\"").replace("&apos;", "'");
         let log =

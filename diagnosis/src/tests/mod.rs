@@ -14,7 +14,7 @@ use kernelyard_matrix::Rule;
 use kernelyard_model::{Cause, Diagnosis, recipes::RECIPES};
 use proptest::{prelude::*, test_runner::RngSeed};
 
-use crate::{Log, RuleSet, rule_set::Runs};
+use crate::{Log, RuleSet, rule_set::Runs, tidy::Text};
 
 fn explain(log: &str) -> Diagnosis {
     let rule_set = RuleSet::new([]);
@@ -292,7 +292,7 @@ fn an_error_is_found_in_the_middle_of_a_log_far_larger_than_what_is_kept() {
         reader
     };
     assert_eq!(read().explain().unwrap().cause, Cause::ArchUnsupported);
-    assert!(read().into_text().lines.len() < log.len() / 10);
+    assert!(read().into_string().len() < log.len() / 10);
 }
 
 #[test]
@@ -301,7 +301,7 @@ fn a_crlf_is_one_line_end_wherever_the_log_is_cut() {
     let [with_crlf, clean] = [log.replace('\n', "\r\n"), log].map(|log| {
         let mut reader = Log::new(&rule_set);
         log.bytes().for_each(|byte| reader.feed(&[byte]));
-        reader.into_text().lines
+        Text::pasted(&reader.into_string()).lines
     });
     assert!(with_crlf == clean);
 }
