@@ -37,7 +37,7 @@ impl RunningCheck<'_> {
         let pending = CheckResult { on_base: self.result.on_base, ..step.pending() };
         let mut result = run(pending, step, invocation, log).await;
         log.mask.result(&mut result);
-        messages::tidy(&mut result.tests, &invocation.tree);
+        messages::tidy(&mut result.tests, &invocation.seen);
         result
     }
 

@@ -22,6 +22,8 @@ pub(crate) struct Invocation {
     /// The complete environment. Nothing is inherited from the agent.
     pub env: BTreeMap<String, String>,
     pub folder: PathBuf,
+    /// The tree as the command sees it.
+    pub seen: TreePaths,
     pub gpus: Vec<Gpu>,
     pub sandbox: Sandbox,
     pub disk: Disk,
@@ -164,6 +166,7 @@ impl Invocation {
             disk: disk.clone(),
             mark: workbench.mark.clone(),
             tree: on_node.clone(),
+            seen: tree.clone(),
             report,
             stdout,
         }
