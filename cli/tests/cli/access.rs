@@ -17,7 +17,7 @@ use crate::{
 const ROLES: [&str; 4] = ["admin", "submit", "read", "agent"];
 /// The roles that may make each call, besides `admin`. `reader` means any token that can read, or
 /// anybody if reading needs no token.
-const ALLOWED: [(&str, &str); 53] = [
+const ALLOWED: [(&str, &str); 55] = [
     ("kernelyard.v1.Blobs/FindMissing", "submit"),
     ("kernelyard.v1.Blobs/Get", "submit read agent"),
     ("kernelyard.v1.Blobs/Put", "submit"),
@@ -32,6 +32,8 @@ const ALLOWED: [(&str, &str); 53] = [
     ("kernelyard.v1.Link/SettlePackages", "agent"),
     ("kernelyard.v1.Link/RejectTree", "agent"),
     ("kernelyard.v1.Link/Remember", "agent"),
+    ("kernelyard.v1.Link/GetCompiled", "agent"),
+    ("kernelyard.v1.Link/PutCompiled", "agent"),
     ("kernelyard.v1.Link/ReportActivity", "agent"),
     ("kernelyard.v1.Link/ReportHealthFailure", "agent"),
     ("kernelyard.v1.Link/Sync", "agent"),

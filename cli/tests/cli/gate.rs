@@ -79,7 +79,10 @@ fn a_new_failure_blocks_and_its_fix_passes() {
         "blocked already: n=2: compile fails, and on the base it does not",
     );
     let page = [blocked.stdout, yard.read("gate.md"), yard.read("gate.xml")].join("\n");
-    let varying = regex::Regex::new(r"\b[0-9a-f]{7}(?:[0-9a-f]{3})?\b|/tmp/\S*/source/").unwrap();
+    // The tree's path depends on whether the node has bubblewrap.
+    let tree = regex::Regex::new(r"/(?:tmp|kernelyard)/\S*/source/").unwrap();
+    let page = tree.replace_all(&page, "");
+    let varying = regex::Regex::new(r"\b[0-9a-f]{7}(?:[0-9a-f]{3})?\b").unwrap();
     insta::assert_snapshot!(varying.replace_all(&page, "[…]"));
     yard.version(FILE, ["true # mended", "true"]);
     assert_eq!(yard.effects(0), "pass: none none");

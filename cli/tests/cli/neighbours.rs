@@ -92,7 +92,8 @@ fn a_job_that_kills_its_agent_ends_as_an_error_and_its_neighbour_passes() {
 
 #[test]
 fn a_broken_node_is_quarantined_and_its_jobs_pass_elsewhere() {
-    let script = "case $PWD in */broken/*) echo CUDA error: no CUDA-capable device is detected; exit 1;; esac; sleep 0.5";
+    // The variable that marks a job's processes has the path of its agent's home.
+    let script = "case $(env) in */broken/*) echo CUDA error: no CUDA-capable device is detected; exit 1;; esac; sleep 0.5";
     let (yard, _server) =
         Yard::offline(&scripted("axes.n = [1, 2, 3, 4, 5]", script)).in_a_fleet("");
     let _agents = ["broken", "sound"].map(|name| yard.agent(name, "--slots 1"));

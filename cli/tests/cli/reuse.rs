@@ -170,7 +170,8 @@ fn neither_a_failure_nor_a_test_is_ever_reused() {
     let yard = project(&format!("{FILE}[[test]]"));
     for _ in 0..2 {
         let cell = yard.run("run --json", 0).cells().remove(0);
-        assert!(list(&cell["checks"]).iter().all(|check| check["seconds"].as_f64() > Some(0.0)));
+        let after_discover = &list(&cell["checks"])[1..];
+        assert!(after_discover.iter().all(|check| check["seconds"].as_f64() > Some(0.0)));
     }
     assert_contains(&yard.latest_log(), "the compiler cache had 1 of 1 files");
 

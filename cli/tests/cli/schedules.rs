@@ -189,5 +189,5 @@ fn a_scheduled_run_builds_clean_and_leaves_the_caches_of_other_runs_alone() {
     let log = yard.latest_log();
     assert!(log.contains("the compiler cache had 0 of 1") && !log.contains("reused"), "{log}");
     let after = yard.run("run --plan nightly --json", 0).cells().remove(0);
-    assert_eq!(after["checks"][1]["reused_from"], 1);
+    assert_eq!(after["checks"][1]["reused_from"], "1");
 }
