@@ -18,6 +18,7 @@ use crate::{
     kept::Peak,
     mask::Mask,
     outbox::Outbox,
+    prefetch::Prefetch,
     reuse::{self, BuildStart},
     run_packages::RunLink,
     shipping,
@@ -65,12 +66,19 @@ pub(crate) async fn run(
     agent: Arc<Agent>,
     assignment: Assignment,
     tree: Result<Arc<Tree>, AttemptError>,
+    prefetch: Option<Prefetch>,
 ) {
     let (outbox, courier) =
         Outbox::new(agent.coordinator.clone(), agent.ticket(assignment.attempt));
     let work = async move {
         let _counted = assignment.gpus.is_empty().then(|| agent.cpu_pool.enter());
         agent.disk.wait_for_room().await;
+        let mut prefetched = None;
+        if let Some(prefetch) = prefetch {
+            outbox.announce("fetching the build tree and its toolchains");
+            prefetched = prefetch.tree().await;
+        }
+        let (is_fetched, tree) = (prefetched.is_some(), prefetched.map_or(tree, Ok));
         let mut attempt = Attempt {
             agent: &agent,
             assignment: &assignment,
@@ -79,6 +87,7 @@ pub(crate) async fn run(
             facts: Facts { node: Some(agent.node.name.clone()), ..Facts::default() },
             start: Instant::now(),
             outset: None,
+            is_fetched,
         };
         let failure = match &tree {
             Ok(tree) => attempt.work_in(tree).await.err(),
@@ -100,6 +109,8 @@ struct Attempt<'a> {
     start: Instant,
     /// The state before the build started. Only set if the build may become a cached build.
     outset: Option<BuildStart>,
+    /// Whether the build tree was fetched before the attempt began.
+    is_fetched: bool,
 }
 
 impl Attempt<'_> {
@@ -117,7 +128,7 @@ impl Attempt<'_> {
         }
         let (built, copy) = (tree, self.private_copy(tree).await?);
         let tree = copy.as_ref().unwrap_or(tree);
-        let _turn = if copy.is_some() {
+        let _turn = if copy.is_some() || self.is_fetched {
             None
         } else if assignment.shares_tree {
             Some(tree.take_turn_in_a_copy().await.map_err(AttemptError::Copy)?)

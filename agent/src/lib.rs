@@ -26,6 +26,7 @@ mod more_errors;
 mod options;
 mod outage;
 mod outbox;
+mod prefetch;
 mod preparation;
 mod process;
 mod process_tree;

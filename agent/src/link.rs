@@ -19,7 +19,8 @@ use tokio::{
 use tonic::{Code, Status};
 
 use crate::{
-    Agent, Error, Folders, Options, attempt, gpus::Inventory, lifetime::Lifetime, workspace::Tree,
+    Agent, Error, Folders, Options, attempt, gpus::Inventory, lifetime::Lifetime,
+    prefetch::Prefetch, workspace::Tree,
 };
 
 pub struct Link {
@@ -30,6 +31,7 @@ pub struct Link {
     /// it.
     started: HashSet<AttemptId>,
     trees: HashMap<AttemptId, Arc<Tree>>,
+    prefetches: Vec<Prefetch>,
     /// The ids of the agents on this node that have died. They are kept until the coordinator has
     /// been told.
     dead_agents: Vec<String>,
@@ -57,6 +59,7 @@ impl Link {
             running: HashMap::new(),
             started: HashSet::new(),
             trees: HashMap::new(),
+            prefetches: Vec::new(),
             revision: 0,
             lifetime,
         })
@@ -75,6 +78,9 @@ impl Link {
     pub async fn run(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let ending = self.sync_loop(stop).await;
         self.tasks.shutdown().await;
+        for prefetch in self.prefetches {
+            prefetch.stop().await;
+        }
         let request = v1::LeaveRequest { agent: self.agent.id.clone() };
         // If the coordinator does not get this message, the lease expires anyway.
         let _ = timeout(Duration::from_secs(2), self.agent.coordinator.link().leave(request)).await;
@@ -186,6 +192,13 @@ impl Link {
                 self.start(assignment);
             }
         }
+        let next_jobs: Vec<Assignment> = decode_all(orders.prefetches)?;
+        self.prefetches.retain(|prefetch| next_jobs.iter().any(|next| prefetch.is_for(next)));
+        for next in next_jobs {
+            if !self.prefetches.iter().any(|prefetch| prefetch.is_for(&next)) {
+                self.prefetches.push(Prefetch::start(self.agent.clone(), next));
+            }
+        }
         Ok(())
     }
 
@@ -202,7 +215,8 @@ impl Link {
             }
         };
         tracing::info!(%attempt, kind = %assignment.spec.kind, "starting a job");
-        let task = self.tasks.spawn(attempt::run(self.agent.clone(), assignment, tree));
+        let prefetch = self.prefetches.extract_if(.., |own| own.is_for(&assignment)).next();
+        let task = self.tasks.spawn(attempt::run(self.agent.clone(), assignment, tree, prefetch));
         self.running.insert(attempt, task);
     }
 }

@@ -8,7 +8,10 @@ use std::{
 use kernelyard_model::Node;
 use tokio::sync::watch;
 
-use crate::registry::{DesiredState, NodeRegistry};
+use crate::{
+    registry::{DesiredState, NodeRegistry},
+    store::RunnableJob,
+};
 
 #[derive(Clone, Default)]
 pub(crate) struct Notifier(Arc<Mutex<AgentChannels>>);
@@ -20,6 +23,7 @@ pub(crate) struct AgentState {
     pub token: Option<String>,
     pub node: Arc<Node>,
     pub desired_state: DesiredState,
+    pub prefetches: Vec<Arc<RunnableJob>>,
     /// The last journal entry that this state reflects.
     pub revision: i64,
 }
@@ -46,6 +50,7 @@ impl Notifier {
                 token: member.token.clone(),
                 node: member.node.clone(),
                 desired_state,
+                prefetches: registry.prefetches_of(&agent).cloned().collect(),
                 revision,
             };
             self.lock().entry(agent).or_default().send_replace(line.into());

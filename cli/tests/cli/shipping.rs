@@ -92,3 +92,38 @@ fn a_tree_past_the_limit_is_refused_and_can_stay_where_it_is() {
     );
     assert_eq!(outcomes[1], "mine true passed");
 }
+
+#[test]
+fn a_queued_job_is_fetched_while_another_job_has_the_gpu() {
+    if !can_make_roots() {
+        return;
+    }
+    let file = r#"
+        axes = { os = "mine", vendor = "nvidia", n = [1, 2] }
+        define.os.mine.path = "ROOT"
+        discover.command = []
+        compile.command = ["sh", "-c", "echo built ${n} > made"]
+        test = [{ command = ["sh", "-c", "until [ -e /etc/go ]; do sleep 0.1; done; cat made"] }]
+    "#;
+    let (yard, _server) = Yard::offline("").in_a_fleet("");
+    yard.write("project/kernelyard.toml", &file.replace("ROOT", &bare_root(&yard)));
+    let _builder = yard.agent("builder", "");
+    let _gpus =
+        yard.connect("gpus", yard.agent_command("gpus", "").envs(yard.simulation_of(&["1"])));
+    yard.run("run --detach", 0);
+    let trees = || {
+        let work = yard.list("gpus/work/agent-0").into_iter();
+        work.filter(|tree| yard.path(&format!("gpus/work/agent-0/{tree}/build/made")).exists())
+    };
+    wait_until(|| yard.run("show 1", 0).stdout.contains("waiting: it needs 1 × "));
+    wait_until(|| trees().count() == 2);
+
+    // If the second job fetched its tree again, the build would have to be repeated.
+    fs::remove_dir_all(yard.path("home/objects/trees")).unwrap();
+    yard.write("os/etc/go", "");
+    for cell in yard.run("show 1 --wait --json", 0).cells() {
+        let log = yard.log_of(&cell);
+        assert_contains(&log, &format!("\nbuilt {}\n", text(&cell["axes"]["n"])));
+        assert!(!log.contains("build tree was lost"), "{log}");
+    }
+}

@@ -68,11 +68,15 @@ impl Link for Api {
             .post(Event::Heard { id: id.clone(), agent, running: running.clone() })
             .await?;
 
+        let prefetches =
+            |line: &AgentState| line.prefetches.iter().map(|next| next.job.id).collect_vec();
+        let first_prefetches = known.as_deref().map(prefetches).unwrap_or_default();
         let differs = |line: &Arc<AgentState>| {
             let DesiredState { runnable_jobs, trees } = &line.desired_state;
             runnable_jobs.len() != running.len()
                 || running.iter().any(|&attempt| line.desired_state.runnable_job(attempt).is_none())
                 || held.iter().any(|tree| trees.get(&tree.job) != Some(tree))
+                || prefetches(line) != first_prefetches
         };
         let (notifier, hold) =
             (&self.services.shared.notifier, HOLD.min(self.services.timing.lease / 6));
@@ -178,7 +182,7 @@ impl Link for Api {
     ) -> Reply<v1::SettlePackagesResponse> {
         let caller = Caller::of(&request);
         let v1::SettlePackagesRequest { ticket, toolchain, packages } = request.into_inner();
-        let run = self.held(&caller, ticket).await?.job.run;
+        let run = self.held_or_prefetched(&caller, ticket).await?.job.run;
         Ok(Response::new(v1::SettlePackagesResponse {
             packages: self.settle(run, &toolchain, &packages).await?,
         }))
@@ -263,7 +267,8 @@ impl Link for Api {
     async fn get_tree(&self, request: Request<v1::GetTreeRequest>) -> Reply<Self::GetTreeStream> {
         let caller = Caller::of(&request);
         let v1::GetTreeRequest { ticket, offset } = request.into_inner();
-        self.send_tree(&self.held(&caller, ticket).await?.job, offset).await.map(Response::new)
+        let job = &self.held_or_prefetched(&caller, ticket).await?.job;
+        self.send_tree(job, offset).await.map(Response::new)
     }
 
     async fn reject_tree(&self, request: Request<v1::Ticket>) -> Reply<v1::RejectTreeResponse> {
@@ -352,7 +357,7 @@ impl Api {
 
     fn desired_state(
         &self,
-        AgentState { desired_state, revision, .. }: &AgentState,
+        AgentState { desired_state, prefetches, revision, .. }: &AgentState,
         running: &[AttemptId],
     ) -> v1::SyncResponse {
         let (kept, new): (Vec<_>, Vec<_>) = desired_state
@@ -368,6 +373,7 @@ impl Api {
             assignments: encode_all(new.into_iter().map(assignment)),
             running: encode_all(kept.iter().map(|runnable_job| runnable_job.job.attempt())),
             trees: encode_all(desired_state.trees.values().copied()),
+            prefetches: encode_all(prefetches.iter().map(|next| next.assignment())),
             revision: *revision,
             private_paths: self.services.private_paths.clone(),
             lease_milliseconds: self.services.timing.lease.as_millis() as u64,

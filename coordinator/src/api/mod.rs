@@ -98,6 +98,22 @@ impl Api {
             ))
         })
     }
+
+    /// Like [`Self::held`], but also accepts an attempt that the agent has been told to prefetch.
+    async fn held_or_prefetched(
+        &self,
+        caller: &Caller,
+        ticket: Option<v1::Ticket>,
+    ) -> Result<Arc<RunnableJob>, Status> {
+        let v1::Ticket { agent, attempt } = ticket.clone().unwrap_or_default();
+        let (attempt, line): (AttemptId, _) =
+            (required(attempt)?, self.services.shared.notifier.line(&agent));
+        let own = line.iter().filter(|line| line.token == caller.token_id());
+        match own.flat_map(|line| &line.prefetches).find(|next| next.job.attempt() == attempt) {
+            Some(next) => Ok(next.clone()),
+            None => self.held(caller, ticket).await,
+        }
+    }
 }
 
 /// Converts a database error for use with `?`, since `Status` has no `From` impl for it.

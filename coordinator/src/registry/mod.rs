@@ -6,6 +6,7 @@
 
 mod eligible;
 mod offers;
+mod prefetches;
 mod sync;
 mod view;
 
@@ -77,6 +78,7 @@ pub(crate) struct NodeRegistry {
     /// The running jobs that their agents have not yet reported as started.
     unbegun: HashSet<JobId>,
     shares: HashMap<(String, Resource), usize>,
+    prefetches: prefetches::Prefetches,
     /// The agents that have not yet been notified of a change.
     unnotified: HashSet<String>,
 }
@@ -84,7 +86,7 @@ pub(crate) struct NodeRegistry {
 impl NodeRegistry {
     pub(crate) fn new(timing: Timing, offers: Vec<Offer>, now: Timestamp) -> Self {
         let (members, seats, machines, with_slots, with_gpus, unhealthy) = Default::default();
-        let (desired_state, holders, unbegun, shares, unnotified) = Default::default();
+        let (desired_state, holders, unbegun, shares, prefetches, unnotified) = Default::default();
         Self {
             now,
             offers,
@@ -99,6 +101,7 @@ impl NodeRegistry {
             holders,
             unbegun,
             shares,
+            prefetches,
             unnotified,
         }
     }
@@ -144,6 +147,10 @@ impl NodeRegistry {
     /// Returns the attempt's job, if this is the job's current attempt and it is running.
     pub(crate) fn runnable_job(&self, attempt: AttemptId) -> Option<&Arc<RunnableJob>> {
         self.desired_state.get(self.holders.get(&attempt.job)?)?.runnable_job(attempt)
+    }
+
+    pub(crate) fn is_assigned(&self, job: JobId) -> bool {
+        self.holders.contains_key(&job)
     }
 
     /// Returns whether any agent on the member's machine has booked `gpu`, or has found it locked.

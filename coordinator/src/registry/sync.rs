@@ -102,6 +102,7 @@ impl NodeRegistry {
         let (job, Some(agent)) = (&runnable_job.job, runnable_job.job.agent.clone()) else {
             return;
         };
+        self.remove_prefetch(job.id);
         self.holders.insert(job.id, agent.clone());
         let desired_state = self.desired_state.entry(agent.clone()).or_default();
         desired_state.trees.extend(keeps_tree.then(|| (job.id, job.attempt())));
@@ -114,6 +115,7 @@ impl NodeRegistry {
     }
 
     fn release(&mut self, job: JobId) {
+        self.remove_prefetch(job);
         let Some(agent) = self.holders.remove(&job) else { return };
         let Some(DesiredState { runnable_jobs, trees }) = self.desired_state.get_mut(&agent) else {
             return;

@@ -67,6 +67,8 @@ pub(super) struct Batch<'a> {
     /// The runs with new results in which a job has failed, or an urgent job has ended.
     pub pressing: BTreeSet<RunId>,
     pub has_lost_agents: bool,
+    /// Whether this batch also does the work that is needed only a few times a second.
+    pub has_swept: bool,
 }
 
 impl Decider {
@@ -108,7 +110,7 @@ impl Decider {
             tx.renew_every_lease(owner.name(), now + timing.lease).await?;
             fair_share.forget_waits();
         }
-        let (with_new_results, pressing, has_lost_agents) = Default::default();
+        let (with_new_results, pressing, has_lost_agents, has_swept) = Default::default();
         let mut batch = Batch {
             tx: &mut tx,
             registry,
@@ -120,6 +122,7 @@ impl Decider {
             with_new_results,
             pressing,
             has_lost_agents,
+            has_swept,
         };
         batch.apply_all(events).await?;
         if events.is_empty() || !(self.last_sweep..self.last_sweep + SWEEP_EVERY).contains(&now) {
@@ -232,6 +235,8 @@ impl Batch<'_> {
     /// Removes agents whose leases have expired, and cancels local runs whose process has died.
     async fn sweep(&mut self) -> Result<()> {
         let me = self.owner;
+        self.has_swept = true;
+        self.registry.prune_prefetches();
         for agent in self.tx.silent_agents(me.name(), self.now).await? {
             self.lose_agent(&agent).await?;
         }

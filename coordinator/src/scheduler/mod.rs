@@ -12,6 +12,7 @@ mod fair_share;
 mod health;
 mod leases;
 mod placement;
+mod prefetching;
 mod reservations;
 mod retries;
 mod runs;

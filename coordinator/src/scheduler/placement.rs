@@ -10,6 +10,7 @@ use sqlx::Result;
 
 use super::{
     batch::Batch,
+    prefetching::prefetched_among,
     reservations::{Opening, Reservations, Search},
 };
 use crate::{
@@ -53,6 +54,9 @@ impl Batch<'_> {
             let Some(mut lane) = lanes.pop() else { break };
             let Some((job, node)) = self.start_head(&mut lane, &reservations).await? else {
                 reservations.keep_for(self.registry, &lane.head.class, lane.eligible);
+                if self.has_swept {
+                    self.prefetch(&lane.head, lane.eligible).await?;
+                }
                 continue;
             };
             self.fair_share.record(&job, job.gpus.len(), rescue(&job).is_some(), self.now);
@@ -76,8 +80,8 @@ impl Batch<'_> {
             .await
     }
 
-    /// Assigns the lane's first job to the best agent that has room. Only the node registry is
-    /// updated, not the database.
+    /// Assigns the lane's first job, or one that an agent has fetched, to the best agent that has
+    /// room. Only the node registry is updated, not the database.
     async fn start_head(
         &mut self,
         lane: &mut Lane,
@@ -92,15 +96,26 @@ impl Batch<'_> {
             }
             self.read_ahead(lane, lane.head.id).await?;
         }
-        let openings = reservations.openings(
+        let mut openings = reservations.openings(
             self.registry,
             (&lane.head.class, lane.eligible),
             &mut lane.search,
         );
-        let Some(mut runnable_job) = lane.ahead.pop_front() else { return Ok(None) };
-        let best =
-            openings.into_iter().min_by_key(|opening| cost(opening, &runnable_job.spec.setup));
-        let Some(Opening { member, gpus }) = best else { return Ok(None) };
+        let Some(head) = lane.ahead.front() else { return Ok(None) };
+        let (best, mut runnable_job) = match prefetched_among(&openings, &head.job, self.registry) {
+            Some((best, fetched)) => {
+                lane.ahead.retain(|other| other.job.id != fetched.job.id);
+                (best, fetched)
+            }
+            None => {
+                let costs = openings.iter().map(|opening| cost(opening, &head.spec.setup));
+                let Some(chosen) = costs.position_min().zip(lane.ahead.pop_front()) else {
+                    return Ok(None);
+                };
+                chosen
+            }
+        };
+        let Opening { member, gpus } = openings.swap_remove(best);
 
         let (job, node) = (&mut runnable_job.job, member.node.clone());
         (job.state, job.attempts, job.has_begun) = (JobState::Running, job.attempts + 1, false);
@@ -124,6 +139,8 @@ impl Batch<'_> {
                 .await?
                 .into();
             let is_last = lane.ahead.len() < lane.stride as usize;
+            // The database does not have this batch's claims yet.
+            lane.ahead.retain(|next| !self.registry.is_assigned(next.job.id));
             lane.stride = if is_last { 0 } else { (lane.stride * 2).min(READ_AHEAD[1]) };
         }
         Ok(())

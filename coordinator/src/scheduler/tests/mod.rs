@@ -5,6 +5,7 @@ mod faults;
 mod health;
 mod placement;
 mod pools;
+mod prefetching;
 mod simulation;
 
 use std::time::Duration;
