@@ -17,9 +17,9 @@ use tokio::{
 
 use crate::kept::Peak;
 
-/// A build without any token waits only this long for a CPU, so that it does not time out behind
-/// another build's compilers that never end.
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
+/// A build without any token waits only this long for a CPU and for memory, so that it does
+/// not time out behind another build's compilers that never end.
+const LONGEST_WAITS: [Duration; 2] = [Duration::from_secs(5), Duration::from_secs(120)];
 
 pub(crate) struct CpuPool {
     cpus: u32,
@@ -33,7 +33,7 @@ pub(crate) struct CpuPool {
 
 /// The right to run one compiler.
 struct Token<'a> {
-    _memory: SemaphorePermit<'a>,
+    _memory: Option<SemaphorePermit<'a>>,
     _cpu: Option<SemaphorePermit<'a>>,
 }
 
@@ -72,11 +72,12 @@ impl CpuPool {
         (peak.bytes() >> 20).clamp(1, self.mebibytes.into()) as u32
     }
 
-    async fn token(&self, peak: &Peak, is_first: bool) -> Option<Token<'_>> {
-        let _memory = self.free_mebibytes.acquire_many(self.need(peak)).await.ok()?;
-        let longest = if is_first { LONGEST_WAIT } else { Duration::MAX };
-        let _cpu = timeout(longest, self.free_cpus.acquire()).await.ok().and_then(Result::ok);
-        Some(Token { _memory, _cpu })
+    async fn token(&self, peak: &Peak, is_first: bool) -> Token<'_> {
+        let [for_cpu, for_memory] = if is_first { LONGEST_WAITS } else { [Duration::MAX; 2] };
+        let memory = timeout(for_memory, self.free_mebibytes.acquire_many(self.need(peak))).await;
+        let cpu = timeout(for_cpu, self.free_cpus.acquire()).await;
+        let [_memory, _cpu] = [memory, cpu].map(|permit| permit.ok()?.ok());
+        Token { _memory, _cpu }
     }
 
     /// Answers one build's requests. Its tokens return to the pool when the future is dropped.
@@ -117,6 +118,9 @@ impl Pipes {
     pub(crate) fn create(tree: &TreePaths) -> io::Result<Self> {
         let paths = ["requests", "grants"].map(|name| tree.launcher().with_extension(name));
         let create = |path: &Path| mkfifoat(CWD, path, Mode::from_raw_mode(0o600));
+        let remove_all = || paths.iter().for_each(|path| _ = fs::remove_file(path));
+        // An earlier compile in this tree has left its pipes.
+        remove_all();
         let mut options = pipe::OpenOptions::new();
         let mut open = || {
             paths.iter().try_for_each(|path| create(path))?;
@@ -127,7 +131,7 @@ impl Pipes {
             })
         };
         // A launcher would wait for ever at a pipe that nobody serves.
-        open().inspect_err(|_| paths.iter().for_each(|path| _ = fs::remove_file(path)))
+        open().inspect_err(|_| remove_all())
     }
 }
 

@@ -4,13 +4,14 @@
 //! Nothing that `compile` has written is kept. The build therefore starts from the state that a
 //! clean build would have, and a stale file cannot hide a failure.
 
-use std::{fs, io, path::PathBuf, sync::Arc};
+use std::{fs, io, os::unix::fs::MetadataExt, path::PathBuf, sync::Arc};
 
 use itertools::Itertools;
 use kernelyard_builds::TreePaths;
 use kernelyard_model::{Check, CheckResult, InputFingerprint, JobSpec, Outcome, fingerprint};
 use kernelyard_sources::Digest;
 use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
 
 use super::{Kept, Kind, source_watch::SourceWatch};
 use crate::{
@@ -146,7 +147,11 @@ impl KeptConfiguration {
         let InputFingerprint { digest, paths } =
             reuse::fingerprint_of(inputs, workbench, start).ok()?;
         let bytes: u64 = written(&workbench.tree).iter().map(|path| bytes_in(path)).sum();
-        (bytes <= MOST_BYTES).then_some(Record {
+        // A hard link reads a file without opening it, and a kept copy would not follow its edits.
+        let entries = written(&workbench.tree).into_iter().flat_map(WalkDir::new).flatten();
+        let mut files = entries.filter_map(|entry| entry.metadata().ok());
+        let has_links = files.any(|file| file.is_file() && file.nlink() > 1);
+        (bytes <= MOST_BYTES && !has_links).then_some(Record {
             source_files,
             node_paths: paths,
             node_digest: digest,

@@ -71,6 +71,8 @@ cached() {
 
 flags=" $* $NVCC_PREPEND_FLAGS $NVCC_APPEND_FLAGS "
 case $flags in
+  # A compiler in the tree is the project's own wrapper, which may read any of the project's files.
+  " ${0%/*}/"* | *-ccbin[\ =]"${0%/*}/"* | *--compiler-bindir[\ =]"${0%/*}/"*) uncached "$@" ;;
   # The first leaves some headers out of the list. The others make files that ccache does not keep.
   *-MMD* | *[\ -]-keep* | *[\ -]-save-temps*) uncached "$@" ;;
   # Code for this node's own CPU or GPU is of no use to another node.

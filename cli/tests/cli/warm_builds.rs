@@ -148,10 +148,45 @@ fn a_configuration_with_unknown_inputs_or_effects_is_not_reused() {
         "execute_process(COMMAND sh -c \"cat ${NODE}/setting\")",
         "file(WRITE ${CMAKE_SOURCE_DIR}/generated.h \"\")",
         "file(SIZE ${CMAKE_SOURCE_DIR}/one.c size)",
+        "execute_process(COMMAND ${CMAKE_COMMAND} -E compare_files ${CMAKE_SOURCE_DIR}/one.c ${NODE}/setting)",
+        "file(CREATE_LINK ${CMAKE_SOURCE_DIR}/one.c ${CMAKE_BINARY_DIR}/linked.c)",
     ] {
         let yard = c_project(lines);
         yard.run("run", 0);
         assert!(!reuses_after_an_edit(&yard, "", 0), "{lines}");
+    }
+}
+
+#[test]
+fn a_header_on_the_node_that_a_check_has_read_is_an_input_of_the_configuration() {
+    for folder in [
+        "set(CMAKE_C_FLAGS -I${NODE})",
+        "set(CMAKE_REQUIRED_INCLUDES ${NODE})",
+        "add_library(sdk INTERFACE IMPORTED)\nset(CMAKE_REQUIRED_LIBRARIES sdk)\n\
+         set_target_properties(sdk PROPERTIES INTERFACE_INCLUDE_DIRECTORIES ${NODE})",
+    ] {
+        let yard = c_project(&format!(
+            "{folder}\ninclude(CheckSymbolExists)\ncheck_symbol_exists(SDK sdk.h HAS_SDK)\n\
+             if(NOT HAS_SDK)\nmessage(FATAL_ERROR)\nendif()"
+        ));
+        yard.write("node/sdk.h", "#define SDK 1");
+        yard.run("run", 0);
+        assert!(reuses_after_an_edit(&yard, "", 0), "{folder}");
+        yard.write("node/sdk.h", "#define OLD 1");
+        assert!(!reuses_after_an_edit(&yard, "", 1), "{folder}");
+    }
+}
+
+#[test]
+fn the_objects_of_a_compiler_wrapper_in_the_source_are_not_cached() {
+    let yard = c_project("");
+    let file = "axes.cmake = '3.28'\ndiscover.options = ['-DCMAKE_C_COMPILER=${source}/wrapper']";
+    yard.write("project/kernelyard.toml", file);
+    yard.write("project/wrapper", "#!/bin/sh\nexec cc $(cat \"${0%/*}/flags\") \"$@\"");
+    yard.write("project/one.c", "#ifdef BAD\n#error\n#endif");
+    for (flags, status) in [("-DGOOD", 0), ("-DBAD", 1)] {
+        yard.write("project/flags", flags);
+        yard.run("run", status);
     }
 }
 

@@ -51,7 +51,14 @@ pub(super) fn list(spec: &JobSpec, files: &CellFiles, ninja: &str) -> Result<Inp
 
 /// Collects the inputs of a `discover` that has just ended.
 pub(super) fn list_for_discover(spec: &JobSpec, files: &CellFiles) -> Result<Inputs, NoInputs> {
-    let (trace, _, paths) = recorded(spec, files, Trace::read(files, false), "")?;
+    let (trace, configuration, mut paths) = recorded(spec, files, Trace::read(files, false), "")?;
+    // Nothing has been compiled yet, so no list names the headers that a `try_compile` has read.
+    let lists = files.variables.iter();
+    let lists = lists.filter(|(name, _)| *name == "CPATH" || name.ends_with("_INCLUDE_PATH"));
+    let folders = lists.flat_map(|(_, list)| list.split(':').map(Path::new));
+    let others = configuration.includes.iter().chain(&trace.include_folders).map(PathBuf::as_path);
+    let folders = folders.chain(others).filter(|folder| trace.has_probes && folder.is_absolute());
+    paths.extend(folders.unique().flat_map(|folder| files.files_in(folder, usize::MAX)));
     Ok(Inputs { paths, unrecorded: trace.volatile_listing().or(trace.unknowable_in_discover) })
 }
 

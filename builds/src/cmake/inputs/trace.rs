@@ -60,6 +60,10 @@ pub(super) struct Trace {
     pub packages: BTreeSet<String>,
     /// The folders in which the compiler may have read headers for a `try_compile`.
     pub probed: BTreeSet<PathBuf>,
+    /// Whether any `try_compile` did more than test the compiler.
+    pub has_probes: bool,
+    /// The include folders of targets and in flags. A `try_compile` may have inherited any of them.
+    pub include_folders: BTreeSet<PathBuf>,
     pub runs_pkg_config: bool,
     /// A description of the project's first action whose inputs are not recorded.
     pub unknowable: Option<String>,
@@ -80,6 +84,7 @@ impl Trace {
             let pattern = r#"(?xi-u) "cmd":\s*"(?: file | find_\w+ | include | configure_file | add_subdirectory
                 | get_filename_component | exec\w+ | try_\w+ | add_custom_\w+ | add_dependencies
                 | ExternalProject_Add | load_cache )"
+                | INCLUDE_DIRECTORIES.*"/ | (?-i: -I | -isystem\s* )/
                 | "(?:EXISTS|IS_[A-Z_]+)" | "args":\s*\[(?:"[A-Z_]+",\s*)?"[^"]*_(?:PATHS?|ROOT|DIRS?)\}?",.*"/"#;
             Regex::new(pattern).expect("a valid pattern")
         });
@@ -122,6 +127,7 @@ impl Trace {
         let absolute =
             words.iter().flat_map(|word| word.split(':')).filter(|word| word.starts_with('/'));
         self.paths.extend(absolute.map(PathBuf::from));
+        self.include_folders.extend(include_folders(&command, &words));
         let mut unknowable = None;
         match (command.as_str(), &words[..]) {
             ("file", [mode @ ("GLOB" | "GLOB_RECURSE"), _, patterns @ ..]) => {
@@ -173,6 +179,9 @@ impl Trace {
             ("try_compile", _) => {
                 let pieces = words.iter().flat_map(|word| word.split(' '));
                 self.probed.extend(pieces.flat_map(paths_in));
+                let script = call.file.file_name().unwrap_or_default().to_string_lossy();
+                self.has_probes |=
+                    !script.starts_with("CMakeDetermine") && !script.starts_with("CMakeTest");
             }
             ("add_custom_target", [name, rest @ ..]) => {
                 let (is_default, rest) =
@@ -195,9 +204,10 @@ impl Trace {
             }
             _ => {}
         }
-        // Asking for a file's size does not open it, so nothing sees it as an input.
-        let measures = (command == "file" && words.first() == Some(&"SIZE"))
-            .then(|| "calls file(SIZE)".to_owned());
+        // These ask for a file's size without opening it, so nothing sees it as an input.
+        let is_by_size =
+            command == "file" && words.first() == Some(&"SIZE") || words.contains(&"compare_files");
+        let measures = is_by_size.then(|| "depends on the size of a file".to_owned());
         if (unknowable.is_some() || measures.is_some()) && belongs_to_project(&call.file, files) {
             if !command.starts_with("add_custom_") && self.unknowable_in_discover.is_none() {
                 self.unknowable_in_discover = unknowable.clone().or(measures);
@@ -205,6 +215,21 @@ impl Trace {
             self.unknowable = self.unknowable.take().or(unknowable);
         }
     }
+}
+
+/// Returns the include folders that a call gives to a target, or names in compiler flags.
+fn include_folders(command: &str, words: &[&str]) -> Vec<PathBuf> {
+    let sets_folders = command.ends_with("include_directories")
+        || words.iter().any(|word| word.ends_with("INCLUDE_DIRECTORIES"));
+    let pieces = words.iter().flat_map(|word| word.split(' '));
+    let is_folder = |(before, piece): &(&str, &str)| {
+        sets_folders
+            || *before == "-isystem"
+            || piece.starts_with("-I")
+            || piece.starts_with("-isystem")
+    };
+    let pairs = [""].into_iter().chain(pieces).tuple_windows();
+    pairs.filter(is_folder).flat_map(|(_, piece)| paths_in(piece)).collect()
 }
 
 /// Returns whether `script` belongs to the project. The modules of CMake, toolkits and packages are
