@@ -10,6 +10,7 @@ mod departures;
 mod evaluation;
 mod fair_share;
 mod health;
+mod lane_order;
 mod leases;
 mod placement;
 mod prefetching;

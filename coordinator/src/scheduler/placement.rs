@@ -10,12 +10,13 @@ use sqlx::Result;
 
 use super::{
     batch::Batch,
+    lane_order::LaneOrder,
     prefetching::prefetched_among,
     reservations::{Opening, Reservations, Search},
 };
 use crate::{
     class::Class,
-    registry::{EligibleNodes, Unschedulable},
+    registry::{EligibleNodes, Resource, Unschedulable},
     store::{Job, JobState, RunnableJob},
 };
 
@@ -36,22 +37,19 @@ struct Lane {
 
 impl Batch<'_> {
     pub(super) async fn place(&mut self) -> Result<()> {
-        let mut lanes = self.lanes().await?;
+        let lanes = self.lanes().await?;
         let rescues = self.fair_share.rescues(lanes.iter().map(|lane| &lane.head), self.now);
         let rescue = |job: &Job| rescues.iter().position(|&id| id == job.id);
-        let (mut reservations, mut claims, mut is_sorted) =
-            (Reservations::default(), Vec::new(), false);
-        loop {
-            if !std::mem::replace(&mut is_sorted, true) {
-                // Sort in reverse, so that the next lane can be popped cheaply.
-                lanes.sort_by_cached_key(|Lane { head, eligible, .. }| {
-                    Reverse((
-                        rescue(head).unwrap_or(usize::MAX),
-                        self.fair_share.rank(self.registry, head, *eligible),
-                    ))
-                });
-            }
-            let Some(mut lane) = lanes.pop() else { break };
+        let rank = |batch: &Self, Lane { head, eligible, .. }: &Lane| {
+            let share = batch.fair_share.rank(batch.registry, head, *eligible);
+            (rescue(head).unwrap_or(usize::MAX), share)
+        };
+        let group = |Lane { head, eligible, .. }: &Lane| {
+            (head.project.clone(), Resource::for_gpus(eligible.gpus as usize))
+        };
+        let mut lanes = LaneOrder::new(lanes, group, |lane| rank(self, lane));
+        let (mut reservations, mut claims) = (Reservations::default(), Vec::new());
+        while let Some(mut lane) = lanes.take(|lane| rank(self, lane)) {
             let Some((job, node)) = self.start_head(&mut lane, &reservations).await? else {
                 reservations.keep_for(self.registry, &lane.head.class, lane.eligible);
                 if self.has_swept {
@@ -62,10 +60,8 @@ impl Batch<'_> {
             self.fair_share.record(&job, job.gpus.len(), rescue(&job).is_some(), self.now);
             self.read_ahead(&mut lane, JobId(job.id.0 + 1)).await?;
             claims.push((job, node));
-            if let Some(next) = lane.ahead.front() {
-                lanes.push(Lane { head: next.job.clone(), ..lane });
-            }
-            is_sorted = lanes.len() < 2;
+            let next = lane.ahead.front().map(|next| next.job.clone());
+            lanes.rank_again(next.map(|head| Lane { head, ..lane }), |lane| rank(self, lane));
         }
 
         let claims = claims.iter().map(|(job, node)| (job, &**node)).collect_vec();
