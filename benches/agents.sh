@@ -31,7 +31,8 @@ measure() {
   kernelyard=$1
   start_coordinator "$kernelyard" "$2.home"
   mkdir -p "$KERNELYARD_CACHE/objects"
-  run_on_new_agents >/dev/null
+  run_on_new_agents >"$2.first"
+  printf '%s, before the fleet has built anything: %.2f s\n' "$1" "$(<"$2.first")"
   for _ in $(rounds); do
     echo "int changed$RANDOM$RANDOM() { return 1; }" >>kernel1.cu
     run_on_new_agents >>"$2"

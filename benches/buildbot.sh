@@ -47,7 +47,7 @@ KERNELYARD_TOKEN=$("$kernelyard" token create --role admin)
 export KERNELYARD_TOKEN
 "$kernelyard" serve --listen 127.0.0.1:0 >../address 2>>../log &
 started+=($!)
-until KERNELYARD_COORDINATOR=$(grep -so 'http.*' ../address); do
+until KERNELYARD_COORDINATOR=$(grep -so -m 1 'http.*' ../address); do
   kill -0 $! || fail "The coordinator did not start." ../log
   sleep 0.1
 done

@@ -41,7 +41,7 @@ start_coordinator() {
   KERNELYARD_TOKEN=$("$1" token create --role admin)
   "$1" serve --listen 127.0.0.1:0 >"$2.address" 2>"$2.log" &
   until grep -qs http "$2.address"; do sleep 0.1; done
-  KERNELYARD_COORDINATOR=$(grep -o 'http.*' "$2.address")
+  KERNELYARD_COORDINATOR=$(grep -o -m 1 'http.*' "$2.address")
 }
 
 # Usage: wait_for_agents KERNELYARD COUNT

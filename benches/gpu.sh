@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: benches/gpu.sh KERNELYARD [OLDER_KERNELYARD]
 # Prints the share of a GPU's reserved time in which a test runs, for five tests of a minute each.
-# One agent builds trees of TREE_MB megabytes, 1000 by default, and another tests them on a simulated GPU.
+# One agent builds trees of TREE_MB megabytes, 300 by default, and another tests them on a simulated GPU.
 # It takes jq, cc, sqlite3, bubblewrap and mmdebstrap.
 mapfile -t binaries < <(realpath "$@")
 nvml=$(realpath "$(dirname "$0")/../cli/tests/cli/nvml.c")
@@ -14,7 +14,7 @@ cat >kernelyard.toml <<EOF
 name = "gpu"
 axes = { os = "debian-12", vendor = "nvidia", n = [1, 2, 3, 4, 5] }
 discover.command = []
-compile.command = ["sh", "-c", "head -c ${TREE_MB:-1000}MB /dev/urandom > library\${n}"]
+compile.command = ["sh", "-c", "head -c ${TREE_MB:-300}MB /dev/urandom > library\${n}"]
 test = [{ command = ["sleep", "60"] }]
 EOF
 

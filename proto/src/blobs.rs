@@ -29,6 +29,12 @@ pub fn split_into_pieces(digest: String, blob: Bytes) -> impl Iterator<Item = Bl
     })
 }
 
+/// Lets pieces through in groups, so that small ones share an HTTP/2 frame. The receiver would take
+/// thousands of tiny frames for an attack, and close the connection.
+pub fn in_groups<T>(pieces: impl Stream<Item = T>) -> impl Stream<Item = T> {
+    pieces.chunks(16).flat_map(stream::iter)
+}
+
 /// Joins pieces into whole blobs, each with its claimed digest. A blob longer than `limit` is an
 /// error.
 pub fn join_pieces(
@@ -125,7 +131,7 @@ impl Connection {
         let pieces = blobs.flat_map(|(digest, blob)| {
             stream::iter(split_into_pieces(digest.to_string(), blob.into()))
         });
-        self.blobs().put(pieces.boxed()).await.map(drop)
+        self.blobs().put(in_groups(pieces).boxed()).await.map(drop)
     }
 }
 

@@ -9,7 +9,7 @@ mod failover;
 mod proxy;
 mod scope;
 
-pub use blobs::{PIECE_BYTES, join_pieces, split_into_pieces};
+pub use blobs::{PIECE_BYTES, in_groups, join_pieces, split_into_pieces};
 pub use codec::{Malformed, Numbered, decode_all, encode_all, required};
 pub use connection::{BadAddress, Connection, Credentials};
 pub use failed_calls::{LONGEST_PAUSE, describe, is_transient, pauses, persist, root_cause};

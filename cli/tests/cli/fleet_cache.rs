@@ -51,3 +51,12 @@ fn after_an_edit_an_agent_downloads_only_the_file_that_changed() {
     yard.run("run", 0);
     assert_contains(&yard.latest_log(), "after unchanged");
 }
+
+#[test]
+fn a_source_of_many_tiny_files_travels_without_an_interruption() {
+    let yard = Yard::offline(&scripted("", "cat ${source}/files/19999"));
+    (0..20_000)
+        .for_each(|number| yard.write(&format!("project/files/{number}"), &number.to_string()));
+    let run = yard.run("run", 0);
+    assert!(!run.stderr.contains("WARN"), "{}", run.stderr);
+}

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use kernelyard_proto::{
-    join_pieces, split_into_pieces,
+    in_groups, join_pieces, split_into_pieces,
     v1::{self, blobs_server::Blobs},
 };
 use kernelyard_reports::Role;
@@ -79,7 +79,7 @@ impl Blobs for Api {
                 Ok::<_, Status>(stream::iter(split_into_pieces(digest.to_string(), blob).map(Ok)))
             }
         });
-        Ok(Response::new(blobs.try_flatten().boxed()))
+        Ok(Response::new(in_groups(blobs.try_flatten()).boxed()))
     }
 }
 
