@@ -71,7 +71,6 @@ async fn main() {
     let cells = std::env::args().find_map(|argument| argument.parse().ok());
     let usual = vec![
         (5000, 100_000, Cells::Builds),
-        (500, 100_000, Cells::Builds),
         (5000, 10_000, Cells::Builds),
         (5000, 10_000, Cells::HostGpu),
         (5000, 10_000, Cells::SandboxGpu),
