@@ -43,6 +43,15 @@ fn tests_run_on_the_gpu_node_once_the_builder_and_its_folders_are_gone() {
     wait_until(|| yard.list("home/objects/trees").is_empty());
 }
 
+/// Writes `file` with a bare root file system for `ROOT`, and starts two agents, one with a GPU.
+fn start_builder_and_gpu_node(yard: &Yard, file: &str) -> impl Sized + use<> {
+    yard.write("project/kernelyard.toml", &file.replace("ROOT", &bare_root(yard)));
+    let builder = yard.agent("builder", "");
+    let gpus =
+        yard.connect("gpus", yard.agent_command("gpus", "").envs(yard.simulation_of(&["1"])));
+    (gpus, builder)
+}
+
 #[test]
 fn a_tree_that_the_coordinator_has_lost_is_built_again() {
     if !can_make_roots() {
@@ -56,10 +65,7 @@ fn a_tree_that_the_coordinator_has_lost_is_built_again() {
         test = [{ command = ["cat", "made"] }]
     "#;
     let (yard, _server) = Yard::offline("").in_a_fleet("");
-    yard.write("project/kernelyard.toml", &file.replace("ROOT", &bare_root(&yard)));
-    let _builder = yard.agent("builder", "");
-    let _gpus =
-        yard.connect("gpus", yard.agent_command("gpus", "").envs(yard.simulation_of(&["1"])));
+    let _agents = start_builder_and_gpu_node(&yard, file);
     yard.run("fleet drain gpus", 0);
     yard.run("run --detach", 0);
     wait_until(|| yard.run("show 1", 0).stdout.contains("waiting: gpus is drained"));
@@ -106,10 +112,7 @@ fn a_queued_job_is_fetched_while_another_job_has_the_gpu() {
         test = [{ command = ["sh", "-c", "until [ -e /etc/go ]; do sleep 0.1; done; cat made"] }]
     "#;
     let (yard, _server) = Yard::offline("").in_a_fleet("");
-    yard.write("project/kernelyard.toml", &file.replace("ROOT", &bare_root(&yard)));
-    let _builder = yard.agent("builder", "");
-    let _gpus =
-        yard.connect("gpus", yard.agent_command("gpus", "").envs(yard.simulation_of(&["1"])));
+    let _agents = start_builder_and_gpu_node(&yard, file);
     yard.run("run --detach", 0);
     let trees = || {
         let work = yard.list("gpus/work/agent-0").into_iter();
