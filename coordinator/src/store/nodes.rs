@@ -35,8 +35,9 @@ impl Tx {
     }
 
     pub(crate) async fn unhealthy_gpus(&mut self, owner: &str) -> Result<UnhealthyGpus> {
-        let unhealthy = "SELECT nodes.node, gpu, reason FROM sick_gpus CROSS JOIN nodes
-                    WHERE sick_gpus.owner = $1 AND nodes.owner = $1 AND name = sick_gpus.node ORDER BY name";
+        // With a join, PostgreSQL would read every node.
+        let unhealthy = "SELECT (SELECT node FROM nodes WHERE owner = $1 AND name = sick_gpus.node) AS node, gpu, reason
+                         FROM sick_gpus WHERE owner = $1 ORDER BY sick_gpus.node";
         let mut all = UnhealthyGpus::new();
         let add = |row: &Row| {
             let own = all.entry(row.record::<Node>("node")?.machine).or_default();
