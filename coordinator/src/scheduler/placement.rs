@@ -1,7 +1,11 @@
 //! Assigns queued jobs to agents, and ends the jobs that no agent can take. Placement works lane by
 //! lane, and never reads the whole queue.
 
-use std::{cmp::Reverse, collections::VecDeque, sync::Arc};
+use std::{
+    cmp::Reverse,
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
 
 use itertools::Itertools;
 use kernelyard_model::{JobId, JobKind, Node, Outcome, Setup};
@@ -20,7 +24,7 @@ use crate::{
     store::{Job, JobState, RunnableJob},
 };
 
-/// How many of a lane's jobs are read in the first query, and in the largest.
+/// How many of a lane's later jobs are read in the first query, and in the largest.
 const READ_AHEAD: [u32; 2] = [4, 256];
 
 /// The queued jobs of one project, priority and class.
@@ -37,7 +41,8 @@ struct Lane {
 
 impl Batch<'_> {
     pub(super) async fn place(&mut self) -> Result<()> {
-        let lanes = self.lanes().await?;
+        let mut lanes = self.lanes().await?;
+        self.read_heads(&mut lanes).await?;
         let rescues = self.fair_share.rescues(lanes.iter().map(|lane| &lane.head), self.now);
         let rescue = |job: &Job| rescues.iter().position(|&id| id == job.id);
         let rank = |batch: &Self, Lane { head, eligible, .. }: &Lane| {
@@ -50,7 +55,7 @@ impl Batch<'_> {
         let mut lanes = LaneOrder::new(lanes, group, |lane| rank(self, lane));
         let (mut reservations, mut claims) = (Reservations::default(), Vec::new());
         while let Some(mut lane) = lanes.take(|lane| rank(self, lane)) {
-            let Some((job, node)) = self.start_head(&mut lane, &reservations).await? else {
+            let Some((job, node)) = self.start_head(&mut lane, &reservations) else {
                 reservations.keep_for(self.registry, &lane.head.class, lane.eligible);
                 if self.has_swept {
                     self.prefetch(&lane.head, lane.eligible).await?;
@@ -78,26 +83,17 @@ impl Batch<'_> {
 
     /// Assigns the lane's first job, or one that an agent has fetched, to the best agent that has
     /// room. Only the node registry is updated, not the database.
-    async fn start_head(
+    fn start_head(
         &mut self,
         lane: &mut Lane,
         reservations: &Reservations,
-    ) -> Result<Option<(Job, Arc<Node>)>> {
-        if lane.ahead.is_empty() {
-            if reservations
-                .openings(self.registry, (&lane.head.class, lane.eligible), &mut lane.search)
-                .is_empty()
-            {
-                return Ok(None);
-            }
-            self.read_ahead(lane, lane.head.id).await?;
-        }
+    ) -> Option<(Job, Arc<Node>)> {
+        let head = lane.ahead.front()?;
         let mut openings = reservations.openings(
             self.registry,
             (&lane.head.class, lane.eligible),
             &mut lane.search,
         );
-        let Some(head) = lane.ahead.front() else { return Ok(None) };
         let (best, mut runnable_job) = match prefetched_among(&openings, &head.job, self.registry) {
             Some((best, fetched)) => {
                 lane.ahead.retain(|other| other.job.id != fetched.job.id);
@@ -105,10 +101,7 @@ impl Batch<'_> {
             }
             None => {
                 let costs = openings.iter().map(|opening| cost(opening, &head.spec.setup));
-                let Some(chosen) = costs.position_min().zip(lane.ahead.pop_front()) else {
-                    return Ok(None);
-                };
-                chosen
+                (costs.position_min()?, lane.ahead.pop_front()?)
             }
         };
         let Opening { member, gpus } = openings.swap_remove(best);
@@ -124,7 +117,26 @@ impl Batch<'_> {
 
         let job = job.clone();
         self.registry.assign(runnable_job, job.class.kind == JobKind::Build && !job.class.ships);
-        Ok(Some((job, node)))
+        Some((job, node))
+    }
+
+    /// Reads the first job of each lane that has room. A build that stays on its agent puts its
+    /// device job into a lane of its own, so one query for each lane would be one for each job.
+    async fn read_heads(&mut self, lanes: &mut [Lane]) -> Result<()> {
+        let (unreserved, mut open) = (Reservations::default(), HashMap::new());
+        for lane in lanes {
+            let need = (&lane.head.class, lane.eligible);
+            if !unreserved.openings(self.registry, need, &mut lane.search).is_empty() {
+                open.insert(lane.head.id, lane);
+            }
+        }
+        for (head, has_more) in self.tx.queued_among(open.keys().copied().collect()).await? {
+            if let Some(lane) = open.get_mut(&head.job.id) {
+                (lane.ahead, lane.stride) =
+                    ([head].into(), if has_more { READ_AHEAD[0] } else { 0 });
+            }
+        }
+        Ok(())
     }
 
     async fn read_ahead(&mut self, lane: &mut Lane, first: JobId) -> Result<()> {
@@ -161,8 +173,8 @@ impl Batch<'_> {
                 match eligible {
                     Ok(eligible) => {
                         self.fair_share.clear_unschedulable(&head);
-                        let (search, ahead) = Default::default();
-                        lanes.push(Lane { head, eligible, search, ahead, stride: READ_AHEAD[0] });
+                        let (search, ahead, stride) = Default::default();
+                        lanes.push(Lane { head, eligible, search, ahead, stride });
                     }
                     Err(stranded) => has_changed |= self.end_if_overdue(&head, stranded).await?,
                 }

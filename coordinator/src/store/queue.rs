@@ -6,7 +6,7 @@ use kernelyard_reports::RunKind;
 
 use super::{
     Job, Result, RunnableJob, Tx,
-    sql::{Columns, values},
+    sql::{Columns, Row, jobs, values},
 };
 
 /// How far a running run has got.
@@ -28,6 +28,20 @@ impl Tx {
                        FROM heads CROSS JOIN jobs AS head WHERE head.id = job)
                      SELECT jobs.* FROM heads CROSS JOIN jobs WHERE id = job";
         self.all(heads, values![owner], Job::read).await
+    }
+
+    /// Reads queued jobs in full, each with whether a later job is in its lane.
+    pub(crate) async fn queued_among(
+        &mut self,
+        ids: Vec<JobId>,
+    ) -> Result<Vec<(RunnableJob, bool)>> {
+        let queued = "SELECT jobs.*, (SELECT attempt FROM jobs AS build WHERE build.id = jobs.build_id) AS build_attempt,
+                        (SELECT id FROM jobs AS later WHERE owner = jobs.owner AND state = 'queued'
+                           AND (lane, id) > (jobs.lane, jobs.id) AND lane <= jobs.lane ORDER BY lane, id LIMIT 1) AS later
+                      FROM given CROSS JOIN jobs WHERE id = job";
+        let read =
+            |row: &Row| Ok((RunnableJob::read(row)?, row.maybe::<JobId>("later")?.is_some()));
+        self.given(jobs(ids), queued, read).await
     }
 
     /// Returns up to `limit` jobs of a lane in order, starting at `first`.
