@@ -32,7 +32,7 @@ use kernelyard_proto::{
 use tonic::{Request, Response, Status, service::Routes};
 
 pub(crate) use self::nodes::fleet;
-use crate::{Services, access::Caller, scheduler::Event, store::RunnableJob};
+use crate::{Services, access::Caller, notifier::AgentState, scheduler::Event, store::RunnableJob};
 
 type Reply<T> = Result<Response<T>, Status>;
 type Stream<T> = BoxStream<'static, Result<T, Status>>;
@@ -76,16 +76,37 @@ impl Api {
         caller: &Caller,
         ticket: Option<v1::Ticket>,
     ) -> Result<Arc<RunnableJob>, Status> {
+        self.find_attempt(caller, ticket, |state, attempt| {
+            state.desired_state.runnable_job(attempt)
+        })
+        .await
+    }
+
+    /// Like [`Self::held`], but also accepts an attempt that the agent has been told to prefetch.
+    async fn held_or_prefetched(
+        &self,
+        caller: &Caller,
+        ticket: Option<v1::Ticket>,
+    ) -> Result<Arc<RunnableJob>, Status> {
+        self.find_attempt(caller, ticket, |state, attempt| {
+            let prefetched = || state.prefetches.iter().find(|next| next.job.attempt() == attempt);
+            state.desired_state.runnable_job(attempt).or_else(prefetched)
+        })
+        .await
+    }
+
+    async fn find_attempt(
+        &self,
+        caller: &Caller,
+        ticket: Option<v1::Ticket>,
+        find: fn(&AgentState, AttemptId) -> Option<&Arc<RunnableJob>>,
+    ) -> Result<Arc<RunnableJob>, Status> {
         let v1::Ticket { agent, attempt } = ticket.unwrap_or_default();
         let attempt: AttemptId = required(attempt)?;
         let look = || {
-            let line = self
-                .services
-                .shared
-                .notifier
-                .line(&agent)
-                .filter(|line| line.token == caller.token_id())?;
-            line.desired_state.runnable_job(attempt).cloned()
+            let state = self.services.shared.notifier.line(&agent);
+            let state = state.filter(|state| state.token == caller.token_id())?;
+            find(&state, attempt).cloned()
         };
         if let Some(runnable_job) = look() {
             return Ok(runnable_job);
@@ -97,22 +118,6 @@ impl Api {
                 "attempt {attempt} is over, or is not this agent's"
             ))
         })
-    }
-
-    /// Like [`Self::held`], but also accepts an attempt that the agent has been told to prefetch.
-    async fn held_or_prefetched(
-        &self,
-        caller: &Caller,
-        ticket: Option<v1::Ticket>,
-    ) -> Result<Arc<RunnableJob>, Status> {
-        let v1::Ticket { agent, attempt } = ticket.clone().unwrap_or_default();
-        let (attempt, line): (AttemptId, _) =
-            (required(attempt)?, self.services.shared.notifier.line(&agent));
-        let own = line.iter().filter(|line| line.token == caller.token_id());
-        match own.flat_map(|line| &line.prefetches).find(|next| next.job.attempt() == attempt) {
-            Some(next) => Ok(next.clone()),
-            None => self.held(caller, ticket).await,
-        }
     }
 }
 
