@@ -3,6 +3,8 @@
 
 use std::{
     collections::BTreeMap,
+    fs::Metadata,
+    os::unix::fs::MetadataExt,
     path::{Component, Path, PathBuf},
 };
 
@@ -40,22 +42,11 @@ impl CellFiles<'_> {
         depth: usize,
         is_entered: impl Fn(&str) -> bool,
     ) -> Vec<PathBuf> {
-        let Some(real) = (self.on_node)(top).filter(|_| self.belongs_to_node(top)) else {
-            return Vec::new();
-        };
-        let walk = WalkDir::new(&real).follow_links(true).max_depth(depth).into_iter();
-        let folders = walk.filter_entry(|entry| {
-            entry.file_type().is_dir()
-                && (entry.depth() == 0 || is_entered(&entry.file_name().to_string_lossy()))
-        });
-        let seen = folders.flatten().filter_map(|entry| {
-            Some(
-                top.components()
-                    .chain(entry.path().strip_prefix(&real).ok()?.components())
-                    .collect(),
-            )
-        });
-        seen.take(InputFingerprint::MOST_PATHS + 1).collect()
+        let mut walk = FolderWalk { depth, is_entered, above: Vec::new(), found: Vec::new() };
+        if let Some(real) = (self.on_node)(top).filter(|_| self.belongs_to_node(top)) {
+            walk.enter(&real, &top.components().collect::<PathBuf>());
+        }
+        walk.found
     }
 
     /// Returns the files up to `depth` levels below `top`, unless `top` belongs to a system package
@@ -87,6 +78,39 @@ impl CellFiles<'_> {
     }
 }
 
+/// A walk that follows a symlink only if its name is accepted. `WalkDir` would first resolve each of
+/// the thousands of symlinks in a folder such as /usr/lib.
+struct FolderWalk<F> {
+    depth: usize,
+    is_entered: F,
+    /// The device and inode of each folder that the walk is in, so that a loop ends.
+    above: Vec<(u64, u64)>,
+    found: Vec<PathBuf>,
+}
+
+impl<F: Fn(&str) -> bool> FolderWalk<F> {
+    fn enter(&mut self, real: &Path, seen: &Path) {
+        let Some(folder) = real.metadata().ok().filter(Metadata::is_dir) else { return };
+        let id = (folder.dev(), folder.ino());
+        if self.above.contains(&id) || self.found.len() > InputFingerprint::MOST_PATHS {
+            return;
+        }
+        self.found.push(seen.to_owned());
+        if self.above.len() == self.depth {
+            return;
+        }
+        self.above.push(id);
+        for entry in real.read_dir().into_iter().flatten().flatten() {
+            let (name, is_file) =
+                (entry.file_name(), entry.file_type().is_ok_and(|kind| kind.is_file()));
+            if !is_file && (self.is_entered)(&name.to_string_lossy()) {
+                self.enter(&entry.path(), &seen.join(name));
+            }
+        }
+        self.above.pop();
+    }
+}
+
 pub(crate) fn is_packaged(path: &Path) -> bool {
     path.starts_with("/usr") && !path.starts_with("/usr/local") && !escapes_top_folder(path)
 }
@@ -104,4 +128,30 @@ fn escapes_top_folder(path: &Path) -> bool {
         Some(*depth)
     };
     path.components().skip(1).scan(0, step).any(|depth| depth == 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{fs, os::unix::fs::symlink};
+
+    use itertools::Itertools;
+
+    use super::*;
+
+    #[test]
+    fn a_walk_follows_accepted_symlinks_to_its_depth_and_ends_at_a_loop() {
+        let top = tempfile::tempdir().unwrap();
+        for folder in ["lib/cmake/deep", "other/share"] {
+            fs::create_dir_all(top.path().join(folder)).unwrap();
+        }
+        fs::write(top.path().join("lib/file"), "").unwrap();
+        for (target, link) in [("other", "linked"), ("..", "lib/loop"), ("file", "lib/alias")] {
+            symlink(target, top.path().join(link)).unwrap();
+        }
+        let is_entered = |name: &str| name != "other";
+        let mut walk = FolderWalk { depth: 2, is_entered, above: Vec::new(), found: Vec::new() };
+        walk.enter(top.path(), Path::new("/x"));
+        let found = walk.found.iter().map(|path| path.display().to_string()).sorted().join(" ");
+        assert_eq!(found, "/x /x/lib /x/lib/cmake /x/linked /x/linked/share");
+    }
 }

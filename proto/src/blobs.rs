@@ -92,7 +92,7 @@ impl Connection {
     pub async fn put_snapshot(&self, mut snapshot: Snapshot) -> Result<(String, Snapshot), Status> {
         let mut tries = Tries::new();
         loop {
-            let missing = self.missing_among(sizes(&snapshot.blobs()).collect()).await?;
+            let missing = self.missing_among(snapshot.sizes()).await?;
             let (sender, mut receiver) = mpsc::channel(1);
             let reader = tokio::task::spawn_blocking(move || {
                 let send = |digest, blob| sender.blocking_send((digest, blob)).is_ok();

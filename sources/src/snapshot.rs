@@ -1,13 +1,14 @@
 //! Takes a snapshot of a folder as it is now, with uncommitted edits and without ignored files.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     fs::{self, File, Metadata},
     io::{self, Read},
     os::unix::fs::PermissionsExt,
     path::{Component, Path, PathBuf},
 };
 
+use rayon::iter::{IntoParallelIterator, ParallelIterator};
 use tempfile::TempDir;
 
 use crate::{
@@ -32,6 +33,8 @@ pub struct Snapshot {
     pub withheld: Vec<String>,
     /// The files that git has written into `_scratch`, by digest.
     checked_out: BTreeMap<Digest, PathBuf>,
+    /// The size of each of the other blobs, when its file was listed.
+    sizes: HashMap<Digest, u64>,
     _scratch: TempDir,
 }
 
@@ -59,11 +62,18 @@ impl Snapshot {
         let mut manifest = written.manifest;
         let Listing { files, withheld } =
             list(&root, &[leave_out, &[scratch.path()]].concat(), tracked)?;
-        for (path, metadata) in files {
+        let read = |(path, metadata): (PathBuf, Metadata)| {
             let name = utf8(path.strip_prefix(&root).unwrap_or(&path))?;
-            if !manifest.entries.contains_key(&name) {
-                manifest.entries.extend(entry(&path, &metadata)?.map(|entry| (name, entry)));
+            if manifest.entries.contains_key(&name) {
+                return Ok(None);
             }
+            Ok(entry(&path, &metadata)?.map(|entry| (name, entry, metadata.len())))
+        };
+        let entries: Vec<_> = files.into_par_iter().map(read).collect::<Result<_, Error>>()?;
+        let mut sizes = HashMap::new();
+        for (name, entry, size) in entries.into_iter().flatten() {
+            sizes.extend(entry.blob().map(|digest| (digest.clone(), size)));
+            manifest.entries.insert(name, entry);
         }
         if manifest.entries.is_empty() {
             return Err(Error::Empty(root));
@@ -83,7 +93,16 @@ impl Snapshot {
             };
             folders.add(&repository, &head.commit, &folder, "")?;
         }
-        Ok(Self { root, manifest, head, lacks_git, withheld, checked_out, _scratch: scratch })
+        Ok(Self {
+            root,
+            manifest,
+            head,
+            lacks_git,
+            withheld,
+            checked_out,
+            sizes,
+            _scratch: scratch,
+        })
     }
 
     /// Returns each blob's digest, with a file that had that content when the snapshot was taken.
@@ -91,6 +110,15 @@ impl Snapshot {
         let entries = self.manifest.entries.iter();
         let blobs = entries.filter_map(|(name, entry)| Some((name, entry.blob()?)));
         blobs.map(|(name, digest)| (digest.clone(), self.file_with(digest, name))).collect()
+    }
+
+    /// Returns each blob's digest, with its size if that is known.
+    pub fn sizes(&self) -> Vec<(&Digest, Option<u64>)> {
+        let size = |digest| match self.checked_out.get(digest) {
+            Some(path) => path.metadata().ok().map(|file| file.len()),
+            None => self.sizes.get(digest).copied(),
+        };
+        self.manifest.blobs().into_iter().map(|digest| (digest, size(digest))).collect()
     }
 
     fn file_with(&self, digest: &Digest, name: &str) -> PathBuf {
@@ -147,7 +175,7 @@ impl Snapshot {
 }
 
 struct Listing {
-    files: BTreeMap<PathBuf, Metadata>,
+    files: HashMap<PathBuf, Metadata>,
     withheld: Vec<String>,
 }
 
@@ -155,10 +183,13 @@ struct Listing {
 /// read.
 fn list(root: &Path, leave_out: &[&Path], tracked: Vec<PathBuf>) -> Result<Listing, Error> {
     let leave_out: Vec<_> = leave_out.iter().filter_map(|path| path.canonicalize().ok()).collect();
-    let (mut files, mut bytes) = (BTreeMap::new(), 0);
+    let (mut files, mut bytes) = (HashMap::new(), 0);
     let mut add = |path: PathBuf| {
+        if files.contains_key(&path) {
+            return Ok(());
+        }
         let Some(metadata) = unless_gone(path.symlink_metadata(), &path)? else { return Ok(()) };
-        if files.contains_key(&path) || !(metadata.is_file() || metadata.is_symlink()) {
+        if !(metadata.is_file() || metadata.is_symlink()) {
             return Ok(());
         }
         if metadata.len() > MAX_FILE_BYTES {
