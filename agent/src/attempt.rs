@@ -10,7 +10,7 @@ use itertools::Itertools;
 use kernelyard_model::{
     Assignment, CheckResult, Facts, Gpu, JobKind, Outcome, Step, Vendor, fingerprint,
 };
-use tokio::time::sleep;
+use tokio::{sync::SemaphorePermit, time::sleep};
 
 use crate::{
     Agent,
@@ -22,6 +22,7 @@ use crate::{
     reuse::{self, BuildStart},
     run_packages::RunLink,
     shipping,
+    slots::Claim,
     steps::Steps,
     transfer::TransferError,
     workbench::{CompilerCache, Side, Workbench},
@@ -60,25 +61,39 @@ pub(crate) enum AttemptError {
     Environment(#[from] crate::Error),
 }
 
+/// Where an attempt gets the tree that it works in.
+pub(crate) enum TreeSource {
+    Own(Arc<Tree>),
+    Prefetch(Prefetch),
+}
+
 /// Runs an attempt and delivers its results. `tree` is the tree to work in, or the reason why the
 /// job cannot run.
 pub(crate) async fn run(
     agent: Arc<Agent>,
     assignment: Assignment,
-    tree: Result<Arc<Tree>, AttemptError>,
-    prefetch: Option<Prefetch>,
+    tree: Result<TreeSource, AttemptError>,
+    claim: Option<Claim>,
 ) {
     let (outbox, courier) =
         Outbox::new(agent.coordinator.clone(), agent.ticket(assignment.attempt));
     let work = async move {
-        let _counted = assignment.gpus.is_empty().then(|| agent.cpu_pool.enter());
-        agent.disk.wait_for_room().await;
-        let mut prefetched = None;
-        if let Some(prefetch) = prefetch {
-            outbox.announce("fetching the build tree and its toolchains");
-            prefetched = prefetch.tree().await;
+        let mut permit = None;
+        if let Some(claim) = claim.as_ref().filter(|claim| !claim.has_slot()) {
+            outbox.announce_wait_for_slot();
+            permit = claim.wait_to_begin(&agent, &outbox.ticket, &assignment.spec).await;
         }
-        let (is_fetched, tree) = (prefetched.is_some(), prefetched.map_or(tree, Ok));
+        agent.disk.wait_for_room().await;
+        let (tree, is_fetched) = match tree {
+            Ok(TreeSource::Own(tree)) => (Ok(tree), false),
+            Ok(TreeSource::Prefetch(prefetch)) => {
+                outbox.announce("fetching the build tree and its toolchains");
+                let fetched = prefetch.tree().await;
+                let is_fetched = fetched.is_some();
+                (Ok(fetched.unwrap_or_else(|| agent.workspace.tree(&assignment.spec))), is_fetched)
+            }
+            Err(reason) => (Err(reason), false),
+        };
         let mut attempt = Attempt {
             agent: &agent,
             assignment: &assignment,
@@ -88,6 +103,7 @@ pub(crate) async fn run(
             start: Instant::now(),
             outset: None,
             is_fetched,
+            in_advance: claim.as_ref().zip(permit),
         };
         let failure = match &tree {
             Ok(tree) => attempt.work_in(tree).await.err(),
@@ -111,6 +127,8 @@ struct Attempt<'a> {
     outset: Option<BuildStart>,
     /// Whether the build tree was fetched before the attempt began.
     is_fetched: bool,
+    /// Set while the attempt runs its first step without a slot.
+    in_advance: Option<(&'a Claim, SemaphorePermit<'a>)>,
 }
 
 impl Attempt<'_> {
@@ -291,6 +309,11 @@ impl Attempt<'_> {
                 }
                 (None, None) => vec![(position, self.without_gpus(step))],
                 (None, Some(gpus)) => {
+                    if let Some((claim, permit)) = self.in_advance.take_if(|_| position > 0) {
+                        drop(permit);
+                        self.outbox.announce_wait_for_slot();
+                        claim.wait_for_slot().await;
+                    }
                     let Self { agent, ref outbox, ref mask, ref mut facts, ref outset, .. } = *self;
                     let outset = outset.as_ref();
                     let steps = Steps { agent, outbox, mask, tree, sides, gpus, outset };

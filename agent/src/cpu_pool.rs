@@ -15,7 +15,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::kept::Peak;
+use crate::{kept::Peak, slots::Slots};
 
 /// A build without any token waits only this long for a CPU and for memory, so that it does
 /// not time out behind another build's compilers that never end.
@@ -27,8 +27,7 @@ pub(crate) struct CpuPool {
     mebibytes: u32,
     free_cpus: Semaphore,
     free_mebibytes: Semaphore,
-    /// Each running job that takes a slot holds a clone.
-    jobs: Arc<()>,
+    slots: Arc<Slots>,
 }
 
 /// The right to run one compiler.
@@ -45,16 +44,11 @@ pub(crate) struct Pipes {
 
 impl CpuPool {
     /// Creates the pool. A tenth of the memory is left for everything else.
-    pub(crate) fn new(cpus: u32, memory_bytes: u64) -> Self {
+    pub(crate) fn new(cpus: u32, memory_bytes: u64, slots: Arc<Slots>) -> Self {
         let mebibytes = ((memory_bytes >> 20) * 9 / 10).clamp(1, u32::MAX.into()) as u32;
         let [free_cpus, free_mebibytes] =
             [cpus, mebibytes].map(|count| Semaphore::new(count as usize));
-        Self { cpus, mebibytes, free_cpus, free_mebibytes, jobs: Arc::default() }
-    }
-
-    /// Counts a job as running until the result is dropped.
-    pub(crate) fn enter(&self) -> Arc<()> {
-        self.jobs.clone()
+        Self { cpus, mebibytes, free_cpus, free_mebibytes, slots }
     }
 
     pub(crate) fn cpus(&self) -> u32 {
@@ -64,7 +58,7 @@ impl CpuPool {
     /// Returns how many compilers a build may run at once without tokens: its part of what the
     /// running jobs share.
     pub(crate) fn share(&self, peak: &Peak) -> u32 {
-        let jobs = (Arc::strong_count(&self.jobs) as u32 - 1).max(1);
+        let jobs = self.slots.in_use().max(1);
         self.cpus.div_ceil(jobs).min(self.mebibytes / jobs / self.need(peak)).max(1)
     }
 
@@ -149,6 +143,7 @@ pub(crate) fn memory_limit() -> Option<u64> {
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;
+    use kernelyard_model::{AttemptId, JobId};
 
     use super::*;
     use crate::kept::Kept;
@@ -163,7 +158,8 @@ mod tests {
     async fn tokens_run_out_with_the_cpus_or_with_the_memory() {
         let folder = tempfile::tempdir().unwrap();
         for (gibibytes, expected) in [(1, 8), (4, 3), (100, 1)] {
-            let (pool, peak) = (CpuPool::new(8, 16 << 30), peak(folder.path(), gibibytes));
+            let (pool, peak) =
+                (CpuPool::new(8, 16 << 30, Slots::new(1)), peak(folder.path(), gibibytes));
             let tokens: Vec<_> =
                 std::iter::from_fn(|| pool.token(&peak, false).now_or_never()).collect();
             assert_eq!(tokens.len(), expected);
@@ -174,10 +170,12 @@ mod tests {
     #[test]
     fn a_build_without_tokens_shares_the_cpus_with_the_running_jobs() {
         let folder = tempfile::tempdir().unwrap();
-        let (pool, peak) = (CpuPool::new(64, 512 << 30), peak(folder.path(), 1));
-        let mut jobs = vec![pool.enter()];
+        let slots = Slots::new(4);
+        let (pool, peak) = (CpuPool::new(64, 512 << 30, slots.clone()), peak(folder.path(), 1));
+        let claim = |job| slots.claim_at((true, AttemptId { job: JobId(job), number: 1 }));
+        let mut jobs = vec![claim(0)];
         assert_eq!(pool.share(&peak), 64);
-        jobs.extend([pool.enter(), pool.enter(), pool.enter()]);
+        jobs.extend((1..6).map(claim));
         assert_eq!(pool.share(&peak), 16);
     }
 

@@ -45,6 +45,11 @@ impl Disk {
         self.free_bytes() < self.min_free
     }
 
+    /// Returns whether there is room for work that could wait.
+    pub(crate) fn has_ample_room(&self) -> bool {
+        self.free_bytes() / 10 >= self.min_free
+    }
+
     /// Returns whether a write since `start` may have failed for lack of space. The job that filled
     /// the disk may be gone by now.
     pub(crate) fn has_been_full_since(&self, start: Instant) -> bool {

@@ -39,6 +39,7 @@ mod scratch;
 mod shards;
 mod shell;
 mod shipping;
+mod slots;
 mod source;
 mod steps;
 mod test_step;
@@ -66,6 +67,7 @@ use crate::{
     downloads::Downloads,
     gpus::{Gpus, Inventory, Probe},
     kept::Kept,
+    slots::Slots,
     source::Sources,
     workspace::Workspace,
 };
@@ -123,6 +125,7 @@ struct Agent {
     id: String,
     /// The parts of the node's description that never change.
     node: Node,
+    slots: Arc<Slots>,
     cpu_pool: Arc<CpuPool>,
     kept: Kept,
     toolbox: Toolbox,
@@ -152,7 +155,11 @@ impl Agent {
         declare_private(&entries_of(&folders.home));
         let host = options.reach.clone().host(&folders.home);
         let cache = Cache::new(folders.cache.clone()).on(host.clone());
-        let (toolbox, gpus) = tokio::join!(Toolbox::probe(cache), Gpus::watch());
+        // Without mounts, trees that exist at the same time have different paths, and so cannot
+        // share their objects.
+        let takes_more = async { options.configures_in_advance && host.can_mount().await };
+        let (toolbox, gpus, takes_more) =
+            tokio::join!(Toolbox::probe(cache), Gpus::watch(), takes_more);
         let toolbox = toolbox?;
         let cpus = std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u32);
         let slots = options.slots.map_or((cpus / 4).clamp(2, 8), NonZeroU32::get);
@@ -166,16 +173,19 @@ impl Agent {
         let usable_bytes =
             cpu_pool::memory_limit().map_or(memory_bytes, |limit| limit.min(memory_bytes));
         let kept = Kept::beside(workspace.path(), &machine);
+        let (most_jobs, slots) =
+            (if takes_more { slots::MOST_JOBS } else { slots }, Slots::new(slots));
         Ok(Arc::new(Self {
             id,
-            cpu_pool: CpuPool::new(cpus, usable_bytes).into(),
+            cpu_pool: CpuPool::new(cpus, usable_bytes, slots.clone()).into(),
+            slots,
             probe: Probe::new(&options),
             disk: Disk::new(workspace.path(), options.min_free, kept.clone()),
             kept,
             node: Node {
                 machine,
                 name: options.name.unwrap_or(host_name),
-                slots,
+                slots: most_jobs,
                 cpus,
                 memory_bytes,
                 labels: options.labels,

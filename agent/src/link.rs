@@ -19,8 +19,12 @@ use tokio::{
 use tonic::{Code, Status};
 
 use crate::{
-    Agent, Error, Folders, Options, attempt, gpus::Inventory, lifetime::Lifetime,
-    prefetch::Prefetch, workspace::Tree,
+    Agent, Error, Folders, Options,
+    attempt::{self, AttemptError, TreeSource},
+    gpus::Inventory,
+    lifetime::Lifetime,
+    prefetch::Prefetch,
+    workspace::Tree,
 };
 
 pub struct Link {
@@ -204,19 +208,26 @@ impl Link {
 
     fn start(&mut self, assignment: Assignment) {
         let attempt = assignment.attempt;
-        let tree = match assignment.build {
-            _ if !self.started.insert(attempt) => Err(attempt::AttemptError::AlreadyEnded),
-            _ if assignment.ships => Ok(self.agent.workspace.tree(&assignment.spec)),
-            Some(build) => self.trees.get(&build).cloned().ok_or(attempt::AttemptError::NoTree),
-            None => {
+        let prefetch = self.prefetches.extract_if(.., |own| own.is_for(&assignment)).next();
+        let tree = match (assignment.build, prefetch) {
+            _ if !self.started.insert(attempt) => Err(AttemptError::AlreadyEnded),
+            (_, Some(prefetch)) => Ok(TreeSource::Prefetch(prefetch)),
+            _ if assignment.ships => {
+                Ok(TreeSource::Own(self.agent.workspace.tree(&assignment.spec)))
+            }
+            (Some(build), _) => {
+                self.trees.get(&build).cloned().map(TreeSource::Own).ok_or(AttemptError::NoTree)
+            }
+            (None, _) => {
                 let tree = self.agent.workspace.tree(&assignment.spec);
                 self.trees.insert(attempt, tree.clone());
-                Ok(tree)
+                Ok(TreeSource::Own(tree))
             }
         };
         tracing::info!(%attempt, kind = %assignment.spec.kind, "starting a job");
-        let prefetch = self.prefetches.extract_if(.., |own| own.is_for(&assignment)).next();
-        let task = self.tasks.spawn(attempt::run(self.agent.clone(), assignment, tree, prefetch));
+        // The claim is made here, because tasks do not start in the order in which they are spawned.
+        let claim = self.agent.slots.claim(&assignment);
+        let task = self.tasks.spawn(attempt::run(self.agent.clone(), assignment, tree, claim));
         self.running.insert(attempt, task);
     }
 }

@@ -46,6 +46,10 @@ pub struct Options {
     /// Stop accepting jobs after this long, and exit when the last job has ended
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub retire_after: Option<Duration>,
+    /// Whether to take more jobs than there are slots, and run their `discover` in advance. On a
+    /// fleet, that would keep jobs from other agents.
+    #[arg(skip)]
+    pub configures_in_advance: bool,
     #[command(flatten)]
     pub reach: Reach,
 }

@@ -115,6 +115,11 @@ impl Outbox {
         self.activity.send_replace(Activity::new(text));
     }
 
+    pub(crate) fn announce_wait_for_slot(&self) {
+        let activity = Activity { waiting: true, ..Activity::new("waiting: it needs a free slot") };
+        self.activity.send_replace(activity);
+    }
+
     pub(crate) fn progress(&self) -> Progress {
         let activity = self.activity.clone();
         Arc::new(move |news| drop(activity.send_replace(news)))

@@ -70,7 +70,7 @@ pub(super) async fn gate(url: Option<String>, arguments: arguments::Gate) -> Com
     if asking.detach {
         return run_driver::ask(&session, asking, submit).await;
     }
-    let run = RunDriver { slots: asking.slots, detach: false, is_quiet: false }
+    let run = RunDriver { slots: asking.slots, ..RunDriver::default() }
         .submit_and_follow(&session, submit)
         .await?;
     let gating = run

@@ -5,7 +5,7 @@ use kernelyard_reports::{Priority, RunSummary};
 
 use super::{
     CommandResult, latest,
-    run_driver::{self, SubmitOptions},
+    run_driver::{self, RunDriver, SubmitOptions},
 };
 use crate::{
     arguments,
@@ -34,7 +34,10 @@ pub(super) async fn run(url: Option<String>, arguments: arguments::Run) -> Comma
         )
         .await
     };
-    run_driver::ask(&session, asking, submit).await
+    let arguments::RunOptions { slots, detach, json, .. } = asking;
+    let driver =
+        RunDriver { slots, configures_in_advance: slots.is_none(), detach, is_quiet: false };
+    driver.ask(&session, json, submit).await
 }
 
 pub(super) async fn retry(session: &Session, arguments: arguments::Retry) -> CommandResult {

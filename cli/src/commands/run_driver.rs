@@ -24,8 +24,12 @@ use crate::{
     },
 };
 
+#[derive(Default)]
 pub(super) struct RunDriver {
     pub slots: Option<NonZeroU32>,
+    /// Whether the local agent configures the waiting cells in advance. That suits only a run whose
+    /// jobs are known at the start, because a later job would wait behind all of those cells.
+    pub configures_in_advance: bool,
     pub detach: bool,
     /// Whether to hide progress.
     pub is_quiet: bool,
@@ -57,27 +61,37 @@ impl RunDriver {
         };
         // The local agent may accept untrusted jobs, because it is only offered the jobs of this
         // run.
-        let options = Options { slots: self.slots, accept_untrusted: true, ..Options::from_env() };
+        let Self { slots, configures_in_advance, .. } = *self;
+        let options =
+            Options { slots, configures_in_advance, accept_untrusted: true, ..Options::from_env() };
         let id = session.with_agent(options, work).await?;
         Ok(session.connection.run(&id).await?)
     }
+
+    /// Submits and follows a run, prints it, and returns the exit status for its verdict.
+    pub(super) async fn ask(
+        &self,
+        session: &Session,
+        json: bool,
+        submit: impl Future<Output = Result<String, Failure>>,
+    ) -> CommandResult {
+        let run = self.submit_and_follow(session, submit).await?;
+        if self.detach && !json {
+            terminal::print(format!("{}\n", run.summary.id))?;
+        } else {
+            print(session, &run, json, Detail::Summary).await?;
+        }
+        Ok(if self.detach { Exit::Success } else { exit(&run) })
+    }
 }
 
-/// Submits and follows a run, prints it, and returns the exit status for its verdict.
+/// Calls [`RunDriver::ask`] with the options from the command line.
 pub(super) async fn ask(
     session: &Session,
-    asking: RunOptions,
+    RunOptions { slots, detach, json, .. }: RunOptions,
     submit: impl Future<Output = Result<String, Failure>>,
 ) -> CommandResult {
-    let RunOptions { slots, detach, json, .. } = asking;
-    let run =
-        RunDriver { slots, detach, is_quiet: false }.submit_and_follow(session, submit).await?;
-    if detach && !json {
-        terminal::print(format!("{}\n", run.summary.id))?;
-    } else {
-        print(session, &run, json, Detail::Summary).await?;
-    }
-    Ok(if detach { Exit::Success } else { exit(&run) })
+    RunDriver { slots, detach, ..RunDriver::default() }.ask(session, json, submit).await
 }
 
 /// Returns the exit status for a run. A slow GPU is not a project's fault, so it fails only `perf

@@ -1,6 +1,6 @@
 //! Tests how cells share a node's CPUs and memory, and the order in which they start.
 
-use crate::yard::{Yard, assert_contains, scripted};
+use crate::yard::{Yard, assert_contains, has_program, scripted, skip};
 
 /// A compiler that records when each compilation of the project's files begins and ends.
 const COMPILER: &str = r#"#!/bin/sh
@@ -27,11 +27,16 @@ fn compilations(axes: &str, parts: usize) -> (usize, usize) {
     (0..parts).for_each(|part| yard.write(&format!("project/part{part}.c"), "static int part;"));
     yard.run("run --fresh --slots 3", 0);
     let events = yard.read("events");
+    (events.matches('+').count(), most_at_once(&events))
+}
+
+/// Returns the most commands that ran at one time, if each printed `+` as it began and `-` as it ended.
+fn most_at_once(events: &str) -> usize {
     let running = events.lines().scan(0, |running, event| {
-        *running = if event == "+" { *running + 1 } else { *running - 1 };
+        *running = *running + usize::from(event == "+") - usize::from(event == "-");
         Some(*running)
     });
-    (events.matches('+').count(), running.max().unwrap())
+    running.max().unwrap()
 }
 
 #[test]
@@ -64,4 +69,34 @@ fn cells_that_failed_last_time_start_first_and_then_new_and_long_ones() {
     let outcomes = yard.run("run --slots 1 --json", 0).outcomes();
     assert_eq!(yard.read("order"), "failing\nnew\nlong\nshort\n");
     assert_eq!(outcomes, ["short passed", "long passed", "new passed", "failing passed"]);
+}
+
+/// Returns a matrix of twelve cells, which is more than the slots of any node. Its checks record
+/// their order, and the last cell fails in `discover`.
+fn twelve_cells(compile: &str) -> Yard {
+    Yard::offline(&format!(
+        "axes.n = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12]
+         discover.command = ['sh', '-c', 'echo discover >> $YARD/events; [ $MATRIX_N != 12 ]']
+         compile.command = ['sh', '-c', 'echo + >> $YARD/events; {compile}; echo - >> $YARD/events']
+         compile.timeout = '1m'"
+    ))
+}
+
+#[test]
+fn waiting_cells_are_configured_while_the_first_ones_compile() {
+    if !has_program("bwrap") {
+        return skip("bubblewrap is not installed");
+    }
+    let yard = twelve_cells("until [ $(grep -c discover $YARD/events) = 12 ]; do sleep 0.1; done");
+    let outcomes = yard.run("run --json", 1).outcomes();
+    assert_eq!(outcomes.iter().filter(|outcome| outcome.ends_with("passed")).count(), 11);
+    assert_contains(&outcomes[11], "12 failed");
+    assert!(most_at_once(&yard.read("events")) <= (cpus() / 4).clamp(2, 8));
+}
+
+#[test]
+fn no_cell_is_configured_in_advance_if_the_slots_are_given() {
+    let yard = twelve_cells("true");
+    yard.run("run --slots 1", 1);
+    assert_eq!(yard.read("events"), "discover\n+\n-\n".repeat(11) + "discover\n");
 }

@@ -100,7 +100,7 @@ async fn probe(project: &Project, folders: Folders) -> Result<Vec<CellResult>, F
     let _spinner = terminal::progress::spinner("asking CMake, and trying cures");
     let terms = run_driver::SubmitOptions { cure: v1::Curing::InPlace, ..Default::default() };
     let submit = run_driver::submit(&session, project, terms);
-    let run = RunDriver { slots: cpus, detach: false, is_quiet: true }
+    let run = RunDriver { slots: cpus, is_quiet: true, ..RunDriver::default() }
         .submit_and_follow(&session, submit)
         .await?;
     (run.summary.state == RunState::Finished)
