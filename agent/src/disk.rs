@@ -45,7 +45,7 @@ impl Disk {
         self.free_bytes() < self.min_free
     }
 
-    /// Returns whether there is room for work that could wait.
+    /// Returns whether the disk has room for more trees than the agent has slots.
     pub(crate) fn has_ample_room(&self) -> bool {
         self.free_bytes() / 10 >= self.min_free
     }

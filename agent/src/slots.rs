@@ -1,7 +1,7 @@
 //! Decides which of an agent's jobs run, when it has taken more jobs than it has slots.
 //!
-//! A job without a slot may run its `discover` meanwhile, so that a cell that cannot be configured
-//! does not fail only after the other cells' compiles.
+//! A job without a slot may run its `discover` meanwhile. A failure there is then reported early,
+//! instead of after the compiles of the other cells.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -14,10 +14,11 @@ use crate::Agent;
 
 /// How many jobs an agent takes if it configures them in advance.
 pub(crate) const MOST_JOBS: u32 = 32;
-/// Each job that is configured in advance needs its own copy of the source.
+/// The largest source that is configured in advance. Each such job needs a copy of its own.
 const MOST_FILES: usize = 5000;
 
-/// A job's rank. Device jobs come before build jobs, as they do in the coordinator's queue.
+/// Whether a job is a build, and its attempt. Device jobs thus sort first, as they do in the
+/// coordinator's queue.
 type Rank = (bool, AttemptId);
 
 pub(crate) struct Slots {
@@ -77,8 +78,8 @@ impl Claim {
         while !self.has_slot() && jobs.changed().await.is_ok() {}
     }
 
-    /// Waits until the job may begin. Returns a permit if it has no slot yet, and so may only run
-    /// its first step.
+    /// Waits until the job may begin. A permit is returned if the job has no slot yet. It must
+    /// then wait for one after its first step.
     pub(crate) async fn wait_to_begin(
         &self,
         agent: &Agent,
@@ -103,8 +104,8 @@ impl Drop for Claim {
     }
 }
 
-/// Returns whether the job begins with `discover`, and needs no download and little of the disk to
-/// get that far.
+/// Returns whether the job begins with `discover`, and can get there without installing a
+/// toolchain or copying a large source.
 async fn is_cheap_to_configure(agent: &Agent, ticket: &v1::Ticket, spec: &JobSpec) -> bool {
     let is_installed = || {
         let node = agent.toolbox.node();

@@ -11,6 +11,11 @@ use walkdir::{DirEntry, WalkDir};
 
 use crate::{TreePaths, cmake, read_text};
 
+/// The extensions of most files in a large source. No method of [`Built`] looks for such files, so
+/// their times need not be read.
+const NEVER_PRODUCTS: [&str; 13] =
+    ["c", "cc", "cpp", "cu", "cuh", "h", "hip", "hpp", "inl", "json", "md", "py", "rst"];
+
 /// The regular files in a folder. Symlinks are not followed.
 pub struct Built(Vec<DirEntry>);
 
@@ -28,16 +33,10 @@ impl Built {
         let start = tree.build_start().metadata().ok().map(changed);
         let Self(mut files) = Self::find(tree.path());
         let fetched: HashSet<_> = files.iter().flat_map(fetched_by_pip).collect();
-        let is_new = |path: &Path| path.symlink_metadata().ok().map(changed) >= start;
-        // A source can be large, so its files are skipped if their folder has no new entry. Linkers
-        // replace their output, but a compiler may write over a file that is checked in.
-        let (source, mut last) = (tree.source(), (PathBuf::new(), false));
         files.retain(|file| {
-            let folder = file.path().parent().unwrap_or(tree.path());
-            if folder != last.0 {
-                last = (folder.to_owned(), folder.starts_with(&source) && !is_new(folder));
-            }
-            (!last.1 || is_object(file)) && is_new(file.path()) && !fetched.contains(file.path())
+            !has_extension(file, &NEVER_PRODUCTS)
+                && file.metadata().ok().map(changed) >= start
+                && !fetched.contains(file.path())
         });
         Self(files)
     }

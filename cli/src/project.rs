@@ -27,6 +27,7 @@ pub(crate) struct Project {
     pub lock_file: PathBuf,
     pub source: PathBuf,
     pub rules: Vec<Rule>,
+    pub has_benches: bool,
     unread_axes: Vec<UnreadAxis>,
 }
 
@@ -61,6 +62,7 @@ impl Project {
         let folder_name =
             || folder.file_name().unwrap_or(folder.as_os_str()).to_string_lossy().into_owned();
         Ok(Self {
+            has_benches: file.has_benches(),
             name: file.name.unwrap_or_else(folder_name),
             source: folder.join(file.source),
             file: folder.join(path.file_name().unwrap_or_default()),

@@ -35,8 +35,9 @@ pub(super) async fn run(url: Option<String>, arguments: arguments::Run) -> Comma
         .await
     };
     let arguments::RunOptions { slots, detach, json, .. } = asking;
-    let driver =
-        RunDriver { slots, configures_in_advance: slots.is_none(), detach, is_quiet: false };
+    // A bench waits until the agent has no builds, so every build tree would stay until the end.
+    let configures_in_advance = slots.is_none() && !project.has_benches;
+    let driver = RunDriver { slots, configures_in_advance, detach, is_quiet: false };
     driver.ask(&session, json, submit).await
 }
 

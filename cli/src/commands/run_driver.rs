@@ -27,8 +27,8 @@ use crate::{
 #[derive(Default)]
 pub(super) struct RunDriver {
     pub slots: Option<NonZeroU32>,
-    /// Whether the local agent configures the waiting cells in advance. That suits only a run whose
-    /// jobs are known at the start, because a later job would wait behind all of those cells.
+    /// Whether the local agent takes the waiting cells too, and configures them in advance. A job
+    /// that the run adds later then waits behind all of those cells.
     pub configures_in_advance: bool,
     pub detach: bool,
     /// Whether to hide progress.

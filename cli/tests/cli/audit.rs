@@ -204,3 +204,13 @@ fn a_waiver_leaves_the_other_findings_fatal() {
         "unknown audit finding",
     );
 }
+
+#[test]
+fn a_library_that_is_written_over_one_in_the_source_counts_as_built() {
+    let script = "nvcc -shared -Xcompiler -fPIC -arch=sm_90 ${source}/kernel.cu -o new.so && \
+                  cp new.so ${source}/lib/libkernel.so && rm new.so";
+    let axes = "axes = { toolkit = 'cuda-13.2', arch = 'sm_90' }";
+    let yard = project(&scripted(axes, script), "");
+    yard.write("project/lib/libkernel.so", "an earlier build");
+    assert_contains(&entries(&yard.run("run --json", 0).cells()[0]), "GPU code sm_90");
+}

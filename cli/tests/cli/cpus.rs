@@ -73,12 +73,13 @@ fn cells_that_failed_last_time_start_first_and_then_new_and_long_ones() {
 
 /// Returns a matrix of twelve cells, which is more than the slots of any node. Its checks record
 /// their order, and the last cell fails in `discover`.
-fn twelve_cells(compile: &str) -> Yard {
+fn twelve_cells(compile: &str, rest: &str) -> Yard {
     Yard::offline(&format!(
         "axes.n = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12]
          discover.command = ['sh', '-c', 'echo discover >> $YARD/events; [ $MATRIX_N != 12 ]']
          compile.command = ['sh', '-c', 'echo + >> $YARD/events; {compile}; echo - >> $YARD/events']
-         compile.timeout = '1m'"
+         compile.timeout = '1m'
+         {rest}"
     ))
 }
 
@@ -87,7 +88,8 @@ fn waiting_cells_are_configured_while_the_first_ones_compile() {
     if !has_program("bwrap") {
         return skip("bubblewrap is not installed");
     }
-    let yard = twelve_cells("until [ $(grep -c discover $YARD/events) = 12 ]; do sleep 0.1; done");
+    let yard =
+        twelve_cells("until [ $(grep -c discover $YARD/events) = 12 ]; do sleep 0.1; done", "");
     let outcomes = yard.run("run --json", 1).outcomes();
     assert_eq!(outcomes.iter().filter(|outcome| outcome.ends_with("passed")).count(), 11);
     assert_contains(&outcomes[11], "12 failed");
@@ -96,7 +98,16 @@ fn waiting_cells_are_configured_while_the_first_ones_compile() {
 
 #[test]
 fn no_cell_is_configured_in_advance_if_the_slots_are_given() {
-    let yard = twelve_cells("true");
+    let yard = twelve_cells("true", "");
     yard.run("run --slots 1", 1);
     assert_eq!(yard.read("events"), "discover\n+\n-\n".repeat(11) + "discover\n");
+}
+
+#[test]
+fn a_bench_does_not_wait_for_the_builds_of_all_later_cells() {
+    let bench = "[[bench]]\ncommand = ['sh', '-c', 'echo bench >> $YARD/events']";
+    let yard = twelve_cells("true", bench);
+    yard.run("run", 1);
+    let events = yard.read("events");
+    assert!(events.split_once("bench").unwrap().1.contains('+'), "{events}");
 }

@@ -24,7 +24,7 @@ use crate::{
     store::{Job, JobState, RunnableJob},
 };
 
-/// How many of a lane's later jobs are read in the first query, and in the largest.
+/// The least and the most jobs that one query reads from a lane.
 const READ_AHEAD: [u32; 2] = [4, 256];
 
 /// The queued jobs of one project, priority and class.
@@ -120,8 +120,8 @@ impl Batch<'_> {
         Some((job, node))
     }
 
-    /// Reads the first job of each lane that has room. A build that stays on its agent puts its
-    /// device job into a lane of its own, so one query for each lane would be one for each job.
+    /// Reads the first job of each lane that has room, in one query. There can be thousands of such
+    /// lanes, because each device job that must stay on its build's agent has its own.
     async fn read_heads(&mut self, lanes: &mut [Lane]) -> Result<()> {
         let (unreserved, mut open) = (Reservations::default(), HashMap::new());
         for lane in lanes {

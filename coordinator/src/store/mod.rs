@@ -116,8 +116,8 @@ const POSTGRES: Dialect = Dialect {
     begin_writing: "BEGIN ISOLATION LEVEL READ COMMITTED;
                     SELECT pg_advisory_xact_lock(7421, hashtext(current_schema()))",
     now: "SELECT CAST(extract(epoch FROM clock_timestamp()) * 1000 AS BIGINT) AS now",
-    // The condition always holds, but makes the planner expect one row instead of a hundred. It then
-    // looks up each row in an index, where it would otherwise scan a table that was small at first.
+    // The condition always holds, but makes the planner expect one row instead of a hundred. With a
+    // hundred, it prefers to scan a small table, and keeps that plan after the table has grown.
     json_rows: "jsonb_array_elements(CAST($1 AS jsonb)) WHERE jsonb_typeof(value) = 'array'",
     columns: "SELECT CAST(column_name AS TEXT) AS name, upper(data_type) AS kind FROM information_schema.columns
               WHERE table_schema = current_schema() AND table_name = $1 ORDER BY ordinal_position",

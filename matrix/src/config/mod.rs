@@ -141,6 +141,10 @@ impl MatrixFile {
         if problems.is_empty() { Ok(file) } else { Err(problems) }
     }
 
+    pub fn has_benches(&self) -> bool {
+        self.listed_checks.iter().any(|listed| listed.step.check == Check::Bench)
+    }
+
     /// Axes and includes are read first, because the other sections may only name what those
     /// declare.
     fn read(mut top: Table, text: &str) -> Self {
