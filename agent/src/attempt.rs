@@ -178,7 +178,7 @@ impl Attempt<'_> {
                     _ = built.site.set(workbench.site(&spec.setup))
                 }
                 (JobKind::Device, Some(site)) => {
-                    workbench.stand_in_for(original, site, &spec.setup);
+                    workbench.stand_in_for(&original, site, &spec.setup);
                 }
                 _ => {}
             }

@@ -63,11 +63,9 @@ impl Shell {
             workbench.link_driver_stubs(&job.setup).await.map_err(shell_error)?;
             workbench.find_roots(job).await.map_err(shell_error)?;
             match prepared.first() {
-                Some((build, own)) => workbench.stand_in_for(
-                    tree.places().clone(),
-                    &own.site(&build.setup),
-                    &job.setup,
-                ),
+                Some((build, own)) => {
+                    workbench.stand_in_for(tree.places(), &own.site(&build.setup), &job.setup)
+                }
                 None => workbench.adjust(adjustments.clone()),
             }
             prepared.push((job.clone(), workbench.into()));

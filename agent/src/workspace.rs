@@ -172,8 +172,9 @@ pub(crate) struct Tree {
 
 /// What later jobs must know of the set-up in which a tree was built.
 pub(crate) struct BuildSite {
-    /// Whether the build saw the tree at its path on the node, and so has that path in its files.
-    pub is_at_own_path: bool,
+    /// Where the build saw the tree, unless that was its path on the node. The build's files contain
+    /// that path.
+    pub mounted_at: Option<PathBuf>,
     /// The node's folders that hold nothing but the build's toolkits.
     pub toolkits: Vec<PathBuf>,
 }

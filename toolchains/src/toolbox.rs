@@ -122,6 +122,7 @@ impl Toolbox {
             let own_path = path_of(&self.search_path);
             let system = self.survey(String::new(), &Sandbox::default(), &own_path).await?;
             let confinement = self.cache.host.confinement(&self.cache.root).await?;
+            let confinement = confinement.with_tree_moved(!setup.programs.is_empty());
             let sandbox = Sandbox::new(SandboxKind::Host(confinement), setup.trust());
             return Ok(BaseOs { sandbox, variables, system, toolchain: None });
         }

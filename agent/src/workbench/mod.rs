@@ -239,22 +239,23 @@ impl Workbench {
 
     /// Makes the cell see a copy of a tree as its build saw the `original`, but for the build's
     /// toolkits, which a set-up with other ones would not have.
-    pub(crate) fn stand_in_for(&mut self, original: TreePaths, site: &BuildSite, setup: &Setup) {
+    pub(crate) fn stand_in_for(&mut self, original: &TreePaths, site: &BuildSite, setup: &Setup) {
         let Self { environment: Environment { sandbox, toolkits, .. }, tree, seen, .. } = self;
         if !setup.is_sandboxed() {
             let is_own =
                 |root: &&PathBuf| toolkits.iter().any(|own| own.root.as_ref() == Some(root));
             site.toolkits.iter().filter(|root| !is_own(root)).for_each(|root| sandbox.hide(root));
-        } else if site.is_at_own_path {
-            sandbox.admit_at(tree.path(), original.path());
-            *seen = original;
+        }
+        let built_at = site.mounted_at.as_deref().unwrap_or(original.path());
+        if built_at != seen.path() {
+            *seen = TreePaths::at(sandbox.admit_at(tree.path(), built_at));
         }
     }
 
     pub(crate) fn site(&self, setup: &Setup) -> BuildSite {
         let roots = self.environment.toolkits.iter().filter_map(|supplied| supplied.root.clone());
         BuildSite {
-            is_at_own_path: self.seen.path() == self.tree.path(),
+            mounted_at: Some(self.seen.path().to_owned()).filter(|seen| seen != self.tree.path()),
             toolkits: roots
                 .filter(|root| !setup.is_sandboxed() && root != Path::new("/usr"))
                 .collect(),

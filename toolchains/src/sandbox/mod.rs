@@ -34,8 +34,8 @@ pub use self::{
 };
 use crate::{Driver, Error, text};
 
-/// The path of a job's tree in every sandbox, and on a host with bubblewrap. It must be the same
-/// everywhere, because build trees and object files contain absolute paths.
+/// The path of a job's tree in every sandbox, and in a host's builds that use the caches. It must
+/// be the same everywhere, because build trees and object files contain absolute paths.
 const JOB: &str = "/kernelyard/job";
 const DRIVER: &str = "/kernelyard/driver";
 
@@ -168,9 +168,14 @@ impl Sandbox {
         self.mount(tree, JOB.into(), true)
     }
 
-    /// Shows a `tree` that was built at its own path on the host, at the path `seen` that it had there.
-    pub fn admit_at(&mut self, tree: &Path, seen: &Path) {
-        self.mount(tree, seen.to_owned(), true);
+    /// Shows an admitted `tree` at the path `seen` that its build saw, and returns where commands
+    /// see it. That is the tree's own path on a host that cannot mount.
+    pub fn admit_at(&mut self, tree: &Path, seen: &Path) -> PathBuf {
+        if matches!(&self.way, SandboxKind::Host(confinement) if !confinement.can_mount()) {
+            return tree.to_owned();
+        }
+        self.mounts.push(Mount { from: tree.to_owned(), to: seen.to_owned(), writable: true });
+        seen.to_owned()
     }
 
     /// Hides a folder of the node from commands on the host. Other commands see it only if it is mounted.
@@ -226,7 +231,7 @@ impl Sandbox {
 
     fn mount(&mut self, from: &Path, to: PathBuf, writable: bool) -> PathBuf {
         if let SandboxKind::Host(confinement) = &mut self.way
-            && !(confinement.can_mount() && to.starts_with(JOB))
+            && !(confinement.moves_tree && to.starts_with(JOB))
         {
             confinement.allow(from, if writable { Access::Write } else { Access::Read });
             return from.to_owned();

@@ -1,5 +1,5 @@
 //! Confines a command on the host with bubblewrap. The command sees the node's files at their usual
-//! paths, its tree where a sandbox would have it, and only its own processes.
+//! paths, and only its own processes.
 
 use std::{
     collections::BTreeMap,
@@ -17,7 +17,7 @@ use crate::{
     sandbox::{self, CellCommand, JOB, packed_env},
 };
 
-/// Builds the bubblewrap command. `own` holds the job's tree, if it has one.
+/// Builds the bubblewrap command. `own` holds the job's tree, if the command sees it at another path.
 pub(super) fn enter(
     bwrap: &Path,
     rules: &Rules,
@@ -34,23 +34,15 @@ pub(super) fn enter(
     // Without a new session, the command could type into the terminal that the agent was started
     // from.
     command.args((!launch.on_terminal).then_some("--new-session"));
-    // The root is mounted entry by entry, because the tree needs a mount point that the node lacks.
     let bind = if rules.access(root) == Access::Write { "--bind-try" } else { "--ro-bind-try" };
-    for entry in names_in(root).map(|name| root.join(name)) {
-        match entry.read_link() {
-            Ok(target) => _ = command.arg("--symlink").args([target, entry]),
-            // A node may keep kernelyard's own folders there.
-            Err(_) if Path::new(JOB).starts_with(&entry) => {
-                let inside = names_in(&entry).map(|name| entry.join(name));
-                for path in inside.filter(|path| path != Path::new(JOB)) {
-                    command.arg(bind).args([&path, &path]);
-                }
-            }
-            Err(_) => _ = command.arg(bind).args([&entry, &entry]),
-        }
+    let mut sealed = Vec::new();
+    if own.iter().any(|mount| mount.to.starts_with(JOB)) {
+        bind_entries_of_root(&mut command, bind);
+        sealed.push(root.to_owned());
+    } else {
+        command.args([bind, "/", "/"]);
     }
 
-    let mut sealed = vec![root.to_owned()];
     for (path, mount) in mounts(rules) {
         match mount {
             _ if path == Path::new("/proc") => continue,
@@ -79,6 +71,24 @@ pub(super) fn enter(
     command.args(["--proc", "/proc", "--ro-bind", "/proc/sys", "/proc/sys"]);
     packed_env::finish_bubblewrap(&mut command, launch);
     command
+}
+
+/// Mounts the root entry by entry, so that it can have a mount point that the node lacks.
+fn bind_entries_of_root(command: &mut Command, bind: &str) {
+    let root = Path::new("/");
+    for entry in names_in(root).map(|name| root.join(name)) {
+        match entry.read_link() {
+            Ok(target) => _ = command.arg("--symlink").args([target, entry]),
+            // A node may keep kernelyard's own folders there.
+            Err(_) if Path::new(JOB).starts_with(&entry) => {
+                let inside = names_in(&entry).map(|name| entry.join(name));
+                for path in inside.filter(|path| path != Path::new(JOB)) {
+                    command.arg(bind).args([&path, &path]);
+                }
+            }
+            Err(_) => _ = command.arg(bind).args([&entry, &entry]),
+        }
+    }
 }
 
 enum Mount {

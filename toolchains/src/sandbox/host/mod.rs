@@ -68,6 +68,8 @@ pub(crate) struct Confinement {
     method: Method,
     /// The unresolved rules. They are resolved for each command, because files come and go.
     rules: Vec<(PathBuf, Access)>,
+    /// Whether commands see their tree where a sandbox would have it.
+    pub(super) moves_tree: bool,
 }
 
 /// How to start a command on the node.
@@ -104,7 +106,7 @@ impl Host {
 
     pub(crate) async fn confinement(&self, cache: &Path) -> Result<Confinement, Error> {
         let method = self.method().await?.clone();
-        Ok(Confinement { method, rules: self.rules(cache) })
+        Ok(Confinement { method, rules: self.rules(cache), moves_tree: false })
     }
 
     /// Rejects a `path` from `kernelyard.toml`, if mounting it would show a cell anything hidden.
@@ -182,6 +184,12 @@ impl Confinement {
     pub(super) fn hides(&self, path: &Path) -> bool {
         let is_hidden = |real: PathBuf| Rules::resolve(&self.rules).access(&real) == Access::Hidden;
         !matches!(self.method, Method::Unconfined) && path.canonicalize().is_ok_and(is_hidden)
+    }
+
+    /// Gives the tree the path that it has in a sandbox, if the node can. The caches need one path
+    /// for all builds, but each command then takes some milliseconds longer to start.
+    pub(crate) fn with_tree_moved(self, is_wanted: bool) -> Self {
+        Self { moves_tree: is_wanted && self.can_mount(), ..self }
     }
 
     pub(super) fn can_mount(&self) -> bool {
