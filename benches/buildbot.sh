@@ -2,12 +2,13 @@
 # Usage: [JOBS=200] [CELLS=5000] benches/buildbot.sh KERNELYARD
 # Compares the jobs a second of Buildbot and of kernelyard, each on SQLite and eight slots, with jobs
 # that run `true` unsandboxed. Buildbot gets JOBS, and kernelyard CELLS, a multiple of 10.
+# Buildbot does not confine its jobs, so kernelyard does so only with KERNELYARD_UNCONFINED=0.
 # It takes Python with venv, jq and a machine that is otherwise idle.
 set -euo pipefail
 kernelyard=$(realpath "$1")
 config=$(realpath "$(dirname "$0")/buildbot/master.py")
 version=4.3.0
-export JOBS=${JOBS:-200}
+export JOBS=${JOBS:-200} KERNELYARD_UNCONFINED=${KERNELYARD_UNCONFINED:-1}
 cells=${CELLS:-5000}
 
 scratch=$(mktemp -d)
