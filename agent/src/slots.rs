@@ -14,7 +14,7 @@ use crate::Agent;
 
 /// How many jobs an agent takes if it configures them in advance.
 pub(crate) const MOST_JOBS: u32 = 32;
-/// The largest source that is configured in advance. Each such job needs a copy of its own.
+/// A source with more files is not configured in advance, because each job needs its own copy.
 const MOST_FILES: usize = 5000;
 
 /// Whether a job is a build, and its attempt. Device jobs thus sort first, as they do in the
@@ -78,8 +78,8 @@ impl Claim {
         while !self.has_slot() && jobs.changed().await.is_ok() {}
     }
 
-    /// Waits until the job may begin. A permit is returned if the job has no slot yet. It must
-    /// then wait for one after its first step.
+    /// Waits until the job may begin. Returns a permit if the job begins without a slot. Such a job
+    /// must wait for a slot before its second step.
     pub(crate) async fn wait_to_begin(
         &self,
         agent: &Agent,
@@ -107,14 +107,9 @@ impl Drop for Claim {
 /// Returns whether the job begins with `discover`, and can get there without installing a
 /// toolchain or copying a large source.
 async fn is_cheap_to_configure(agent: &Agent, ticket: &v1::Ticket, spec: &JobSpec) -> bool {
-    let is_installed = || {
-        let node = agent.toolbox.node();
-        let recipes = Recipe::all_for(&spec.setup, &node);
-        recipes.iter().all(|recipe| node.installed.contains(&recipe.name()))
-    };
     spec.steps.first().is_some_and(|step| step.check == Check::Discover)
         && agent.disk.has_ample_room()
-        && is_installed()
+        && Recipe::count_missing(&spec.setup, &agent.toolbox.node()) == 0
         && (agent.sources.get(agent, Some(ticket), &spec.source).await)
             .is_ok_and(|source| source.manifest.count() <= MOST_FILES)
 }

@@ -59,9 +59,9 @@ impl RunDriver {
             interrupted.run_until_cancelled(session.prune_local_runs(keep)).await;
             Ok(id)
         };
+        let Self { slots, configures_in_advance, .. } = *self;
         // The local agent may accept untrusted jobs, because it is only offered the jobs of this
         // run.
-        let Self { slots, configures_in_advance, .. } = *self;
         let options =
             Options { slots, configures_in_advance, accept_untrusted: true, ..Options::from_env() };
         let id = session.with_agent(options, work).await?;

@@ -223,9 +223,7 @@ impl Batch<'_> {
 /// Ranks an opening, lowest first. Toolchain downloads cost most, followed by using a GPU node's
 /// CPUs, or GPUs that a larger job could have had.
 fn cost(Opening { member, gpus }: &Opening, setup: &Setup) -> impl Ord + use<> {
-    let recipes = Recipe::all_for(setup, &member.node).into_iter();
-    let downloads =
-        recipes.filter(|recipe| !member.node.installed.contains(&recipe.name())).count();
+    let downloads = Recipe::count_missing(setup, &member.node);
     let waste =
         if gpus.is_empty() { usize::from(!member.node.gpus.is_empty()) } else { gpus.len() };
     (downloads, waste, Reverse(member.idle_slots()))

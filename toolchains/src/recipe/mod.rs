@@ -114,6 +114,12 @@ impl Recipe {
         contents.map(|content| Self::new(content, setup)).collect()
     }
 
+    /// Counts the recipes for `setup` that `node` has yet to install.
+    pub fn count_missing(setup: &Setup, node: &Node) -> usize {
+        let recipes = Self::all_for(setup, node).into_iter();
+        recipes.filter(|recipe| !node.installed.contains(&recipe.name())).count()
+    }
+
     /// Returns the recipes that some node may install for `setup`, and whose packages can be locked.
     /// They are solved for the oldest C library, so that the result suits every node.
     pub(crate) fn lockable(setup: &Setup, of_node: &[Source]) -> Vec<Self> {
