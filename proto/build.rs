@@ -16,7 +16,7 @@ const MODEL: &str = "Activity Adjustments Artifact Assignment AttemptId AuditEnt
     TestResult Trust Verdict";
 /// The messages and enums that stand for a type of `kernelyard_reports`.
 const REPORTS: &str = "Acceptance Backlog Boundary Breakage ChangeFinding Changes Comparison \
-    Conclusions Coverage Culprit Difference DifferenceKind Effect Entry \
+    Conclusions Coverage Culprit Difference DifferenceKind Effect Entry Evidence Inference \
     Exclusion Explanation Fleet FleetGpu FleetNode FleetPool GateVerdict \
     GatedCell Gating Interval KernelChange Launch LaunchState MetricComparison \
     Movement Origin Overview Pace=ComparisonOutcome Priority Provenance \

@@ -6,9 +6,9 @@ use itertools::Itertools;
 use kernelyard_matrix::{MatrixFile, Selector};
 use kernelyard_model::{RunId, count_each};
 use kernelyard_proto::v1::{self, get_table_request::Scope};
-use kernelyard_reports::{Entry, Mark, Overview, Provenance, RunKind, Table};
+use kernelyard_reports::{Entry, Mark, Overview, Provenance, PublishedMap, RunKind, Table};
 use kernelyard_verdicts::{Pivot, Reach, standing};
-use tonic::Status;
+use tonic::{Code, Status};
 
 use crate::{
     Analysis,
@@ -40,7 +40,12 @@ impl Analysis {
         let project = match scope {
             Some(Scope::Run(run)) => {
                 let run = self.coordinator.brief_run(&run).await?;
-                let table = pivot.table(&Entry::all_of(&run).collect_vec()).map_err(invalid)?;
+                let (map, entries) = (PublishedMap::of(&run), Entry::all_of(&run).collect_vec());
+                let table = blocking(move || match map {
+                    Some(map) if let Some(table) = pivot.clone().table_of_map(&map)? => Ok(table),
+                    _ => pivot.table(&entries),
+                });
+                let table = table.await?.map_err(invalid)?;
                 return Ok(Table {
                     project: run.summary.project,
                     git_ref: run.summary.origin.git_ref,
@@ -51,9 +56,31 @@ impl Analysis {
             Some(Scope::Project(name)) => self.project(Some(name)).await?,
             None => self.project(None).await?,
         };
-        let ProjectResults { git_ref, refs, entries, .. } = self.gather(&project, git_ref).await?;
-        let table = blocking(move || pivot.table(&entries)).await?.map_err(invalid)?;
-        Ok(Table { project, git_ref, refs, ..table })
+        let of_plans = async {
+            let ProjectResults { git_ref, refs, entries, .. } =
+                self.gather(&project, git_ref.clone()).await?;
+            let pivot = pivot.clone();
+            let table = blocking(move || pivot.table(&entries)).await?.map_err(invalid)?;
+            Ok::<_, Status>(Table { project: project.clone(), git_ref, refs, ..table })
+        };
+        // The map answers where no plan has. It may also know an axis, a value or a ref that no plan has.
+        let of_plans = match of_plans.await {
+            Ok(table) if table.squares.iter().any(|own| own.example.outcome != Mark::Untested) => {
+                return Ok(table);
+            }
+            Err(status) if status.code() != Code::InvalidArgument => return Err(status),
+            other => other,
+        };
+        let Some((map, git_ref)) = self.newest_map(&project, git_ref).await? else {
+            return of_plans;
+        };
+        match blocking(move || pivot.table_of_map(&map)).await?.map_err(invalid)? {
+            Some(table) => {
+                let refs = of_plans.map(|table| table.refs).unwrap_or_default();
+                Ok(Table { project, git_ref, refs, ..table })
+            }
+            None => of_plans,
+        }
     }
 
     pub(crate) async fn overview(
@@ -103,7 +130,7 @@ impl ProjectResults {
         let running = view.running.iter().filter(|run| {
             run.project == project && run.question == RunKind::Plan && !run.unofficial
         });
-        let mut runs = view.plan_runs(project)?;
+        let mut runs = view.runs(project, RunKind::Plan)?;
         runs.extend(running.map(|run| (run.into(), run.origin.clone())));
         sort_newest_first(&mut runs, |(Provenance { run, at, .. }, origin)| Submission {
             run: *run,

@@ -5,6 +5,7 @@ mod archive;
 mod breakage;
 mod compatibility;
 mod history;
+mod maps;
 mod order;
 mod query;
 mod scope;
@@ -131,6 +132,17 @@ impl Reports for Analysis {
 
     async fn get_table(&self, request: Request<v1::GetTableRequest>) -> Reply<v1::Table> {
         self.answer(request, |own, asked| async move { Ok(own.table(asked).await?.into()) }).await
+    }
+
+    async fn get_map(&self, request: Request<v1::GetMapRequest>) -> Reply<v1::GetMapResponse> {
+        self.answer(request, |own, asked| async move {
+            let project = own.project(Some(asked.project)).await?;
+            let map = own.newest_map(&project, asked.git_ref).await?;
+            Ok(v1::GetMapResponse {
+                map: map.and_then(|(map, _)| serde_json::to_string(&map).ok()),
+            })
+        })
+        .await
     }
 
     async fn get_since_last(

@@ -28,6 +28,16 @@ pub trait BuildSystem: Sync {
         offline: Option<&Node>,
     ) -> io::Result<String>;
 
+    /// Whether a file of this name may state the project's minimum versions.
+    fn may_state_claims(&self, _name: &str) -> bool {
+        false
+    }
+
+    /// Reads the minimum versions from such files, whose paths are relative to the project.
+    fn claims(&self, _files: &[(PathBuf, String)]) -> Vec<Claim> {
+        Vec::new()
+    }
+
     /// Tells what a step's command is to this build system.
     fn role(&self, step: &Step) -> Role;
 
@@ -122,6 +132,17 @@ pub trait BuildSystem: Sync {
     fn lists_tests(&self, step: &Step) -> bool {
         step.check.yields_tests() && (step.format.is_some() || self.role(step).is_own)
     }
+}
+
+/// The oldest release of a tool that a project's build files accept.
+#[derive(Debug)]
+pub struct Claim {
+    pub axis: String,
+    /// The minimum as a value of the axis, such as `3.18` or `cuda-12.0`.
+    pub minimum: String,
+    pub file: String,
+    /// The files that enforce the minimum, rewritten so that they accept older releases.
+    pub lowered: Vec<(PathBuf, String)>,
 }
 
 pub struct FileNames {

@@ -21,7 +21,7 @@ use kernelyard_model::BuildSystemKind;
 
 pub use crate::{
     build_system::{
-        BadProject, BuildSystem, CommandLine, FileNames, Inputs, NoInputs, Role, StepContext,
+        BadProject, BuildSystem, Claim, CommandLine, FileNames, Inputs, NoInputs, Role, StepContext,
     },
     built::Built,
     cell_files::CellFiles,

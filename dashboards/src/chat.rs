@@ -9,6 +9,7 @@ use kernelyard_reports::{Boundary, Difference, DifferenceKind, Run, RunSummary, 
 use crate::{
     Site,
     phrases::{flips_at, gist, moved, one_line, short},
+    survey::new_break,
 };
 
 const MOST_LINES: usize = 10;
@@ -42,6 +43,16 @@ pub fn firing(site: &Site, run: &Run, since: &SinceLast) -> String {
     let more = more.map(|rest| format!("• and {} more", rest.len()));
     let head = format!("{}: {}", title(site, &run.summary), code(&gist(run)));
     [head].into_iter().chain(news.into_iter().take(MOST_LINES).map(line)).chain(more).join("\n")
+}
+
+/// Reports a scheduled survey. Its first line has the first release that breaks the project.
+pub fn survey(site: &Site, run: &Run) -> String {
+    let others = run.conclusions.boundaries.iter().skip(1).take(MOST_LINES);
+    let others = others.map(|boundary| format!("• {}", code(&new_break(boundary))));
+    [format!("{}: {}", title(site, &run.summary), code(&gist(run)))]
+        .into_iter()
+        .chain(others)
+        .join("\n")
 }
 
 pub fn refusal(project: &str, plan: &str, why: &str) -> String {

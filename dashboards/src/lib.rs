@@ -12,6 +12,7 @@ pub mod markdown;
 mod phrases;
 mod site;
 mod style;
+pub mod survey;
 pub mod table;
 mod web;
 

@@ -161,7 +161,7 @@ pub fn first_block(gating: &Gating) -> Option<String> {
     new.or_else(|| gating.regressions.first().map(slowdown))
 }
 
-/// Summarises a plan run or a gate in one line, with the most important fact first.
+/// Summarises a plan run, a gate or a survey in one line, with the most important fact first.
 pub fn gist(run: &Run) -> String {
     let (summary, gating) = (&run.summary, run.conclusions.gate.as_ref());
     let counts = gating.map_or_else(|| cell_counts(run), tally);
@@ -181,6 +181,12 @@ pub fn gist(run: &Run) -> String {
         (_, Some(why), _) => format!("Blocked ({counts}): {why}"),
         (RunState::Running, ..) => "Running".to_owned(),
         (RunState::Cancelled, ..) => "Cancelled".to_owned(),
+        _ if let Some(first) = run.conclusions.boundaries.first() => {
+            format!("Fail: {}", crate::survey::new_break(first))
+        }
+        (.., Some(Verdict::Pass)) if let Some(map) = &run.conclusions.support => {
+            run.conclusions.note.clone().unwrap_or_else(|| crate::survey::statement(map))
+        }
         (.., Some(Verdict::Pass)) => format!("{}Pass: {counts}", untested(run)),
         (.., Some(Verdict::Fail)) => format!("Fail: {counts}"),
         _ => format!("No verdict: {}", note.unwrap_or(&counts)),
@@ -321,7 +327,7 @@ pub fn state(result: &CellResult) -> String {
 
 /// Returns a run's state or verdict as one word.
 pub fn result(run: &RunSummary) -> String {
-    let is_inquiry = matches!(run.question, RunKind::Blame | RunKind::Bisect);
+    let is_inquiry = matches!(run.question, RunKind::Blame | RunKind::Bisect | RunKind::Survey);
     match (run.state, run.verdict) {
         (RunState::Finished, Some(Verdict::Pass)) if is_inquiry => "answered".to_owned(),
         (RunState::Finished, Some(Verdict::Fail)) if run.question == RunKind::Gate => {

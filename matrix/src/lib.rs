@@ -14,8 +14,10 @@ mod tests;
 pub use crate::{
     config::{
         MatrixFile, Problem, UnreadAxis,
+        budget::Budget,
         cover::Cover,
         event::Event,
+        plans::ScheduledSurvey,
         rule::{CureTemplate, LogPattern, Rank, Rule},
         schedule::Schedule,
     },
@@ -23,6 +25,8 @@ pub use crate::{
         Choice, PlanError,
         pinned::{CellError, PinnedFile, Planner},
         supply::{Supply, Unavailable},
+        wide_matrix::WideMatrix,
+        widening::Widening,
     },
     lock::{LockFile, LockedToolchain},
     plan::{

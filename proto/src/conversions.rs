@@ -123,6 +123,9 @@ fields! {
     model::Source, String:
         |source| serde_json::to_string(&source).expect("a source is plain data"),
         |text| serde_json::from_str(&text).map_err(Malformed::new);
+    reports::SupportMap, String:
+        |map| serde_json::to_string(&map).expect("a map is plain data"),
+        |text| serde_json::from_str(&text).map_err(Malformed::new);
     (String, Template), v1::EnvVar:
         |(name, value)| v1::EnvVar { name, value: value.to_string() },
         |pair| Ok((pair.name, Field::decode(pair.value)?));

@@ -4,14 +4,14 @@ use indexmap::IndexMap;
 use kernelyard_model::{Cause, CellId, words};
 use serde::{Deserialize, Serialize};
 
-use crate::{Comparison, Gating, MetricComparison};
+use crate::{Comparison, Gating, MetricComparison, SupportMap};
 
 words! {
     /// The run kind, named after the command that starts such a run.
-    pub enum RunKind { Plan, Blame, Bisect, Compare, Gate }
+    pub enum RunKind { Plan, Blame, Bisect, Compare, Gate, Survey }
 }
 
-/// A failure that `blame` has found, with the simplest condition on the axes under which it
+/// A failure that `blame` or `survey` has found, with the simplest condition on the axes under which it
 /// happens.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Culprit {
@@ -43,7 +43,7 @@ pub struct Boundary {
     pub between: Vec<String>,
 }
 
-/// A version or commit that a bisection skipped, and the reason.
+/// A version or commit that a bisection or a survey skipped, and the reason.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SkippedVersion {
     pub value: String,
@@ -70,6 +70,8 @@ pub struct Conclusions {
     /// The gate's state. Unlike the other fields, this one is also set while the run is in
     /// progress.
     pub gate: Option<Gating>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub support: Option<SupportMap>,
     /// Why there is no finding, no boundary, or nothing to compare.
     pub note: Option<String>,
 }

@@ -12,6 +12,7 @@ mod origin;
 mod plan;
 mod run;
 mod schedules;
+mod support;
 mod table;
 mod time_left;
 mod tokens;
@@ -30,7 +31,14 @@ pub use crate::{
     plan::{Coverage, Exclusion, Explanation},
     run::{Priority, Run, RunState, RunSummary, Tally},
     schedules::{ScheduledPlan, Timetable},
-    table::{Breakage, Entry, Mark, Marks, Overview, Provenance, Table, TableEntry, VersionRange},
+    support::{
+        ClaimVerdict, Condition, EarlierRun, ExcludedCells, JudgedClaim, Limit, MappedAxis,
+        MappedValue, PublishedMap, RandomChecks, SupportMap, SurveyedCell, SurveyedFailure,
+    },
+    table::{
+        Breakage, Entry, Evidence, Inference, Mark, Marks, Overview, Provenance, Table, TableEntry,
+        VersionRange,
+    },
     time_left::time_left,
     tokens::{Role, Token},
 };

@@ -14,8 +14,8 @@ pub struct Run {
     pub summary: RunSummary,
     pub cells: Vec<CellResult>,
     pub excluded: Vec<Exclusion>,
-    /// The extra cells that the run tried: changed cells for cures, or those that a gate ran to
-    /// judge its cells.
+    /// The extra cells that the run tried: changed cells for cures, those that a gate ran to
+    /// judge its cells, or those that a survey only configured or ran below a minimum version.
     pub trials: Vec<CellResult>,
     /// Empty until the run has ended.
     #[serde(flatten)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use indexmap::IndexMap;
 use jiff::Timestamp;
 use kernelyard_model::{
-    Axes, Cause, Cell, CellOutcome, CellResult, Check, Diagnosis, Outcome, RunId, words,
+    Axes, Cause, Cell, CellId, CellOutcome, CellResult, Check, Diagnosis, Outcome, RunId, words,
 };
 use serde::Serialize;
 
@@ -13,7 +13,7 @@ use crate::{Exclusion, Origin, Run, RunSummary};
 
 words! {
     /// The outcome that a table shows for one or more cells, with the highest precedence first.
-    pub enum Mark { Failed, Mixed, Error, NotRun, Cancelled, Untested, Built, Passed, Excluded }
+    pub enum Mark { Failed, Mixed, Error, NotRun, Cancelled, Untested, Expected, Built, Passed, Excluded }
 }
 
 impl Mark {
@@ -83,11 +83,37 @@ pub struct Entry {
     pub reason: Option<String>,
     pub remedy: Option<String>,
     pub allow_failure: Option<String>,
+    /// Set only for an `expected` cell that a table shows as an example.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inference: Option<Inference>,
     #[serde(flatten)]
     pub stamp: Provenance,
 }
 
+/// What a survey expects of a cell that has not been run, and why.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Inference {
+    pub works: bool,
+    pub from: Vec<Evidence>,
+    /// The command that runs the cell or, if that cannot be installed, the nearest one.
+    pub confirm: String,
+}
+
+/// A cell that has been run, and from which another's outcome is inferred.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Evidence {
+    pub run: RunId,
+    pub cell: CellId,
+    pub axes: Axes,
+    pub outcome: Mark,
+}
+
 impl Entry {
+    /// Whether the cell has failed, or is expected to.
+    pub fn fails(&self) -> bool {
+        self.outcome == Mark::Failed || self.outcome == Mark::Expected && self.cause.is_some()
+    }
+
     /// Whether the cell has reached a deeper check than `check`.
     pub fn is_past(&self, check: Check) -> bool {
         self.check.is_some_and(|reached| !check.includes(reached))
@@ -96,9 +122,9 @@ impl Entry {
     /// Returns an entry for each of the run's cells in order, and then for each excluded cell.
     pub fn all_of(run: &Run) -> impl Iterator<Item = Self> {
         let bare = |cell: &Cell, outcome, reason: Option<&String>| {
-            let (check, cause, remedy, allow_failure) = Default::default();
+            let (check, cause, remedy, allow_failure, inference) = Default::default();
             let (cell, reason, stamp) = (cell.clone(), reason.cloned(), (&run.summary).into());
-            Self { cell, outcome, check, cause, reason, remedy, allow_failure, stamp }
+            Self { cell, outcome, check, cause, reason, remedy, allow_failure, inference, stamp }
         };
         let result = move |result: &CellResult| {
             let diagnosis = result.diagnosis.as_ref();
@@ -179,6 +205,8 @@ pub struct Table {
     pub nearest: Vec<Entry>,
     /// All axes and values that can be chosen, regardless of the filter.
     pub axes: IndexMap<String, Vec<String>>,
+    /// Set only if the table shows a survey's map, and a cell of that survey has passed.
+    pub statement: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -187,6 +215,8 @@ pub struct TableEntry {
     pub column: u32,
     pub outcome: Mark,
     pub tally: Marks,
+    /// How many of the cells have failed, or are expected to.
+    pub failing: u32,
     /// Whether any result in this entry comes from uncommitted changes.
     pub uncommitted: bool,
     /// The cell whose mark has the highest precedence. A tie goes to the cell that got least far,

@@ -139,6 +139,13 @@ impl Manifest {
         self.entries.get(path)?.blob()
     }
 
+    /// Gives the file at `path` other contents, and keeps its mode.
+    pub fn replace(&mut self, path: &str, contents: Digest) {
+        if let Some(Entry::File(digest) | Entry::Executable(digest)) = self.entries.get_mut(path) {
+            *digest = contents;
+        }
+    }
+
     /// Returns the path of each folder. The top folder's path is empty.
     pub fn folders(&self) -> BTreeSet<&str> {
         let mut folders = BTreeSet::from([""]);

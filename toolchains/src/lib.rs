@@ -31,6 +31,7 @@ pub use recipe::Recipe;
 pub use sandbox::{
     CellCommand, Container, FileInfo, Host, HostSettings, Sandbox, SandboxedCommand, Started,
 };
+pub use system::host_compiler;
 pub use toolbox::Toolbox;
 
 /// A callback that receives the progress of an installation.

@@ -99,6 +99,13 @@ impl System {
     }
 }
 
+/// Identifies the C++ compiler that a build on this machine would use, given the user's `variables`.
+pub async fn host_compiler(
+    variables: &BTreeMap<String, String>,
+) -> Result<Option<Compiler>, Error> {
+    Ok(System::survey_without_toolkits(&Sandbox::default(), variables).await?.0.compiler)
+}
+
 /// Returns the HPC SDKs at `roots`, or above those that are an SDK's `compilers`. An SDK's folder is
 /// named after its release.
 async fn hpc_sdks(sandbox: &Sandbox, roots: &[PathBuf]) -> Result<Vec<HpcSdk>, Error> {

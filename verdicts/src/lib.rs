@@ -1,4 +1,4 @@
-//! The decision logic of each run kind: plan, blame, bisect, compare and gate.
+//! The decision logic of each run kind: plan, blame, bisect, compare, gate and survey.
 //!
 //! Each run kind is a pure function from the results so far to either more trials or a final
 //! answer. The coordinator starts any missing trials and calls the function again, so no run kind
@@ -17,6 +17,8 @@ mod result_summary;
 mod shards;
 mod siblings;
 mod since;
+mod support;
+mod survey;
 mod suspects;
 mod table;
 #[cfg(test)]
@@ -24,6 +26,7 @@ mod tests;
 
 use std::borrow::Cow;
 
+use jiff::Timestamp;
 use kernelyard_matrix::{PinnedFile, Plan, PlannedCell};
 use kernelyard_model::{
     CellOutcome, CellResult, Diagnosis, JobSpec, Trust, Verdict, count_each, fingerprint,
@@ -40,6 +43,8 @@ pub use crate::{
     history::{History, HistoryBuilder},
     shards::{Merged, Mismatch},
     since::{LOOK_BACK, since_last, wants_kernels},
+    support::{Assessment, Expectation, Installed},
+    survey::{Minimum, Survey},
     table::{Pivot, Reach, standing},
 };
 
@@ -72,6 +77,8 @@ pub enum Asks {
     Compare(Compare),
     /// Does a change break or slow down anything, compared with its base?
     Gate(Gate),
+    /// With which releases of its tools does the project work?
+    Survey(Box<Survey>),
 }
 
 impl Question {
@@ -86,6 +93,15 @@ impl Question {
             Asks::Bisect(_) => RunKind::Bisect,
             Asks::Compare(_) => RunKind::Compare,
             Asks::Gate(_) => RunKind::Gate,
+            Asks::Survey(_) => RunKind::Survey,
+        }
+    }
+
+    /// Returns the time from which the run must be evaluated with [`Capacity::OutOfTime`].
+    pub fn deadline(&self) -> Option<Timestamp> {
+        match &self.asks {
+            Asks::Survey(survey) => survey.deadline,
+            _ => None,
         }
     }
 
@@ -109,7 +125,7 @@ impl Question {
             }
             Asks::Compare(_) => have_ended,
             Asks::Gate(_) => true,
-            Asks::Blame(_) | Asks::Bisect(_) => false,
+            Asks::Blame(_) | Asks::Bisect(_) | Asks::Survey(_) => false,
         }
     }
 }
@@ -151,6 +167,13 @@ pub enum Purpose {
     Base,
     /// A failed cell, run again on the change.
     Rerun,
+    /// A cell of a survey, as far as `discover`.
+    Configure,
+    Survey,
+    /// A cell that a survey has drawn at random, to check its map.
+    RandomCheck,
+    /// A cell of a survey, on a source whose minimum version has been lowered.
+    BelowMinimum,
 }
 
 /// A trial that has been started, with its result so far.
@@ -229,6 +252,8 @@ pub enum Next<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Capacity {
     IdleSlots(usize),
+    /// The run's deadline has passed, so it may start no more trials.
+    OutOfTime,
     /// The run is over and every trial has ended, so the answer must come from the existing
     /// results.
     Closed,
@@ -253,6 +278,7 @@ pub fn next<'a>(question: &'a Question, results: &[TrialResult], capacity: Capac
         Asks::Bisect(bisection) => bisection.next(results, capacity),
         Asks::Compare(compare) => compare.next(results, capacity),
         Asks::Gate(gate) => gate.next(results, capacity),
+        Asks::Survey(survey) => survey.next(&question.file, results, capacity),
     };
     if let (Some(sharding), Next::Answer(answer)) = (&question.sharding, &mut next) {
         answer.add_note(sharding.note());

@@ -1,4 +1,4 @@
-//! Reduces a cell's result to what `blame` and `bisect` need: whether the cell failed, and with
+//! Reduces a cell's result to what `blame`, `bisect` and `survey` need: whether the cell failed, and with
 //! which failures.
 
 use itertools::Itertools;
@@ -53,6 +53,18 @@ impl ResultSummary {
             passed: with(Outcome::Passed).map(CheckResult::title).collect(),
             failed: with(Outcome::Failed).map(|check| Failed::of(check, result)).collect(),
             is_cut_short: outcome == CellOutcome::Built,
+        }
+    }
+
+    /// Returns whether another run of the same work would end in the same way. Tests can be flaky,
+    /// and time and memory depend on what else was running.
+    pub(crate) fn repeats(result: &CellResult) -> bool {
+        match Self::of(result).failed().first() {
+            Some(failed) => {
+                failed.job == JobKind::Build
+                    && ![Cause::Timeout, Cause::OutOfMemory].contains(&failed.cause)
+            }
+            None => result.is_sound() && result.checks.iter().all(|check| check.name.is_build()),
         }
     }
 

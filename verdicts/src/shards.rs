@@ -57,7 +57,7 @@ impl Question {
         let all = match &self.asks {
             Asks::Plan { plan, .. } => plan.cells.iter().map(|planned| &planned.cell).collect(),
             Asks::Gate(gate) => gate.cells().collect(),
-            Asks::Blame(_) | Asks::Bisect(_) | Asks::Compare(_) => Vec::new(),
+            Asks::Blame(_) | Asks::Bisect(_) | Asks::Compare(_) | Asks::Survey(_) => Vec::new(),
         };
         let cells = all.iter().copied().cloned().zip(assign_shards(&all, shard.count));
         let sharding = Sharding { shard, cells: cells.collect() };
@@ -66,7 +66,7 @@ impl Question {
         match &mut self.asks {
             Asks::Plan { plan, .. } => plan.cells.retain(|planned| is_own(&planned.cell)),
             Asks::Gate(gate) => gate.keep_shard(is_own),
-            Asks::Blame(_) | Asks::Bisect(_) | Asks::Compare(_) => {}
+            Asks::Blame(_) | Asks::Bisect(_) | Asks::Compare(_) | Asks::Survey(_) => {}
         }
         self.sharding = Some(sharding);
     }
@@ -128,7 +128,7 @@ impl Merged {
         match &mut question.asks {
             Asks::Plan { plan, .. } => plan.cells.sort_by_key(|planned| position(&planned.cell)),
             Asks::Gate(gate) => gate.end_merging(position),
-            Asks::Blame(_) | Asks::Bisect(_) | Asks::Compare(_) => return None,
+            Asks::Blame(_) | Asks::Bisect(_) | Asks::Compare(_) | Asks::Survey(_) => return None,
         }
 
         let all = (0..count).map(|index| Shard { index, count });

@@ -98,12 +98,15 @@ impl View {
         Ok(all.sorted().dedup().map(str::to_owned).collect())
     }
 
-    /// Returns the plan runs that count in a project's tables, each with its origin.
-    pub(crate) fn plan_runs(&self, project: &str) -> Result<Vec<(Provenance, Origin)>, Error> {
-        let is_plan =
-            col("question").eq(lit(RunKind::Plan.to_string())).and(col("unofficial").not());
+    /// Returns the runs of one kind that count in a project's tables, each with its origin.
+    pub(crate) fn runs(
+        &self,
+        project: &str,
+        kind: RunKind,
+    ) -> Result<Vec<(Provenance, Origin)>, Error> {
+        let counts = col("question").eq(lit(kind.to_string())).and(col("unofficial").not());
         let times = cols(["committed_at", "submitted_at"]).as_expr().cast(DataType::Int64);
-        let runs = self.scan("runs")?.filter(col("project").eq(lit(project)).and(is_plan));
+        let runs = self.scan("runs")?.filter(col("project").eq(lit(project)).and(counts));
         let runs = runs
             .select([
                 cols(["run", "source", "git_ref", "git_commit", "dirty", "imported"]).as_expr(),
@@ -211,6 +214,7 @@ impl View {
                 serde_json::from_str(json).map_err(|_| Error::Unreadable(json.to_owned()))
             });
             Ok::<_, Error>(Entry {
+                inference: None,
                 cell: Cell {
                     id: CellId(id.unwrap_or_default().into()),
                     axes: axes?,

@@ -29,8 +29,8 @@ use kernelyard_model::{
 use walkdir::DirEntry;
 
 use crate::{
-    BadProject, BadReport, BuildSystem, CellFiles, CommandLine, Configuration, FileNames, Inputs,
-    NoInputs, Role, StepContext, TreePaths,
+    BadProject, BadReport, BuildSystem, CellFiles, Claim, CommandLine, Configuration, FileNames,
+    Inputs, NoInputs, Role, StepContext, TreePaths,
 };
 
 pub use self::errors::ERROR_IN_SOURCE;
@@ -64,6 +64,14 @@ impl BuildSystem for Cmake {
         offline: Option<&Node>,
     ) -> io::Result<String> {
         init::draft_matrix_file(folder, inside, offline)
+    }
+
+    fn may_state_claims(&self, name: &str) -> bool {
+        init::is_script(name)
+    }
+
+    fn claims(&self, files: &[(PathBuf, String)]) -> Vec<Claim> {
+        init::claims::read(files)
     }
 
     fn role(&self, step: &Step) -> Role {

@@ -4,6 +4,7 @@ mod bundles;
 mod fleet;
 pub(crate) mod perf;
 pub(crate) mod results;
+mod survey;
 
 use std::{num::NonZeroU32, path::PathBuf, str::FromStr, time::Duration};
 
@@ -21,6 +22,7 @@ pub(crate) use self::fleet::{
     Agent, Backup, Fleet, FleetCommand, Schedules, SchedulesCommand, Serve, State, Token,
     TokenCommand,
 };
+pub(crate) use self::survey::Survey;
 
 /// Builds, tests and benchmarks GPU software across CMake versions and toolkits
 #[derive(Parser)]
@@ -79,6 +81,8 @@ pub(crate) enum Command {
     Blame(Blame),
     /// Find the version or the commit at which a failure appears or disappears
     Bisect(Bisect),
+    /// Map every release of CMake, toolkit and compiler that a project works with, from few builds
+    Survey(Survey),
     /// Compare performance, find when it changed, and list kernels
     #[command(subcommand)]
     Perf(perf::Perf),
@@ -259,6 +263,13 @@ pub(crate) struct Doctor {
     /// More folders to search, such as a toolkit's root, a conda prefix or a Python environment
     #[arg(value_name = "FOLDER")]
     pub roots: Vec<PathBuf>,
+    /// Instead, say whether a project will build here, from the map that its site publishes
+    #[arg(long, value_name = "FILE_OR_URL")]
+    pub against: Option<String>,
+    /// With --against, choose a value of the project's own, such as backend=cuda, or one in place of
+    /// this machine's; can be repeated
+    #[arg(long = "where", value_name = "CONDITION", value_parser = condition, requires = "against")]
+    pub conditions: Vec<String>,
     /// Print the findings as JSON
     #[arg(long)]
     pub json: bool,
@@ -313,7 +324,7 @@ pub(crate) struct RunOptions {
     #[arg(long, value_name = "N")]
     pub slots: Option<NonZeroU32>,
     /// The run's priority on a fleet, such as high for a pull request or low for a nightly run
-    /// [default: the plan's priority, or normal]
+    /// [default: the plan's priority, or normal; low for a survey]
     #[arg(long, value_parser = word::<Priority>())]
     pub priority: Option<Priority>,
     /// Submit the run to the fleet and print its number, without waiting for it

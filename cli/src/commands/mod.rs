@@ -28,6 +28,7 @@ mod selftest;
 mod serve;
 mod shell;
 mod site;
+mod survey;
 mod table;
 mod token;
 mod tools;
@@ -74,6 +75,7 @@ pub(crate) async fn dispatch(Arguments { coordinator, command }: Arguments) -> C
             blame_bisect::blame(&Session::open(coordinator).await?, arguments).await
         }
         Command::Bisect(arguments) => blame_bisect::bisect(coordinator, arguments).await,
+        Command::Survey(arguments) => survey::survey(coordinator, arguments).await,
         Command::Perf(perf) => perf::perf(coordinator, perf).await,
         Command::Lock(arguments) => lock::lock(coordinator, arguments).await,
         Command::Plan(arguments) => plan::plan(coordinator, arguments).await,

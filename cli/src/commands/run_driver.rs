@@ -225,6 +225,7 @@ pub(super) async fn print(
         }
         RunKind::Blame => answers::blame(&report),
         RunKind::Bisect => answers::bisection(&report),
+        RunKind::Survey => terminal::survey::page(&report),
     };
     Ok(terminal::print(page)?)
 }

@@ -1,9 +1,10 @@
 //! The `site` command, which writes a project's dashboards as static pages.
 
-use std::fs;
+use std::{fs, path::Path};
 
 use kernelyard_dashboards::{Site, SiteError, write_site};
 use kernelyard_proto::v1;
+use kernelyard_reports::PublishedMap;
 
 use super::{CommandResult, latest};
 use crate::{
@@ -39,10 +40,28 @@ pub(super) async fn site(session: &Session, arguments: results::Site) -> Command
     let marked = fs::create_dir_all(&folder).and_then(|()| mark());
     marked.map_err(|why| Failure::bad_input(SiteError::Write(folder.clone(), why)))?;
     let files = write_site(&session.connection, &newest, Site(url), &folder).await;
-    let files = count(files.map_err(Failure::infra_error)?, "file");
+    let files = files.map_err(Failure::infra_error)?
+        + usize::from(write_map(session, &newest.project, &folder).await?);
+    let files = count(files, "file");
     terminal::print(format!(
         "Wrote {files}; the first page is {}.\n",
         folder.join("index.html").display()
     ))?;
     Ok(Exit::Success)
+}
+
+/// Writes the map of the default branch or, failing that, of any source. Returns whether there is one.
+async fn write_map(session: &Session, project: &str, folder: &Path) -> Result<bool, Failure> {
+    let path = folder.join(PublishedMap::FILE);
+    let failed = |why| Failure::infra_error(SiteError::Write(path.clone(), why));
+    for git_ref in [Some("HEAD".to_owned()), None] {
+        let request = v1::GetMapRequest { project: project.to_owned(), git_ref };
+        if let Some(map) = session.connection.reports().get_map(request).await?.into_inner().map {
+            return fs::write(&path, map).map(|()| true).map_err(failed);
+        }
+    }
+    if path.exists() {
+        fs::remove_file(&path).map_err(failed)?;
+    }
+    Ok(false)
 }

@@ -82,7 +82,7 @@ fn page(report: &Report, answer: impl Iterator<Item = String>) -> String {
     stack(sections)
 }
 
-fn listed(values: &[String]) -> String {
+pub(super) fn listed(values: &[String]) -> String {
     let more = values.len().checked_sub(MOST_VALUES + 1).map(|more| format!("{} more", more + 1));
     plain(
         &values

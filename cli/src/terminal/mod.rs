@@ -16,6 +16,7 @@ pub(crate) mod progress;
 pub(crate) mod report;
 mod since;
 pub(crate) mod suite;
+pub(crate) mod survey;
 pub(crate) mod table;
 
 use std::{
@@ -92,7 +93,7 @@ pub(crate) fn paint(word: &str) -> StyledObject<&str> {
         "built" | "busy" => Style::new().cyan(),
         "failed" | "fail" | "blocked" | "quarantined" | "slower" | "worse" | "newly-failing"
         | "new" => Style::new().red().bold(),
-        "excluded" | "untested" | "running" | "queued" => Style::new().dim(),
+        "excluded" | "untested" | "expected" | "running" | "queued" => Style::new().dim(),
         _ => Style::new().yellow(),
     };
     style.apply_to(word)

@@ -72,10 +72,10 @@ impl Progress {
         });
         total.set_length(length as u64);
 
-        let purpose = if summary.question == RunKind::Gate {
-            ", on the base or repeated"
-        } else {
-            ", with a cure"
+        let purpose = match summary.question {
+            RunKind::Gate => ", on the base or repeated",
+            RunKind::Survey => "",
+            _ => ", with a cure",
         };
         let others = run.trials.iter().map(|trial| (trial, purpose));
         for (cell, purpose) in run.cells.iter().map(|cell| (cell, "")).chain(others) {
@@ -95,6 +95,13 @@ impl Progress {
                     Some(_) => "reused".to_owned(),
                     None => seconds(cell.seconds()),
                 };
+                // A survey runs a cell twice, and the first time only configures it.
+                let last = cell
+                    .checks
+                    .last()
+                    .filter(|_| summary.question == RunKind::Survey && cell.is_sound());
+                let purpose =
+                    last.map_or(purpose.to_owned(), |check| format!(", through {}", check.name));
                 let outcome = outcome.to_string();
                 let (outcome, width) = (paint(&outcome).for_stderr(), of.len());
                 self.say(&format!(

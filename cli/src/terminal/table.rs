@@ -43,7 +43,7 @@ pub(super) fn grid(table: &Table) -> String {
         let remarks = entry.into_iter().flat_map(|entry| {
             let failed_in = entry.example.check.filter(|_| entry.outcome == Mark::Failed);
             let check = captions.depth(entry).or(failed_in).map(|check| format!("({check})"));
-            check.into_iter().chain(captions.origins(entry))
+            words::expectation(entry).into_iter().chain(check).chain(captions.origins(entry))
         });
         let remarks = remarks.map(|remark| style(remark).dim().to_string());
         [painted(mark(entry))].into_iter().chain(remarks).join(" ")

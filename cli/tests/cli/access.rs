@@ -17,7 +17,7 @@ use crate::{
 const ROLES: [&str; 4] = ["admin", "submit", "read", "agent"];
 /// The roles that may make each call, besides `admin`. `reader` means any token that can read, or
 /// anybody if reading needs no token.
-const ALLOWED: [(&str, &str); 58] = [
+const ALLOWED: [(&str, &str); 60] = [
     ("kernelyard.v1.Bundles/Import", "submit"),
     ("kernelyard.v1.Bundles/Merge", "submit"),
     ("kernelyard.v1.Bundles/ReadBundle", "submit read"),
@@ -49,6 +49,7 @@ const ALLOWED: [(&str, &str); 58] = [
     ("kernelyard.v1.Reports/GetOverview", "reader"),
     ("kernelyard.v1.Reports/GetSinceLast", "reader"),
     ("kernelyard.v1.Reports/GetTable", "reader"),
+    ("kernelyard.v1.Reports/GetMap", "reader"),
     ("kernelyard.v1.Reports/ListProjects", "reader"),
     ("kernelyard.v1.Reports/Query", "submit read"),
     ("kernelyard.v1.Runs/Accept", "submit"),
@@ -57,6 +58,7 @@ const ALLOWED: [(&str, &str); 58] = [
     ("kernelyard.v1.Runs/CancelRun", "submit"),
     ("kernelyard.v1.Runs/Compare", "submit"),
     ("kernelyard.v1.Runs/Gate", "submit"),
+    ("kernelyard.v1.Runs/Survey", "submit"),
     ("kernelyard.v1.Runs/GetCell", "reader"),
     ("kernelyard.v1.Runs/GetFile", "submit read"),
     ("kernelyard.v1.Runs/GetRun", "reader"),

@@ -88,6 +88,7 @@ mod site;
 mod sites;
 mod slurm;
 mod sources;
+mod surveys;
 mod tables;
 mod toolchains;
 mod transfers;

@@ -63,6 +63,7 @@ pub(crate) fn publish_conda(folder: &Path, package: &str, depends: &[&str], file
         format!("{name}-{version}-{build}.tar.bz2"),
         folder.join("noarch"),
     );
+    index["size"] = json!(bytes.len());
     index["sha256"] = json!(hex::encode(Sha256::digest(&bytes)));
 
     fs::create_dir_all(&folder).unwrap();

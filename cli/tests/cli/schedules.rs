@@ -6,12 +6,14 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 use crate::{
     operator::Server,
     sites::http::{self, Answer},
+    surveys::publish_cmake,
     yard::{Yard, assert_contains, commit, scripted, shared_cache, text, wait_until},
 };
 
@@ -143,6 +145,39 @@ fn a_cell_that_a_new_cmake_breaks_is_bisected_by_release() {
     let messages = fixture.await_messages(2);
     assert_contains(&messages[0], "`the toolchain changed: cmake 3.19.4 → 3.19.7`");
     assert_contains(&messages[1], "by cmake: it breaks at `3.19.6`, after `3.19.4`");
+}
+
+#[test]
+fn a_scheduled_survey_tries_only_new_releases_and_reports_the_first_that_breaks() {
+    let file = format!(
+        "axes.cmake = '9.1'\n{SELDOM}\nplans.nightly.survey = true\nplans.nightly.only.cmake = '>=9'"
+    );
+    let yard = Yard::offline(&scripted(&file, "cmake | grep -v ' 9.3'"));
+    let release = |yard: &Yard, versions: &[&str]| {
+        versions.iter().for_each(|version| publish_cmake(yard, version));
+        // The catalogue would be trusted for an hour.
+        let _ = fs::remove_file(yard.path("cache/catalogue.json"));
+    };
+    release(&yard, &["9.0.0", "9.1.0"]);
+    let fixture = ScheduleFixture::start(yard);
+    let (yard, _agent) = (&fixture.yard, fixture.yard.agent("node", ""));
+    let tried = || {
+        let cells = yard.run(&format!("show {} --json", fixture.fire()), 0).cells();
+        cells.iter().map(|cell| text(&cell["axes"]["cmake"]).to_owned()).sorted().join(" ")
+    };
+    assert_eq!(tried(), "9.0.0 9.1.0");
+    assert_eq!(tried(), "");
+    assert_eq!(fixture.listed()["result"], "No release is new since run 1.");
+
+    release(yard, &["9.2.0", "9.3.0.rc1", "9.3.0.rc2"]);
+    assert_eq!(tried(), "9.2.0 9.3.0.rc1 9.3.0.rc2");
+    assert_eq!(tried(), "");
+    let messages = fixture.await_messages(1);
+    assert_contains(
+        &messages[0],
+        "run 3>: `Fail: cmake 9.3.0.rc1 breaks it, and cmake 9.2.0 does not",
+    );
+    assert_eq!(messages.len(), 1);
 }
 
 #[test]

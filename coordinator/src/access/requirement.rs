@@ -32,7 +32,7 @@ pub(super) fn requirement(path: &str) -> Requirement {
         )
         | (
             "Reports",
-            "ListProjects" | "GetOverview" | "GetTable" | "GetSinceLast" | "GetChanges",
+            "ListProjects" | "GetOverview" | "GetTable" | "GetMap" | "GetSinceLast" | "GetChanges",
         )
         | ("Nodes", "GetFleet")
         | ("Schedules", "ListSchedules")
@@ -51,8 +51,8 @@ pub(super) fn requirement(path: &str) -> Requirement {
         ("Blobs", "Get") => Requirement::AnyOf(&[Role::Read, Role::Agent]),
         (
             "Runs",
-            "Plan" | "Submit" | "Retry" | "Blame" | "Bisect" | "Compare" | "Gate" | "Accept"
-            | "CancelRun",
+            "Plan" | "Submit" | "Retry" | "Blame" | "Bisect" | "Compare" | "Gate" | "Survey"
+            | "Accept" | "CancelRun",
         )
         | ("Bundles", "Merge" | "Import")
         | ("Schedules", "FireSchedule")

@@ -15,6 +15,7 @@ mod reuse;
 mod run_packages;
 mod runs;
 mod submitting;
+mod surveying;
 mod test_times;
 mod tokens;
 mod trees;

@@ -82,6 +82,11 @@ impl Runs for Api {
         Ok(Response::new(api.start(api.gate_run(request.into_inner()).await?).await?))
     }
 
+    async fn survey(&self, request: Request<v1::SurveyRequest>) -> Reply<v1::SubmitResponse> {
+        let api = self.answering(&request);
+        Ok(Response::new(api.start(api.survey_run(request.into_inner()).await?).await?))
+    }
+
     async fn get_run(&self, request: Request<v1::GetRunRequest>) -> Reply<v1::Run> {
         let api = self.answering(&request);
         let v1::GetRunRequest { run, kernels, brief } = request.into_inner();

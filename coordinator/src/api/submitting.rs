@@ -135,7 +135,7 @@ impl Api {
                     Blame::new(id, (&file, &source, &plan), &results, limit)
                 }
                 Asks::Blame(earlier) => Ok(earlier.resume(id, &results, limit)),
-                Asks::Bisect(_) | Asks::Compare(_) | Asks::Gate(_) => {
+                Asks::Bisect(_) | Asks::Compare(_) | Asks::Gate(_) | Asks::Survey(_) => {
                     return Err(invalid(format!(
                         "run {id} was started by `{}`; give the number of a run started by `kernelyard run`",
                         base.question

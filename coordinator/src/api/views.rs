@@ -6,7 +6,7 @@ use itertools::Itertools;
 use kernelyard_model::{Activity, CellResult};
 use kernelyard_proto::ProjectScope;
 use kernelyard_reports::{Gating, Run, RunKind, RunState, RunSummary};
-use kernelyard_verdicts::{Asks, Purpose, Question};
+use kernelyard_verdicts::{Asks, Purpose, Question, Survey};
 use tonic::Status;
 
 use super::{Api, unavailable};
@@ -54,8 +54,7 @@ impl Api {
             );
             foreign.insert(registry).read_all(&mut tx, &owner).await.map_err(unavailable)?;
         }
-        let is_gate = summary.question == RunKind::Gate;
-        if is_gate && summary.state == RunState::Running {
+        if summary.question == RunKind::Gate && summary.state == RunState::Running {
             conclusions.gate = gating(&mut tx, &summary).await.map_err(unavailable)?;
         }
         if summary.question == RunKind::Bisect
@@ -82,9 +81,12 @@ impl Api {
             });
             CellResult { activity, ..trial.result }
         };
-        let is_own = |purpose| purpose == Purpose::Plan || !is_gate && purpose != Purpose::Cure;
-        let (own, others): (Vec<_>, _) =
-            trials.into_iter().partition(|stored| is_own(stored.trial.purpose));
+        let is_own = |StoredTrial { trial, .. }: &StoredTrial| match summary.question {
+            RunKind::Gate => trial.purpose == Purpose::Plan,
+            RunKind::Survey => Survey::is_shown(trial),
+            _ => trial.purpose != Purpose::Cure,
+        };
+        let (own, others): (Vec<_>, _) = trials.into_iter().partition(is_own);
         let [cells, trials] =
             [own, others].map(|trials| trials.into_iter().map(&mut cell).collect());
         Ok(Run { summary, cells, excluded, trials, conclusions })

@@ -73,11 +73,14 @@ impl Evaluation {
         if question.looks_into(&results) {
             results = tx.results(run, Depth::Kernels).await?;
         }
+        let capacity = match question.deadline() {
+            _ if is_cancelling => Capacity::Closed,
+            Some(deadline) if deadline <= tx.now().await? => Capacity::OutOfTime,
+            _ => Capacity::IdleSlots(idle_slots),
+        };
         drop(tx);
 
         let trial_count = results.len();
-        let capacity =
-            if is_cancelling { Capacity::Closed } else { Capacity::IdleSlots(idle_slots) };
         let action =
             tokio::task::spawn_blocking(move || next_action(&question, &results, capacity));
         let action = match action.await {

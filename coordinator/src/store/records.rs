@@ -37,7 +37,7 @@ macro_rules! records {
 }
 
 records! {
-    Answer: "answer", 3;
+    Answer: "answer", 4;
     Cell: "cell", 1;
     Changes: "journal-entry", 1;
     Class: "job-class", 4;
@@ -46,7 +46,7 @@ records! {
     JobSpec: "job-spec", 4;
     Node: "node", 3;
     PoolState: "pool-state", 1;
-    Question: "question", 5;
+    Question: "question", 6;
     Vec<Rule>: "rules", 1;
 }
 

@@ -36,6 +36,17 @@ pub(crate) struct Submitter {
     pub unofficial: bool,
 }
 
+/// Selects the runs that had the diagnosis rules `$2`, and have ended since `$3`. Runs from before a
+/// `--fresh` run are left out, and so are merged runs, whose results this coordinator has not seen
+/// being made.
+macro_rules! reusable_runs {
+    () => {
+        "SELECT runs.* FROM runs JOIN questions ON run_id = id WHERE rules = $2 AND ended_at >= $3 AND merged = 0
+           AND NOT EXISTS (SELECT 1 FROM runs AS fresh WHERE fresh.project = runs.project
+                             AND fresh.reuse = 'fresh' AND fresh.trust = runs.trust AND fresh.id > runs.id)"
+    };
+}
+
 impl Tx {
     pub(crate) async fn insert_run(
         &mut self,
@@ -202,19 +213,41 @@ impl Tx {
         self.one(cell, values![job], |row| row.record("cell")).await
     }
 
-    /// Returns the last few runs that did any of `works` under the same `rules`, newest first. Runs
-    /// from before a `--fresh` run are excluded, and so are merged runs, whose results this
-    /// coordinator has not seen being made.
+    /// Returns the last few trusted runs of a project's source whose results may be reused, newest first.
+    pub(crate) async fn runs_of_source(
+        &mut self,
+        project: &str,
+        source: &str,
+        rules: &[Rule],
+        since: Timestamp,
+    ) -> Result<Vec<RunSummary>> {
+        let runs = concat!(
+            reusable_runs!(),
+            " AND source = $1 AND project = $4 AND trust = 'trusted' ORDER BY id DESC LIMIT 20"
+        );
+        self.all(runs, values![source, record(&rules.to_vec()), since, project], summary).await
+    }
+
+    /// Returns the last few surveys of a plan that count in the project's tables, newest first.
+    pub(crate) async fn surveys(
+        &mut self,
+        project: &str,
+        plan: Option<&str>,
+    ) -> Result<Vec<RunSummary>> {
+        let surveys = "SELECT * FROM runs WHERE project = $1 AND coalesce(plan, '') = $2 AND question = 'survey'
+                       AND state = 'finished' AND unofficial = 0 ORDER BY id DESC LIMIT 20";
+        self.all(surveys, values![project, plan.unwrap_or_default()], summary).await
+    }
+
+    /// Returns the last few runs that did any of `works`, and whose results may be reused, newest first.
     pub(crate) async fn runs_that_did(
         &mut self,
         works: &[String],
         rules: &[Rule],
         since: Timestamp,
     ) -> Result<Vec<RunId>> {
-        let did = "SELECT id FROM runs JOIN questions ON run_id = id
-                   WHERE id IN (SELECT run_id FROM trials WHERE work = $1) AND rules = $2 AND ended_at >= $3 AND merged = 0
-                     AND NOT EXISTS (SELECT 1 FROM runs AS fresh WHERE fresh.project = runs.project
-                                       AND fresh.reuse = 'fresh' AND fresh.trust = runs.trust AND fresh.id > runs.id)";
+        let did =
+            concat!(reusable_runs!(), " AND id IN (SELECT run_id FROM trials WHERE work = $1)");
         let mut runs = BTreeSet::<RunId>::new();
         for work in works {
             runs.extend(

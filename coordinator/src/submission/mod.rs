@@ -20,7 +20,7 @@ use kernelyard_toolchains::{Cache, CachedCatalogue, Recipe};
 use tokio::time::timeout;
 use tonic::Status;
 
-pub(crate) use self::forecast::{caveats, downloads};
+pub(crate) use self::forecast::{caveats, downloads, within_downloads};
 use crate::{
     Services,
     registry::{NodeRegistry, Offer},

@@ -13,12 +13,14 @@ use crate::phrases::{filtered, one_line, outcomes, values_not_run};
 /// The most axis values that a badge lists as not run.
 const MOST_VALUES: usize = 3;
 
-/// Renders a badge that counts the cells of a table.
+/// Renders a badge that counts the cells of a table, apart from those that are only expected.
 pub fn badge_of_table(table: &Table, label: Option<String>) -> String {
     let (project, filter, excluded) = (table.project.clone(), table.filter.clone(), table.excluded);
     let mut overview = Overview { project, filter, excluded, ..Overview::default() };
     let counts = table.squares.iter().flat_map(|entry| &entry.tally);
-    for (&mark, cells) in counts.filter(|(mark, _)| **mark != Mark::Excluded) {
+    for (&mark, cells) in
+        counts.filter(|(mark, _)| ![Mark::Excluded, Mark::Expected].contains(mark))
+    {
         *overview.tally.entry(mark).or_default() += cells;
     }
     badge(&overview, label)

@@ -41,9 +41,9 @@ pub(crate) fn grid(
     }
 }
 
-/// Returns whether the entry's cell has a page. Excluded cells have none.
+/// Returns whether the entry's cell has a page. Only a cell that has been run has one.
 pub(crate) fn has_page(entry: &Entry) -> bool {
-    entry.outcome != Mark::Excluded
+    ![Mark::Excluded, Mark::Expected].contains(&entry.outcome)
 }
 
 /// The facts that most table entries share, which are shown once for the whole table.
@@ -66,8 +66,10 @@ impl<'a> Legend<'a> {
             words::detail(table_entry).into_iter().chain(self.captions.remarks(table_entry))
         });
         let older = example.filter(|entry| has_page(entry) && Some(&entry.stamp) != self.newest);
+        let is_expected_to_fail =
+            table_entry.is_some_and(|own| own.outcome == Mark::Expected && own.failing > 0);
         html! {
-            a.square.(mark(table_entry)) href=[href] title=[example.map(|result| words::entry(result, self.clock).replace('`', ""))] {
+            a.square.(mark(table_entry)).to-fail[is_expected_to_fail] href=[href] title=[example.map(|result| words::entry(result, self.clock).replace('`', ""))] {
                 (chip(mark(table_entry)))
                 @for detail in details { small { (detail) } }
                 @if let Some(Entry { stamp: provenance, .. }) = older {

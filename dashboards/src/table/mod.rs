@@ -70,7 +70,7 @@ impl Captions {
 
     /// Returns the last check of a table entry, if the table's entries differ in their last check.
     pub fn depth(&self, entry: &TableEntry) -> Option<Check> {
-        entry.example.check.filter(|_| self.depths_differ)
+        entry.example.check.filter(|_| self.depths_differ && entry.outcome != Mark::Expected)
     }
 
     /// Returns `imported` for a table entry that kernelyard did not run, and `+changes` for one with
@@ -89,7 +89,7 @@ impl Captions {
 
     /// Returns a table entry's own remarks, such as `through compile` and `+changes`.
     pub(crate) fn remarks(&self, entry: &TableEntry) -> impl Iterator<Item = String> + use<> {
-        let depth = self.depth(entry).map(|check| words::depth(entry.example.outcome, check));
+        let depth = self.depth(entry).map(|check| words::depth(&entry.example, check));
         depth.into_iter().chain(self.origins(entry))
     }
 }
@@ -143,6 +143,7 @@ fn sign(mark: Mark) -> &'static str {
         Mark::Mixed => "◐",
         Mark::Error | Mark::NotRun | Mark::Cancelled => "!",
         Mark::Excluded => "–",
+        Mark::Expected => "≈",
         Mark::Untested => "·",
     }
 }

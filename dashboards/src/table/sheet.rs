@@ -8,7 +8,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use kernelyard_model::{Axes, Cause, CellId, Check, RunId};
 use kernelyard_proto::v1::{self, field::Value};
-use kernelyard_reports::{Entry, Mark, Marks, Provenance, Table, VersionRange};
+use kernelyard_reports::{Entry, Inference, Mark, Marks, Provenance, Table, VersionRange};
 use serde::Serialize;
 
 /// The output of `table --json`.
@@ -27,6 +27,8 @@ pub struct Json<'a> {
     ranges: &'a [VersionRange],
     nearest: &'a [Entry],
     axes: &'a IndexMap<String, Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    statement: Option<&'a str>,
 }
 
 /// One table entry. The fields from `cell` onwards describe the entry's cell with the worst
@@ -44,6 +46,8 @@ struct Record<'a> {
     check: Option<Check>,
     cause: Option<Cause>,
     reason: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    inference: Option<&'a Inference>,
     #[serde(flatten)]
     stamp: Option<&'a Provenance>,
 }
@@ -72,6 +76,7 @@ impl<'a> From<&'a Table> for Json<'a> {
             ranges,
             nearest,
             axes,
+            statement: table.statement.as_deref(),
         }
     }
 }
@@ -97,6 +102,7 @@ fn records(table: &Table) -> impl Iterator<Item = Record<'_>> {
                 check: example.and_then(|entry| entry.check),
                 cause: example.and_then(|entry| entry.cause),
                 reason: example.and_then(|entry| entry.reason.as_deref()),
+                inference: example.and_then(|entry| entry.inference.as_ref()),
                 stamp: example.map(|entry| &entry.stamp),
             }
         })

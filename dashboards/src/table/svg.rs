@@ -18,7 +18,8 @@ pub fn picture(table: &Table) -> String {
     let captions = Captions::of(table);
     let render = |entry: Option<&TableEntry>| {
         let remarks = entry.into_iter().flat_map(|entry| captions.remarks(entry));
-        ([signed(entry)].into_iter().chain(remarks).join(" "), Some(mark(entry)))
+        let expected = entry.and_then(words::expectation);
+        ([signed(entry)].into_iter().chain(expected).chain(remarks).join(" "), Some(mark(entry)))
     };
     let plain = |text: &str| (one_line(text), None);
     let head = headings(table).map(|heading| plain(&heading)).collect_vec();
@@ -88,6 +89,6 @@ pub(super) fn colours(mark: Mark) -> [&'static str; 2] {
         Mark::Built => ["#0b5c8a", "#e2f0f9"],
         Mark::Failed => ["#b3202c", "#fde8e8"],
         Mark::Mixed | Mark::Error | Mark::NotRun | Mark::Cancelled => ["#7d5200", "#fcf1d6"],
-        Mark::Excluded | Mark::Untested => ["#59636e", "#f1f3f5"],
+        Mark::Excluded | Mark::Untested | Mark::Expected => ["#59636e", "#f1f3f5"],
     }
 }

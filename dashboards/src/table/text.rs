@@ -27,7 +27,7 @@ pub(crate) fn markdown_grid(table: &Table, site: &Site) -> String {
     let captions = Captions::of(table);
     let details = |table_entry: &TableEntry| {
         let common = captions.common_depth().filter(|_| table_entry.outcome == Mark::Passed);
-        let common = common.map(|check| words::depth(Mark::Passed, check));
+        let common = common.map(|check| words::depth(&table_entry.example, check));
         let all = words::detail(table_entry)
             .into_iter()
             .chain(common)

@@ -3,7 +3,9 @@
 use indexmap::IndexMap;
 use itertools::Itertools;
 use kernelyard_model::Check;
-use kernelyard_reports::{Entry, Mark, Provenance, Table, TableEntry, VersionRange};
+use kernelyard_reports::{
+    Entry, Evidence, Inference, Mark, Provenance, Table, TableEntry, VersionRange,
+};
 
 use crate::phrases::{Clock, commit, count, exclusions, outcomes};
 
@@ -72,17 +74,35 @@ pub fn answer(table: &Table, clock: Clock) -> Option<Vec<String>> {
         [only] if only.tally.values().sum::<u32>() == 1 => entry(&only.example, clock),
         _ => return None,
     };
+    let inferred =
+        table.squares.iter().filter_map(|only| only.example.inference.as_ref()).flat_map(inference);
     let nearest = table.nearest.iter().map(|nearest| format!("Nearest: {}", entry(nearest, clock)));
-    Some([own].into_iter().chain(nearest).collect())
+    Some([own].into_iter().chain(inferred).chain(nearest).collect())
+}
+
+/// Says what an expectation rests on, and how to confirm it.
+fn inference(Inference { from, confirm, .. }: &Inference) -> Vec<String> {
+    let from = from.iter().map(|own| format!("Inferred from {}.", evidence(own)));
+    from.chain([format!("To confirm it: `{confirm}`")]).collect()
+}
+
+/// Describes a cell that has been run, as in `cmake=3.20.2, which passed in run 4`.
+pub fn evidence(Evidence { run, axes, outcome, .. }: &Evidence) -> String {
+    format!("{}, which {outcome} in run {run}", crate::survey::setup(axes))
+}
+
+/// Returns the sentences that stand in place of the version ranges in the table of a survey.
+pub(crate) fn statement(table: &Table) -> Option<[String; 2]> {
+    let key = "An entry that is `expected` has cells that were inferred and not run.";
+    Some([format!("Supported: {}.", table.statement.as_ref()?), key.to_owned()])
 }
 
 /// Returns the version ranges of the whole table, followed by its notes.
 pub fn summary(table: &Table, clock: Clock) -> Vec<String> {
-    table
-        .ranges
-        .iter()
-        .filter(|range| range.when.is_empty())
-        .map(range)
+    let ranges = table.ranges.iter().filter(|range| range.when.is_empty()).map(range);
+    statement(table)
+        .map_or_else(|| ranges.collect(), Vec::from)
+        .into_iter()
         .chain(exclusions(table.excluded))
         .chain(notes(table, clock))
         .collect()
@@ -123,15 +143,26 @@ pub(super) fn span(table: &Table, clock: Clock) -> Option<String> {
 /// Returns the text under a table entry's outcome: the counts of a mixed entry, or else the cause.
 pub(crate) fn detail(entry: &TableEntry) -> Option<String> {
     match entry.outcome {
+        _ if let Some(expected) = expectation(entry) => Some(expected),
         Mark::Mixed => Some(outcomes(&entry.tally)),
         _ => entry.example.cause.map(|cause| cause.to_string()),
     }
 }
 
+/// Says what is expected of a table entry that has inferred cells, as in `to fail`.
+pub fn expectation(entry: &TableEntry) -> Option<String> {
+    entry.tally.contains_key(&Mark::Expected).then(|| match (entry.outcome, entry.failing) {
+        (Mark::Expected, 0) => "to work".to_owned(),
+        (Mark::Expected, _) => "to fail".to_owned(),
+        (_, failing) => format!("{failing} of {} to fail", entry.tally.values().sum::<u32>()),
+    })
+}
+
 /// Returns a phrase such as `through compile` for a cell that works, or `in compile` for a cell
 /// that stopped at that check.
-pub(super) fn depth(outcome: Mark, check: Check) -> String {
-    format!("{} {check}", if outcome.works() { "through" } else { "in" })
+pub(super) fn depth(entry: &Entry, check: Check) -> String {
+    let works = entry.outcome.works() || entry.outcome == Mark::Expected && !entry.fails();
+    format!("{} {check}", if works { "through" } else { "in" })
 }
 
 /// Explains what "passed" means in a table whose entries do not show their last check.
@@ -144,8 +175,12 @@ pub(crate) fn entry(entry: &Entry, clock: Clock) -> String {
     format!("{}: {}{remedy} ({})", entry.cell, why(entry), source(&entry.stamp, clock))
 }
 
-fn why(Entry { outcome, check, cause, reason, .. }: &Entry) -> String {
-    let check = check.map(|check| format!(" {}", depth(*outcome, check))).unwrap_or_default();
+fn why(entry @ Entry { outcome, check, cause, reason, .. }: &Entry) -> String {
+    let outcome = match outcome {
+        Mark::Expected => format!("expected to {}", if entry.fails() { "fail" } else { "work" }),
+        other => other.to_string(),
+    };
+    let check = check.map(|check| format!(" {}", depth(entry, check))).unwrap_or_default();
     let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
     let reason = reason.iter().map(|reason| format!(": {}", reason.trim_end_matches('.'))).join("");
     format!("{outcome}{check}{cause}{reason}.")

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use kernelyard_matrix::Selector;
 use kernelyard_model::printable;
 use kernelyard_proto::v1::{self, get_table_request::Scope};
-use kernelyard_reports::{Table, TableEntry};
+use kernelyard_reports::{PublishedMap, Table, TableEntry};
 use maud::{Markup, html};
 use tonic::{Code, Status};
 
@@ -193,7 +193,11 @@ fn content(context: &RequestContext, choice: &TableView, table: &Table) -> Marku
         table.ranges.iter().partition(|range| range.when.is_empty());
     let answer = words::answer(table, context.clock);
     html! {
-        @if let Some(answer) = &answer { p.lead { (sentence(&answer[0])) } }
+        @if let Some(answer) = &answer {
+            p.lead { (sentence(&answer[0])) }
+            @for line in answer[1..].iter().filter(|_| table.nearest.is_empty()) { p { (sentence(line)) } }
+        }
+        @else if let Some([statement, key]) = words::statement(table) { p.lead { (statement) } p.quiet { (sentence(key)) } }
         @else { ul.sentences { @for range in whole { li { (words::range(range)) } } } }
         @if table.rows.len() * table.columns.len() > MAX_TABLE_ENTRIES {
             p.alert { "This table is too large for a page. Choose fewer axes, narrow it down, or take it as CSV." }
@@ -215,7 +219,7 @@ fn content(context: &RequestContext, choice: &TableView, table: &Table) -> Marku
             p.quiet { "To test this set-up, add it to kernelyard.toml as an " code { "[[include]]" } "." }
         }
         @if answer.is_none() {
-            @if !by_row.is_empty() {
+            @if !by_row.is_empty() && table.statement.is_none() {
                 details { summary { "The versions that work, row by row" } ul.sentences { @for range in by_row { li { (words::range(range)) } } } }
             }
             details { summary { "Why entries did not pass" } ul.sentences { @for note in words::notes(table, context.clock) { li { (sentence(note)) } } } }
@@ -267,6 +271,17 @@ pub(super) async fn file(
                 let how = v1::GetOverviewRequest { tally_only: true, ..Default::default() };
                 let overview = context.overview(&choice.project, how).await?;
                 (SVG, table::badge(&overview, context.one("label")).into_bytes())
+            }
+            PublishedMap::FILE => {
+                let request = v1::GetMapRequest {
+                    project: choice.project.clone(),
+                    git_ref: context.git_ref(),
+                };
+                let map = context.coordinator.reports().get_map(request).await?.into_inner().map;
+                let map = map.ok_or_else(|| {
+                    Status::not_found("this branch has no survey; `kernelyard survey` makes one")
+                })?;
+                ("application/json", map.into_bytes())
             }
             "table.svg" => (SVG, table::picture(&choice.load(&context).await?).into()),
             "table.md" => (

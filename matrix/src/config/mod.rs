@@ -2,13 +2,14 @@
 
 mod axes;
 mod bench;
+pub(crate) mod budget;
 mod checks;
 pub(crate) mod cover;
 mod defines;
 pub(crate) mod event;
 pub(crate) mod extremes;
 mod listed_checks;
-mod plans;
+pub(crate) mod plans;
 mod problem;
 pub(crate) mod rule;
 mod rules;
@@ -107,6 +108,7 @@ pub(crate) struct PlanSettings {
     pub priority: Priority,
     pub on: Option<Vec<Trigger>>,
     pub schedule: Option<Schedule>,
+    pub survey: Option<plans::ScheduledSurvey>,
     pub ignores_lock: bool,
 }
 

@@ -9,11 +9,23 @@ use super::{
     value::{Table, Value},
 };
 use crate::{
-    Schedule,
+    Budget, Schedule, WideMatrix,
     config::{event::Trigger, schedule},
 };
 
+/// The survey that a plan's schedule starts in place of an ordinary run.
+#[derive(Clone, Debug)]
+pub struct ScheduledSurvey {
+    /// The axes to widen. If there are none, the survey chooses.
+    pub axes: Vec<String>,
+    pub budgets: Vec<Budget>,
+}
+
 impl MatrixFile {
+    pub fn survey_of(&self, plan: &str) -> Option<&ScheduledSurvey> {
+        self.plans.get(plan)?.survey.as_ref()
+    }
+
     /// Whether the plan takes its releases and packages from the lock file. None means the first plan.
     pub fn uses_lock(&self, plan: Option<&str>) -> bool {
         let settings = plan.map_or(self.plans.values().next(), |name| self.plans.get(name));
@@ -59,6 +71,7 @@ pub(super) fn read(name: &str, mut plan: Table, selectors: &mut Selectors) -> Pl
             .and_then(|value| value.accept(word("priority", value.text()?)))
             .unwrap_or(usual),
         on,
+        survey: read_survey(table, schedule.is_some()),
         schedule,
         ignores_lock: table.get("lock").and_then(Value::flag) == Some(false),
     };
@@ -78,4 +91,30 @@ fn read_schedule(table: &mut Table) -> Option<Schedule> {
     let zone = zone.unwrap_or(jiff1::tz::TimeZone::UTC);
     let skip = skip.and_then(Value::flag).unwrap_or_default();
     pattern.accept(Schedule::new(pattern.text()?, zone, skip))
+}
+
+fn read_survey(table: &mut Table, has_schedule: bool) -> Option<ScheduledSurvey> {
+    let [survey, budget] = ["survey", "budget"].map(|key| table.get(key));
+    let Some(survey) = survey else {
+        let why = BadValue::new("`budget` does nothing without `survey`", "add `survey = true`");
+        return budget?.refuse_key(why);
+    };
+    let axes = match survey.as_written() {
+        "false" => return None,
+        "true" => Vec::new(),
+        _ => survey.some_items(),
+    };
+    if !has_schedule {
+        let help = "add `schedule = \"@weekly\"`, or run `kernelyard survey`";
+        return survey.refuse_key(BadValue::new("`survey` does nothing without a schedule", help));
+    }
+    let axis = |item: Value| {
+        let name = item.text()?;
+        item.accept(WideMatrix::check_axis(name)).map(|()| name.to_owned())
+    };
+    let budgets = budget.into_iter().flat_map(Value::some_items);
+    Some(ScheduledSurvey {
+        axes: axes.into_iter().filter_map(axis).collect(),
+        budgets: budgets.filter_map(|item| item.accept(item.word()?.parse())).collect(),
+    })
 }

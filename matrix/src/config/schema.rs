@@ -325,6 +325,16 @@ fn plan() -> Value {
             flag(),
             "Skips a scheduled run if nothing has changed since the last one.",
         ),
+        (
+            "survey",
+            json!({ "type": ["boolean", "string", "array"] }),
+            "Makes the schedule survey the new releases. A list names the axes to widen.",
+        ),
+        (
+            "budget",
+            json!({ "type": ["integer", "string", "array"] }),
+            "Limits a survey to a number of builds, a time or a download size.",
+        ),
     ];
     table(keys, &[])
 }

@@ -86,7 +86,7 @@ impl<'a> Covering<'a> {
 }
 
 /// Returns the blocks of cells that `kernelyard.toml` excludes or that cannot exist.
-fn impossible(product: Product) -> Result<Vec<Block>, PlanError> {
+pub(super) fn impossible(product: Product) -> Result<Vec<Block>, PlanError> {
     let mut blocks = Vec::new();
     for rule in &product.file.excludes {
         blocks.extend(product.matching(&rule.when)?.0);
@@ -99,7 +99,7 @@ fn impossible(product: Product) -> Result<Vec<Block>, PlanError> {
 }
 
 /// Returns the blocks of cells that need something that no source supplies.
-fn unsupplied(product: Product) -> Result<Vec<Block>, PlanError> {
+pub(super) fn unsupplied(product: Product) -> Result<Vec<Block>, PlanError> {
     let Product { file, supply } = product;
     let mut blocks = Vec::new();
     for scope in SCOPES {

@@ -13,6 +13,8 @@ mod steps;
 pub(crate) mod supply;
 pub(crate) mod two_setups;
 mod unsupplied;
+pub(crate) mod wide_matrix;
+pub(crate) mod widening;
 
 use std::collections::HashMap;
 
@@ -69,6 +71,11 @@ pub enum PlanError {
          shorten the axes that they name, or list the cells that matter with [[include]]"
     )]
     TooTangled,
+    #[error(
+        "the survey has more than a million cells; narrow it with --axis or --where, as in \
+         --where 'cmake>=3.18'"
+    )]
+    TooWide,
 }
 
 impl MatrixFile {

@@ -32,10 +32,11 @@ pub struct PinnedFile {
 }
 
 /// Plans cells from a parsed [`PinnedFile`].
+#[derive(Clone)]
 pub struct Planner<'a> {
-    file: MatrixFile,
-    choice: Choice,
-    supply: Supply<'a>,
+    pub(super) file: MatrixFile,
+    pub(super) choice: Choice,
+    pub(super) supply: Supply<'a>,
 }
 
 /// Why a changed cell cannot be planned.

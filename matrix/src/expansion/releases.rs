@@ -33,8 +33,12 @@ impl Wanted {
         }
     }
 
+    /// A release candidate is admitted only by its full name.
     fn admits(&self, release: &Version) -> bool {
-        self.series().is_none_or(|series| release.is_within(series))
+        match release.is_candidate() {
+            true => self.series() == Some(release),
+            false => self.series().is_none_or(|series| release.is_within(series)),
+        }
     }
 }
 
@@ -97,6 +101,14 @@ impl<'a> Supply<'a> {
 
     /// Returns the releases of `tool` that any source has, on any OS.
     pub(crate) fn releases(&self, tool: &str) -> Vec<Version> {
+        self.versions(tool, false)
+    }
+
+    pub(super) fn release_candidates(&self, tool: &str) -> Vec<Version> {
+        self.versions(tool, true)
+    }
+
+    fn versions(&self, tool: &str, are_candidates: bool) -> Vec<Version> {
         let Some(recipe) = RECIPES.tools.get(tool) else { return Vec::new() };
         let sources = self.sources_of(tool, None).into_iter();
         let fitting = sources.filter(|source| {
@@ -104,6 +116,7 @@ impl<'a> Supply<'a> {
         });
         fitting
             .flat_map(|source| self.releases_in(source))
+            .filter(|release| release.is_candidate() == are_candidates)
             .map(|release| release.truncated(recipe.precision))
             .collect()
     }

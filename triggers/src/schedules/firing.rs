@@ -3,9 +3,10 @@
 use itertools::Itertools;
 use kernelyard_dashboards::{chat, gist};
 use kernelyard_forges::State;
+use kernelyard_matrix::ScheduledSurvey;
 use kernelyard_model::{RunId, fingerprint};
 use kernelyard_proto::v1;
-use kernelyard_reports::{RunState, SinceLast};
+use kernelyard_reports::{RunKind, RunState, SinceLast};
 
 use super::schedule_state::{ScheduleState, Stage};
 use crate::{
@@ -55,16 +56,27 @@ impl Project {
         // A scheduled run would show a failure that a cache has hidden from the other runs.
         let request =
             v1::SubmitRequest { is_clean: true, ..self.plan_request(key, head, Some(plan)).await? };
-        let inputs =
-            if schedule_state.skip_unchanged { Some(self.inputs(&request).await?) } else { None };
+        let file = self.repository.file(head).await??;
+        let survey = file.matrix.survey_of(plan).map(|survey| survey_request(&request, survey));
+        // A survey sees for itself what is new, and the file's own cells would not show that.
+        let inputs = if schedule_state.skip_unchanged && survey.is_none() {
+            Some(self.inputs(&request).await?)
+        } else {
+            None
+        };
         if !is_by_hand && inputs.is_some() && inputs == schedule_state.inputs {
             let last = schedule_state.run.iter().map(|run| format!(" since run {run}")).join("");
             (schedule_state.stage, schedule_state.result) =
                 (Stage::Idle, Some(format!("Skipped: nothing has changed{last}")));
             return Ok(());
         }
-        let run =
-            self.once(key, async { Ok(self.coordinator.runs().submit(request).await?) }).await?;
+        let submit = async {
+            Ok(match survey {
+                Some(survey) => self.coordinator.runs().survey(survey).await?,
+                None => self.coordinator.runs().submit(request).await?,
+            })
+        };
+        let run = self.once(key, submit).await?;
         tracing::info!("the plan {plan} has fired: run {run}");
         (schedule_state.stage, schedule_state.was_refused) =
             (Stage::Running { run, inputs }, false);
@@ -97,6 +109,14 @@ impl Project {
         match run.summary.state {
             RunState::Running => return Ok(()),
             RunState::Cancelled => schedule_state.inputs = None,
+            // A release is reported once, so a later survey without news has fixed nothing.
+            RunState::Finished if run.summary.question == RunKind::Survey => {
+                let state = state_of(&run);
+                let was = schedule_state.state.replace(state);
+                if state == State::Failure || state == State::Error && was != Some(state) {
+                    news.push(chat::survey(&self.site, &run));
+                }
+            }
             RunState::Finished => {
                 let request = v1::GetSinceLastRequest { run: id.to_string() };
                 let since = self.coordinator.reports().get_since_last(request).await?;
@@ -112,5 +132,19 @@ impl Project {
         }
         (schedule_state.stage, schedule_state.result) = (Stage::Idle, Some(gist(&run)));
         Ok(())
+    }
+}
+
+fn survey_request(request: &v1::SubmitRequest, survey: &ScheduledSurvey) -> v1::SurveyRequest {
+    let v1::SubmitRequest { key, project, plan, origin, .. } = request.clone();
+    v1::SurveyRequest {
+        key,
+        project,
+        plan,
+        origin,
+        axes: survey.axes.clone(),
+        budgets: survey.budgets.iter().map(ToString::to_string).collect(),
+        only_new: true,
+        ..Default::default()
     }
 }

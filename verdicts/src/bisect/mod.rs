@@ -8,7 +8,7 @@ use std::{borrow::Cow, collections::HashMap};
 
 use itertools::Itertools;
 use kernelyard_matrix::{PinnedFile, PlanError};
-use kernelyard_model::{BadValue, Cause, CellId, CellResult, JobKind};
+use kernelyard_model::{BadValue, CellId, CellResult};
 use serde::{Deserialize, Serialize};
 
 pub use self::candidates::Span;
@@ -73,18 +73,10 @@ impl Bisection {
     }
 
     /// Reuses an earlier result, unless one is already known for the same work or the result might
-    /// not repeat: tests can be flaky, and time and memory depend on what else was running.
+    /// not repeat.
     pub fn remember(&mut self, result: &CellResult) {
-        let result_summary = ResultSummary::of(result);
-        let repeats = match result_summary.failed().first() {
-            Some(failed) => {
-                failed.job == JobKind::Build
-                    && ![Cause::Timeout, Cause::OutOfMemory].contains(&failed.cause)
-            }
-            None => result.is_sound() && result.checks.iter().all(|check| check.name.is_build()),
-        };
-        if repeats {
-            self.known.entry(result.work.clone()).or_insert(result_summary);
+        if ResultSummary::repeats(result) {
+            self.known.entry(result.work.clone()).or_insert(ResultSummary::of(result));
         }
     }
 
@@ -94,7 +86,7 @@ impl Bisection {
         let marks = line.marks();
         let running = results.iter().filter(|trial| trial.result.outcome.is_none()).count();
         let probes = match capacity {
-            Capacity::Closed => None,
+            Capacity::Closed | Capacity::OutOfTime => None,
             Capacity::IdleSlots(idle) => {
                 let allowed = self.slots.map(|slots| slots.saturating_sub(running));
                 if self.all {

@@ -100,13 +100,20 @@ fn table_entry(
     // Excluded cells count only if the table entry has no other cells.
     let telling = entries.iter().max_set_by_key(|entry| entry.outcome != Mark::Excluded);
     let tally = count_each(telling.iter().map(|entry| entry.outcome));
-    let example = telling
-        .iter()
-        .min_by_key(|entry| (entry.outcome, entry.check.map(Check::depth), recency(entry)));
+    let example = telling.iter().min_by_key(|entry| {
+        (!entry.fails(), entry.outcome, entry.check.map(Check::depth), recency(entry))
+    });
     let uncommitted = telling.iter().any(|entry| entry.stamp.dirty);
     let example = Entry::clone(example.expect("a square has a cell"));
-    let outcome = if tally.len() > 1 { Mark::Mixed } else { example.outcome };
-    TableEntry { row, column, outcome, tally, uncommitted, example }
+    let failing = telling.iter().filter(|entry| entry.fails()).count() as u32;
+    let is_uniform = failing == 0 || failing as usize == telling.len();
+    let outcome = match tally.contains_key(&Mark::Expected) {
+        // Results that agree with an expectation do not make it more than that.
+        true if is_uniform => Mark::Expected,
+        false if tally.len() == 1 => example.outcome,
+        _ => Mark::Mixed,
+    };
+    TableEntry { row, column, outcome, tally, failing, uncommitted, example }
 }
 
 fn choices(cells: &[&Cell]) -> IndexMap<String, Vec<String>> {

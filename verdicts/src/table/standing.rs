@@ -30,7 +30,7 @@ impl Reach {
             Mark::Failed | Mark::Mixed => Self::Fails(check),
             Mark::Error | Mark::NotRun => Self::Trouble,
             Mark::Excluded => Self::Excluded,
-            Mark::Cancelled | Mark::Untested => Self::Nothing,
+            Mark::Cancelled | Mark::Untested | Mark::Expected => Self::Nothing,
         }
     }
 

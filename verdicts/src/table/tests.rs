@@ -23,7 +23,17 @@ fn entry(line: &str) -> Entry {
     let (outcome, provenance) =
         (outcome.split(':').next().unwrap(), provenance(run.parse().unwrap(), run));
     let (cell, outcome) = (Cell::new(axes(spelt), axes(resolved)), outcome.parse().unwrap());
-    Entry { cell, outcome, check, cause, reason, remedy, allow_failure, stamp: provenance }
+    Entry {
+        cell,
+        outcome,
+        check,
+        cause,
+        reason,
+        remedy,
+        allow_failure,
+        inference: None,
+        stamp: provenance,
+    }
 }
 
 fn provenance(run: RunId, commit: &str) -> Provenance {

@@ -10,14 +10,16 @@ use super::{
 pub(super) type Release = [u32; 2];
 
 /// Returns the minimum that the first of `commands` states for the toolkit of `backend`. It may ask
-/// `find_package` for a version, or guard a fatal error with a comparison.
+/// `find_package` for a version, or guard a fatal error with a comparison. The argument that gives
+/// the minimum is returned with it.
 pub(super) fn stated<'a>(
     commands: &[Command<'a>],
     backend: Backend,
     variables: &Variables<'a>,
-) -> Option<Release> {
+) -> Option<(Release, &'a str)> {
     let (command, rest) = commands.split_first()?;
-    let release = |word: &'a str| variables.follow(word).into_iter().filter_map(parse).min();
+    let release =
+        |word: &'a str| Some((variables.follow(word).into_iter().filter_map(parse).min()?, word));
     match (command.name.as_str(), &command.args[..]) {
         ("find_package", [package, version, rest @ ..])
             if Backend::of_package(package) == Some(backend) && !rest.contains(&"QUIET") =>

@@ -1,6 +1,7 @@
 //! Generates a project's first `kernelyard.toml` from its CMake files.
 
 mod backend;
+pub(super) mod claims;
 mod draft;
 mod likelihood;
 mod minimum;
@@ -53,11 +54,16 @@ fn other_scripts(folder: &Path) -> std::io::Result<Vec<(PathBuf, String)>> {
     let scripts = walk.build().flatten().filter(|entry| {
         let name = entry.file_name().to_string_lossy();
         entry.file_type().is_some_and(|kind| kind.is_file())
-            && (name == LISTS && entry.depth() > 1
-                || name.ends_with(".cmake") && !name.starts_with("Find"))
+            && is_script(&name)
+            && (name != LISTS || entry.depth() > 1)
     });
     let inside = |path: &Path| path.strip_prefix(folder).unwrap_or(path).to_owned();
     scripts.map(|entry| read(entry.path()).map(|text| (inside(entry.path()), text))).collect()
+}
+
+/// Whether a file of this name is one of a project's scripts, and no Find module.
+pub(super) fn is_script(name: &str) -> bool {
+    name == LISTS || name.ends_with(".cmake") && !name.starts_with("Find")
 }
 
 /// Reads a file leniently, because CMake allows invalid UTF-8 in comments.

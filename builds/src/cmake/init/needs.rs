@@ -57,7 +57,8 @@ impl<'a> Needs<'a> {
                     let stated = backend.and_then(|backend| {
                         minimum::stated(&script.commands[at..], backend, &project.variables)
                     });
-                    needs.minimum_toolkit = needs.minimum_toolkit.max(stated);
+                    needs.minimum_toolkit =
+                        needs.minimum_toolkit.max(stated.map(|(release, _)| release));
                 }
             }
         }

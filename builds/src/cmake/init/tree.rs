@@ -27,7 +27,7 @@ pub(super) enum Place {
 }
 
 pub(super) struct Script<'a> {
-    path: &'a Path,
+    pub path: &'a Path,
     pub place: Place,
     pub commands: Vec<Command<'a>>,
     /// The scripts that this script includes, as pairs of a command's index and a script's index.

@@ -1,11 +1,13 @@
 //! The `doctor` command, which tests what CMake finds on this machine. It runs a bundled project
 //! like any other, in a temporary home and cache.
 
+mod against;
 mod findings;
 mod probes;
 
 use std::{collections::BTreeMap, fs, num::NonZeroU32};
 
+use futures::future::OptionFuture;
 use itertools::Itertools;
 use kernelyard_agent::{Folders, Machine};
 use kernelyard_model::{CellResult, Vendor, recipes::RECIPES};
@@ -36,6 +38,9 @@ const SEARCH_VARIABLE_SUFFIXES: [&str; 6] = ["PATH", "_ROOT", "_DIR", "FLAGS", "
 const MAX_SUBFOLDERS: usize = 200;
 
 pub(super) async fn doctor(arguments: arguments::Doctor) -> CommandResult {
+    let map = OptionFuture::from(arguments.against.as_deref().map(against::read_map))
+        .await
+        .transpose()?;
     let scratch = tempfile::tempdir()?;
     let folders =
         Folders { home: scratch.path().join("home"), cache: scratch.path().join("cache") };
@@ -57,6 +62,9 @@ pub(super) async fn doctor(arguments: arguments::Doctor) -> CommandResult {
     roots.extend(here.map(|path| path.display().to_string()));
 
     let mut machine = Machine::survey(Cache::new(folders.cache.clone()), roots, &variables).await?;
+    if let Some(map) = map {
+        return against::report(&map, &machine, &variables, &arguments).await;
+    }
     // Ignore CPU toolkits: finding OpenCL's headers does not mean that PoCL is installed.
     machine.installations.retain(|installation| {
         RECIPES.toolkits.get(&installation.part).is_none_or(|kit| kit.vendor != Some(Vendor::Cpu))

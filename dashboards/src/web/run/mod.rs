@@ -3,6 +3,7 @@
 mod answers;
 mod gate;
 mod since;
+mod survey;
 
 use std::collections::{HashMap, HashSet};
 
@@ -40,8 +41,10 @@ pub(super) async fn show(context: RequestContext, Path(name): Path<String>) -> R
         let body = html! {
             (head(&context, run))
             section { @if let Some(gating) = &run.conclusions.gate { (gate::verdict(run, gating)) } }
-            (answers::of(&context, run))
-            (failures(run))
+            @match &run.conclusions.support {
+                Some(map) => (survey::answer(&context, run, map)),
+                None => { (answers::of(&context, run)) (failures(run)) }
+            }
             section { @if !run.cells.is_empty() { h2 { "Cells" } (entry_grid(run)) } }
             @if summary.question == RunKind::Plan && !summary.imported {
                 p.links {

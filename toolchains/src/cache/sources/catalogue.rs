@@ -149,10 +149,12 @@ fn companions(toolkit: &str, platform: Platform) -> impl Iterator<Item = String>
     unpinned.map(move |package| package.replace("{platform}", &platform.to_string()))
 }
 
-/// Returns the distinct releases among `builds`, sorted. Release candidates are dropped, because
-/// their versions contain letters.
+/// Returns the distinct releases among `builds`, sorted. A release candidate with more numbers than
+/// `precision` is dropped, because it would pass for a release.
 fn releases<'a>(builds: impl Iterator<Item = &'a PackageRecord>, precision: usize) -> Vec<Version> {
     let versions = builds.filter_map(|build| build.version.to_string().parse::<Version>().ok());
+    let versions =
+        versions.filter(|version| !version.is_candidate() || version.parts() <= precision);
     versions.map(|version| version.truncated(precision)).sorted().dedup().collect()
 }
 

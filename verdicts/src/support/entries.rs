@@ -1,0 +1,134 @@
+//! Builds a compatibility table from a survey's map.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use kernelyard_model::{BadValue, Cell};
+use kernelyard_reports::{
+    EarlierRun, Entry, Evidence, Inference, Mark, Provenance, PublishedMap, SurveyedCell, Table,
+};
+
+use super::lookup::{Choice, Finding, Lookup};
+use crate::Pivot;
+
+/// If more cells than this are selected, the table has only those that have been run.
+const MOST_CELLS: usize = 200_000;
+/// A larger selection is shown on two axes, unless rows or columns are asked for.
+const MOST_ROWS: usize = 200;
+
+impl Pivot {
+    /// Builds the table of the map's cells that match. Returns None if the map says nothing of any.
+    pub fn table_of_map(mut self, published: &PublishedMap) -> Result<Option<Table>, BadValue> {
+        let lookup = Lookup::new(published);
+        let choices =
+            lookup.map.axes.iter().map(|axis| lookup.choices(axis, &self.only)).collect_vec();
+        let size = choices.iter().map(Vec::len).fold(1, usize::saturating_mul);
+        let setups = match size {
+            0..=MOST_CELLS => choices.iter().multi_cartesian_product().collect_vec(),
+            _ => lookup
+                .map
+                .results
+                .iter()
+                .filter_map(|own| setup_of(own, &lookup, &choices))
+                .collect(),
+        };
+        let (mut entries, mut expected) = (Vec::new(), HashMap::new());
+        for setup in setups {
+            let (cell, finding) = (lookup.cell(&setup), lookup.find(&setup));
+            let Some(entry) =
+                entry(cell, finding, published).filter(|own| self.only.matches(&own.cell))
+            else {
+                continue;
+            };
+            if entry.outcome == Mark::Expected {
+                expected.insert(entry.cell.id.clone(), (setup, finding));
+            }
+            entries.push(entry);
+        }
+        if entries.is_empty() {
+            return Ok(None);
+        }
+        entries.sort_by_key(|entry| std::cmp::Reverse(entry.stamp.run));
+        if self.rows.is_empty() && self.columns.is_empty() && entries.len() > MOST_ROWS {
+            let varying = lookup.map.axes.iter().zip(&choices).filter(|(_, own)| own.len() > 1);
+            let mut names =
+                varying.sorted_by_key(|(_, own)| own.len()).map(|(axis, _)| axis.name.clone());
+            (self.rows, self.columns) =
+                (Vec::from_iter(names.next_back()), Vec::from_iter(names.next()));
+        }
+        let mut table = self.table(&entries)?;
+        for example in table.squares.iter_mut().map(|square| &mut square.example) {
+            example.inference = expected.get(&example.cell.id).map(|(setup, finding)| Inference {
+                works: finding.works(),
+                from: lookup
+                    .evidence(setup, *finding)
+                    .into_iter()
+                    .map(|own| evidence(own, published))
+                    .collect(),
+                confirm: lookup.command(setup),
+            });
+        }
+        let all = |axis: &kernelyard_reports::MappedAxis| {
+            let known = axis.values.iter().filter(|own| own.works.is_some());
+            (axis.name.clone(), known.map(|own| own.value.clone()).collect())
+        };
+        let (axes, statement) =
+            (lookup.map.axes.iter().map(all).collect(), lookup.map.statement.clone());
+        Ok(Some(Table { axes, statement, ..table }))
+    }
+}
+
+/// Returns the choices that make up a cell that has been run, if they have all been selected.
+fn setup_of<'c>(
+    cell: &SurveyedCell,
+    lookup: &Lookup,
+    choices: &'c [Vec<Choice<'c>>],
+) -> Option<Vec<&'c Choice<'c>>> {
+    let of_axes = lookup.map.axes.iter().zip(choices);
+    of_axes
+        .map(|(axis, own)| own.iter().find(|own| Some(&own.value) == cell.axes.get(&axis.name)))
+        .collect()
+}
+
+fn entry(mut cell: Cell, finding: Finding, published: &PublishedMap) -> Option<Entry> {
+    let (outcome, source) = match finding {
+        Finding::Run(own) => (mark(own), Some(own)),
+        Finding::Fails(limit) => (Mark::Expected, Some(&limit.failed)),
+        Finding::Works => (Mark::Expected, None),
+        Finding::Excluded(_) => (Mark::Excluded, None),
+        Finding::Unknown => return None,
+    };
+    let (failure, mut run) = (source.and_then(|own| own.failure.as_ref()), published.run());
+    if let Finding::Run(own) = finding {
+        (cell.id, run) = (own.id.clone(), own.earlier.clone().unwrap_or(run));
+    }
+    let EarlierRun { run, commit, dirty, at } = run;
+    let exclusion =
+        if let Finding::Excluded(reason) = finding { Some(reason.to_owned()) } else { None };
+    Some(Entry {
+        cell,
+        outcome,
+        check: exclusion
+            .is_none()
+            .then(|| source.map_or(published.support.through, |own| own.check)),
+        cause: failure.map(|own| own.cause),
+        reason: failure.map(|own| own.summary.clone()).or(exclusion),
+        remedy: failure.and_then(|own| own.remedy.clone()),
+        allow_failure: None,
+        inference: None,
+        stamp: Provenance { run, commit, dirty, source: String::new(), at, imported: false },
+    })
+}
+
+fn mark(cell: &SurveyedCell) -> Mark {
+    if cell.failure.is_some() { Mark::Failed } else { Mark::Passed }
+}
+
+pub(super) fn evidence(cell: &SurveyedCell, published: &PublishedMap) -> Evidence {
+    Evidence {
+        run: cell.run(published.id),
+        cell: cell.id.clone(),
+        axes: cell.axes.clone(),
+        outcome: mark(cell),
+    }
+}

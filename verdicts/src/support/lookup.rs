@@ -1,0 +1,282 @@
+//! Finds what a map says of any set-up, including those with releases that it has not tried.
+
+use std::collections::HashMap;
+
+use itertools::Itertools;
+use kernelyard_matrix::Selector;
+use kernelyard_model::{Axes, Cell, Check, Version, axis};
+use kernelyard_reports::{
+    Condition, Limit, MappedAxis, MappedValue, PublishedMap, SupportMap, SurveyedCell,
+};
+
+/// A value that is asked about.
+#[derive(Clone)]
+pub(super) struct Choice<'a> {
+    pub value: String,
+    pub release: String,
+    /// The values with a result that speak for this one: itself, or else its neighbours.
+    stand_ins: Vec<&'a MappedValue>,
+    /// Whether the value lies outside all that have a result. It may then be expected to fail, but not to work.
+    is_beyond: bool,
+    /// For each exclusion, whether its term on this axis holds.
+    exclusions: Vec<bool>,
+    /// For each stand-in and each limit, whether the limit's term on this axis holds.
+    limits: Vec<Vec<bool>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Finding<'a> {
+    Run(&'a SurveyedCell),
+    Works,
+    Fails(&'a Limit),
+    Excluded(&'a str),
+    Unknown,
+}
+
+impl Finding<'_> {
+    pub(super) fn works(self) -> bool {
+        matches!(self, Self::Works | Self::Run(SurveyedCell { failure: None, .. }))
+    }
+}
+
+pub(super) struct Lookup<'a> {
+    pub map: &'a SupportMap,
+    published: &'a PublishedMap,
+    /// The results that reach the map's last check or have failed, by their releases.
+    results: HashMap<Vec<String>, &'a SurveyedCell>,
+}
+
+impl<'a> Lookup<'a> {
+    pub(super) fn new(published: &'a PublishedMap) -> Self {
+        let map = &published.support;
+        let releases = |cell: &SurveyedCell| {
+            let release = |axis: &MappedAxis| {
+                let value = cell.axes.get(&axis.name)?;
+                Some(
+                    axis.values
+                        .iter()
+                        .find(|own| own.value == *value)
+                        .map_or(value, |own| &own.release)
+                        .clone(),
+                )
+            };
+            map.axes.iter().map(release).collect::<Option<_>>()
+        };
+        let telling = map
+            .results
+            .iter()
+            .filter(|own| own.failure.is_some() || own.check.includes(map.through));
+        Self {
+            map,
+            published,
+            results: telling.filter_map(|own| Some((releases(own)?, own))).collect(),
+        }
+    }
+
+    /// Returns the values of `axis` that `selector` picks. If it names a release that the map lacks,
+    /// returns that release.
+    pub(super) fn choices(&self, axis: &'a MappedAxis, selector: &Selector) -> Vec<Choice<'a>> {
+        let own = selector.on(&axis.name);
+        let matches = |value: &str, release: &str| {
+            let [value, release] =
+                [value, release].map(|text| [(axis.name.clone(), text.to_owned())].into());
+            own.matches(&Cell::new(value, release))
+        };
+        let listed = axis.values.iter().filter(|own| matches(&own.value, &own.release));
+        let listed = listed.map(|own| self.choice(axis, &own.release)).collect_vec();
+        let named = own
+            .version_on(&axis.name)
+            .map(|(tool, version)| format!("{tool}-{version}").trim_start_matches('-').to_owned());
+        match named.filter(|named| listed.is_empty() && matches(named, named)) {
+            Some(named) => vec![self.choice(axis, &named)],
+            None => listed,
+        }
+    }
+
+    pub(super) fn choice(&self, axis: &'a MappedAxis, release: &str) -> Choice<'a> {
+        let listed = axis.values.iter().find(|own| own.release == release);
+        let asked = listed.cloned().unwrap_or(MappedValue {
+            value: release.to_owned(),
+            release: release.to_owned(),
+            works: None,
+            newest: false,
+        });
+        let (stand_ins, is_beyond) = match listed.filter(|own| own.works.is_some()) {
+            Some(own) => (vec![own], false),
+            None => neighbours(axis, &asked),
+        };
+        let holds = |when: &Condition, value: &String| {
+            when.get(&axis.name).is_none_or(|any| any.contains(value))
+        };
+        let is_excluded = |when: &Condition| match listed {
+            Some(own) => holds(when, &own.value),
+            None => {
+                stand_ins.iter().all(|own| holds(when, &own.value))
+                    && (!stand_ins.is_empty() || holds(when, &asked.value))
+            }
+        };
+        let limits = |own: &&MappedValue| {
+            self.map.limits.iter().map(|limit| holds(&limit.when, &own.value)).collect()
+        };
+        Choice {
+            exclusions: self.map.excluded.iter().map(|own| is_excluded(&own.when)).collect(),
+            limits: stand_ins.iter().map(limits).collect(),
+            value: asked.value,
+            release: asked.release,
+            stand_ins,
+            is_beyond,
+        }
+    }
+
+    /// `setup` has a choice for each axis. An outcome is expected only if all stand-ins agree on it.
+    pub(super) fn find(&self, setup: &[&Choice]) -> Finding<'a> {
+        if let Some(result) =
+            self.results.get(&setup.iter().map(|own| own.release.clone()).collect_vec())
+        {
+            return Finding::Run(result);
+        }
+        let excluded = self
+            .map
+            .excluded
+            .iter()
+            .enumerate()
+            .filter(|(at, _)| setup.iter().all(|own| own.exclusions[*at]));
+        if let Some(reason) = excluded.clone().find_map(|(_, own)| own.reason.as_deref()) {
+            return Finding::Excluded(reason);
+        } else if excluded.clone().any(|(_, own)| own.when.len() > 1) {
+            return Finding::Unknown;
+        }
+        let size = |limit: &Limit| limit.when.values().map(Vec::len).product::<usize>();
+        let limit_of = |stand_ins: Vec<&Vec<bool>>| {
+            let within = self
+                .map
+                .limits
+                .iter()
+                .enumerate()
+                .filter(|(at, _)| stand_ins.iter().all(|own| own[*at]));
+            within
+                .map(|(_, limit)| limit)
+                .min_by_key(|limit| (limit.failed.check.depth(), limit.when.len(), size(limit)))
+        };
+        let limits = setup
+            .iter()
+            .map(|own| &own.limits)
+            .multi_cartesian_product()
+            .map(limit_of)
+            .collect_vec();
+        match limits.first() {
+            Some(Some(limit)) if limits.iter().all(Option::is_some) => Finding::Fails(limit),
+            Some(None)
+                if limits.iter().all(Option::is_none) && setup.iter().all(|own| !own.is_beyond) =>
+            {
+                Finding::Works
+            }
+            _ => Finding::Unknown,
+        }
+    }
+
+    pub(super) fn cell(&self, setup: &[&Choice]) -> Cell {
+        let names = self.map.axes.iter().map(|axis| axis.name.clone());
+        let axes = names.clone().zip(setup.iter().map(|own| own.value.clone())).collect();
+        let resolved =
+            names.zip(setup.iter().map(|own| own.release.clone())).chain(self.map.fixed.clone());
+        Cell::new(axes, resolved.collect())
+    }
+
+    /// Returns the results that an expectation rests on: a limit's failed cell or, for each value, the
+    /// most similar cell that has passed with it.
+    pub(super) fn evidence(
+        &self,
+        setup: &[&Choice],
+        finding: Finding<'a>,
+    ) -> Vec<&'a SurveyedCell> {
+        let Finding::Works = finding else {
+            return if let Finding::Fails(limit) = finding {
+                vec![&limit.failed]
+            } else {
+                Vec::new()
+            };
+        };
+        let has = |releases: &[String], axis: usize| {
+            setup[axis].stand_ins.iter().any(|own| own.release == releases[axis])
+        };
+        let passed = self.results.iter().filter(|(_, own)| own.failure.is_none());
+        let mut evidence = Vec::<(&Vec<String>, &SurveyedCell)>::new();
+        for (axis, own) in setup
+            .iter()
+            .enumerate()
+            .flat_map(|(axis, own)| own.stand_ins.iter().map(move |own| (axis, own)))
+        {
+            if evidence.iter().all(|(releases, _)| releases[axis] != own.release) {
+                let having = passed.clone().filter(|(releases, _)| releases[axis] == own.release);
+                let likeness = |(releases, _): &(&'_ Vec<String>, _)| {
+                    (
+                        (0..setup.len()).filter(|&axis| has(releases, axis)).count(),
+                        releases.to_vec(),
+                    )
+                };
+                evidence
+                    .extend(having.map(|(releases, own)| (releases, *own)).max_by_key(likeness));
+            }
+        }
+        evidence.into_iter().map(|(_, own)| own).collect()
+    }
+
+    /// Returns the command that runs a set-up, with a stand-in for each release that cannot be installed.
+    pub(super) fn command(&self, setup: &[&Choice]) -> String {
+        let value = |(axis, own): (&MappedAxis, &&Choice)| {
+            let is_listed = axis.values.iter().any(|listed| listed.value == own.value);
+            let release = own
+                .stand_ins
+                .first()
+                .filter(|_| !is_listed)
+                .map_or(&own.release, |own| &own.release);
+            (axis.name.clone(), release.clone())
+        };
+        let cell = Cell::new(self.map.axes.iter().zip(setup).map(value).collect(), Axes::new());
+        let plan = self.published.plan.iter().map(|plan| ("--plan", plan.clone()));
+        let through = Some(self.map.through)
+            .filter(|check| ![Check::Compile, Check::Install].contains(check));
+        let options = plan.chain(through.map(|check| ("--through", check.to_string())));
+        let options = options.chain(
+            Selector::spelling_of(&cell).into_iter().map(|condition| ("--where", condition)),
+        );
+        let quote = |text: &str| match text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "=.-_+".contains(c))
+        {
+            true => text.to_owned(),
+            false => shlex::try_quote(text).unwrap_or_default().into_owned(),
+        };
+        format!(
+            "kernelyard survey {}",
+            options.map(|(flag, value)| format!("{flag} {}", quote(&value))).format(" ")
+        )
+    }
+}
+
+/// Returns the releases that speak for one without a result, and whether it lies beyond them all. A
+/// later patch is taken to behave like its series, and so is any release of a compiler.
+fn neighbours<'a>(axis: &'a MappedAxis, asked: &MappedValue) -> (Vec<&'a MappedValue>, bool) {
+    let (tool, Some(version)) = asked.split() else { return (Vec::new(), true) };
+    let known = axis
+        .values
+        .iter()
+        .filter(|own| own.works.is_some() && own.split().0 == tool && own.version().is_some());
+    let (older, newer): (Vec<_>, Vec<_>) =
+        known.partition(|own| own.version().as_ref() < Some(&version));
+    let (older, newer) = (older.last().copied(), newer.first().copied());
+    let is_compiler = axis.name == axis::COMPILER;
+    let series: Version = version.truncated(if is_compiler { 1 } else { 2 });
+    let kin = |own: Option<&'a MappedValue>| {
+        own.filter(|own| own.version().is_some_and(|own| own.is_within(&series)))
+    };
+    if kin(older).is_some() || is_compiler && kin(newer).is_some() {
+        (kin(older).into_iter().chain(kin(newer)).collect(), false)
+    } else {
+        (
+            older.into_iter().chain(newer).collect(),
+            !axis.widened || older.is_none() || newer.is_none(),
+        )
+    }
+}
