@@ -1,6 +1,7 @@
-//! Chooses the survey whose map stands for a project.
+//! Reads the maps of a project's recent surveys.
 
-use kernelyard_reports::{Provenance, PublishedMap, RunKind, SurveyedCell};
+use kernelyard_reports::{Provenance, PublishedMap, RunKind, RunState};
+use kernelyard_verdicts::standing_map;
 use tonic::Status;
 
 use crate::{
@@ -13,8 +14,7 @@ use crate::{
 const MOST_SURVEYS: usize = 50;
 
 impl Analysis {
-    /// Returns the map of the newest survey, with the full name of the ref if one is asked for. A survey
-    /// of one cell only confirms or corrects that cell in the map before it.
+    /// Returns the map that stands for a project, with the full name of the ref if one is asked for.
     pub(crate) async fn newest_map(
         &self,
         project: &str,
@@ -36,50 +36,14 @@ impl Analysis {
             wanted.as_ref().is_none_or(|wanted| *wanted == origin.git_ref && !origin.dirty)
         });
 
-        let mut single = Vec::<PublishedMap>::new();
+        let mut maps = Vec::new();
         for (survey, _) in runs.iter().take(MOST_SURVEYS) {
-            let map = PublishedMap::of(&self.coordinator.brief_run(&survey.run.to_string()).await?);
-            match map.filter(|map| !map.support.results.is_empty()) {
-                Some(map) if map.support.cell_count == 1 => single.push(map),
-                Some(map) => {
-                    return Ok(Some((single.iter().rev().fold(map, add_result), wanted.flatten())));
-                }
-                None => {}
+            let run = self.coordinator.brief_run(&survey.run.to_string()).await?;
+            maps.extend(PublishedMap::of(&run).filter(|_| run.summary.state == RunState::Finished));
+            if maps.last().is_some_and(|map| !map.support.partial) {
+                break;
             }
         }
-        Ok(single.into_iter().next().map(|map| (map, wanted.flatten())))
+        Ok(standing_map(maps).map(|map| (map, wanted.flatten())))
     }
-}
-
-fn add_result(mut map: PublishedMap, single: &PublishedMap) -> PublishedMap {
-    let (support, result) = (&mut map.support, &single.support.results[0]);
-    let value = |axis: &kernelyard_reports::MappedAxis| {
-        let release = &single
-            .support
-            .axes
-            .iter()
-            .find(|own| own.name == axis.name)?
-            .values
-            .iter()
-            .find(|own| own.value == result.axes[&axis.name])?
-            .release;
-        Some((
-            axis.name.clone(),
-            axis.values.iter().find(|own| own.release == *release)?.value.clone(),
-        ))
-    };
-    let is_telling = result.check.includes(support.through) != result.failure.is_some()
-        || result.check == support.through;
-    let axes = support.axes.iter().map(value).collect::<Option<_>>();
-    if let Some(axes) =
-        axes.filter(|_| is_telling && single.support.axes.len() == support.axes.len())
-    {
-        support.results.retain(|own| own.axes != axes);
-        support.results.push(SurveyedCell {
-            axes,
-            earlier: result.earlier.clone().or(Some(single.run())),
-            ..result.clone()
-        });
-    }
-    map
 }

@@ -29,10 +29,10 @@ pub fn effort(conclusions: &Conclusions, map: &SupportMap) -> String {
     let (all, run) = (map.cell_count as usize, map.results.len());
     let reused = match conclusions.reused {
         0 => String::new(),
-        reused => format!(" and {} of earlier runs", count(reused as usize, "result")),
+        reused => format!(" It also uses {} from earlier runs.", count(reused as usize, "result")),
     };
     let checks = match map.random_checks {
-        _ if run >= all => "Every cell has been run, so nothing is inferred.".to_owned(),
+        _ if run >= all => "All of its cells have been run.".to_owned(),
         RandomChecks { drawn: 0, .. } => {
             "This run has not checked the map on random cells.".to_owned()
         }
@@ -41,7 +41,7 @@ pub fn effort(conclusions: &Conclusions, map: &SupportMap) -> String {
         }
     };
     format!(
-        "The map has {}, and took {}{reused}. {checks}",
+        "The map has {}, and took {}.{reused} {checks}",
         count(all, "cell"),
         count(conclusions.builds as usize, "build")
     )

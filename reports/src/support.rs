@@ -13,7 +13,7 @@ pub type Condition = IndexMap<String, Vec<String>>;
 /// A cell is expected to work unless it is excluded, or is within one of the limits.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SupportMap {
-    /// The version of this form. A later form may only add fields without raising it.
+    /// The version of this JSON form. Adding a field does not change it.
     pub format: u32,
     /// The set-ups that work, in words. None if no cell has passed.
     pub statement: Option<String>,
@@ -21,6 +21,8 @@ pub struct SupportMap {
     pub through: Check,
     /// How many cells the matrix has, apart from the excluded ones.
     pub cell_count: u32,
+    /// Whether the command narrowed the survey, or the survey stopped early.
+    pub partial: bool,
     pub axes: Vec<MappedAxis>,
     /// The values that every cell has on the built-in axes that are not among `axes`.
     pub fixed: Axes,
@@ -45,6 +47,8 @@ pub struct MappedAxis {
     pub name: String,
     /// Whether the axis has every release of its tools, and not the values of `kernelyard.toml`.
     pub widened: bool,
+    /// Whether the axis lacks some of the values that `kernelyard.toml` lists.
+    pub narrowed: bool,
     /// The versions of one tool follow each other, the oldest first.
     pub values: Vec<MappedValue>,
 }
@@ -171,7 +175,7 @@ pub struct JudgedClaim {
 }
 
 words! {
-    pub enum ClaimVerdict { Holds, TooLow, TooHigh }
+    pub enum ClaimVerdict { Holds, TooLow, TooHigh, Untested }
 }
 
 /// A map with its run. The fields are among those of a run's JSON, so that either can be read as this.

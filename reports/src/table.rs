@@ -205,7 +205,7 @@ pub struct Table {
     pub nearest: Vec<Entry>,
     /// All axes and values that can be chosen, regardless of the filter.
     pub axes: IndexMap<String, Vec<String>>,
-    /// Set only if the table shows a survey's map, and a cell of that survey has passed.
+    /// If the table shows a survey's map, the set-ups that work, in words. It then has no `ranges`.
     pub statement: Option<String>,
 }
 

@@ -43,7 +43,7 @@ pub use crate::{
     history::{History, HistoryBuilder},
     shards::{Merged, Mismatch},
     since::{LOOK_BACK, since_last, wants_kernels},
-    support::{Assessment, Expectation, Installed},
+    support::{Assessment, Expectation, Installed, standing_map},
     survey::{Minimum, Survey},
     table::{Pivot, Reach, standing},
 };

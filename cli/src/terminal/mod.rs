@@ -2,6 +2,7 @@
 //! go to stderr.
 
 pub(crate) mod answers;
+pub(crate) mod assessment;
 mod cell_groups;
 pub(crate) mod changes;
 pub(crate) mod comparison;

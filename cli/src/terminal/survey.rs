@@ -21,7 +21,7 @@ pub(crate) fn page(report: &Report) -> String {
     let plan = map
         .guard_plan
         .iter()
-        .map(|plan| format!("To guard each boundary, add this to kernelyard.toml:\n\n{plan}"));
+        .map(|plan| format!("This plan for kernelyard.toml guards each boundary:\n\n{plan}"));
     let skipped = by_reason(conclusions.skipped.iter().map(|own| (&own.reason, own.value.clone())));
     let skipped = skipped
         .map(|(reason, values)| format!("left out {}: {}\n", listed(&values), plain(reason)));

@@ -14,6 +14,9 @@ pub(crate) fn page(table: &Table, along: Option<&str>, clock: Clock) -> String {
     let lines = |all: Vec<String>| all.iter().map(|line| plain(line) + "\n").join("");
     let sections = match (words::answer(table, clock), along) {
         (Some(answer), _) => vec![lines(answer)],
+        (None, Some(_)) if let Some([statement, _]) = words::statement(table) => {
+            vec![lines(vec![statement])]
+        }
         (None, Some(axis)) => {
             match table
                 .ranges
@@ -43,7 +46,9 @@ pub(super) fn grid(table: &Table) -> String {
         let remarks = entry.into_iter().flat_map(|entry| {
             let failed_in = entry.example.check.filter(|_| entry.outcome == Mark::Failed);
             let check = captions.depth(entry).or(failed_in).map(|check| format!("({check})"));
-            words::expectation(entry).into_iter().chain(check).chain(captions.origins(entry))
+            let expected = words::expectation(entry)
+                .map(|text| if entry.outcome == Mark::Mixed { format!("({text})") } else { text });
+            expected.into_iter().chain(check).chain(captions.origins(entry))
         });
         let remarks = remarks.map(|remark| style(remark).dim().to_string());
         [painted(mark(entry))].into_iter().chain(remarks).join(" ")

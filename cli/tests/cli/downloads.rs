@@ -185,14 +185,15 @@ fn conda_goes_by_its_settings_to_a_mirror_or_through_a_proxy() {
 #[test]
 fn wheels_come_from_the_index_that_pip_is_set_to() {
     let index = Channel::start(Fault::BreaksOff);
-    let yard = Yard::online(&scripted("axes.cmake = '3.7'", "true"));
+    // No other test may install this release, or it would be in the shared cache.
+    let yard = Yard::online(&scripted("axes.cmake = '3.13.0'", "true"));
     yard.write("pip.conf", &format!("[global]\nindex-url = {}/simple\n", index.url));
     let settings = yard.path("pip.conf").display().to_string();
     let yard = ["PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX"]
         .into_iter()
         .fold(yard, |yard, name| yard.env(name, ""));
     let outcome = yard.env("PIP_CONFIG_FILE", settings).run("run --json", 3).outcomes().remove(0);
-    assert_contains(&outcome, "error: cannot install cmake-3.7.2 from cmake-wheels-python-3-6: ");
+    assert_contains(&outcome, "error: cannot install cmake-3.13.0 from cmake-wheels-python-3-6: ");
     assert!(index.requests.load(Ordering::SeqCst) > 0);
 }
 

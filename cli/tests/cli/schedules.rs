@@ -175,7 +175,7 @@ fn a_scheduled_survey_tries_only_new_releases_and_reports_the_first_that_breaks(
     let messages = fixture.await_messages(1);
     assert_contains(
         &messages[0],
-        "run 3>: `Fail: cmake 9.3.0.rc1 breaks it, and cmake 9.2.0 does not",
+        "run 3>: `Fail: CMake 9.3.0.rc1 breaks it, and CMake 9.2.0 does not",
     );
     assert_eq!(messages.len(), 1);
 }

@@ -133,7 +133,7 @@ fn doctor_holds_this_machine_against_a_published_map() {
     let refusal = doctor("9.1.4", &format!("{file} --where size=3"), 1).stdout;
     assert_contains(&refusal, "CMake before 9.2 fails");
     assert_contains(&refusal, "use CMake 9.2.0");
-    let partly = doctor("9.3.0", &format!("{}/support.json --json", site.url), 1).json();
+    let partly = doctor("9.3.0", &format!("{}/support.json --json", site.url), 3).json();
     assert_eq!(
         json!([partly["change"], partly["depends_on"]]),
         json!([{"cmake": "9.5.0"}, ["size"]])
@@ -197,7 +197,7 @@ fn a_survey_finds_the_cmake_releases_that_cannot_find_cublas() {
     let survey = yard.run(&format!("survey {} {arguments}", example.display()), 0).json();
     assert_eq!(
         survey["support"]["statement"],
-        "CMake 3.5.0 to 3.12.3, except 3.6.3 to 3.12.0; CUDA 12.9; gcc 12.4.0"
+        "CMake 3.5.0 to 3.12.3, except 3.6.3 to 3.12.0; CUDA 12.9; gcc 12.4.0; tried only with probe cublas"
     );
     let [finding] = list(&survey["findings"]) else { panic!("{survey:#}") };
     assert_contains(text(&finding["summary"]), "CUDA_cublas_device_LIBRARY");

@@ -9,6 +9,7 @@ mod gating;
 mod importing;
 mod link;
 mod logs;
+mod minimums;
 mod nodes;
 mod projects;
 mod reuse;

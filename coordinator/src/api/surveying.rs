@@ -1,15 +1,12 @@
 //! Turns a request for a survey into a stored run.
 
-use std::path::PathBuf;
-
 use itertools::Itertools;
-use kernelyard_builds::{BuildSystem, Claim, build_system};
+use kernelyard_builds::build_system;
 use kernelyard_matrix::{Budget, PinnedFile, Rule, Selector, Widening};
 use kernelyard_model::Check;
 use kernelyard_proto::{Numbered, required, v1};
 use kernelyard_reports::{Origin, Priority, PublishedMap, Run};
-use kernelyard_sources::{Digest, Manifest};
-use kernelyard_verdicts::{Asks, Minimum, Question, Survey};
+use kernelyard_verdicts::{Asks, Question, Survey};
 use tonic::Status;
 
 use super::{
@@ -62,7 +59,7 @@ impl Api {
 
         let plan = file.plan.clone().or(matrix.plans().next().map(str::to_owned));
         if only_new {
-            self.continue_previous(&mut survey, &project, plan.as_deref()).await?;
+            survey.continue_from(self.earlier_maps(&project, plan.as_deref()).await?);
         }
         if !fresh {
             survey =
@@ -87,24 +84,20 @@ impl Api {
         })
     }
 
-    /// Gives `survey` the newest map of its plan that it can build on, if there is one.
-    async fn continue_previous(
+    /// Returns the maps of a plan's last few surveys, the newest first.
+    async fn earlier_maps(
         &self,
-        survey: &mut Survey,
         project: &str,
         plan: Option<&str>,
-    ) -> Result<(), Status> {
-        let mut tx = self.services.store.read().await?;
+    ) -> Result<Vec<PublishedMap>, Status> {
+        let (mut tx, mut maps) = (self.services.store.read().await?, Vec::new());
         for summary in tx.surveys(project, plan).await.map_err(unavailable)? {
             let conclusions =
                 decoded(tx.conclusions(summary.id).await).map_err(unavailable)?.unwrap_or_default();
             let (cells, excluded, trials) = Default::default();
-            let map = PublishedMap::of(&Run { summary, cells, excluded, trials, conclusions });
-            if map.is_some_and(|map| survey.continue_from(&map)) {
-                break;
-            }
+            maps.extend(PublishedMap::of(&Run { summary, cells, excluded, trials, conclusions }));
         }
-        Ok(())
+        Ok(maps)
     }
 
     async fn remember_results(
@@ -130,54 +123,6 @@ impl Api {
             Ok(survey)
         })
         .await
-    }
-
-    /// Reads the minimum versions that a source states, and stores for each a source without it.
-    async fn minimums(
-        &self,
-        system: &'static dyn BuildSystem,
-        source: &str,
-    ) -> Result<Vec<Minimum>, Status> {
-        let (manifest, mut files) = (self.manifest(source).await?, Vec::new());
-        let may_state = |(path, _): &(&str, _)| {
-            system.may_state_claims(path.rsplit('/').next().unwrap_or(path))
-        };
-        for (path, digest) in manifest.files().filter(may_state).collect_vec() {
-            files.push((
-                PathBuf::from(path),
-                String::from_utf8_lossy(&self.blob(digest).await?).into_owned(),
-            ));
-        }
-        let mut minimums = Vec::new();
-        for Claim { axis, minimum, file, lowered } in
-            submission::blocking(move || Ok(system.claims(&files))).await?
-        {
-            let lowered_source = Some(self.store_edited(manifest.clone(), lowered).await?)
-                .filter(|own| own != source);
-            minimums.push(Minimum { axis, value: minimum, file, lowered_source });
-        }
-        Ok(minimums)
-    }
-
-    /// Stores a source that has other contents in some files, and returns its digest.
-    async fn store_edited(
-        &self,
-        mut manifest: Manifest,
-        edits: Vec<(PathBuf, String)>,
-    ) -> Result<String, Status> {
-        let mut blobs = Vec::new();
-        for (path, text) in edits {
-            let digest = Digest::of(text.as_bytes());
-            manifest.replace(&path.to_string_lossy(), digest.clone());
-            blobs.push((digest, text.into_bytes()));
-        }
-        blobs.extend(manifest.to_blobs());
-        let source = blobs.last().map(|(digest, _)| digest.to_string()).unwrap_or_default();
-        self.services.protect_sources(&[source.clone()].into()).await?;
-        for (digest, blob) in blobs {
-            self.services.objects.put_blob(&digest, blob).await?;
-        }
-        Ok(source)
     }
 
     async fn apply_budget(

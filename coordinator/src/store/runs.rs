@@ -228,13 +228,14 @@ impl Tx {
         self.all(runs, values![source, record(&rules.to_vec()), since, project], summary).await
     }
 
-    /// Returns the last few surveys of a plan that count in the project's tables, newest first.
+    /// Returns the last few surveys of a plan that count in the project's tables, newest first. Those from
+    /// before the file had plans count for every plan.
     pub(crate) async fn surveys(
         &mut self,
         project: &str,
         plan: Option<&str>,
     ) -> Result<Vec<RunSummary>> {
-        let surveys = "SELECT * FROM runs WHERE project = $1 AND coalesce(plan, '') = $2 AND question = 'survey'
+        let surveys = "SELECT * FROM runs WHERE project = $1 AND coalesce(plan, $2) = $2 AND question = 'survey'
                        AND state = 'finished' AND unofficial = 0 ORDER BY id DESC LIMIT 20";
         self.all(surveys, values![project, plan.unwrap_or_default()], summary).await
     }

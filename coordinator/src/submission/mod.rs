@@ -1,6 +1,7 @@
 //! Turns a plan request into a plan, by pinning `kernelyard.toml` to the current version catalogue
 //! and the fleet's nodes.
 
+mod download_budget;
 mod forecast;
 
 use std::{
@@ -20,7 +21,10 @@ use kernelyard_toolchains::{Cache, CachedCatalogue, Recipe};
 use tokio::time::timeout;
 use tonic::Status;
 
-pub(crate) use self::forecast::{caveats, downloads, within_downloads};
+pub(crate) use self::{
+    download_budget::within_downloads,
+    forecast::{caveats, downloads},
+};
 use crate::{
     Services,
     registry::{NodeRegistry, Offer},

@@ -116,6 +116,8 @@ pub fn csv(table: &Table) -> Vec<u8> {
     own.extend(has_imported.then_some("imported"));
     let has_uncommitted = super::has_uncommitted(table);
     own.extend(has_uncommitted.then_some("uncommitted"));
+    let has_expected = table.squares.iter().any(|entry| entry.example.inference.is_some());
+    own.extend(has_expected.then_some("expected_to"));
     own.extend(table.filter.as_ref().map(|_| "where"));
     let heading = |axis: &String| match own.contains(&axis.as_str()) {
         true => format!("axes.{axis}"),
@@ -141,12 +143,15 @@ pub fn csv(table: &Table) -> Vec<u8> {
         let imported = has_imported
             .then(|| record.stamp.is_some_and(|provenance| provenance.imported).to_string());
         let uncommitted = has_uncommitted.then(|| record.uncommitted.to_string());
+        let expected = record.inference.map(|own| if own.works { "work" } else { "fail" });
+        let expected = has_expected.then(|| expected.unwrap_or_default().to_owned());
         let filter = table.filter.as_deref().map(|filter| escape_formula(filter).into_owned());
         let rest = rest
             .map(Option::unwrap_or_default)
             .into_iter()
             .chain(imported)
             .chain(uncommitted)
+            .chain(expected)
             .chain(filter);
         values.into_iter().chain(rest).collect()
     };

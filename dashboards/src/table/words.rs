@@ -92,7 +92,7 @@ pub fn evidence(Evidence { run, axes, outcome, .. }: &Evidence) -> String {
 }
 
 /// Returns the sentences that stand in place of the version ranges in the table of a survey.
-pub(crate) fn statement(table: &Table) -> Option<[String; 2]> {
+pub fn statement(table: &Table) -> Option<[String; 2]> {
     let key = "An entry that is `expected` has cells that were inferred and not run.";
     Some([format!("Supported: {}.", table.statement.as_ref()?), key.to_owned()])
 }

@@ -219,7 +219,7 @@ fn content(context: &RequestContext, choice: &TableView, table: &Table) -> Marku
             p.quiet { "To test this set-up, add it to kernelyard.toml as an " code { "[[include]]" } "." }
         }
         @if answer.is_none() {
-            @if !by_row.is_empty() && table.statement.is_none() {
+            @if !by_row.is_empty() {
                 details { summary { "The versions that work, row by row" } ul.sentences { @for range in by_row { li { (words::range(range)) } } } }
             }
             details { summary { "Why entries did not pass" } ul.sentences { @for note in words::notes(table, context.clock) { li { (sentence(note)) } } } }

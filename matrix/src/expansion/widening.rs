@@ -298,7 +298,7 @@ fn sorted_axis(name: &str, widened: bool, values: &[MappedValue]) -> MappedAxis 
         (tools.iter().position(|known| known == tool), version)
     };
     let values = values.iter().unique_by(|own| &own.value).cloned().sorted_by_cached_key(rank);
-    MappedAxis { name: name.to_owned(), widened, values: values.collect() }
+    MappedAxis { name: name.to_owned(), widened, narrowed: false, values: values.collect() }
 }
 
 /// Drops the values outside `hull`. A release between two that are kept stays, so that the map can
@@ -314,6 +314,7 @@ fn narrow(axes: &mut [MappedAxis], hull: &Block) {
             }
             start += group.len();
         }
+        axes[at].narrowed = !axes[at].widened && kept.len() < axes[at].values.len();
         axes[at].values = kept.into_iter().map(|value| axes[at].values[value].clone()).collect();
     }
 }

@@ -58,7 +58,7 @@ impl Project {
             v1::SubmitRequest { is_clean: true, ..self.plan_request(key, head, Some(plan)).await? };
         let file = self.repository.file(head).await??;
         let survey = file.matrix.survey_of(plan).map(|survey| survey_request(&request, survey));
-        // A survey sees for itself what is new, and the file's own cells would not show that.
+        // A survey is never skipped, because a new release need not change any of the file's cells.
         let inputs = if schedule_state.skip_unchanged && survey.is_none() {
             Some(self.inputs(&request).await?)
         } else {
@@ -109,7 +109,7 @@ impl Project {
         match run.summary.state {
             RunState::Running => return Ok(()),
             RunState::Cancelled => schedule_state.inputs = None,
-            // A release is reported once, so a later survey without news has fixed nothing.
+            // A survey that passes is no news: it does not try again the release that failed last time.
             RunState::Finished if run.summary.question == RunKind::Survey => {
                 let state = state_of(&run);
                 let was = schedule_state.state.replace(state);

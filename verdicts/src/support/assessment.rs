@@ -1,25 +1,29 @@
 //! Says from a project's map whether the project will build on a machine, and what to change if not.
 
 use itertools::Itertools;
-use kernelyard_matrix::{Selector, WideMatrix};
-use kernelyard_model::{Axes, BadValue, Cause, axis, recipes::RECIPES, words};
+use kernelyard_matrix::Selector;
+use kernelyard_model::{Axes, BadValue, Cause, Version, axis, recipes::RECIPES, words};
 use kernelyard_reports::{Evidence, MappedAxis, PublishedMap, SupportMap};
 use serde::Serialize;
 
 use super::{
     entries::evidence,
     lookup::{Choice, Finding, Lookup},
+    smallest_change::smallest_change,
     wording,
 };
-
-/// The axes that a change may touch, from the easiest to the hardest.
-const CHANGEABLE: [&str; 3] = [axis::CMAKE, axis::COMPILER, axis::TOOLKIT];
 
 /// What a machine has, as `(axis, value)`. Of several values of one axis, the default comes first.
 pub type Installed = [(&'static str, String)];
 
 words! {
-    pub enum Expectation { Fails, Unknown, Works }
+    pub enum Expectation {
+        Fails,
+        Unknown,
+        /// The project builds with some values of the axes that the machine leaves open, and not with others.
+        Depends,
+        Works,
+    }
 }
 
 #[derive(Debug, Serialize)]
@@ -40,7 +44,7 @@ pub struct Assessment {
     pub evidence: Vec<Evidence>,
     /// The axes whose values do not follow from the machine, and on which the answer depends.
     pub depends_on: Vec<String>,
-    /// The machine's values on the axes that the map lacks.
+    /// The machine's values that the map says nothing about.
     pub not_mapped: Axes,
 }
 
@@ -69,76 +73,65 @@ impl Assessment {
         // An excluded combination of the project's own values is no set-up that a user would try.
         let judged = judged.max_set_by_key(|(finding, _)| !matches!(finding, Finding::Excluded(_)));
         let worst = judged.iter().min_by_key(|(finding, _)| expectation(*finding));
-        let (finding, setup) =
-            worst.ok_or_else(|| BadValue::new("the map is empty", "survey the project again"))?;
+        let (finding, setup) = worst
+            .filter(|_| !map.axes.is_empty())
+            .ok_or_else(|| BadValue::new("the map is empty", "survey the project again"))?;
 
-        let missing = map
-            .axes
-            .iter()
-            .zip(setup)
-            .find(|(_, own)| own.release.is_empty())
-            .map(|(axis, _)| axis);
         let failure = match finding {
             Finding::Run(own) => own.failure.as_ref(),
             Finding::Fails(limit) => limit.failed.failure.as_ref(),
             _ => None,
         };
-        let reason = match (missing, finding) {
-            (Some(axis), _) => {
-                Some(format!("this machine has no {} that the project uses", axis.name))
-            }
-            (_, Finding::Fails(limit)) => {
-                failure.map(|own| format!("{} fails: {}", limit.title, own.summary))
-            }
-            (_, Finding::Excluded(reason)) => {
-                Some(format!("the project excludes this set-up: {reason}"))
-            }
-            (_, Finding::Unknown) => {
-                Some("the survey has no result that is near enough to this set-up".to_owned())
-            }
-            _ => failure.map(|own| own.summary.clone()),
+        let differing = |values: &[&Choice]| {
+            (0..setup.len()).filter(|&at| values[at].value != setup[at].value).collect_vec()
         };
+        let working = judged.iter().filter(|(other, _)| other.works() && !finding.works());
+        let depends_on =
+            working.map(|(_, values)| differing(values)).min_by_key(Vec::len).unwrap_or_default();
+        let missing = map.axes.iter().zip(setup).find(|(_, own)| own.release.is_empty());
+        let not_mapped = not_mapped(map, installed, only);
+        let (expectation, reason) = match finding {
+            _ if let Some((axis, _)) = missing => {
+                let needed = axis
+                    .groups()
+                    .map(|group| wording::tool(&axis.name, &group[0].release))
+                    .unique()
+                    .join(" or ");
+                (
+                    Expectation::Fails,
+                    Some(format!("the project needs {needed}, and none was found")),
+                )
+            }
+            _ if let Some(os) = not_mapped.get(axis::OS).filter(|_| finding.works()) => (
+                Expectation::Unknown,
+                Some(format!(
+                    "the survey has tried these versions on other systems, but not on {os}"
+                )),
+            ),
+            _ if depends_on.is_empty() => (expectation(*finding), reason(*finding)),
+            _ => (Expectation::Depends, reason(*finding)),
+        };
+        let setups =
+            [setup].into_iter().chain(judged.iter().map(|(_, values)| values)).collect_vec();
         let change =
-            (!finding.works()).then(|| smallest_change(&lookup, setup, installed)).flatten();
-        let differs = |at: &usize| {
-            judged.iter().any(|(other, values)| {
-                expectation(*other) != expectation(*finding)
-                    && (0..values.len())
-                        .all(|axis| (values[axis].value != setup[axis].value) == (axis == *at))
-            })
-        };
-        let is_unmapped = |(name, _): &&(&str, String)| {
-            WideMatrix::AXES.contains(name)
-                && *name != axis::TOOLKIT
-                && names.clone().all(|own| own != *name)
-        };
-        let named = names.clone().zip(setup).filter(|(_, own)| !own.release.is_empty());
+            (!finding.works()).then(|| smallest_change(&lookup, &setups, installed)).flatten();
+        let named = names.zip(setup).filter(|(_, own)| !own.release.is_empty());
         Ok(Self {
-            expectation: if missing.is_some() { Expectation::Fails } else { expectation(*finding) },
-            tested: matches!(finding, Finding::Run(_)) && (judged.len() == 1 || !finding.works()),
+            expectation,
+            tested: matches!(finding, Finding::Run(_)) && judged.len() == 1,
             setup: named.map(|(name, own)| (name.to_owned(), own.release.clone())).collect(),
             cause: failure.map(|own| own.cause),
             reason,
             remedy: failure.and_then(|own| own.remedy.clone()),
             advice: change.as_ref().map(|change| advice(change, installed)),
             change,
-            evidence: match finding {
-                Finding::Run(own) => vec![evidence(own, published)],
-                _ => lookup
-                    .evidence(setup, *finding)
-                    .into_iter()
-                    .map(|own| evidence(own, published))
-                    .collect(),
-            },
-            depends_on: (0..setup.len())
-                .filter(differs)
-                .map(|at| map.axes[at].name.clone())
+            evidence: lookup
+                .evidence(setup, *finding)
+                .into_iter()
+                .map(|own| evidence(own, published))
                 .collect(),
-            not_mapped: installed
-                .iter()
-                .filter(is_unmapped)
-                .map(|(name, value)| ((*name).to_owned(), value.clone()))
-                .collect(),
+            depends_on: depends_on.into_iter().map(|at| map.axes[at].name.clone()).collect(),
+            not_mapped,
         })
     }
 }
@@ -149,6 +142,38 @@ fn expectation(finding: Finding) -> Expectation {
         Finding::Unknown => Expectation::Unknown,
         _ => Expectation::Fails,
     }
+}
+
+fn reason(finding: Finding) -> Option<String> {
+    Some(match finding {
+        Finding::Run(own) => own.failure.as_ref()?.summary.clone(),
+        Finding::Fails(limit) => {
+            format!("{} fails: {}", limit.title, limit.failed.failure.as_ref()?.summary)
+        }
+        Finding::Excluded(reason) => format!("the project excludes this set-up: {reason}"),
+        Finding::Unknown => {
+            "the survey has no result that is near enough to this set-up".to_owned()
+        }
+        Finding::Works => return None,
+    })
+}
+
+/// Returns the machine's CMake and compiler if the map has no such axis, and its OS if the map has only others.
+fn not_mapped(map: &SupportMap, installed: &Installed, only: &Selector) -> Axes {
+    let is_unmapped =
+        |(name, value): &&(&str, String)| match map.axes.iter().find(|own| own.name == *name) {
+            Some(own) => {
+                let is_other =
+                    own.values.iter().all(|own| own.release != *value && own.version().is_some());
+                *name == axis::OS && is_other && !only.axes().contains(&axis::OS)
+            }
+            None => [axis::CMAKE, axis::COMPILER].contains(name),
+        };
+    installed
+        .iter()
+        .filter(is_unmapped)
+        .map(|(name, value)| ((*name).to_owned(), value.clone()))
+        .collect()
 }
 
 /// Returns the values of an axis that are in question on this machine. A tool that the machine lacks
@@ -166,12 +191,9 @@ fn choices<'a>(
         };
         return Some(all).filter(|all| !all.is_empty()).ok_or_else(refusal);
     }
-    let mut own = installed
-        .iter()
-        .filter(|(own, _)| *own == name)
-        .map(|(_, value)| lookup.choice(axis, &as_mapped(value)));
+    let mut own = releases_on(name, installed).map(|release| lookup.choice(axis, &release));
     let is_mapped = |choice: &Choice| {
-        axis.values.iter().any(|value| tool(&value.release) == tool(&choice.release))
+        axis.values.iter().any(|value| value.split().0 == Version::split(&choice.release).0)
     };
     let has_versions = axis.values.iter().any(|value| value.version().is_some());
     let own = match name {
@@ -186,76 +208,24 @@ fn choices<'a>(
     Ok(vec![own.unwrap_or_else(|| lookup.choice(axis, ""))])
 }
 
-fn tool(release: &str) -> &str {
-    kernelyard_model::Version::split(release).0
-}
-
-/// Shortens a version to the numbers that name a release, as from `cuda-12.4.131` to `cuda-12.4`.
-fn as_mapped(value: &str) -> String {
-    match kernelyard_model::Version::split(value) {
-        (name, Some(version)) if let Some(recipe) = RECIPES.tools.get(name) => {
-            format!("{name}-{}", version.truncated(recipe.precision))
+/// Returns the machine's values on an axis, shortened as from `cuda-12.4.131` to `cuda-12.4`.
+pub(super) fn releases_on(axis: &str, installed: &Installed) -> impl Iterator<Item = String> {
+    installed.iter().filter(move |(name, _)| *name == axis).map(|(_, value)| {
+        match Version::split(value) {
+            (name, Some(version)) if let Some(recipe) = RECIPES.tools.get(name) => {
+                format!("{name}-{}", version.truncated(recipe.precision))
+            }
+            _ => value.clone(),
         }
-        _ => value.to_owned(),
-    }
-}
-
-/// Finds the working set-up with the fewest changes. Among those, it prefers tools that are installed
-/// already, then tools that are easy to change, and then the nearest releases.
-fn smallest_change(lookup: &Lookup, setup: &[&Choice], installed: &Installed) -> Option<Axes> {
-    let axes = &lookup.map.axes;
-    let options = axes.iter().zip(setup).map(|(axis, &own)| {
-        let effort = CHANGEABLE.iter().position(|name| *name == axis.name);
-        let place = |release: &str| {
-            let version = kernelyard_model::Version::split(release);
-            axis.values.iter().filter(|value| value.split() < version).count()
-        };
-        let working = axis.values.iter().filter(|value| {
-            value.works == Some(true) && !value.version().is_some_and(|own| own.is_candidate())
-        });
-        let present = installed
-            .iter()
-            .filter(|(name, _)| *name == axis.name)
-            .map(|(_, value)| (as_mapped(value), 0));
-        let others = present
-            .chain(working.map(|value| (value.release.clone(), 1)))
-            .filter(|(release, _)| *release != own.release);
-        let changes = others.filter_map(|(release, to_install)| {
-            let steps = match own.release.is_empty() {
-                true => axis.values.len() - place(&release),
-                false => {
-                    place(&release).abs_diff(place(&own.release))
-                        + if tool(&release) == tool(&own.release) { 0 } else { axis.values.len() }
-                }
-            };
-            Some((lookup.choice(axis, &release), [1, to_install, effort?, steps]))
-        });
-        [(own.clone(), [0; 4])].into_iter().chain(changes).collect_vec()
-    });
-    let options = options.collect_vec();
-    let combinations = options.iter().multi_cartesian_product().take(SupportMap::MAX_CELLS);
-    let mut best: Option<([usize; 4], Vec<&Choice>)> = None;
-    for combination in combinations {
-        let cost = std::array::from_fn(|at| combination.iter().map(|(_, cost)| cost[at]).sum());
-        let changed = combination.iter().map(|(choice, _)| choice).collect_vec();
-        if best.as_ref().is_none_or(|(least, _)| cost < *least) && lookup.find(&changed).works() {
-            best = Some((cost, changed));
-        }
-    }
-    let changed =
-        itertools::izip!(axes, setup, best?.1).filter(|(_, own, new)| own.release != new.release);
-    Some(changed.map(|(axis, _, new)| (axis.name.clone(), new.release.clone())).collect())
+    })
 }
 
 fn advice(change: &Axes, installed: &Installed) -> String {
-    let part = |(name, release): (&String, &String)| {
-        let is_here =
-            installed.iter().any(|(own, value)| own == name && as_mapped(value) == *release);
-        format!(
-            "{}{}",
-            wording::release(name, release),
-            if is_here { ", which is installed here" } else { "" }
-        )
+    let part = |(name, release): (&String, &String)| match releases_on(name, installed)
+        .contains(release)
+    {
+        true => format!("{}, which is installed here", wording::release(name, release)),
+        false => wording::release(name, release),
     };
     change.iter().map(part).join(" and ")
 }

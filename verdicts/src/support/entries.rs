@@ -3,9 +3,11 @@
 use std::collections::HashMap;
 
 use itertools::Itertools;
-use kernelyard_model::{BadValue, Cell};
+use kernelyard_matrix::Selector;
+use kernelyard_model::{Axes, BadValue, Cell, Check};
 use kernelyard_reports::{
-    EarlierRun, Entry, Evidence, Inference, Mark, Provenance, PublishedMap, SurveyedCell, Table,
+    EarlierRun, Entry, Evidence, Inference, MappedAxis, Mark, Provenance, PublishedMap,
+    SurveyedCell, Table,
 };
 
 use super::lookup::{Choice, Finding, Lookup};
@@ -65,16 +67,17 @@ impl Pivot {
                     .into_iter()
                     .map(|own| evidence(own, published))
                     .collect(),
-                confirm: lookup.command(setup),
+                confirm: confirming_command(setup, published),
             });
         }
-        let all = |axis: &kernelyard_reports::MappedAxis| {
+        let all = |axis: &MappedAxis| {
             let known = axis.values.iter().filter(|own| own.works.is_some());
             (axis.name.clone(), known.map(|own| own.value.clone()).collect())
         };
-        let (axes, statement) =
-            (lookup.map.axes.iter().map(all).collect(), lookup.map.statement.clone());
-        Ok(Some(Table { axes, statement, ..table }))
+        let axes = lookup.map.axes.iter().map(all).collect();
+        let statement = lookup.map.statement.as_deref().unwrap_or("no set-up that has been tried");
+        // A survey fails many cells on purpose, so ranges of the versions that have run would mislead.
+        Ok(Some(Table { axes, statement: Some(statement.to_owned()), ranges: Vec::new(), ..table }))
     }
 }
 
@@ -131,4 +134,30 @@ pub(super) fn evidence(cell: &SurveyedCell, published: &PublishedMap) -> Evidenc
         axes: cell.axes.clone(),
         outcome: mark(cell),
     }
+}
+
+/// Returns the command that runs a set-up, with a stand-in for each release that cannot be installed.
+fn confirming_command(
+    setup: &[&Choice],
+    PublishedMap { plan, support, .. }: &PublishedMap,
+) -> String {
+    let value = |(axis, own): (&MappedAxis, &&Choice)| {
+        let is_listed = axis.values.iter().any(|listed| listed.value == own.value);
+        let stand_in = own.stand_ins.first().filter(|_| !is_listed);
+        (axis.name.clone(), stand_in.map_or(&own.release, |own| &own.release).clone())
+    };
+    let cell = Cell::new(support.axes.iter().zip(setup).map(value).collect(), Axes::new());
+    let through =
+        Some(support.through).filter(|check| ![Check::Compile, Check::Install].contains(check));
+    let options = (plan.iter().map(|plan| ("--plan", plan.clone())))
+        .chain(through.map(|check| ("--through", check.to_string())))
+        .chain(Selector::spelling_of(&cell).into_iter().map(|condition| ("--where", condition)));
+    // shlex would put quotes around every `=`.
+    let is_plain =
+        |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "=.-_+".contains(c));
+    let quoted = options.map(|(flag, value)| match is_plain(&value) {
+        true => format!("{flag} {value}"),
+        false => format!("{flag} {}", shlex::try_quote(&value).unwrap_or_default()),
+    });
+    format!("kernelyard survey {}", quoted.format(" "))
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use kernelyard_matrix::Selector;
-use kernelyard_model::{Axes, Cell, Check, Version, axis};
+use kernelyard_model::{Cell, Version, axis};
 use kernelyard_reports::{
     Condition, Limit, MappedAxis, MappedValue, PublishedMap, SupportMap, SurveyedCell,
 };
@@ -15,7 +15,7 @@ pub(super) struct Choice<'a> {
     pub value: String,
     pub release: String,
     /// The values with a result that speak for this one: itself, or else its neighbours.
-    stand_ins: Vec<&'a MappedValue>,
+    pub stand_ins: Vec<&'a MappedValue>,
     /// Whether the value lies outside all that have a result. It may then be expected to fail, but not to work.
     is_beyond: bool,
     /// For each exclusion, whether its term on this axis holds.
@@ -34,6 +34,14 @@ pub(super) enum Finding<'a> {
 }
 
 impl Finding<'_> {
+    fn allows(self, result: &SurveyedCell) -> bool {
+        match self {
+            Self::Works => result.failure.is_none(),
+            Self::Fails(_) => result.failure.is_some(),
+            Self::Run(_) | Self::Excluded(_) | Self::Unknown => true,
+        }
+    }
+
     pub(super) fn works(self) -> bool {
         matches!(self, Self::Works | Self::Run(SurveyedCell { failure: None, .. }))
     }
@@ -41,7 +49,6 @@ impl Finding<'_> {
 
 pub(super) struct Lookup<'a> {
     pub map: &'a SupportMap,
-    published: &'a PublishedMap,
     /// The results that reach the map's last check or have failed, by their releases.
     results: HashMap<Vec<String>, &'a SurveyedCell>,
 }
@@ -66,11 +73,7 @@ impl<'a> Lookup<'a> {
             .results
             .iter()
             .filter(|own| own.failure.is_some() || own.check.includes(map.through));
-        Self {
-            map,
-            published,
-            results: telling.filter_map(|own| Some((releases(own)?, own))).collect(),
-        }
+        Self { map, results: telling.filter_map(|own| Some((releases(own)?, own))).collect() }
     }
 
     /// Returns the values of `axis` that `selector` picks. If it names a release that the map lacks,
@@ -130,11 +133,34 @@ impl<'a> Lookup<'a> {
 
     /// `setup` has a choice for each axis. An outcome is expected only if all stand-ins agree on it.
     pub(super) fn find(&self, setup: &[&Choice]) -> Finding<'a> {
-        if let Some(result) =
-            self.results.get(&setup.iter().map(|own| own.release.clone()).collect_vec())
-        {
+        let result = |releases: Vec<&String>| {
+            self.results.get(&releases.into_iter().cloned().collect_vec()).copied()
+        };
+        if let Some(result) = result(setup.iter().map(|own| &own.release).collect()) {
             return Finding::Run(result);
         }
+        // A run that came after the survey may contradict its limits.
+        let finding = self.infer(setup);
+        let stand_ins = setup.iter().map(|own| own.stand_ins.iter().map(|own| &own.release));
+        match stand_ins.multi_cartesian_product().filter_map(result).all(|own| finding.allows(own))
+        {
+            true => finding,
+            false => Finding::Unknown,
+        }
+    }
+
+    /// Whether the limits say the opposite of a result.
+    pub(super) fn contradicts(&self, result: &SurveyedCell) -> bool {
+        let choice = |axis: &'a MappedAxis| {
+            let own =
+                axis.values.iter().find(|own| Some(&own.value) == result.axes.get(&axis.name))?;
+            Some(self.choice(axis, &own.release))
+        };
+        let setup: Option<Vec<_>> = self.map.axes.iter().map(choice).collect();
+        setup.is_some_and(|setup| !self.infer(&setup.iter().collect_vec()).allows(result))
+    }
+
+    fn infer(&self, setup: &[&Choice]) -> Finding<'a> {
         let excluded = self
             .map
             .excluded
@@ -183,20 +209,45 @@ impl<'a> Lookup<'a> {
         Cell::new(axes, resolved.collect())
     }
 
-    /// Returns the results that an expectation rests on: a limit's failed cell or, for each value, the
-    /// most similar cell that has passed with it.
+    /// Returns the results that a finding rests on. For a failure, that is the nearest cell that has
+    /// failed in the same way. For a pass, it is the most similar passed cell with each value.
     pub(super) fn evidence(
         &self,
         setup: &[&Choice],
         finding: Finding<'a>,
     ) -> Vec<&'a SurveyedCell> {
-        let Finding::Works = finding else {
-            return if let Finding::Fails(limit) = finding {
-                vec![&limit.failed]
-            } else {
-                Vec::new()
-            };
+        match finding {
+            Finding::Run(result) => vec![result],
+            Finding::Works => self.passes_like(setup),
+            Finding::Fails(limit) => vec![self.nearest_failure(setup, limit)],
+            Finding::Excluded(_) | Finding::Unknown => Vec::new(),
+        }
+    }
+
+    fn nearest_failure(&self, setup: &[&Choice], limit: &'a Limit) -> &'a SurveyedCell {
+        let key = |cell: &'a SurveyedCell| cell.failure.as_ref().map(|failure| &failure.key);
+        let distance = |cell: &&SurveyedCell| -> usize {
+            let named = self
+                .map
+                .axes
+                .iter()
+                .zip(setup)
+                .filter(|(axis, _)| limit.when.contains_key(&axis.name));
+            let steps = named.filter_map(|(axis, own)| {
+                let position =
+                    |value: &String| axis.values.iter().position(|own| own.value == *value);
+                Some(
+                    position(cell.axes.get(&axis.name)?)?
+                        .abs_diff(position(&own.stand_ins.first()?.value)?),
+                )
+            });
+            steps.sum()
         };
+        let alike = self.map.results.iter().filter(|own| key(own) == key(&limit.failed));
+        [&limit.failed].into_iter().chain(alike).min_by_key(distance).unwrap_or(&limit.failed)
+    }
+
+    fn passes_like(&self, setup: &[&Choice]) -> Vec<&'a SurveyedCell> {
         let has = |releases: &[String], axis: usize| {
             setup[axis].stand_ins.iter().any(|own| own.release == releases[axis])
         };
@@ -220,38 +271,6 @@ impl<'a> Lookup<'a> {
             }
         }
         evidence.into_iter().map(|(_, own)| own).collect()
-    }
-
-    /// Returns the command that runs a set-up, with a stand-in for each release that cannot be installed.
-    pub(super) fn command(&self, setup: &[&Choice]) -> String {
-        let value = |(axis, own): (&MappedAxis, &&Choice)| {
-            let is_listed = axis.values.iter().any(|listed| listed.value == own.value);
-            let release = own
-                .stand_ins
-                .first()
-                .filter(|_| !is_listed)
-                .map_or(&own.release, |own| &own.release);
-            (axis.name.clone(), release.clone())
-        };
-        let cell = Cell::new(self.map.axes.iter().zip(setup).map(value).collect(), Axes::new());
-        let plan = self.published.plan.iter().map(|plan| ("--plan", plan.clone()));
-        let through = Some(self.map.through)
-            .filter(|check| ![Check::Compile, Check::Install].contains(check));
-        let options = plan.chain(through.map(|check| ("--through", check.to_string())));
-        let options = options.chain(
-            Selector::spelling_of(&cell).into_iter().map(|condition| ("--where", condition)),
-        );
-        let quote = |text: &str| match text
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "=.-_+".contains(c))
-        {
-            true => text.to_owned(),
-            false => shlex::try_quote(text).unwrap_or_default().into_owned(),
-        };
-        format!(
-            "kernelyard survey {}",
-            options.map(|(flag, value)| format!("{flag} {}", quote(&value))).format(" ")
-        )
     }
 }
 

@@ -3,12 +3,17 @@
 mod assessment;
 mod entries;
 mod lookup;
+mod smallest_change;
+mod standing;
 pub(crate) mod wording;
 
 use itertools::Itertools;
 use kernelyard_reports::Condition;
 
-pub use self::assessment::{Assessment, Expectation, Installed};
+pub use self::{
+    assessment::{Assessment, Expectation, Installed},
+    standing::standing_map,
+};
 
 /// Joins the items that have the same `key`, and whose conditions differ on at most one axis.
 pub(crate) fn join_conditions<T, K: PartialEq>(

@@ -18,6 +18,11 @@ pub(crate) fn release(axis: &str, value: &str) -> String {
     format!("{subject} {}", version.map_or(value.to_owned(), |version| version.to_string()))
 }
 
+/// Names the tool of a value, such as `CUDA` for `cuda-12.4`.
+pub(super) fn tool<'a>(axis: &'a str, value: &'a str) -> &'a str {
+    subject(axis, value).0
+}
+
 /// Returns the name of a tool with its version, or else the name of the axis.
 fn subject<'a>(axis: &'a str, value: &'a str) -> (&'a str, Option<Version>) {
     match Version::split(value) {
@@ -52,11 +57,21 @@ pub(crate) fn statement(map: &SupportMap) -> String {
     );
     let conditions =
         map.limits.iter().map(|limit| &limit.when).chain(excluded.iter().map(|own| &own.when));
-    let clauses = of_axes
-        .chain(conditions.filter_map(|when| requirement(&map.axes, when)))
-        .unique()
-        .join("; ");
-    if clauses.is_empty() { "every set-up of the matrix".to_owned() } else { clauses }
+    let requirements = conditions.filter_map(|when| requirement(&map.axes, when));
+    let clauses = of_axes.chain(requirements).unique().pad_using(1, |_| "every set-up".to_owned());
+    clauses.chain(narrowing(&map.axes)).join("; ")
+}
+
+/// Says which of the file's own values the survey was limited to, if it was.
+fn narrowing(axes: &[MappedAxis]) -> Option<String> {
+    let narrowed =
+        axes.iter().filter(|axis| axis.narrowed && !WideMatrix::AXES.contains(&axis.name.as_str()));
+    let terms = narrowed
+        .map(|axis| {
+            format!("{} {}", axis.name, axis.values.iter().map(|own| &own.value).join(" or "))
+        })
+        .join(" and ");
+    (!terms.is_empty()).then(|| format!("tried only with {terms}"))
 }
 
 /// Describes the cells that meet a condition, as in `CUDA before 12.4 with gcc 13 or newer`.
@@ -90,9 +105,10 @@ fn requirement(axes: &[MappedAxis], when: &Condition) -> Option<String> {
     };
     let subject = terms.remove(terms.iter().position_max_by_key(rank)?);
     let others = terms.iter().map(|(axis, any)| describe(axis, any)).join(" and ");
-    let needed =
-        opposite(&subject).unwrap_or_else(|| format!("not {}", describe(subject.0, subject.1)));
-    (!terms.is_empty()).then(|| format!("with {others}, {needed}"))
+    (!terms.is_empty()).then(|| match opposite(&subject) {
+        Some(needed) => format!("with {others}, {needed}"),
+        None => format!("not {} with {others}", describe(subject.0, subject.1)),
+    })
 }
 
 fn describe(axis: &MappedAxis, any: &[String]) -> String {
@@ -195,7 +211,12 @@ impl Group<'_> {
         };
         match &ranges.map(range).collect_vec()[..] {
             [others @ .., last] if !others.is_empty() => {
-                format!("{} {last_joint} {last}", others.join(", "))
+                let comma = if others.iter().chain([last]).any(|own| own.contains(" to ")) {
+                    ","
+                } else {
+                    ""
+                };
+                format!("{}{comma} {last_joint} {last}", others.join(", "))
             }
             all => all.concat(),
         }
@@ -223,7 +244,7 @@ impl Group<'_> {
                 .map(|at| (true, at..=at))
                 .collect_vec();
             return Some(format!("{subject} {}", self.list(working.iter(), "or")));
-        } else if !self.is_tool() && ranges.len() == 1 {
+        } else if !self.is_tool() && ranges.len() == 1 && self.untried(oldest..=newest).is_empty() {
             return None;
         }
         let is_open = first > 0
@@ -235,7 +256,19 @@ impl Group<'_> {
             false => [self.lowest(oldest), self.highest(newest)].iter().dedup().join(" to "),
         };
         let holes = self.list(ranges[first..last].iter().filter(|range| !range.0), "and");
-        Some(format!("{subject} {span}{}{holes}", if holes.is_empty() { "" } else { ", except " }))
+        let except = if holes.is_empty() { "" } else { ", except " };
+        Some(format!("{subject} {span}{}{except}{holes}", self.untried(oldest..=newest)))
+    }
+
+    /// Returns a remark on the values in `range` that have no result, or an empty string.
+    fn untried(&self, range: RangeInclusive<usize>) -> String {
+        let untried =
+            range.filter(|&at| self.values[at].works.is_none()).map(|at| self.exactly(at));
+        match &untried.collect_vec()[..] {
+            [] => String::new(),
+            few @ ([_] | [_, _]) => format!(" ({} not tried)", few.join(" and ")),
+            many => format!(" ({} of these releases not tried)", many.len()),
+        }
     }
 
     fn describe(&self, any: &[String]) -> String {

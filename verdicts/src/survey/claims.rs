@@ -37,6 +37,8 @@ struct Placed {
     refused: Vec<usize>,
     /// The indices of the other releases that have a result. There is at least one.
     accepted: Vec<usize>,
+    /// Whether the first of `accepted` is the release that the minimum names, or the first after it in its series.
+    is_reached: bool,
 }
 
 /// What is known of the releases below a minimum, once that is lowered.
@@ -55,10 +57,13 @@ impl Minimum {
         let (refused, mut accepted): (Vec<_>, Vec<_>) = releases.partition(|&at| {
             own.values[at].version().is_some_and(|version| version.compare_to(&minimum).is_lt())
         });
-        // A survey that has been narrowed to one release says nothing of the minimum.
-        let is_told = refused.len() + accepted.len() > 1;
+        let first = *accepted.first()?;
+        let is_reached = own.values[first].works.is_some()
+            && own.values[first].version()?.is_within(&minimum.truncated(2));
+        // A survey of one release is not about the minimum.
+        let is_wide = refused.len() + accepted.len() > 1;
         accepted.retain(|&at| own.values[at].works.is_some());
-        (is_told && !accepted.is_empty()).then_some(Placed { axis, refused, accepted })
+        (is_wide && !accepted.is_empty()).then_some(Placed { axis, refused, accepted, is_reached })
     }
 }
 
@@ -187,6 +192,13 @@ fn judge(
                 named(&axes[name])
             );
             (ClaimVerdict::TooHigh, Some(axes[name].clone()), finding)
+        }
+        None if !placed.is_reached => {
+            let finding = format!(
+                "the survey has not tried; the nearest that it has tried, {}, works",
+                named(&first.release)
+            );
+            (ClaimVerdict::Untested, None, finding)
         }
         None => {
             (ClaimVerdict::Holds, None, format!("holds: {} works{failure}", named(&first.release)))

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use itertools::Itertools;
-use kernelyard_model::Check;
+use kernelyard_model::{Cause, Check};
 use kernelyard_reports::{
     Conclusions, Culprit, Limit, MappedAxis, SkippedVersion, SupportMap, SurveyedCell,
 };
@@ -45,6 +45,7 @@ impl Survey {
                 self.last_check
             },
             cell_count: map.space.len() as u32,
+            partial: self.is_narrowed || self.is_short_of_downloads || stop.is_some(),
             axes,
             fixed: self.matrix.fixed.clone(),
             excluded: self.matrix.excluded.clone(),
@@ -57,7 +58,8 @@ impl Survey {
         if map.passes().next().is_some() {
             support.statement = Some(wording::statement(&support));
             support.claims = self.judge_minimums(&support, map, results);
-            support.guard_plan = guard_plan::write(&support, has_plans);
+            support.guard_plan =
+                guard_plan::write(&support, has_plans).filter(|_| progress.is_confirmed);
         }
         Conclusions {
             builds: results.builds() as u32,
@@ -67,11 +69,7 @@ impl Survey {
                 .iter()
                 .filter_map(|limit| self.finding(limit, &support, map))
                 .collect(),
-            boundaries: if results.has_source_changed || !progress.is_confirmed {
-                Vec::new()
-            } else {
-                self.breaks(&support.limits)
-            },
+            boundaries: self.breaks(map, results, &support),
             skipped: self.skipped(&support.axes, map, results),
             note: self.note(results, stop),
             support: Some(support),
@@ -154,7 +152,14 @@ impl Survey {
         let rules =
             map.rules.iter().enumerate().sorted_by_key(|(_, rule)| (rule.terms.len(), &rule.terms));
         let key = |limit: &Limit| limit.failed.failure.as_ref().map(|failure| failure.key.clone());
-        let limits = join_conditions(rules.filter_map(limit), |limit| &mut limit.when, key);
+        let mut limits = join_conditions(rules.filter_map(limit), |limit| &mut limit.when, key);
+        // An old CMake often garbles the error that a newer one reports for the same cells.
+        let is_explained = |limit: &Limit| {
+            limit.failed.failure.as_ref().is_some_and(|own| own.cause != Cause::Unknown)
+        };
+        let explained =
+            limits.iter().filter(|own| is_explained(own)).map(|own| own.when.clone()).collect_vec();
+        limits.retain(|own| is_explained(own) || !explained.contains(&own.when));
         limits
             .into_iter()
             .map(|limit| Limit { title: wording::condition(axes, &limit.when), ..limit })
@@ -201,7 +206,7 @@ impl Survey {
                     .filter(|(cell, _)| map.row_of(*cell)[axis] == at);
                 let reason = match own.map(|(_, cell)| cell).next_back() {
                     Some(Err(NoResult(reason))) => reason,
-                    Some(Ok(_)) => "the survey ended before it had a result that tells",
+                    Some(Ok(_)) => "it was tried only in cells that failed for another reason, or were only configured",
                     None => "the survey has not tried it",
                 };
                 SkippedVersion {

@@ -1,7 +1,7 @@
 //! Writes a small plan whose cells fail as soon as a project's support shrinks.
 
 use itertools::Itertools;
-use kernelyard_reports::{Condition, Limit, MappedAxis, SupportMap, SurveyedCell};
+use kernelyard_reports::{Condition, Limit, MappedAxis, MappedValue, SupportMap, SurveyedCell};
 
 /// Returns the plan as TOML, or None if the map has no boundary. The first plan of a file is its default,
 /// so a file without plans gets another before this one.
@@ -71,7 +71,7 @@ fn beside(limit: &Limit, axes: &[MappedAxis]) -> Vec<Condition> {
             })
         },
     );
-    let condition = |(axis, outside): (&String, &kernelyard_reports::MappedValue)| {
+    let condition = |(axis, outside): (&String, &MappedValue)| {
         let mut when = limit.when.clone();
         when.insert(axis.clone(), vec![outside.value.clone()]);
         when

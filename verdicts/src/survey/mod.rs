@@ -31,6 +31,7 @@ use self::{
 };
 use crate::{Answer, Capacity, Next, Purpose, Trial, TrialResult, result_summary::ResultSummary};
 
+// The benchmark includes `simulation`, and has this crate under the same name.
 #[cfg(test)]
 use crate as verdicts;
 
@@ -53,6 +54,8 @@ pub struct Survey {
     pub minimums: Vec<Minimum>,
     pub max_builds: Option<usize>,
     pub deadline: Option<Timestamp>,
+    /// Whether the request asks for less than the file and its plan would give.
+    is_narrowed: bool,
     /// Whether values have been left out, because their downloads would exceed the budget.
     is_short_of_downloads: bool,
 }
@@ -78,6 +81,9 @@ impl Survey {
             minimums: Vec::new(),
             max_builds: None,
             deadline: None,
+            is_narrowed: !widening.axes.is_empty()
+                || widening.selector.text().is_some()
+                || widening.through.is_some(),
             is_short_of_downloads: false,
         })
     }
@@ -122,7 +128,7 @@ impl Survey {
         if purpose == Purpose::Configure && cell.steps.iter().any(|step| step.check.configures()) {
             cell = self.plan(&planner.clone().for_survey(Check::Discover), row)?;
         }
-        // A run has one trial for each id, and such a cell may be run in full as well.
+        // The same cell may also be run in full, and two trials of a run cannot share an id.
         if matches!(purpose, Purpose::Configure | Purpose::BelowMinimum) {
             cell = cell.as_repetition(&purpose.to_string());
         }

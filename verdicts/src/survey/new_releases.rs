@@ -4,10 +4,17 @@ use std::collections::HashSet;
 
 use itertools::Itertools;
 use kernelyard_model::RunId;
-use kernelyard_reports::{Boundary, Conclusions, Limit, MappedAxis, PublishedMap, SurveyedCell};
+use kernelyard_reports::{
+    Boundary, Conclusions, MappedAxis, PublishedMap, SupportMap, SurveyedCell, SurveyedFailure,
+};
 use serde::{Deserialize, Serialize};
 
-use super::{Survey, search::Map};
+use super::{
+    Survey,
+    results::Results,
+    search::{Map, Seen},
+};
+use crate::support::{standing_map, wording};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Previous {
@@ -24,26 +31,33 @@ impl Previous {
     pub(super) fn is_open(&self, row: &[u16]) -> bool {
         row.iter().copied().enumerate().any(|value| self.open.contains(&value))
     }
+}
 
-    /// Whether a rule has been seen only in cells that the previous survey has not run.
-    pub(super) fn is_news(&self, map: &Map, rule: usize) -> bool {
-        map.failures_of(rule).all(|at| self.is_open(map.row_of(at)))
-    }
+/// A new release that has failed, and the nearest older release with which the same cell should work.
+struct Suspect {
+    axis: usize,
+    /// The index of the failed observation.
+    failed: usize,
+    /// The cell with the older release.
+    control: usize,
+    /// Whether `control` has passed on this source, so that the new release is at fault.
+    is_proven: bool,
 }
 
 impl Survey {
-    /// Makes this survey try only what `earlier` lacks. Returns false if that is a map of other axes or checks.
-    pub fn continue_from(&mut self, earlier: &PublishedMap) -> bool {
-        let map = &earlier.support;
+    /// Makes this survey try only what the `earlier` surveys of its plan lack, the newest first.
+    pub fn continue_from(&mut self, mut earlier: Vec<PublishedMap>) {
         let kind = |axis: &MappedAxis| (axis.name.clone(), axis.widened);
-        let is_whole = map.through == self.last_check;
-        if !map.axes.iter().map(kind).eq(self.matrix.axes.iter().map(kind))
-            || !(is_whole || self.configures_first && map.through.configures())
-            || map.statement.is_none()
-            || map.cell_count == 1
-        {
-            return false;
-        }
+        earlier.retain(|PublishedMap { support: map, .. }| {
+            map.axes.iter().map(kind).eq(self.matrix.axes.iter().map(kind))
+                && (map.through == self.last_check
+                    || self.configures_first && map.through.configures())
+        });
+        let Some(earlier) = standing_map(earlier).filter(|own| own.support.statement.is_some())
+        else {
+            return;
+        };
+        let (map, is_whole) = (&earlier.support, earlier.support.through == self.last_check);
         let (mut new, mut open) = (Vec::new(), HashSet::new());
         for (axis, (now, before)) in self.matrix.axes.iter().zip(&map.axes).enumerate() {
             for (own, value) in now.values.iter().zip(0..) {
@@ -67,7 +81,6 @@ impl Survey {
         let results =
             results.map(|own| SurveyedCell { earlier: own.earlier.or(Some(earlier.run())), ..own });
         self.previous = Some(Previous { run: earlier.id, results: results.collect(), new, open });
-        true
     }
 
     /// Returns the new values in words, such as `cmake=4.6.0`.
@@ -98,35 +111,70 @@ impl Survey {
         })
     }
 
-    /// Returns, for each limit that only new releases are within, the first of those releases.
-    pub(super) fn breaks(&self, limits: &[Limit]) -> Vec<Boundary> {
-        let Some(Previous { new, .. }) = &self.previous else { return Vec::new() };
-        let boundary = |limit: &Limit| {
-            let failure = limit.failed.failure.as_ref()?;
-            let (axis, first) = self.matrix.axes.iter().enumerate().find_map(|(at, axis)| {
-                let listed = limit.when.get(&axis.name)?;
-                let mut within = axis.values.iter().positions(|own| listed.contains(&own.value));
-                let is_new = within.clone().all(|value| new.contains(&(at, value as u16)));
-                Some((axis, within.next().filter(|_| is_new)?))
-            })?;
-            let passed = &limit.passed.as_ref()?.axes[&axis.name];
-            let before = axis.values.iter().find(|own| own.value == *passed)?;
-            let [before, after] = [before, &axis.values[first]].map(|own| match own.split().0 {
-                "" => format!("{} {}", axis.name, own.release),
-                _ => own.release.clone(),
-            });
-            let (cause, summary) = (failure.cause, failure.summary.clone());
-            Some((
-                first,
-                Boundary { before, after, breaks: true, cause, summary, between: Vec::new() },
-            ))
+    /// Returns one suspect for each axis and failure. A release that fails as its predecessor did is none.
+    fn suspects(&self, map: &Map, results: &Results) -> Vec<Suspect> {
+        let Some(previous) = self.previous.as_ref().filter(|_| !results.has_source_changed) else {
+            return Vec::new();
         };
-        limits
-            .iter()
+        let (carried, fresh): (Vec<_>, Vec<_>) =
+            map.observations.iter().enumerate().partition(|(_, own)| own.is_carried);
+        let failed = fresh.iter().filter(|(_, own)| matches!(own.seen, Seen::Failed(_)));
+        let suspects = failed.cartesian_product(&previous.new).filter_map(
+            |(&(failed, own), &(axis, value))| {
+                let row = Some(map.space.row(own.cell)).filter(|row| row[axis] == value)?;
+                let (skipped, control) =
+                    map.older_cells(row, axis).find_position(|&cell| map.works(cell))?;
+                let is_proven =
+                    fresh.iter().any(|(_, other)| other.cell == control && other.clears(map.depth));
+                let is_news =
+                    skipped == 0 || carried.iter().all(|(_, other)| other.seen != own.seen);
+                is_news.then_some(Suspect { axis, failed, control, is_proven })
+            },
+        );
+        let oldest_first =
+            suspects.sorted_by_key(|own| (map.row_of(own.failed)[own.axis], !own.is_proven));
+        oldest_first.unique_by(|own| (own.axis, map.observations[own.failed].seen)).collect()
+    }
+
+    /// Returns the cells that can show whether new releases are at fault, or a change of the source.
+    pub(super) fn controls(&self, map: &Map, results: &Results) -> Vec<usize> {
+        let unproven = self.suspects(map, results).into_iter().filter(|own| !own.is_proven);
+        let is_run = |cell: &usize| {
+            let mut own = map.observations[results.earlier..].iter();
+            own.any(|own| own.cell == *cell && own.depth == map.depth)
+        };
+        unproven.map(|own| own.control).filter(|cell| !is_run(cell)).collect()
+    }
+
+    /// Returns the first new release with each failure.
+    pub(super) fn breaks(
+        &self,
+        map: &Map,
+        results: &Results,
+        support: &SupportMap,
+    ) -> Vec<Boundary> {
+        let boundary = |Suspect { axis, failed, control, .. }| {
+            let (MappedAxis { name, values, .. }, cell) =
+                (&support.axes[axis], results.cells[failed].as_ref().ok()?);
+            let named =
+                |row: &[u16]| wording::release(name, &values[usize::from(row[axis])].release);
+            let SurveyedFailure { cause, summary, .. } = cell.failure.clone()?;
+            let mut limits = support.limits.iter().map(|limit| limit.when.clone());
+            let when =
+                limits.find(|when| when.iter().all(|(axis, any)| any.contains(&cell.axes[axis])));
+            let mut others = when.unwrap_or_default();
+            others.shift_remove(name);
+            let summary = match others.is_empty() {
+                true => summary,
+                false => format!("with {}, {summary}", wording::condition(&support.axes, &others)),
+            };
+            let (before, after) = (named(map.space.row(control)), named(map.row_of(failed)));
+            Some(Boundary { before, after, breaks: true, cause, summary, between: Vec::new() })
+        };
+        self.suspects(map, results)
+            .into_iter()
+            .filter(|own| own.is_proven)
             .filter_map(boundary)
-            .sorted_by_key(|(first, _)| *first)
-            .map(|(_, own)| own)
-            .unique_by(|own| (own.after.clone(), own.cause))
             .collect()
     }
 }

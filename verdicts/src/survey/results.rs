@@ -17,6 +17,15 @@ use crate::{Purpose, TrialResult, result_summary::ResultSummary};
 /// Why a cell has given no result.
 pub(super) struct NoResult(pub String);
 
+/// One result, before the failures have been numbered.
+struct Gathered {
+    cell: usize,
+    details: Result<SurveyedCell, NoResult>,
+    /// Whether the trial was to run every check, and not only configure.
+    is_whole: bool,
+    is_carried: bool,
+}
+
 pub(super) struct Results {
     /// The oldest first.
     pub observations: Vec<Observation>,
@@ -62,37 +71,43 @@ impl Results {
             .iter()
             .filter(|_| !has_source_changed)
             .flat_map(|previous| &previous.results);
-        let earlier = carried
-            .map(|known| (known, true))
-            .chain(survey.known.iter().map(|known| (known, false)));
-        let earlier = earlier.filter_map(|(known, is_carried)| {
+        let earlier = |known: &SurveyedCell, is_carried| {
             let is_whole = !(survey.configures_first && known.check.configures());
-            Some((find(&known.axes)?, Ok(known.clone()), is_whole, is_carried))
-        });
-        let mut all = earlier.collect_vec();
-        let renewed = all.iter().filter(|known| !known.3).map(|known| known.0);
-        let with_result =
-            own.iter().filter(|(_, trial)| details(trial).is_ok()).map(|(cell, _)| *cell);
-        let renewed: HashSet<_> = renewed.chain(with_result).collect();
-        all.retain(|(cell, _, _, is_carried)| !is_carried || !renewed.contains(cell));
-        let earlier = all.len();
-        all.extend(own.iter().map(|&(cell, trial)| {
-            (cell, details(trial), trial.purpose != Purpose::Configure, false)
-        }));
+            Some(Gathered {
+                cell: find(&known.axes)?,
+                details: Ok(known.clone()),
+                is_whole,
+                is_carried,
+            })
+        };
+        let gathered = |&(cell, trial): &(usize, &TrialResult)| Gathered {
+            cell,
+            details: details(trial),
+            is_whole: trial.purpose != Purpose::Configure,
+            is_carried: false,
+        };
+        let known = survey.known.iter().filter_map(|known| earlier(known, false));
+        let fresh = known.chain(own.iter().map(gathered)).collect_vec();
+        let renewed: HashSet<_> =
+            fresh.iter().filter(|own| own.details.is_ok()).map(|own| own.cell).collect();
+        let carried = carried
+            .filter_map(|known| earlier(known, true))
+            .filter(|own| !renewed.contains(&own.cell));
+        let all = carried.chain(fresh).collect_vec();
+        let earlier = all.len() - own.len();
 
         let mut failures = IndexSet::new();
-        let observe =
-            |(cell, details, is_whole, is_carried): (_, Result<SurveyedCell, _>, _, _)| {
-                let goal = if is_whole { survey.matrix.through } else { Check::Discover };
-                let (seen, check) = match &details {
-                    Ok(SurveyedCell { failure: Some(failure), check, .. }) => {
-                        (Seen::Failed(failures.insert_full(failure.key.clone()).0), *check)
-                    }
-                    Ok(_) => (Seen::Passed, goal),
-                    Err(_) => (Seen::Unusable, goal),
-                };
-                (Observation { cell, seen, depth: check.depth(), is_carried }, details)
+        let observe = |Gathered { cell, details, is_whole, is_carried }| {
+            let goal = if is_whole { survey.matrix.through } else { Check::Discover };
+            let (seen, check) = match &details {
+                Ok(SurveyedCell { failure: Some(failure), check, .. }) => {
+                    (Seen::Failed(failures.insert_full(failure.key.clone()).0), *check)
+                }
+                Ok(_) => (Seen::Passed, goal),
+                Err(_) => (Seen::Unusable, goal),
             };
+            (Observation { cell, seen, depth: check.depth(), is_carried }, details)
+        };
         let (observations, cells) = all.into_iter().map(observe).unzip();
         let build =
             |(cell, trial): &(usize, &TrialResult)| (*cell, trial.purpose == Purpose::BelowMinimum);

@@ -3,14 +3,14 @@
 //! cells, and last tries the releases below the project's own minimum versions.
 
 use itertools::Itertools;
+use kernelyard_reports::RandomChecks;
 
 use super::{
     DEFAULT_BUILDS, Survey,
     results::Results,
-    search::{self, Map, Observation, Picker, Seen, Space, explain},
+    search::{self, Map, Picker, Seen, Space, explain},
 };
 use crate::Purpose;
-use kernelyard_reports::RandomChecks;
 
 /// The fewest and the most random checks. Between these, one cell in twenty is checked.
 const CHECKS: [usize; 2] = [5, 20];
@@ -125,7 +125,8 @@ impl Survey {
                 .saturating_sub(tried)
                 .min(left)
                 .saturating_sub(check_count);
-            let step = run(self.beside_limits(&map, results), Purpose::Survey);
+            let step = run(self.controls(&map, results), Purpose::Survey)
+                .or_else(|| run(beside_limits(&map), Purpose::Survey));
             if let Some(step) = step.or_else(|| run(picker.spare(room.min(round)), Purpose::Survey))
             {
                 return Progress { map, is_confirmed: true, checks, step };
@@ -163,27 +164,16 @@ impl Survey {
             false => step,
         })
     }
+}
 
-    /// Returns a cell for each limit that has no passed cell one step from a failed one. If only new
-    /// releases are within a limit, that cell shows that they are at fault, and not a change of the source.
-    fn beside_limits(&self, map: &Map, results: &Results) -> Vec<usize> {
-        let previous = self.previous.as_ref().filter(|_| !results.has_source_changed);
-        let beside = |rule| {
-            let (mut cells, previous) =
-                (map.neighbours_of(rule), previous.filter(|own| own.is_news(map, rule)));
-            let is_old =
-                |cell: &usize| previous.is_some_and(|own| !own.is_open(map.space.row(*cell)));
-            if cells.iter().any(is_old) {
-                cells.retain(is_old);
-            }
-            let counts = |own: &&Observation| !own.is_carried || previous.is_none();
-            let of = |cell: usize| {
-                map.observations.iter().filter(counts).filter(move |own| own.cell == cell)
-            };
-            let has_passed = cells.iter().any(|&cell| of(cell).any(|own| own.clears(map.depth)));
-            cells.retain(|&cell| !has_passed && of(cell).all(|own| own.seen == Seen::Passed));
-            cells.into_iter().min_by_key(|&cell| of(cell).next().is_none())
-        };
-        (0..map.rules.len()).filter_map(beside).collect()
-    }
+/// Returns a cell for each limit that has no passed cell one step from a failed one.
+fn beside_limits(map: &Map) -> Vec<usize> {
+    let beside = |rule| {
+        let mut cells = map.neighbours_of(rule);
+        let of = |cell: usize| map.observations.iter().filter(move |own| own.cell == cell);
+        let has_passed = cells.iter().any(|&cell| of(cell).any(|own| own.clears(map.depth)));
+        cells.retain(|&cell| !has_passed && of(cell).all(|own| own.seen == Seen::Passed));
+        cells.into_iter().min_by_key(|&cell| of(cell).next().is_none())
+    };
+    (0..map.rules.len()).filter_map(beside).collect()
 }

@@ -9,7 +9,9 @@ use super::{
     Minimum, Survey,
     simulation::{Project, play},
 };
-use crate::{Answer, Assessment, Expectation, Pivot, Purpose, TrialResult, tests::pinned};
+use crate::{
+    Answer, Assessment, Expectation, Pivot, Purpose, TrialResult, standing_map, tests::pinned,
+};
 
 const FILE: &str = "[axes]\ncmake = ['3.28']\ntoolkit = ['cuda-12.9']\ncompiler = ['gcc-12']";
 const CUDA: &str = "toolkit>=12,<13.3";
@@ -149,7 +151,9 @@ fn a_release_that_gives_no_result_is_neither_supported_nor_blamed() {
     assert_eq!(skipped, ["toolkit=cuda-12.0", "toolkit=cuda-12.9"]);
     assert!(trials.iter().filter(|trial| !trial.result.is_sound()).count() <= 8);
     assert_eq!(answer.conclusions.findings, []);
-    assert!(statement(&published(answer.conclusions)).contains("CUDA 12.4 to 13.2"));
+    assert!(
+        statement(&published(answer.conclusions)).contains("CUDA 12.4 to 13.2 (12.9 not tried)")
+    );
 
     let (answer, trials) = run(&file, survey(&file, CUDA), &[("", Check::Discover, None)]);
     assert_eq!(answer.verdict, Verdict::Inconclusive);
@@ -213,6 +217,7 @@ fn minimums_are_found_too_low_too_high_or_right() {
     assert_eq!(judge("3.10", &USUAL), (ClaimVerdict::TooLow, "3.18.0".into()));
     assert_eq!(judge("3.18", &USUAL), (ClaimVerdict::Holds, String::new()));
     assert_eq!(judge("3.22", &USUAL), (ClaimVerdict::TooHigh, "3.18.0".into()));
+    assert_eq!(judge("3.2", &[]), (ClaimVerdict::Untested, String::new()));
     let with_cuda_13 = [("cmake<3.20 toolkit>=13", Check::Discover, Some(Cause::CmakeTooOld))];
     assert_eq!(judge("3.18", &with_cuda_13), (ClaimVerdict::TooLow, "3.20.2".into()));
 }
@@ -231,7 +236,7 @@ fn only_new_releases_are_tried_and_the_first_that_breaks_is_reported() {
             ..Widening::default()
         };
         let mut survey = Survey::new(&file, "", &widening).unwrap();
-        assert!(survey.continue_from(&before));
+        survey.continue_from(vec![before.clone()]);
         run(&file, survey, &[&USUAL[..], faults].concat())
     };
     let tried = |trials: &[TrialResult]| {
@@ -253,7 +258,7 @@ fn only_new_releases_are_tried_and_the_first_that_breaks_is_reported() {
     let (answer, trials) = again(&[("cmake>=4.9", Check::Discover, Some(Cause::CmakeTooNew))]);
     let breaks =
         answer.conclusions.boundaries.iter().map(|own| [&own.before, &own.after]).collect_vec();
-    assert_eq!(breaks, [["cmake 4.8.0", "cmake 4.9.0rc1"]]);
+    assert_eq!(breaks, [["CMake 4.8.0", "CMake 4.9.0rc1"]]);
     assert_eq!(
         (answer.verdict, tried(&trials).as_str()),
         (Verdict::Fail, "4.8.0 4.9.0rc1 4.9.0rc2")
@@ -264,6 +269,17 @@ fn only_new_releases_are_tried_and_the_first_that_breaks_is_reported() {
     assert_eq!((answer.verdict, &answer.conclusions.boundaries[..]), (Verdict::Pass, &[][..]));
     assert!(
         statement(&published(answer.conclusions)).starts_with("CMake 3.18 to 3.31, except 3.25.0;")
+    );
+
+    // The failure of the old floor comes back, with only some compilers.
+    let (answer, _) =
+        again(&[("cmake>=4.8 compiler<10", Check::Discover, Some(Cause::CmakeTooOld))]);
+    let [first] = &answer.conclusions.boundaries[..] else {
+        panic!("{:?}", answer.conclusions.boundaries)
+    };
+    assert_eq!(
+        [&first.before, &first.after, &first.summary],
+        ["CMake 4.5.1", "CMake 4.8.0", "with gcc before 10, it breaks"]
     );
 
     let (answer, _) = again(&[("cmake=4.8.0", Check::Discover, None)]);
@@ -310,4 +326,65 @@ fn a_machine_gets_the_cause_and_the_smallest_change() {
     assert_eq!(assess(&[("cmake", "3.16.3"), gcc, cuda]).2, "CMake 3.18.0 and gcc 12.4.0");
     assert_eq!(assess(&[cmake, gcc]), (Expectation::Fails, None, "CUDA 13.2".into()));
     assert_eq!(assess(&[cmake, ("compiler", "clang-18.1.8"), newer]).0, Expectation::Unknown);
+}
+
+#[test]
+fn a_new_release_is_not_blamed_for_an_old_ceiling_or_for_a_commit_behind_one() {
+    let ceiling = ("cmake>=4.5", Check::Discover, Some(Cause::CmakeTooNew));
+    let (only, mut file) = (format!("{CUDA} cmake>=4"), pinned(FILE));
+    let before = map_of(FILE, &only, &[ceiling]);
+    file.catalogue.as_mut().unwrap().insert("cmake".into(), vec![[4, 8, 0].into()]);
+    let again = |faults: &Faults| {
+        let mut survey = survey(&file, &only);
+        survey.continue_from(vec![before.clone()]);
+        let (answer, _) = run(&file, survey, faults);
+        assert_eq!(answer.conclusions.boundaries, []);
+        published(answer.conclusions).support.statement
+    };
+    assert_eq!(again(&[ceiling]), before.support.statement);
+    assert_eq!(again(&[("", Check::Discover, Some(Cause::SourceError))]), None);
+}
+
+#[test]
+fn a_partial_survey_adds_its_results_to_a_wider_map() {
+    let whole = map_of(FILE, CUDA, &USUAL);
+    let part =
+        |only: &str, faults: &Faults| PublishedMap { id: RunId(2), ..map_of(FILE, only, faults) };
+    let narrow = part("cmake=3.24.3,3.26.0 toolkit=cuda-12.9 compiler=gcc-11", &USUAL);
+    assert!(
+        statement(&narrow).starts_with("CMake 3.24.3 to 3.26.0 (3.25.0 and 3.25.2 not tried);")
+    );
+    let joined = standing_map(vec![narrow.clone(), whole.clone()]).unwrap();
+    assert_eq!((joined.id, statement(&joined)), (whole.id, statement(&whole)));
+    assert_eq!(standing_map(vec![whole.clone(), narrow]).as_ref(), Some(&whole));
+
+    let others = "toolkit=cuda-12.9 compiler=gcc-11.4.0";
+    let surprise =
+        part(&format!("cmake=3.22.6 {others}"), &[("", Check::Compile, Some(Cause::SourceError))]);
+    let joined = standing_map(vec![surprise, whole]).unwrap();
+    assert!(statement(&joined).ends_with("run 2 contradicts this, so survey the project again"));
+    let pivot =
+        Pivot { only: format!("cmake=3.22.9 {others}").parse().unwrap(), ..Pivot::default() };
+    assert_eq!(pivot.table_of_map(&joined), Ok(None));
+}
+
+#[test]
+fn advice_suits_every_value_of_the_projects_own_axes_and_another_os_gets_no_promise() {
+    let text = "discover.options = ['${mode}']\n[axes]\ncmake = '3.28'\nmode = ['a', 'b', 'c']\nos = 'debian-13'";
+    let too_old = Some(Cause::CmakeTooOld);
+    let faults = [
+        ("mode=c", Check::Discover, Some(Cause::SourceError)),
+        ("cmake<3.18", Check::Discover, too_old),
+        ("cmake<3.21 mode=b", Check::Discover, too_old),
+    ];
+    let map = map_of(text, "", &faults);
+    let assess = |cmake: &str, os: &str, only: &str| {
+        let installed = [("cmake", cmake.to_owned()), ("os", os.to_owned())];
+        let assessment = Assessment::new(&map, &installed, &only.parse().unwrap()).unwrap();
+        (assessment.expectation, assessment.advice.unwrap_or_default())
+    };
+    assert_eq!(assess("3.16.3", "debian-13", ""), (Expectation::Fails, "CMake 3.21.0".into()));
+    assert_eq!(assess("3.18.4", "debian-13", ""), (Expectation::Depends, "CMake 3.21.0".into()));
+    assert_eq!(assess("3.18.4", "debian-13", "mode=a").0, Expectation::Works);
+    assert_eq!(assess("3.18.4", "rocky-9", "mode=a").0, Expectation::Unknown);
 }

@@ -108,7 +108,7 @@ fn table_entry(
     let failing = telling.iter().filter(|entry| entry.fails()).count() as u32;
     let is_uniform = failing == 0 || failing as usize == telling.len();
     let outcome = match tally.contains_key(&Mark::Expected) {
-        // Results that agree with an expectation do not make it more than that.
+        // If any cell is inferred, the entry must not look as if it had been run.
         true if is_uniform => Mark::Expected,
         false if tally.len() == 1 => example.outcome,
         _ => Mark::Mixed,

@@ -34,7 +34,7 @@ pub(super) fn of(table: &Table, places: &BTreeMap<(u32, u32), Vec<&Entry>>) -> V
 /// belongs to no range.
 fn along(axis: &str, entries: &[&Entry], when: &Axes) -> Vec<VersionRange> {
     let mut tools = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
-    for entry in entries.iter().filter(|entry| entry.outcome != Mark::Expected) {
+    for entry in entries {
         let Some(value) = entry.cell.resolved.get(axis) else { continue };
         if let (tool, Some(version)) = Version::split(value) {
             tools.entry(tool).or_default().entry((version, value)).or_default().push(*entry);

@@ -2,10 +2,8 @@
 
 use std::{collections::BTreeMap, fs, path::Path, time::Duration};
 
-use console::style;
 use itertools::Itertools;
 use kernelyard_agent::Machine;
-use kernelyard_dashboards::{short, survey, table::words};
 use kernelyard_matrix::Selector;
 use kernelyard_model::{axis, recipes::RECIPES};
 use kernelyard_reports::{PublishedMap, SupportMap};
@@ -16,8 +14,7 @@ use crate::{
     arguments::Doctor,
     commands::CommandResult,
     failure::{Exit, Failure},
-    input,
-    terminal::{self, plain},
+    input, terminal,
 };
 
 const MAX_BYTES: usize = 64 << 20;
@@ -99,12 +96,12 @@ pub(super) async fn report(
         let (project, statement) = (&map.project, map.support.statement.as_deref());
         terminal::print_json(&Json { project, statement, assessment: &assessment })?;
     } else {
-        terminal::print(page(map, &assessment))?;
+        terminal::print(terminal::assessment::page(map, &assessment))?;
     }
     Ok(match assessment.expectation {
         Expectation::Works => Exit::Success,
         Expectation::Fails => Exit::Failed,
-        Expectation::Unknown => Exit::NoVerdict,
+        Expectation::Unknown | Expectation::Depends => Exit::NoVerdict,
     })
 }
 
@@ -142,70 +139,4 @@ async fn installed(
         .zip(field("VERSION_ID="))
         .map(|(name, version)| (axis::OS, format!("{name}-{version}")));
     Ok(cmake.into_iter().chain(compiler).chain(toolkits).chain(os).collect())
-}
-
-fn page(map: &PublishedMap, assessment: &Assessment) -> String {
-    let Assessment {
-        expectation,
-        tested,
-        setup,
-        cause,
-        reason,
-        remedy,
-        advice,
-        evidence,
-        depends_on,
-        not_mapped,
-        ..
-    } = assessment;
-    let commit = map
-        .commit
-        .iter()
-        .map(|commit| {
-            format!(", commit {}{}", short(commit), if map.dirty { "+changes" } else { "" })
-        })
-        .join("");
-    let title = format!("{}, surveyed on {}{commit}", map.project, map.submitted_at.strftime("%F"));
-    let verb = if map.support.through.configures() { "configure" } else { "build" };
-    let answer = match (expectation, tested) {
-        (Expectation::Works, true) => {
-            style(format!("It will {verb} here: the survey has run these versions.")).green()
-        }
-        (Expectation::Works, false) => style(format!("It is expected to {verb} here.")).green(),
-        (Expectation::Fails, true) => {
-            style(format!("It will not {verb} here: the survey has run these versions.")).red()
-        }
-        (Expectation::Fails, false) => style(format!("It is not expected to {verb} here.")).red(),
-        (Expectation::Unknown, _) => {
-            style(format!("The map cannot tell whether it will {verb} here.")).yellow()
-        }
-    };
-    let row = |name: &str, text: String| vec![format!("  {name}"), plain(&text)];
-    let why = reason
-        .iter()
-        .map(|reason| cause.iter().map(|cause| format!("{cause}: ")).join("") + reason);
-    let rows = [row("set-up", survey::setup(setup))].into_iter().filter(|_| !setup.is_empty());
-    let rows = rows
-        .chain(why.map(|why| row("why", why)))
-        .chain(
-            evidence
-                .iter()
-                .filter(|_| !tested)
-                .map(|own| row("inferred from", words::evidence(own))),
-        )
-        .chain(advice.iter().map(|advice| row("smallest change", format!("use {advice}"))))
-        .chain(
-            remedy.iter().filter(|_| advice.is_none()).map(|remedy| row("remedy", remedy.clone())),
-        )
-        .chain(depends_on.iter().map(|axis| {
-            row("depends on", format!("{axis}; choose its value with --where {axis}=VALUE"))
-        }))
-        .chain((!not_mapped.is_empty()).then(|| row("not surveyed", survey::setup(not_mapped))));
-    let statement = plain(&survey::statement(&map.support));
-    format!(
-        "{}\n{statement}\n\n{}\n{}",
-        style(plain(&title)).bold(),
-        answer.bold(),
-        terminal::columns(rows)
-    )
 }

@@ -44,14 +44,16 @@ fn limit(run: RunId, Limit { title, confirmed, failed, passed, .. }: &Limit) -> 
     let link = |outcome, own: &SurveyedCell| {
         let cell =
             Cell { id: own.id.clone(), axes: own.axes.clone(), resolved: Default::default() };
-        html! { p { (chip(outcome)) " " a href=(cell_path(own.run(run), &own.id)) { (parts::axes(&cell)) } } }
+        html! { li { (chip(outcome)) " " a href=(cell_path(own.run(run), &own.id)) { (parts::axes(&cell)) } } }
     };
     html! { article.trouble.failed {
         h3 { (title) " " small { "fails in " (failed.check) @if !confirmed { ", not confirmed" } } }
         @if let Some(failure) = &failed.failure {
             p.reason { (parts::cause(failure.cause)) ": " (sentence(&failure.summary)) }
         }
-        (link("failed", failed))
-        @if let Some(passed) = passed { (link("passed", passed)) }
+        ul.cells {
+            (link("failed", failed))
+            @if let Some(passed) = passed { (link("passed", passed)) }
+        }
     } }
 }

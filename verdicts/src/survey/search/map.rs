@@ -105,6 +105,24 @@ impl<'a> Map<'a> {
         })
     }
 
+    /// Returns the usable cells that differ from `row` only by an older version on `axis`, the nearest first.
+    pub(in crate::survey) fn older_cells(
+        &self,
+        row: &[u16],
+        axis: usize,
+    ) -> impl Iterator<Item = usize> {
+        (self.space.group_of(axis, row[axis]).low..row[axis])
+            .rev()
+            .filter_map(move |value| self.cell_with(row, axis, value))
+    }
+
+    /// Returns the cell that differs from `row` by this value, if it is usable.
+    pub(super) fn cell_with(&self, row: &[u16], axis: usize, value: u16) -> Option<usize> {
+        let mut moved = row.to_vec();
+        moved[axis] = value;
+        self.space.find(&moved).filter(|&cell| self.is_usable(cell))
+    }
+
     pub(in crate::survey) fn row_of(&self, observation: usize) -> &'a [u16] {
         self.space.row(self.observations[observation].cell)
     }

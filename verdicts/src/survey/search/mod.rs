@@ -28,7 +28,7 @@ pub(super) struct Observation {
     pub is_carried: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Seen {
     Passed,
     /// Cells with the same number have the same failure.

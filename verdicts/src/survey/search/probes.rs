@@ -153,8 +153,8 @@ impl Map<'_> {
             .collect()
     }
 
-    /// Returns a probe for each point of the outline that no other point passes on both axes, in any of
-    /// the four directions.
+    /// Returns a probe for each corner of the outline. A corner is a point that no other point lies beyond,
+    /// in one of the four diagonal directions.
     fn corners(&self, region: Region, outline: &Outline, [one, other]: [usize; 2]) -> Vec<Probe> {
         let (mut probes, directions) = (Vec::new(), [false, true]);
         let beyond = |group: Term, value, is_up| {
@@ -241,15 +241,11 @@ impl Map<'_> {
             .cartesian_product(&self.rules[rule].terms)
         {
             let (axis, group) = (term.axis, self.space.group_of(term.axis, term.low));
-            let cell = |value| {
-                let mut moved = row.to_vec();
-                moved[axis] = value;
-                self.space.find(&moved).filter(|&cell| self.is_usable(cell))
-            };
+            let cell = |value| self.cell_with(row, axis, value);
             if term == group {
                 cells.extend((0..self.space.size(axis) as u16).filter_map(cell));
             } else {
-                cells.extend((group.low..row[axis]).rev().find_map(cell));
+                cells.extend(self.older_cells(row, axis).next());
                 cells.extend((row[axis] + 1..=group.high).find_map(cell));
             }
         }

@@ -42,7 +42,7 @@ pub(in crate::survey) fn explain(space: &Space, observations: &[Observation]) ->
         }
     }
     let rules = failures.into_iter().flat_map(|((depth, failure), cells)| {
-        // No rule can separate two results of one cell, so its failure counts.
+        // If one cell has both passed and failed, only the failure counts.
         let clear =
             observations.iter().filter(|own| own.clears(depth) && !cells.contains(&own.cell));
         let evidence = Evidence {
