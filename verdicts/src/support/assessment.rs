@@ -227,5 +227,8 @@ fn advice(change: &Axes, installed: &Installed) -> String {
         true => format!("{}, which is installed here", wording::release(name, release)),
         false => wording::release(name, release),
     };
-    change.iter().map(part).join(" and ")
+    match &change.iter().map(part).collect_vec()[..] {
+        [others @ .., last] if !others.is_empty() => format!("{} and {last}", others.join(", ")),
+        all => all.concat(),
+    }
 }

@@ -6,7 +6,8 @@ use itertools::Itertools;
 use kernelyard_matrix::Selector;
 use kernelyard_model::{Cell, Version, axis};
 use kernelyard_reports::{
-    Condition, Limit, MappedAxis, MappedValue, PublishedMap, SupportMap, SurveyedCell,
+    Condition, ExcludedCells, Limit, MappedAxis, MappedValue, PublishedMap, SupportMap,
+    SurveyedCell,
 };
 
 /// A value that is asked about.
@@ -111,7 +112,10 @@ impl<'a> Lookup<'a> {
         let holds = |when: &Condition, value: &String| {
             when.get(&axis.name).is_none_or(|any| any.contains(value))
         };
-        let is_excluded = |when: &Condition| match listed {
+        // A release that the survey has merely left out is judged by its stand-ins, like an unknown one.
+        let is_excluded = |ExcludedCells { when, reason }: &ExcludedCells| match listed
+            .filter(|_| reason.is_some())
+        {
             Some(own) => holds(when, &own.value),
             None => {
                 stand_ins.iter().all(|own| holds(when, &own.value))
@@ -122,7 +126,7 @@ impl<'a> Lookup<'a> {
             self.map.limits.iter().map(|limit| holds(&limit.when, &own.value)).collect()
         };
         Choice {
-            exclusions: self.map.excluded.iter().map(|own| is_excluded(&own.when)).collect(),
+            exclusions: self.map.excluded.iter().map(is_excluded).collect(),
             limits: stand_ins.iter().map(limits).collect(),
             value: asked.value,
             release: asked.release,
@@ -169,7 +173,7 @@ impl<'a> Lookup<'a> {
             .filter(|(at, _)| setup.iter().all(|own| own.exclusions[*at]));
         if let Some(reason) = excluded.clone().find_map(|(_, own)| own.reason.as_deref()) {
             return Finding::Excluded(reason);
-        } else if excluded.clone().any(|(_, own)| own.when.len() > 1) {
+        } else if excluded.count() > 0 {
             return Finding::Unknown;
         }
         let size = |limit: &Limit| limit.when.values().map(Vec::len).product::<usize>();

@@ -305,6 +305,11 @@ fn a_map_answers_for_releases_that_it_has_not_tried_only_where_their_neighbours_
     let works = ["3.19.0", "3.2.0", "3.17.9", "3.25.1", "9.0.0"]
         .map(|version| ask(&format!("cmake={version}")).map(|own| own.0));
     assert_eq!(works, [Some(true), Some(false), Some(false), None, None]);
+
+    let sparse = map_of(FILE, &format!("{CUDA} cmake>=4 compiler=gcc-9,gcc-12.4.0"), &[]);
+    let only = "cmake=4.0.0 toolkit=cuda-12.4 compiler=gcc-12.3.0".parse().unwrap();
+    let table = Pivot { only, ..Pivot::default() }.table_of_map(&sparse).unwrap().unwrap();
+    assert_eq!((table.squares[0].outcome, table.squares[0].failing), (Mark::Expected, 0));
 }
 
 #[test]
