@@ -92,22 +92,19 @@ impl Survey {
         }
         let is_being_checked = results.checks > 0 && checks.agreed == checks.drawn;
         let map_at = |depth| Map::new(space, observations, rules.clone(), depth);
-        let map = map_at(stages[stages.len() - 1]);
 
-        if !is_being_checked {
-            if let [first, _] = stages[..] {
-                let mut early = rules.clone();
-                early.retain(|rule| rule.depth <= first);
-                let early = Map::new(space, observations, early, first);
-                if let Some(step) = self.search(
-                    &Picker::new(&early, is_allowed),
-                    results,
-                    round,
-                    Purpose::Configure,
-                ) {
-                    return Progress { map: map_at(first), is_confirmed: false, checks, step };
-                }
+        if !is_being_checked && let [first, _] = stages[..] {
+            let mut early = rules.clone();
+            early.retain(|rule| rule.depth <= first);
+            let early = Map::new(space, observations, early, first);
+            if let Some(step) =
+                self.search(&Picker::new(&early, is_allowed), results, round, Purpose::Configure)
+            {
+                return Progress { map: map_at(first), is_confirmed: false, checks, step };
             }
+        }
+        let map = map_at(stages[stages.len() - 1]);
+        if !is_being_checked {
             let picker = Picker::new(&map, is_allowed);
             if let Some(step) = self.search(&picker, results, round, Purpose::Survey) {
                 let is_far = picker.has_tried_every_value() && map.passes().next().is_some();
