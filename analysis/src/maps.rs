@@ -14,7 +14,7 @@ use crate::{
 const MOST_SURVEYS: usize = 50;
 
 impl Analysis {
-    /// Returns the map that stands for a project, with the full name of the ref if one is asked for.
+    /// Returns a project's current map, with the full name of the ref if one is asked for.
     pub(crate) async fn newest_map(
         &self,
         project: &str,

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use kernelyard_model::{Axes, Cause, CellId, Check, RunId, Version, words};
 use serde::{Deserialize, Serialize};
 
-use crate::Run;
+use crate::{Mark, Run};
 
 /// The cells that have one of the listed values on every listed axis.
 pub type Condition = IndexMap<String, Vec<String>>;
@@ -54,6 +54,12 @@ pub struct MappedAxis {
 }
 
 impl MappedAxis {
+    /// Returns the value that a cell has on this axis.
+    pub fn value_in(&self, cell: &Axes) -> Option<&MappedValue> {
+        let value = cell.get(&self.name)?;
+        self.values.iter().find(|own| own.value == *value)
+    }
+
     /// Splits the values into the versions of each tool. A value without a version stands alone.
     pub fn groups(&self) -> impl Iterator<Item = &[MappedValue]> {
         self.values.chunk_by(|one, next| {
@@ -124,6 +130,10 @@ pub struct SurveyedCell {
 }
 
 impl SurveyedCell {
+    pub fn mark(&self) -> Mark {
+        if self.failure.is_some() { Mark::Failed } else { Mark::Passed }
+    }
+
     /// Returns the run that has the cell's logs, given the survey's own run.
     pub fn run(&self, survey: RunId) -> RunId {
         self.earlier.as_ref().map_or(survey, |earlier| earlier.run)
@@ -161,7 +171,7 @@ pub struct RandomChecks {
     pub agreed: u32,
 }
 
-/// A minimum version that the project's build files state, held against the map.
+/// A minimum version that the project's build files state, and what the map says of it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct JudgedClaim {
     pub axis: String,

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use itertools::Itertools;
-use kernelyard_model::{Axes, BadValue, Cell, Change, Check, Family, Version, axis};
+use kernelyard_model::{Axes, BadValue, Change, Check, Family, Version, axis};
 use kernelyard_reports::{ExcludedCells, MappedAxis, MappedValue, SkippedVersion, SupportMap};
 
 use super::{
@@ -153,12 +153,7 @@ impl Planner<'_> {
             self.tool_of(name, value).is_none() || self.file.definition(name, value).is_some()
         };
         values.extend(own.iter().filter(is_kept).map(|value| self.mapped(name, value)));
-        let is_chosen = |own: &MappedValue| {
-            let [value, release] =
-                [&own.value, &own.release].map(|text| [(name.to_owned(), text.clone())].into());
-            chosen.matches(&Cell::new(value, release))
-        };
-        if !values.iter().any(is_chosen) {
+        if !values.iter().any(|own| chosen.admits(name, &own.value, &own.release)) {
             let hint = chosen.version_on(name).map(|(_, wanted)| nearest(versions.iter(), wanted));
             let cause =
                 format!("no source has a release with {chosen}{}", hint.unwrap_or_default());

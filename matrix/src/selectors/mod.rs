@@ -86,6 +86,13 @@ impl Selector {
         self.misses(cell).next().is_none()
     }
 
+    /// Whether a value of `axis` that resolves to `release` meets the conditions on that axis.
+    pub fn admits(&self, axis: &str, value: &str, release: &str) -> bool {
+        let [value, release] =
+            [value, release].map(|text| [(axis.to_owned(), text.to_owned())].into());
+        !self.misses(&Cell::new(value, release)).any(|missed| missed == axis)
+    }
+
     /// Returns the axes on which `cell` does not match.
     pub fn misses<'a>(&'a self, cell: &Cell) -> impl Iterator<Item = &'a str> {
         self.0

@@ -7,7 +7,6 @@ use kernelyard_reports::{Evidence, MappedAxis, PublishedMap, SupportMap};
 use serde::Serialize;
 
 use super::{
-    entries::evidence,
     lookup::{Choice, Finding, Lookup},
     smallest_change::smallest_change,
     wording,
@@ -125,11 +124,7 @@ impl Assessment {
             remedy: failure.and_then(|own| own.remedy.clone()),
             advice: change.as_ref().map(|change| advice(change, installed)),
             change,
-            evidence: lookup
-                .evidence(setup, *finding)
-                .into_iter()
-                .map(|own| evidence(own, published))
-                .collect(),
+            evidence: lookup.evidence(setup, *finding),
             depends_on: depends_on.into_iter().map(|at| map.axes[at].name.clone()).collect(),
             not_mapped,
         })
@@ -227,8 +222,5 @@ fn advice(change: &Axes, installed: &Installed) -> String {
         true => format!("{}, which is installed here", wording::release(name, release)),
         false => wording::release(name, release),
     };
-    match &change.iter().map(part).collect_vec()[..] {
-        [others @ .., last] if !others.is_empty() => format!("{} and {last}", others.join(", ")),
-        all => all.concat(),
-    }
+    wording::join(&change.iter().map(part).collect_vec(), "and")
 }

@@ -6,8 +6,7 @@ use itertools::Itertools;
 use kernelyard_matrix::Selector;
 use kernelyard_model::{Axes, BadValue, Cell, Check};
 use kernelyard_reports::{
-    EarlierRun, Entry, Evidence, Inference, MappedAxis, Mark, Provenance, PublishedMap,
-    SurveyedCell, Table,
+    EarlierRun, Entry, Inference, MappedAxis, Mark, Provenance, PublishedMap, SurveyedCell, Table,
 };
 
 use super::lookup::{Choice, Finding, Lookup};
@@ -62,11 +61,7 @@ impl Pivot {
         for example in table.squares.iter_mut().map(|square| &mut square.example) {
             example.inference = expected.get(&example.cell.id).map(|(setup, finding)| Inference {
                 works: finding.works(),
-                from: lookup
-                    .evidence(setup, *finding)
-                    .into_iter()
-                    .map(|own| evidence(own, published))
-                    .collect(),
+                from: lookup.evidence(setup, *finding),
                 confirm: confirming_command(setup, published),
             });
         }
@@ -95,7 +90,7 @@ fn setup_of<'c>(
 
 fn entry(mut cell: Cell, finding: Finding, published: &PublishedMap) -> Option<Entry> {
     let (outcome, source) = match finding {
-        Finding::Run(own) => (mark(own), Some(own)),
+        Finding::Run(own) => (own.mark(), Some(own)),
         Finding::Fails(limit) => (Mark::Expected, Some(&limit.failed)),
         Finding::Works => (Mark::Expected, None),
         Finding::Excluded(_) => (Mark::Excluded, None),
@@ -121,19 +116,6 @@ fn entry(mut cell: Cell, finding: Finding, published: &PublishedMap) -> Option<E
         inference: None,
         stamp: Provenance { run, commit, dirty, source: String::new(), at, imported: false },
     })
-}
-
-fn mark(cell: &SurveyedCell) -> Mark {
-    if cell.failure.is_some() { Mark::Failed } else { Mark::Passed }
-}
-
-pub(super) fn evidence(cell: &SurveyedCell, published: &PublishedMap) -> Evidence {
-    Evidence {
-        run: cell.run(published.id),
-        cell: cell.id.clone(),
-        axes: cell.axes.clone(),
-        outcome: mark(cell),
-    }
 }
 
 /// Returns the command that runs a set-up, with a stand-in for each release that cannot be installed.

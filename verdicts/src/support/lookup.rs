@@ -4,11 +4,13 @@ use std::collections::HashMap;
 
 use itertools::Itertools;
 use kernelyard_matrix::Selector;
-use kernelyard_model::{Cell, Version, axis};
+use kernelyard_model::{Cell, RunId, axis};
 use kernelyard_reports::{
-    Condition, ExcludedCells, Limit, MappedAxis, MappedValue, PublishedMap, SupportMap,
+    Condition, Evidence, ExcludedCells, Limit, MappedAxis, MappedValue, PublishedMap, SupportMap,
     SurveyedCell,
 };
+
+use super::series;
 
 /// A value that is asked about.
 #[derive(Clone)]
@@ -50,6 +52,7 @@ impl Finding<'_> {
 
 pub(super) struct Lookup<'a> {
     pub map: &'a SupportMap,
+    survey: RunId,
     /// The results that reach the map's last check or have failed, by their releases.
     results: HashMap<Vec<String>, &'a SurveyedCell>,
 }
@@ -59,14 +62,8 @@ impl<'a> Lookup<'a> {
         let map = &published.support;
         let releases = |cell: &SurveyedCell| {
             let release = |axis: &MappedAxis| {
-                let value = cell.axes.get(&axis.name)?;
-                Some(
-                    axis.values
-                        .iter()
-                        .find(|own| own.value == *value)
-                        .map_or(value, |own| &own.release)
-                        .clone(),
-                )
+                let listed = axis.value_in(&cell.axes).map(|own| &own.release);
+                listed.or(cell.axes.get(&axis.name)).cloned()
             };
             map.axes.iter().map(release).collect::<Option<_>>()
         };
@@ -74,21 +71,20 @@ impl<'a> Lookup<'a> {
             .results
             .iter()
             .filter(|own| own.failure.is_some() || own.check.includes(map.through));
-        Self { map, results: telling.filter_map(|own| Some((releases(own)?, own))).collect() }
+        Self {
+            map,
+            survey: published.id,
+            results: telling.filter_map(|own| Some((releases(own)?, own))).collect(),
+        }
     }
 
     /// Returns the values of `axis` that `selector` picks. If it names a release that the map lacks,
     /// returns that release.
     pub(super) fn choices(&self, axis: &'a MappedAxis, selector: &Selector) -> Vec<Choice<'a>> {
-        let own = selector.on(&axis.name);
-        let matches = |value: &str, release: &str| {
-            let [value, release] =
-                [value, release].map(|text| [(axis.name.clone(), text.to_owned())].into());
-            own.matches(&Cell::new(value, release))
-        };
+        let matches = |value: &str, release: &str| selector.admits(&axis.name, value, release);
         let listed = axis.values.iter().filter(|own| matches(&own.value, &own.release));
         let listed = listed.map(|own| self.choice(axis, &own.release)).collect_vec();
-        let named = own
+        let named = selector
             .version_on(&axis.name)
             .map(|(tool, version)| format!("{tool}-{version}").trim_start_matches('-').to_owned());
         match named.filter(|named| listed.is_empty() && matches(named, named)) {
@@ -155,11 +151,8 @@ impl<'a> Lookup<'a> {
 
     /// Whether the limits say the opposite of a result.
     pub(super) fn contradicts(&self, result: &SurveyedCell) -> bool {
-        let choice = |axis: &'a MappedAxis| {
-            let own =
-                axis.values.iter().find(|own| Some(&own.value) == result.axes.get(&axis.name))?;
-            Some(self.choice(axis, &own.release))
-        };
+        let choice =
+            |axis: &'a MappedAxis| Some(self.choice(axis, &axis.value_in(&result.axes)?.release));
         let setup: Option<Vec<_>> = self.map.axes.iter().map(choice).collect();
         setup.is_some_and(|setup| !self.infer(&setup.iter().collect_vec()).allows(result))
     }
@@ -215,17 +208,20 @@ impl<'a> Lookup<'a> {
 
     /// Returns the results that a finding rests on. For a failure, that is the nearest cell that has
     /// failed in the same way. For a pass, it is the most similar passed cell with each value.
-    pub(super) fn evidence(
-        &self,
-        setup: &[&Choice],
-        finding: Finding<'a>,
-    ) -> Vec<&'a SurveyedCell> {
-        match finding {
+    pub(super) fn evidence(&self, setup: &[&Choice], finding: Finding<'a>) -> Vec<Evidence> {
+        let cells = match finding {
             Finding::Run(result) => vec![result],
             Finding::Works => self.passes_like(setup),
             Finding::Fails(limit) => vec![self.nearest_failure(setup, limit)],
             Finding::Excluded(_) | Finding::Unknown => Vec::new(),
-        }
+        };
+        let evidence = |cell: &SurveyedCell| Evidence {
+            run: cell.run(self.survey),
+            cell: cell.id.clone(),
+            axes: cell.axes.clone(),
+            outcome: cell.mark(),
+        };
+        cells.into_iter().map(evidence).collect()
     }
 
     fn nearest_failure(&self, setup: &[&Choice], limit: &'a Limit) -> &'a SurveyedCell {
@@ -290,7 +286,7 @@ fn neighbours<'a>(axis: &'a MappedAxis, asked: &MappedValue) -> (Vec<&'a MappedV
         known.partition(|own| own.version().as_ref() < Some(&version));
     let (older, newer) = (older.last().copied(), newer.first().copied());
     let is_compiler = axis.name == axis::COMPILER;
-    let series: Version = version.truncated(if is_compiler { 1 } else { 2 });
+    let series = series(axis, &version);
     let kin = |own: Option<&'a MappedValue>| {
         own.filter(|own| own.version().is_some_and(|own| own.is_within(&series)))
     };

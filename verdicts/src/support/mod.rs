@@ -8,12 +8,18 @@ mod standing;
 pub(crate) mod wording;
 
 use itertools::Itertools;
-use kernelyard_reports::Condition;
+use kernelyard_model::{Version, axis};
+use kernelyard_reports::{Condition, MappedAxis};
 
 pub use self::{
     assessment::{Assessment, Expectation, Installed},
     standing::standing_map,
 };
+
+/// Returns the series of a release, such as 12 for gcc 12.4.0, or 3.18 for CMake 3.18.4.
+fn series(axis: &MappedAxis, release: &Version) -> Version {
+    release.truncated(if axis.name == axis::COMPILER { 1 } else { 2 })
+}
 
 /// Joins the items that have the same `key`, and whose conditions differ on at most one axis.
 pub(crate) fn join_conditions<T, K: PartialEq>(

@@ -1,4 +1,4 @@
-//! Chooses the map that stands for a project, among those of its recent surveys.
+//! Chooses a project's current map, among those of its recent surveys.
 
 use kernelyard_reports::{MappedAxis, PublishedMap, SupportMap, SurveyedCell};
 
@@ -38,11 +38,7 @@ fn with_results_of(mut map: PublishedMap, newer: &PublishedMap) -> PublishedMap 
     };
     let respell = |result: &SurveyedCell| {
         let value = |(own, other): (&MappedAxis, &MappedAxis)| {
-            let release = &own
-                .values
-                .iter()
-                .find(|value| Some(&value.value) == result.axes.get(&own.name))?
-                .release;
+            let release = &own.value_in(&result.axes)?.release;
             Some((
                 own.name.clone(),
                 other.values.iter().find(|value| value.release == *release)?.value.clone(),

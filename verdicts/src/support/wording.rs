@@ -7,7 +7,7 @@ use kernelyard_matrix::WideMatrix;
 use kernelyard_model::{Version, axis};
 use kernelyard_reports::{Condition, ExcludedCells, MappedAxis, MappedValue, SupportMap};
 
-use super::join_conditions;
+use super::{join_conditions, series};
 
 /// The axes on which a requirement reads best, the best last. Those of the file's own come before all of these.
 const SUBJECTS: [&str; 3] = [axis::TOOLKIT, axis::CMAKE, axis::COMPILER];
@@ -40,6 +40,17 @@ fn subject<'a>(axis: &'a str, value: &'a str) -> (&'a str, Option<Version>) {
             )
         }
         _ => (axis, None),
+    }
+}
+
+/// Joins `parts` as in `a, b and c`. If any part is a range, a comma precedes `last_joint`.
+pub(super) fn join(parts: &[String], last_joint: &str) -> String {
+    let comma = if parts.iter().any(|own| own.contains(" to ")) { "," } else { "" };
+    match parts {
+        [others @ .., last] if !others.is_empty() => {
+            format!("{}{comma} {last_joint} {last}", others.join(", "))
+        }
+        all => all.concat(),
     }
 }
 
@@ -156,19 +167,14 @@ impl Group<'_> {
     /// can be trusted to have the whole series, the series is named: `gcc 12`, or `CMake 3.18`.
     fn bound(&self, at: usize, outside: Option<usize>) -> String {
         let is_compiler = self.axis.name == axis::COMPILER;
-        let series = |at| {
-            Some(self.version(at).filter(|own| !own.is_candidate())?.truncated(if is_compiler {
-                1
-            } else {
-                2
-            }))
-        };
+        let series =
+            self.version(at).filter(|own| !own.is_candidate()).map(|own| series(self.axis, &own));
         let is_whole = is_compiler || outside > Some(at) || self.exactly(at).ends_with(".0");
         let is_edge = outside
             .and_then(|outside| self.version(outside))
-            .zip(series(at))
-            .is_some_and(|(next, own)| !next.is_within(&own));
-        match series(at).filter(|_| self.axis.widened && is_whole && is_edge) {
+            .zip(series.as_ref())
+            .is_some_and(|(next, own)| !next.is_within(own));
+        match series.filter(|_| self.axis.widened && is_whole && is_edge) {
             Some(series) => series.to_string(),
             None => self.exactly(at),
         }
@@ -209,17 +215,7 @@ impl Group<'_> {
         let range = |(_, range): &(_, RangeInclusive<usize>)| {
             [*range.start(), *range.end()].iter().dedup().map(|&at| self.exactly(at)).join(" to ")
         };
-        match &ranges.map(range).collect_vec()[..] {
-            [others @ .., last] if !others.is_empty() => {
-                let comma = if others.iter().chain([last]).any(|own| own.contains(" to ")) {
-                    ","
-                } else {
-                    ""
-                };
-                format!("{}{comma} {last_joint} {last}", others.join(", "))
-            }
-            all => all.concat(),
-        }
+        join(&ranges.map(range).collect_vec(), last_joint)
     }
 
     /// Says which of the values work. Returns None if there is nothing to say of an axis of the file's own.

@@ -1,4 +1,4 @@
-//! Holds the minimum versions that a project states against what the survey has found.
+//! Compares the minimum versions that a project states with what the survey has found.
 //!
 //! A project refuses the releases below its own minimum, so the map cannot show that the minimum is too
 //! high. Those releases are therefore tried on a copy of the source that accepts them.

@@ -1,4 +1,4 @@
-//! `doctor --against`, which holds this machine against the map that a project has published.
+//! `doctor --against`, which compares this machine with the map that a project has published.
 
 use std::{collections::BTreeMap, fs, path::Path, time::Duration};
 
